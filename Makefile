@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # What `make test` leaves out, since each needs more than Python.
-NEEDS_MORE := broker or model or sandbox or server or harbor or install
+NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
 .PHONY: run test test-all lint proto pins seeds conformance bench
 
