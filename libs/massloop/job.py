@@ -32,6 +32,8 @@ class Job:
     """Appends an event of this attempt, and returns once the log has it."""
     input_tokens: int = 0
     output_tokens: int = 0
+    called_off: bool = False
+    """Set before a cancellation that ends the work. One from a shutdown only passes it on."""
 
     @property
     def work(self) -> Work:
