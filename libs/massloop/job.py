@@ -32,8 +32,9 @@ class Job:
     """Appends an event of this attempt, and returns once the log has it."""
     input_tokens: int = 0
     output_tokens: int = 0
-    called_off: bool = False
-    """Set before a cancellation that ends the work. One from a shutdown only passes it on."""
+    goes_on: bool = False
+    """Set before the attempt is called off, if its work goes on elsewhere: this replica is shutting
+    down, or was given up for lost. Otherwise nobody wants the work now."""
 
     @property
     def work(self) -> Work:

@@ -77,19 +77,23 @@ class CancelAttemptRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     WORK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    GOES_ON_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     work: _builtins.str
     attempt: _builtins.int
+    goes_on: _builtins.bool
+    """A later attempt has the work, or will."""
     def __init__(
         self,
         *,
         run: _builtins.str = ...,
         work: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        goes_on: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "run", b"run", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "goes_on", b"goes_on", "run", b"run", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
