@@ -1,0 +1,1 @@
+"""The web console and the report: views of the same fold."""
