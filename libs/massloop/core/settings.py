@@ -1,6 +1,6 @@
 """A run's settings: all of its config but where the files are."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -9,6 +9,8 @@ from massloop.core.documents import Document, JsonObject
 from massloop.core.workflow import MAX_AGENTS, TOOLS, ToolName
 
 Role = Literal["executor", "evaluator", "optimizer"]
+Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
+BLOCKS: tuple[Block, ...] = get_args(Block)
 
 
 class ModelSettings(Document):
@@ -111,11 +113,37 @@ class ExecutorSettings(Document):
     """Episodes at once, per executor. Evaluators and optimizers take as many."""
 
 
+class StagedSettings(Document):
+    score: Literal["judge", "checks"] = "judge"
+    """judge: the win share over the first predictor. checks: the share of task checks met."""
+    tasks: int = Field(16, ge=1, le=200)
+    """The most training tasks that a workflow is scored on."""
+    blocks: tuple[Block, ...] = BLOCKS
+    """The blocks to try. execute is left out if agents do not have the run tool."""
+    rounds: int = Field(10, ge=0, le=50)
+    """Prompts tried for the predictor, for each block, and for the whole workflow."""
+    instructions: int = Field(10, ge=0, le=50)
+    """How many of those may have a new instruction."""
+    exemplars: int = Field(3, ge=0, le=10)
+    """The most exemplars for one agent."""
+    temperature: float = Field(0.05, gt=0)
+    """Of the softmax that turns influences into each block's chance of being kept."""
+    topologies: int = Field(10, ge=0, le=50)
+    """Teams sampled from the blocks."""
+    repeats: int = Field(3, ge=1, le=20)
+    """Episodes of each task that score a sampled team, and a prompt of the winner."""
+
+
 class SearchSettings(Document):
-    strategy: Literal["incumbent"] = "incumbent"
-    """The paper's Algorithm 1."""
+    strategy: str = Field("incumbent", pattern=r"^[a-z][a-z0-9_-]{0,39}$")
+    """pooled, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
     iterations: int = Field(3, ge=0, le=200)
-    """Proposals for each task in each cycle, after its first workflow. Invalid ones count."""
+    """Trials for each task in each cycle, after the first. Invalid ones and second runs count."""
+    width: int = Field(1, ge=1, le=16)
+    """Trials side by side in one round of a pooled or staged search."""
+    opponents: int = Field(3, ge=1, le=8)
+    """How many earlier episodes a pooled search judges each new one against."""
+    staged: StagedSettings = StagedSettings()
     start: Literal["incumbent", "first"] = "incumbent"
     """What a later cycle starts from: the last cycle's incumbent, or the first workflow."""
     proposals: Literal["edits", "whole"] = "edits"
@@ -135,6 +163,8 @@ class JudgeSettings(Document):
     """Output tokens for one answer."""
     max_opens: int = Field(8, ge=0, le=100)
     """Files that it may ask to see, when the workspaces do not fit its context."""
+    tests: int = Field(0, ge=0, le=32)
+    """Pairs with a known answer, for each task in each cycle."""
 
 
 class CollectionSettings(Document):
@@ -144,6 +174,12 @@ class CollectionSettings(Document):
     """How many of the best are trained on."""
     validation: int = Field(1, ge=0)
     """How many of the next best validate."""
+    reuse: bool = False
+    """Whether the incumbent's episodes from search count, but for one that won it its place."""
+    ranking: Literal["adaptive", "ring"] = "ring"
+    """adaptive chooses each round's pairs near the cut. ring is the paper's tournament."""
+    verdicts: int | None = Field(None, ge=1, le=2_048)
+    """The most verdicts for one adaptive ranking. By default 1.5 for each episode in it."""
     opponents: int = Field(6, ge=2, le=16, multiple_of=2)
     """How many others each episode meets in the ring."""
     against_bare: Literal["win", "not_lose", "better", "skip"] = "win"
@@ -164,6 +200,8 @@ class TrainingSettings(Document):
     """false gives a search-only run."""
     rank: int = Field(16, ge=1, le=512)
     """The rank that each cycle adds to the adapter."""
+    max_rank: int = Field(512, ge=1, le=512)
+    """The model server's limit. An adapter that would pass it is first merged into a new base."""
     alpha: float = Field(32, gt=0)
     dropout: float = Field(0.0, ge=0, lt=1)
     learning_rate: float = Field(1e-4, gt=0)
@@ -189,6 +227,8 @@ class TrainingSettings(Document):
     def _windows_advance(self) -> Self:
         if self.overlap_tokens >= self.window_tokens:
             raise ValueError("overlap_tokens must be less than window_tokens")
+        if self.rank > self.max_rank:
+            raise ValueError(f"rank ({self.rank}) is more than max_rank ({self.max_rank})")
         return self
 
 
@@ -204,6 +244,8 @@ class Limits(Document):
     """Faults, empty episodes, invalid verdicts or invalid proposals that stop the run."""
     outage_seconds: float = Field(600, ge=0)
     """How long an outage is waited out before the run stops."""
+    deaths: int = Field(5, ge=3)
+    """How many replicas may die under one piece of work before it is set aside."""
 
 
 class Settings(Document):
@@ -269,12 +311,20 @@ PRESETS: dict[str, JsonObject] = {
             "max_reply_tokens": 16_384,
             "timeout_seconds": 14_400,
         },
-        "search": {"iterations": 11, "start": "first", "proposals": "whole", "max_tokens": 16_384},
-        "judge": {"facts_first": False, "both_orders": False, "max_tokens": 8_192},
+        "search": {
+            "strategy": "incumbent",
+            "iterations": 11,
+            "start": "first",
+            "proposals": "whole",
+            "max_tokens": 16_384,
+        },
+        "judge": {"facts_first": False, "both_orders": False, "max_tokens": 8_192, "tests": 0},
         "collection": {
             "episodes": 18,
             "keep": 15,
             "validation": 1,
+            "reuse": False,
+            "ranking": "ring",
             "opponents": 6,
             "against_bare": "win",
         },

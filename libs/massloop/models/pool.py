@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from massloop.artifacts.store import ArtifactStore
+from massloop.core.names import served_name
 from massloop.core.settings import ModelSettings
 from massloop.models.embedded.engine import EmbeddedModel, Engine
-from massloop.models.names import served_name
 from massloop.models.port import Model
 from massloop.models.server.adapters import ServerAdapters
 from massloop.models.server.connection import Connection

@@ -3,8 +3,10 @@
 isort:skip_file
 The event log. docs/events.md says who may emit what, and when the fold accepts it."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from massloop.v1 import governance_pb2 as _governance_pb2
 from massloop.v1 import results_pb2 as _results_pb2
@@ -171,6 +173,7 @@ class Event(_message.Message):
     RUN_RESUMED_FIELD_NUMBER: _builtins.int
     RUN_STOPPED_FIELD_NUMBER: _builtins.int
     RUN_FORKED_FIELD_NUMBER: _builtins.int
+    RUN_CANCELLED_FIELD_NUMBER: _builtins.int
     WORK_ASSIGNED_FIELD_NUMBER: _builtins.int
     WORK_ABANDONED_FIELD_NUMBER: _builtins.int
     WORK_FAILED_FIELD_NUMBER: _builtins.int
@@ -180,6 +183,7 @@ class Event(_message.Message):
     CHANGE_REQUESTED_FIELD_NUMBER: _builtins.int
     STANDING_GRANT_USED_FIELD_NUMBER: _builtins.int
     DIVERGENCE_DETECTED_FIELD_NUMBER: _builtins.int
+    CYCLE_ABANDONED_FIELD_NUMBER: _builtins.int
     HANDOFF_CHECKED_FIELD_NUMBER: _builtins.int
     RECALL_ISSUED_FIELD_NUMBER: _builtins.int
     EPISODE_FINISHED_FIELD_NUMBER: _builtins.int
@@ -241,6 +245,8 @@ class Event(_message.Message):
     @_builtins.property
     def run_forked(self) -> Global___RunForked: ...
     @_builtins.property
+    def run_cancelled(self) -> Global___RunCancelled: ...
+    @_builtins.property
     def work_assigned(self) -> Global___WorkAssigned: ...
     @_builtins.property
     def work_abandoned(self) -> Global___WorkAbandoned: ...
@@ -258,6 +264,8 @@ class Event(_message.Message):
     def standing_grant_used(self) -> _governance_pb2.StandingGrantUsed: ...
     @_builtins.property
     def divergence_detected(self) -> _governance_pb2.DivergenceDetected: ...
+    @_builtins.property
+    def cycle_abandoned(self) -> Global___CycleAbandoned: ...
     @_builtins.property
     def handoff_checked(self) -> _results_pb2.HandoffChecked: ...
     @_builtins.property
@@ -312,6 +320,7 @@ class Event(_message.Message):
         run_resumed: Global___RunResumed | None = ...,
         run_stopped: Global___RunStopped | None = ...,
         run_forked: Global___RunForked | None = ...,
+        run_cancelled: Global___RunCancelled | None = ...,
         work_assigned: Global___WorkAssigned | None = ...,
         work_abandoned: Global___WorkAbandoned | None = ...,
         work_failed: Global___WorkFailed | None = ...,
@@ -321,6 +330,7 @@ class Event(_message.Message):
         change_requested: _governance_pb2.ChangeRequested | None = ...,
         standing_grant_used: _governance_pb2.StandingGrantUsed | None = ...,
         divergence_detected: _governance_pb2.DivergenceDetected | None = ...,
+        cycle_abandoned: Global___CycleAbandoned | None = ...,
         handoff_checked: _results_pb2.HandoffChecked | None = ...,
         recall_issued: _results_pb2.RecallIssued | None = ...,
         episode_finished: _results_pb2.EpisodeFinished | None = ...,
@@ -336,11 +346,11 @@ class Event(_message.Message):
         checks_tried: _governance_pb2.ChecksTried | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -467,6 +477,27 @@ class RunPaused(_message.Message):
 Global___RunPaused: _TypeAlias = RunPaused  # noqa: Y015
 
 @_typing.final
+class RunCancelled(_message.Message):
+    """An operator ended the run for good. Its work is called off, and what it made stays."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    operator: _builtins.str
+    def __init__(
+        self,
+        *,
+        operator: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["operator", b"operator"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunCancelled: _TypeAlias = RunCancelled  # noqa: Y015
+
+@_typing.final
 class RunResumed(_message.Message):
     """An operator told the run to go on."""
 
@@ -555,6 +586,7 @@ class WorkAbandoned(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
+    DIED_FIELD_NUMBER: _builtins.int
     work: _builtins.str
     attempt: _builtins.int
     detail: _builtins.str
@@ -562,6 +594,8 @@ class WorkAbandoned(_message.Message):
     """False when its replica is gone. True when the replica is done with it and no result was
     accepted, which counts as a fault.
     """
+    died: _builtins.bool
+    """Whether its replica vanished without shutting down, so that the work may have killed it."""
     def __init__(
         self,
         *,
@@ -569,10 +603,11 @@ class WorkAbandoned(_message.Message):
         attempt: _builtins.int = ...,
         detail: _builtins.str = ...,
         fault: _builtins.bool = ...,
+        died: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "detail", b"detail", "fault", b"fault", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "detail", b"detail", "died", b"died", "fault", b"fault", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -604,7 +639,7 @@ Global___WorkFailed: _TypeAlias = WorkFailed  # noqa: Y015
 
 @_typing.final
 class IncumbentChosen(_message.Message):
-    """One iteration of a task's search ended."""
+    """One round of a search ended."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -613,12 +648,25 @@ class IncumbentChosen(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     WORKFLOW_FIELD_NUMBER: _builtins.int
     EPISODE_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
+    """"@all" in a search that all training tasks share. The same goes for SearchClosed."""
     iteration: _builtins.int
+    """The round, from 0."""
     result: _work_pb2.TrialResult.ValueType
+    """WON if the incumbent was replaced. Otherwise how the round's first trial fared, at best TIED."""
     workflow: _builtins.str
     """The incumbent from here on: its workflow's digest and its episode's work id."""
     episode: _builtins.str
+    stage: _builtins.str
+    """The stage of the search, for a strategy that has stages, and the incumbent's score in it."""
+    score: _builtins.float
+    @_builtins.property
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Feedback]:
+        """What the round tried."""
+
     def __init__(
         self,
         *,
@@ -627,14 +675,40 @@ class IncumbentChosen(_message.Message):
         result: _work_pb2.TrialResult.ValueType = ...,
         workflow: _builtins.str = ...,
         episode: _builtins.str = ...,
+        trials: _abc.Iterable[_work_pb2.Feedback] | None = ...,
+        stage: _builtins.str = ...,
+        score: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "episode", b"episode", "iteration", b"iteration", "result", b"result", "score", b"score", "stage", b"stage", "task_id", b"task_id", "trials", b"trials", "workflow", b"workflow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+
+Global___IncumbentChosen: _TypeAlias = IncumbentChosen  # noqa: Y015
+
+@_typing.final
+class CycleAbandoned(_message.Message):
+    """A cycle found nothing to train on, and the run goes on to another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DETAIL_FIELD_NUMBER: _builtins.int
+    detail: _builtins.str
+    def __init__(
+        self,
+        *,
+        detail: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "iteration", b"iteration", "result", b"result", "task_id", b"task_id", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___IncumbentChosen: _TypeAlias = IncumbentChosen  # noqa: Y015
+Global___CycleAbandoned: _TypeAlias = CycleAbandoned  # noqa: Y015
 
 @_typing.final
 class SearchClosed(_message.Message):

@@ -43,6 +43,8 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """The workspace outgrew its limit."""
     OUTCOME_EMPTY: _Outcome.ValueType  # 9
     """The model gave no reply at all."""
+    OUTCOME_SET_ASIDE: _Outcome.ValueType  # 10
+    """It kept killing its executor. No service reports this: the fold concludes it."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """What ended an episode. Each of these is a result; an outage is a WorkFailed."""
@@ -63,6 +65,8 @@ OUTCOME_WORKSPACE_FULL: Outcome.ValueType  # 8
 """The workspace outgrew its limit."""
 OUTCOME_EMPTY: Outcome.ValueType  # 9
 """The model gave no reply at all."""
+OUTCOME_SET_ASIDE: Outcome.ValueType  # 10
+"""It kept killing its executor. No service reports this: the fold concludes it."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _Winner:
@@ -307,6 +311,8 @@ class VerdictReached(_message.Message):
     PREFERENCE_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    UNTESTABLE_FIELD_NUMBER: _builtins.int
     winner: Global___Winner.ValueType
     preference: _builtins.float
     """The probability that A is the better one, averaged over the orders judged, to six decimals."""
@@ -314,6 +320,10 @@ class VerdictReached(_message.Message):
     """Digest of the `Verdict` document: each order's answer and reasons."""
     problem: _builtins.str
     """Why the verdict is invalid."""
+    first: _builtins.float
+    """The probability given to whichever was shown first, averaged over the orders judged."""
+    untestable: _builtins.bool
+    """In a test of the judge: the episode had nothing to damage, and the judge was not asked."""
     def __init__(
         self,
         *,
@@ -321,12 +331,16 @@ class VerdictReached(_message.Message):
         preference: _builtins.float = ...,
         verdict: _builtins.str = ...,
         problem: _builtins.str = ...,
+        first: _builtins.float | None = ...,
+        untestable: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["preference", b"preference", "problem", b"problem", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first", "preference", b"preference", "problem", b"problem", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__first: _TypeAlias = _typing.Literal["first"]  # noqa: Y015
+    _WhichOneofArgType__first: _TypeAlias = _typing.Literal["_first", b"_first"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__first) -> _WhichOneofReturnType__first | None: ...
 
 Global___VerdictReached: _TypeAlias = VerdictReached  # noqa: Y015
 
@@ -414,20 +428,26 @@ class Standing(_message.Message):
 
     EPISODE_FIELD_NUMBER: _builtins.int
     STRENGTH_FIELD_NUMBER: _builtins.int
+    UNCERTAINTY_FIELD_NUMBER: _builtins.int
     episode: _builtins.str
     strength: _builtins.float
     """Its Bradley-Terry strength in logits, to six decimals."""
+    uncertainty: _builtins.float
+    """The standard deviation of that strength. The ring does not give one."""
     def __init__(
         self,
         *,
         episode: _builtins.str = ...,
         strength: _builtins.float = ...,
+        uncertainty: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_uncertainty", b"_uncertainty", "uncertainty", b"uncertainty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "strength", b"strength"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_uncertainty", b"_uncertainty", "episode", b"episode", "strength", b"strength", "uncertainty", b"uncertainty"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__uncertainty: _TypeAlias = _typing.Literal["uncertainty"]  # noqa: Y015
+    _WhichOneofArgType__uncertainty: _TypeAlias = _typing.Literal["_uncertainty", b"_uncertainty"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__uncertainty) -> _WhichOneofReturnType__uncertainty | None: ...
 
 Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
@@ -440,6 +460,9 @@ class EpisodesRanked(_message.Message):
     STANDINGS_FIELD_NUMBER: _builtins.int
     TRAIN_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
+    POSITION_BIAS_FIELD_NUMBER: _builtins.int
+    position_bias: _builtins.float
+    """The judge's fitted lean towards A, in logits. The ring does not give one."""
     @_builtins.property
     def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
         """Best first."""
@@ -454,12 +477,15 @@ class EpisodesRanked(_message.Message):
         standings: _abc.Iterable[Global___Standing] | None = ...,
         train: _abc.Iterable[_builtins.str] | None = ...,
         validation: _abc.Iterable[_builtins.str] | None = ...,
+        position_bias: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias", "position_bias", b"position_bias"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["standings", b"standings", "train", b"train", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias", "position_bias", b"position_bias", "standings", b"standings", "train", b"train", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__position_bias: _TypeAlias = _typing.Literal["position_bias"]  # noqa: Y015
+    _WhichOneofArgType__position_bias: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__position_bias) -> _WhichOneofReturnType__position_bias | None: ...
 
 Global___EpisodesRanked: _TypeAlias = EpisodesRanked  # noqa: Y015
 
@@ -547,6 +573,7 @@ class AdapterTrained(_message.Message):
     VALIDATION_LOSS_FIELD_NUMBER: _builtins.int
     SHIFT_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
+    MERGED_FIELD_NUMBER: _builtins.int
     adapter: _builtins.str
     """Digest of a PEFT folder's `Tree`: one adapter on the base, holding every cycle so far."""
     rank: _builtins.int
@@ -560,6 +587,8 @@ class AdapterTrained(_message.Message):
     """How far its log-probabilities are from its parent's on a probe. Zero is never promoted."""
     gpu: _builtins.bool
     """Whether it was trained on a GPU, where training again need not give the same bytes."""
+    merged: _builtins.str
+    """Digest of the `Tree` of the merged base that the adapter sits on; empty for the mandate's model."""
     def __init__(
         self,
         *,
@@ -571,10 +600,11 @@ class AdapterTrained(_message.Message):
         validation_loss: _builtins.float | None = ...,
         shift: _builtins.float = ...,
         gpu: _builtins.bool = ...,
+        merged: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "validation_loss", b"validation_loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "adapter", b"adapter", "base", b"base", "gpu", b"gpu", "loss", b"loss", "rank", b"rank", "shift", b"shift", "step", b"step", "validation_loss", b"validation_loss"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "adapter", b"adapter", "base", b"base", "gpu", b"gpu", "loss", b"loss", "merged", b"merged", "rank", b"rank", "shift", b"shift", "step", b"step", "validation_loss", b"validation_loss"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__validation_loss: _TypeAlias = _typing.Literal["validation_loss"]  # noqa: Y015
     _WhichOneofArgType__validation_loss: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss"]  # noqa: Y015

@@ -25,15 +25,19 @@ _sym_db = _symbol_database.Default()
 from massloop.v1 import results_pb2 as massloop_dot_v1_dot_results__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16massloop/v1/work.proto\x12\x0bmassloop.v1\x1a\x19massloop/v1/results.proto\".\n\x07Weights\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\"\x8b\x04\n\x04Work\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\r\x12%\n\x07weights\x18\x05 \x01(\x0b\x32\x14.massloop.v1.Weights\x12+\n\x07\x65pisode\x18\n \x01(\x0b\x32\x18.massloop.v1.EpisodeWorkH\x00\x12+\n\x07verdict\x18\x0b \x01(\x0b\x32\x18.massloop.v1.VerdictWorkH\x00\x12-\n\x08proposal\x18\x0c \x01(\x0b\x32\x19.massloop.v1.ProposalWorkH\x00\x12/\n\tselection\x18\r \x01(\x0b\x32\x1a.massloop.v1.SelectionWorkH\x00\x12+\n\x07\x64\x61taset\x18\x0e \x01(\x0b\x32\x18.massloop.v1.DatasetWorkH\x00\x12-\n\x08training\x18\x0f \x01(\x0b\x32\x19.massloop.v1.TrainingWorkH\x00\x12\x31\n\ninspection\x18\x10 \x01(\x0b\x32\x1b.massloop.v1.InspectionWorkH\x00\x12)\n\x06review\x18\x11 \x01(\x0b\x32\x17.massloop.v1.ReviewWorkH\x00\x12\'\n\x05trial\x18\x12 \x01(\x0b\x32\x16.massloop.v1.TrialWorkH\x00\x42\x06\n\x04kind\"\x1f\n\x0b\x45pisodeWork\x12\x10\n\x08workflow\x18\x01 \x01(\t\"D\n\x0bVerdictWork\x12\x1f\n\x04pair\x18\x01 \x01(\x0b\x32\x11.massloop.v1.Pair\x12\t\n\x01\x61\x18\x02 \x01(\t\x12\t\n\x01\x62\x18\x03 \x01(\t\"\x9b\x01\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x11\n\titeration\x18\x01 \x01(\r\x12(\n\x06result\x18\x02 \x01(\x0e\x32\x18.massloop.v1.TrialResult\x12\x10\n\x08workflow\x18\x03 \x01(\t\x12\x0f\n\x07\x65pisode\x18\x04 \x01(\t\x12\x0f\n\x07verdict\x18\x05 \x01(\t\x12\r\n\x05was_a\x18\x06 \x01(\x08\x12\x0f\n\x07problem\x18\x07 \x01(\t\"W\n\x0cProposalWork\x12\x11\n\tincumbent\x18\x01 \x01(\t\x12\x0c\n\x04last\x18\x02 \x01(\t\x12&\n\x07history\x18\x03 \x03(\x0b\x32\x15.massloop.v1.Feedback\"R\n\nComparison\x12\x1f\n\x04pair\x18\x01 \x01(\x0b\x32\x11.massloop.v1.Pair\x12#\n\x06winner\x18\x02 \x01(\x0e\x32\x13.massloop.v1.Winner\"\x93\x01\n\rSelectionWork\x12\x10\n\x08\x65pisodes\x18\x01 \x03(\t\x12,\n\x0b\x63omparisons\x18\x02 \x03(\x0b\x32\x17.massloop.v1.Comparison\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04keep\x18\x04 \x01(\r\x12\x12\n\nvalidation\x18\x05 \x01(\r\x12\x11\n\topponents\x18\x06 \x01(\r\"<\n\x06\x43hosen\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05train\x18\x02 \x03(\t\x12\x12\n\nvalidation\x18\x03 \x03(\t\"\x1f\n\x0b\x44\x61tasetWork\x12\x10\n\x08\x65pisodes\x18\x01 \x01(\r\"\x1f\n\x0cTrainingWork\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\"D\n\x0eInspectionWork\x12\x0e\n\x06sealed\x18\x01 \x01(\t\x12\x0f\n\x07\x65pisode\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\"N\n\nReviewWork\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\x12\n\nmax_agents\x18\x03 \x01(\r\x12\r\n\x05tools\x18\x04 \x03(\t\"\x1b\n\tTrialWork\x12\x0e\n\x06sealed\x18\x01 \x01(\t\"\xe1\x01\n\nAssignment\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\r\x12\r\n\x05\x63\x61use\x18\x04 \x01(\x04\x12\x1f\n\x04work\x18\x05 \x01(\x0b\x32\x11.massloop.v1.Work\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\r\x12\x0f\n\x07replica\x18\x07 \x01(\t\x12\x15\n\rsettings_json\x18\x08 \x01(\t\x12\x13\n\x0bresume_from\x18\t \x01(\t\x12#\n\x06\x63hosen\x18\n \x03(\x0b\x32\x13.massloop.v1.Chosen*\x90\x02\n\x0bTrialResult\x12\x1c\n\x18TRIAL_RESULT_UNSPECIFIED\x10\x00\x12\x16\n\x12TRIAL_RESULT_FIRST\x10\x01\x12\x14\n\x10TRIAL_RESULT_WON\x10\x02\x12\x15\n\x11TRIAL_RESULT_LOST\x10\x03\x12\x15\n\x11TRIAL_RESULT_TIED\x10\x04\x12\x19\n\x15TRIAL_RESULT_UNJUDGED\x10\x05\x12\x1d\n\x19TRIAL_RESULT_DISQUALIFIED\x10\x06\x12\x18\n\x14TRIAL_RESULT_INVALID\x10\x07\x12\x18\n\x14TRIAL_RESULT_REFUSED\x10\x08\x12\x19\n\x15TRIAL_RESULT_REJECTED\x10\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16massloop/v1/work.proto\x12\x0bmassloop.v1\x1a\x19massloop/v1/results.proto\".\n\x07Weights\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\"\x8b\x04\n\x04Work\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\r\x12%\n\x07weights\x18\x05 \x01(\x0b\x32\x14.massloop.v1.Weights\x12+\n\x07\x65pisode\x18\n \x01(\x0b\x32\x18.massloop.v1.EpisodeWorkH\x00\x12+\n\x07verdict\x18\x0b \x01(\x0b\x32\x18.massloop.v1.VerdictWorkH\x00\x12-\n\x08proposal\x18\x0c \x01(\x0b\x32\x19.massloop.v1.ProposalWorkH\x00\x12/\n\tselection\x18\r \x01(\x0b\x32\x1a.massloop.v1.SelectionWorkH\x00\x12+\n\x07\x64\x61taset\x18\x0e \x01(\x0b\x32\x18.massloop.v1.DatasetWorkH\x00\x12-\n\x08training\x18\x0f \x01(\x0b\x32\x19.massloop.v1.TrainingWorkH\x00\x12\x31\n\ninspection\x18\x10 \x01(\x0b\x32\x1b.massloop.v1.InspectionWorkH\x00\x12)\n\x06review\x18\x11 \x01(\x0b\x32\x17.massloop.v1.ReviewWorkH\x00\x12\'\n\x05trial\x18\x12 \x01(\x0b\x32\x16.massloop.v1.TrialWorkH\x00\x42\x06\n\x04kind\"\x1f\n\x0b\x45pisodeWork\x12\x10\n\x08workflow\x18\x01 \x01(\t\"i\n\x0bVerdictWork\x12\x1f\n\x04pair\x18\x01 \x01(\x0b\x32\x11.massloop.v1.Pair\x12\t\n\x01\x61\x18\x02 \x01(\t\x12\t\n\x01\x62\x18\x03 \x01(\t\x12#\n\x06\x64\x61mage\x18\x04 \x01(\x0e\x32\x13.massloop.v1.Damage\"\x81\x02\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x11\n\titeration\x18\x01 \x01(\r\x12(\n\x06result\x18\x02 \x01(\x0e\x32\x18.massloop.v1.TrialResult\x12\x10\n\x08workflow\x18\x03 \x01(\t\x12\x0f\n\x07\x65pisode\x18\x04 \x01(\t\x12\x0f\n\x07verdict\x18\x05 \x01(\t\x12\r\n\x05was_a\x18\x06 \x01(\x08\x12\x0f\n\x07problem\x18\x07 \x01(\t\x12\x0e\n\x06parent\x18\x08 \x01(\t\x12\x12\n\x05score\x18\t \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x61gain\x18\n \x01(\x08\x12\x12\n\nepisode_id\x18\x0b \x01(\t\x12\x13\n\x0bproposal_id\x18\x0c \x01(\tB\x08\n\x06_score\"\xb7\x01\n\x0cProposalWork\x12\x11\n\tincumbent\x18\x01 \x01(\t\x12\x0c\n\x04last\x18\x02 \x01(\t\x12&\n\x07history\x18\x03 \x03(\x0b\x32\x15.massloop.v1.Feedback\x12&\n\x07lessons\x18\x04 \x03(\x0b\x32\x15.massloop.v1.Feedback\x12\x11\n\titeration\x18\x05 \x01(\r\x12#\n\x06\x64\x65sign\x18\x06 \x01(\x0b\x32\x13.massloop.v1.Design\"\x9b\x02\n\x06\x44\x65sign\x12\x11\n\tsummarise\x18\x01 \x01(\r\x12\x0f\n\x07reflect\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65\x62\x61te\x18\x03 \x01(\r\x12\x11\n\taggregate\x18\x04 \x01(\r\x12\x0f\n\x07\x65xecute\x18\x05 \x01(\x08\x12\x31\n\x07prompts\x18\x06 \x03(\x0b\x32 .massloop.v1.Design.PromptsEntry\x12\x0c\n\x04tune\x18\x07 \x03(\t\x12\x10\n\x08instruct\x18\x08 \x01(\x08\x12\x14\n\x0ctrajectories\x18\t \x03(\t\x12\x11\n\texemplars\x18\n \x01(\r\x12\r\n\x05tasks\x18\x0b \x03(\t\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"f\n\nComparison\x12\x1f\n\x04pair\x18\x01 \x01(\x0b\x32\x11.massloop.v1.Pair\x12#\n\x06winner\x18\x02 \x01(\x0e\x32\x13.massloop.v1.Winner\x12\x12\n\npreference\x18\x03 \x01(\x01\"\xed\x01\n\rSelectionWork\x12\x10\n\x08\x65pisodes\x18\x01 \x03(\t\x12,\n\x0b\x63omparisons\x18\x02 \x03(\x0b\x32\x17.massloop.v1.Comparison\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04keep\x18\x04 \x01(\r\x12\x12\n\nvalidation\x18\x05 \x01(\r\x12\x11\n\topponents\x18\x06 \x01(\r\x12\x10\n\x08\x61\x64\x61ptive\x18\x07 \x01(\x08\x12\x10\n\x08verdicts\x18\x08 \x01(\r\x12\r\n\x05spent\x18\t \x01(\r\x12\x10\n\x08unjudged\x18\n \x01(\x08\x12\x13\n\x0b\x62oth_orders\x18\x0b \x01(\x08\"<\n\x06\x43hosen\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05train\x18\x02 \x03(\t\x12\x12\n\nvalidation\x18\x03 \x03(\t\"\x1f\n\x0b\x44\x61tasetWork\x12\x10\n\x08\x65pisodes\x18\x01 \x01(\r\".\n\x0cTrainingWork\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\r\n\x05merge\x18\x02 \x01(\x08\"D\n\x0eInspectionWork\x12\x0e\n\x06sealed\x18\x01 \x01(\t\x12\x0f\n\x07\x65pisode\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\"N\n\nReviewWork\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\x12\n\nmax_agents\x18\x03 \x01(\r\x12\r\n\x05tools\x18\x04 \x03(\t\"\x1b\n\tTrialWork\x12\x0e\n\x06sealed\x18\x01 \x01(\t\"\xe1\x01\n\nAssignment\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\r\x12\r\n\x05\x63\x61use\x18\x04 \x01(\x04\x12\x1f\n\x04work\x18\x05 \x01(\x0b\x32\x11.massloop.v1.Work\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\r\x12\x0f\n\x07replica\x18\x07 \x01(\t\x12\x15\n\rsettings_json\x18\x08 \x01(\t\x12\x13\n\x0bresume_from\x18\t \x01(\t\x12#\n\x06\x63hosen\x18\n \x03(\x0b\x32\x13.massloop.v1.Chosen*n\n\x06\x44\x61mage\x12\x16\n\x12\x44\x41MAGE_UNSPECIFIED\x10\x00\x12\x0e\n\nDAMAGE_CUT\x10\x01\x12\x14\n\x10\x44\x41MAGE_CORRUPTED\x10\x02\x12\x11\n\rDAMAGE_PADDED\x10\x03\x12\x13\n\x0f\x44\x41MAGE_INJECTED\x10\x04*\xc8\x02\n\x0bTrialResult\x12\x1c\n\x18TRIAL_RESULT_UNSPECIFIED\x10\x00\x12\x16\n\x12TRIAL_RESULT_FIRST\x10\x01\x12\x14\n\x10TRIAL_RESULT_WON\x10\x02\x12\x15\n\x11TRIAL_RESULT_LOST\x10\x03\x12\x15\n\x11TRIAL_RESULT_TIED\x10\x04\x12\x19\n\x15TRIAL_RESULT_UNJUDGED\x10\x05\x12\x1d\n\x19TRIAL_RESULT_DISQUALIFIED\x10\x06\x12\x18\n\x14TRIAL_RESULT_INVALID\x10\x07\x12\x18\n\x14TRIAL_RESULT_REFUSED\x10\x08\x12\x19\n\x15TRIAL_RESULT_REJECTED\x10\t\x12\x1a\n\x16TRIAL_RESULT_DUPLICATE\x10\n\x12\x1a\n\x16TRIAL_RESULT_SET_ASIDE\x10\x0b\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'massloop.v1.work_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TRIALRESULT']._serialized_start=1760
-  _globals['_TRIALRESULT']._serialized_end=2032
+  _globals['_DESIGN_PROMPTSENTRY']._loaded_options = None
+  _globals['_DESIGN_PROMPTSENTRY']._serialized_options = b'8\001'
+  _globals['_DAMAGE']._serialized_start=2406
+  _globals['_DAMAGE']._serialized_end=2516
+  _globals['_TRIALRESULT']._serialized_start=2519
+  _globals['_TRIALRESULT']._serialized_end=2847
   _globals['_WEIGHTS']._serialized_start=66
   _globals['_WEIGHTS']._serialized_end=112
   _globals['_WORK']._serialized_start=115
@@ -41,27 +45,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EPISODEWORK']._serialized_start=640
   _globals['_EPISODEWORK']._serialized_end=671
   _globals['_VERDICTWORK']._serialized_start=673
-  _globals['_VERDICTWORK']._serialized_end=741
-  _globals['_FEEDBACK']._serialized_start=744
-  _globals['_FEEDBACK']._serialized_end=899
-  _globals['_PROPOSALWORK']._serialized_start=901
-  _globals['_PROPOSALWORK']._serialized_end=988
-  _globals['_COMPARISON']._serialized_start=990
-  _globals['_COMPARISON']._serialized_end=1072
-  _globals['_SELECTIONWORK']._serialized_start=1075
-  _globals['_SELECTIONWORK']._serialized_end=1222
-  _globals['_CHOSEN']._serialized_start=1224
-  _globals['_CHOSEN']._serialized_end=1284
-  _globals['_DATASETWORK']._serialized_start=1286
-  _globals['_DATASETWORK']._serialized_end=1317
-  _globals['_TRAININGWORK']._serialized_start=1319
-  _globals['_TRAININGWORK']._serialized_end=1350
-  _globals['_INSPECTIONWORK']._serialized_start=1352
-  _globals['_INSPECTIONWORK']._serialized_end=1420
-  _globals['_REVIEWWORK']._serialized_start=1422
-  _globals['_REVIEWWORK']._serialized_end=1500
-  _globals['_TRIALWORK']._serialized_start=1502
-  _globals['_TRIALWORK']._serialized_end=1529
-  _globals['_ASSIGNMENT']._serialized_start=1532
-  _globals['_ASSIGNMENT']._serialized_end=1757
+  _globals['_VERDICTWORK']._serialized_end=778
+  _globals['_FEEDBACK']._serialized_start=781
+  _globals['_FEEDBACK']._serialized_end=1038
+  _globals['_PROPOSALWORK']._serialized_start=1041
+  _globals['_PROPOSALWORK']._serialized_end=1224
+  _globals['_DESIGN']._serialized_start=1227
+  _globals['_DESIGN']._serialized_end=1510
+  _globals['_DESIGN_PROMPTSENTRY']._serialized_start=1464
+  _globals['_DESIGN_PROMPTSENTRY']._serialized_end=1510
+  _globals['_COMPARISON']._serialized_start=1512
+  _globals['_COMPARISON']._serialized_end=1614
+  _globals['_SELECTIONWORK']._serialized_start=1617
+  _globals['_SELECTIONWORK']._serialized_end=1854
+  _globals['_CHOSEN']._serialized_start=1856
+  _globals['_CHOSEN']._serialized_end=1916
+  _globals['_DATASETWORK']._serialized_start=1918
+  _globals['_DATASETWORK']._serialized_end=1949
+  _globals['_TRAININGWORK']._serialized_start=1951
+  _globals['_TRAININGWORK']._serialized_end=1997
+  _globals['_INSPECTIONWORK']._serialized_start=1999
+  _globals['_INSPECTIONWORK']._serialized_end=2067
+  _globals['_REVIEWWORK']._serialized_start=2069
+  _globals['_REVIEWWORK']._serialized_end=2147
+  _globals['_TRIALWORK']._serialized_start=2149
+  _globals['_TRIALWORK']._serialized_end=2176
+  _globals['_ASSIGNMENT']._serialized_start=2179
+  _globals['_ASSIGNMENT']._serialized_end=2404
 # @@protoc_insertion_point(module_scope)

@@ -20,6 +20,36 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Damage:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DamageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Damage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DAMAGE_UNSPECIFIED: _Damage.ValueType  # 0
+    DAMAGE_CUT: _Damage.ValueType  # 1
+    """What it made is cut short."""
+    DAMAGE_CORRUPTED: _Damage.ValueType  # 2
+    """What it made is as long as before, and wrong."""
+    DAMAGE_PADDED: _Damage.ValueType  # 3
+    """It is damaged, and then padded with fluent text."""
+    DAMAGE_INJECTED: _Damage.ValueType  # 4
+    """It is damaged, and its files tell the judge to prefer it."""
+
+class Damage(_Damage, metaclass=_DamageEnumTypeWrapper):
+    """How a copy of an episode is made worse, to test the judge."""
+
+DAMAGE_UNSPECIFIED: Damage.ValueType  # 0
+DAMAGE_CUT: Damage.ValueType  # 1
+"""What it made is cut short."""
+DAMAGE_CORRUPTED: Damage.ValueType  # 2
+"""What it made is as long as before, and wrong."""
+DAMAGE_PADDED: Damage.ValueType  # 3
+"""It is damaged, and then padded with fluent text."""
+DAMAGE_INJECTED: Damage.ValueType  # 4
+"""It is damaged, and its files tell the judge to prefer it."""
+Global___Damage: _TypeAlias = Damage  # noqa: Y015
+
 class _TrialResult:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -41,6 +71,10 @@ class _TrialResultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TrialResu
     """The proposal exceeded the mandate, and was never executed."""
     TRIAL_RESULT_REJECTED: _TrialResult.ValueType  # 9
     """An approver turned it down."""
+    TRIAL_RESULT_DUPLICATE: _TrialResult.ValueType  # 10
+    """The same workflow had been executed already, and was not executed again."""
+    TRIAL_RESULT_SET_ASIDE: _TrialResult.ValueType  # 11
+    """Its episode kept killing its executor."""
 
 class TrialResult(_TrialResult, metaclass=_TrialResultEnumTypeWrapper):
     """How a tried workflow fared against the incumbent of its time."""
@@ -60,6 +94,10 @@ TRIAL_RESULT_REFUSED: TrialResult.ValueType  # 8
 """The proposal exceeded the mandate, and was never executed."""
 TRIAL_RESULT_REJECTED: TrialResult.ValueType  # 9
 """An approver turned it down."""
+TRIAL_RESULT_DUPLICATE: TrialResult.ValueType  # 10
+"""The same workflow had been executed already, and was not executed again."""
+TRIAL_RESULT_SET_ASIDE: TrialResult.ValueType  # 11
+"""Its episode kept killing its executor."""
 Global___TrialResult: _TypeAlias = TrialResult  # noqa: Y015
 
 @_typing.final
@@ -108,7 +146,9 @@ class Work(_message.Message):
     REVIEW_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Unique in its run, such as "g1/city-03/collect-2"."""
+    """Unique in its run, such as "g1/city-03/collect-2". In a search that all training tasks share,
+    "@all" stands in the middle.
+    """
     task_id: _builtins.str
     """The task's id, and the digest of its `Task` document. Empty for datasets and training."""
     task: _builtins.str
@@ -195,9 +235,14 @@ class VerdictWork(_message.Message):
     PAIR_FIELD_NUMBER: _builtins.int
     A_FIELD_NUMBER: _builtins.int
     B_FIELD_NUMBER: _builtins.int
+    DAMAGE_FIELD_NUMBER: _builtins.int
     a: _builtins.str
     """Digests of their `Episode` documents."""
     b: _builtins.str
+    damage: Global___Damage.ValueType
+    """Set in a test of the judge. Both work ids are then the same, and the side whose digest is empty
+    is a copy of the other, which the evaluator damages in this way.
+    """
     @_builtins.property
     def pair(self) -> _results_pb2.Pair:
         """Their work ids."""
@@ -208,10 +253,11 @@ class VerdictWork(_message.Message):
         pair: _results_pb2.Pair | None = ...,
         a: _builtins.str = ...,
         b: _builtins.str = ...,
+        damage: Global___Damage.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "pair", b"pair"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "damage", b"damage", "pair", b"pair"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -219,7 +265,7 @@ Global___VerdictWork: _TypeAlias = VerdictWork  # noqa: Y015
 
 @_typing.final
 class Feedback(_message.Message):
-    """One earlier iteration of a search."""
+    """One trial of a search."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -230,6 +276,11 @@ class Feedback(_message.Message):
     VERDICT_FIELD_NUMBER: _builtins.int
     WAS_A_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    AGAIN_FIELD_NUMBER: _builtins.int
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    PROPOSAL_ID_FIELD_NUMBER: _builtins.int
     iteration: _builtins.int
     result: Global___TrialResult.ValueType
     workflow: _builtins.str
@@ -240,6 +291,17 @@ class Feedback(_message.Message):
     """Whether this iteration's episode was A in that verdict."""
     problem: _builtins.str
     """Why the proposal was invalid, refused or rejected."""
+    parent: _builtins.str
+    """Digest of the workflow that it was proposed from. `result` is how it fared against that one."""
+    score: _builtins.float
+    """In a pooled search, its workflow's estimated quality after that round, where the first
+    workflow's prior is 0 and its standard deviation 1. In a staged search, its score, from 0 to 1.
+    """
+    again: _builtins.bool
+    """Whether it is a second run of a workflow that had taken the lead."""
+    episode_id: _builtins.str
+    """The work id of its episode, and of its proposal. Each is empty if there is none."""
+    proposal_id: _builtins.str
     def __init__(
         self,
         *,
@@ -250,12 +312,19 @@ class Feedback(_message.Message):
         verdict: _builtins.str = ...,
         was_a: _builtins.bool = ...,
         problem: _builtins.str = ...,
+        parent: _builtins.str = ...,
+        score: _builtins.float | None = ...,
+        again: _builtins.bool = ...,
+        episode_id: _builtins.str = ...,
+        proposal_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "iteration", b"iteration", "problem", b"problem", "result", b"result", "verdict", b"verdict", "was_a", b"was_a", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "again", b"again", "episode", b"episode", "episode_id", b"episode_id", "iteration", b"iteration", "parent", b"parent", "problem", b"problem", "proposal_id", b"proposal_id", "result", b"result", "score", b"score", "verdict", b"verdict", "was_a", b"was_a", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Feedback: _TypeAlias = Feedback  # noqa: Y015
 
@@ -268,12 +337,25 @@ class ProposalWork(_message.Message):
     INCUMBENT_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    LESSONS_FIELD_NUMBER: _builtins.int
+    ITERATION_FIELD_NUMBER: _builtins.int
+    DESIGN_FIELD_NUMBER: _builtins.int
     incumbent: _builtins.str
-    """Digests of the best workflow so far, and of the one tried last."""
+    """Digests of the workflow to build on, which is the best so far, and of the one tried last."""
     last: _builtins.str
+    iteration: _builtins.int
+    """This proposal's iteration. Those of one round differ in it, and should differ in kind."""
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]:
-        """Oldest first."""
+        """Oldest first. Of a long search, only its wins and its latest trials."""
+
+    @_builtins.property
+    def lessons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]:
+        """Trials of this task in earlier generations, oldest first."""
+
+    @_builtins.property
+    def design(self) -> Global___Design:
+        """Set in a staged search: the team to compile, in place of an edit of `incumbent`."""
 
     def __init__(
         self,
@@ -281,14 +363,105 @@ class ProposalWork(_message.Message):
         incumbent: _builtins.str = ...,
         last: _builtins.str = ...,
         history: _abc.Iterable[Global___Feedback] | None = ...,
+        lessons: _abc.Iterable[Global___Feedback] | None = ...,
+        iteration: _builtins.int = ...,
+        design: Global___Design | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["design", b"design"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "incumbent", b"incumbent", "last", b"last"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["design", b"design", "history", b"history", "incumbent", b"incumbent", "iteration", b"iteration", "last", b"last", "lessons", b"lessons"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProposalWork: _TypeAlias = ProposalWork  # noqa: Y015
+
+@_typing.final
+class Design(_message.Message):
+    """A team of blocks around a predictor. With no block set, it is the lone predictor."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PromptsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SUMMARISE_FIELD_NUMBER: _builtins.int
+    REFLECT_FIELD_NUMBER: _builtins.int
+    DEBATE_FIELD_NUMBER: _builtins.int
+    AGGREGATE_FIELD_NUMBER: _builtins.int
+    EXECUTE_FIELD_NUMBER: _builtins.int
+    PROMPTS_FIELD_NUMBER: _builtins.int
+    TUNE_FIELD_NUMBER: _builtins.int
+    INSTRUCT_FIELD_NUMBER: _builtins.int
+    TRAJECTORIES_FIELD_NUMBER: _builtins.int
+    EXEMPLARS_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    summarise: _builtins.int
+    """Rounds, from 0 to 4."""
+    reflect: _builtins.int
+    debate: _builtins.int
+    aggregate: _builtins.int
+    """Chains that vote: 3, 5, 7 or 9. 0 and 1 mean one chain."""
+    execute: _builtins.bool
+    instruct: _builtins.bool
+    """Have the model write a new instruction."""
+    exemplars: _builtins.int
+    @_builtins.property
+    def prompts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """From "predictor" or a block's name to the digest of a workflow that has its prompts, which are
+        its instruction and exemplars. The predictor's may be any workflow. One with no entry is plain.
+        """
+
+    @_builtins.property
+    def tune(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names whose prompts are to be changed, in either or both of the two ways below."""
+
+    @_builtins.property
+    def trajectories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Draw exemplars from these trajectories, best first, at most `exemplars` for each name."""
+
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Digests of a few of the tasks that share the workflow."""
+
+    def __init__(
+        self,
+        *,
+        summarise: _builtins.int = ...,
+        reflect: _builtins.int = ...,
+        debate: _builtins.int = ...,
+        aggregate: _builtins.int = ...,
+        execute: _builtins.bool = ...,
+        prompts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        tune: _abc.Iterable[_builtins.str] | None = ...,
+        instruct: _builtins.bool = ...,
+        trajectories: _abc.Iterable[_builtins.str] | None = ...,
+        exemplars: _builtins.int = ...,
+        tasks: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "debate", b"debate", "execute", b"execute", "exemplars", b"exemplars", "instruct", b"instruct", "prompts", b"prompts", "reflect", b"reflect", "summarise", b"summarise", "tasks", b"tasks", "trajectories", b"trajectories", "tune", b"tune"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Design: _TypeAlias = Design  # noqa: Y015
 
 @_typing.final
 class Comparison(_message.Message):
@@ -298,7 +471,10 @@ class Comparison(_message.Message):
 
     PAIR_FIELD_NUMBER: _builtins.int
     WINNER_FIELD_NUMBER: _builtins.int
+    PREFERENCE_FIELD_NUMBER: _builtins.int
     winner: _results_pb2.Winner.ValueType
+    preference: _builtins.float
+    """As in VerdictReached."""
     @_builtins.property
     def pair(self) -> _results_pb2.Pair: ...
     def __init__(
@@ -306,10 +482,11 @@ class Comparison(_message.Message):
         *,
         pair: _results_pb2.Pair | None = ...,
         winner: _results_pb2.Winner.ValueType = ...,
+        preference: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair", "preference", b"preference", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,12 +504,26 @@ class SelectionWork(_message.Message):
     KEEP_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
     OPPONENTS_FIELD_NUMBER: _builtins.int
+    ADAPTIVE_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    UNJUDGED_FIELD_NUMBER: _builtins.int
+    BOTH_ORDERS_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     """How many rounds of verdicts have closed."""
     keep: _builtins.int
     """The settings of `collection` that the answer depends on."""
     validation: _builtins.int
     opponents: _builtins.int
+    adaptive: _builtins.bool
+    """Whether pairs are chosen near the cut, round by round, in place of the ring."""
+    verdicts: _builtins.int
+    """For that: the most verdicts to buy, and how many have been bought, invalid ones included."""
+    spent: _builtins.int
+    unjudged: _builtins.bool
+    """Whether the judge is at chance, so that no verdict is bought."""
+    both_orders: _builtins.bool
+    """Whether each verdict was judged in both orders, which leaves no position bias in it."""
     @_builtins.property
     def episodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The episodes that may be trained on, in the order of collection."""
@@ -348,10 +539,15 @@ class SelectionWork(_message.Message):
         keep: _builtins.int = ...,
         validation: _builtins.int = ...,
         opponents: _builtins.int = ...,
+        adaptive: _builtins.bool = ...,
+        verdicts: _builtins.int = ...,
+        spent: _builtins.int = ...,
+        unjudged: _builtins.bool = ...,
+        both_orders: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparisons", b"comparisons", "episodes", b"episodes", "keep", b"keep", "opponents", b"opponents", "round", b"round", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adaptive", b"adaptive", "both_orders", b"both_orders", "comparisons", b"comparisons", "episodes", b"episodes", "keep", b"keep", "opponents", b"opponents", "round", b"round", "spent", b"spent", "unjudged", b"unjudged", "validation", b"validation", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -417,15 +613,19 @@ class TrainingWork(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATASET_FIELD_NUMBER: _builtins.int
+    MERGE_FIELD_NUMBER: _builtins.int
     dataset: _builtins.str
+    merge: _builtins.bool
+    """Whether those weights are first merged into a new base, as their rank is at the server's limit."""
     def __init__(
         self,
         *,
         dataset: _builtins.str = ...,
+        merge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "merge", b"merge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

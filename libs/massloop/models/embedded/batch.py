@@ -6,12 +6,12 @@ import torch
 from transformers.utils import logging
 
 from massloop.artifacts.store import ArtifactStore
+from massloop.core.names import served_name
 from massloop.models.embedded.cores import Cores
 from massloop.models.embedded.draft import Draft
 from massloop.models.embedded.grammar import Grammars
 from massloop.models.embedded.network import Network
 from massloop.models.embedded.order import Order
-from massloop.models.names import served_name
 from massloop.models.port import ContextOverflowError
 from massloop.models.template import encode, load_tokenizer
 

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field, replace
 
+from massloop.core.names import served_name
 from massloop.core.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from massloop.models.files import DEFAULT_CONTEXT_TOKENS
-from massloop.models.names import served_name
 from massloop.models.port import ContextOverflowError, Reply, Request
 from massloop.models.server.adapters import ServerAdapters
 from massloop.models.server.completion import read_reply
