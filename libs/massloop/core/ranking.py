@@ -1,8 +1,11 @@
-"""The ring tournament, and the Bradley-Terry ranking of its verdicts."""
+"""Rank a task's episodes: in adaptive rounds, or by the paper's ring tournament."""
 
 import math
 from collections.abc import Sequence
 
+from massloop.core.documents import derive_seed
+from massloop.core.pairing import choose_pairs
+from massloop.core.strengths import Game, fit_strengths
 from massloop.v1.results_pb2 import (
     WINNER_A,
     WINNER_B,
@@ -13,21 +16,83 @@ from massloop.v1.results_pb2 import (
 )
 from massloop.v1.work_pb2 import Comparison, SelectionWork
 
+MAX_ROUNDS = 8
+MIN_PAIRS = 3
 PRIOR = 0.5
-"""Each episode starts with this many wins, and as many losses, against one of strength zero."""
+"""In the ring, each episode starts with this many wins and losses against one of strength zero."""
 
 
 def select(work: SelectionWork) -> PairsChosen | EpisodesRanked:
-    """One round of the ring, unless every episode will be kept anyway; then the ranking."""
-    if work.round == 0 and len(work.episodes) > work.keep:
+    """The next round's pairs, or the ranking. Nothing is bought if every episode will be kept."""
+    contested = len(work.episodes) > work.keep and not work.unjudged
+    comparisons = () if work.unjudged else work.comparisons
+    if work.adaptive:
+        return _adaptive(work, comparisons, contested)
+    if work.round == 0 and contested:
         return PairsChosen(pairs=ring(work.episodes, work.opponents))
-    strengths = bradley_terry(work.episodes, work.comparisons)
-    order = sorted(work.episodes, key=lambda episode: (-strengths[episode], episode))
+    strengths = bradley_terry(work.episodes, comparisons)
+    return _ranked(work, [Standing(episode=e, strength=strengths[e]) for e in work.episodes])
+
+
+def _ranked(work: SelectionWork, standings: Sequence[Standing]) -> EpisodesRanked:
+    standings = sorted(standings, key=lambda standing: (-standing.strength, standing.episode))
+    order = [standing.episode for standing in standings]
     return EpisodesRanked(
-        standings=[Standing(episode=episode, strength=strengths[episode]) for episode in order],
+        standings=standings,
         train=order[: work.keep],
         validation=order[work.keep : work.keep + work.validation],
     )
+
+
+def _adaptive(
+    work: SelectionWork, comparisons: Sequence[Comparison], contested: bool
+) -> PairsChosen | EpisodesRanked:
+    # Equally good pairs are taken in this order, so that one whose verdict was invalid is not
+    # asked for again and again.
+    episodes = sorted(work.episodes, key=lambda episode: derive_seed(work.round, episode))
+    numbers = {episode: number for number, episode in enumerate(episodes)}
+    games = [Game(numbers[each.pair.a], numbers[each.pair.b], _share(each)) for each in comparisons]
+    fit = fit_strengths(len(episodes), games, biased=not work.both_orders)
+
+    if contested and (size := _round_size(work)):
+        # A judge that is asked the same again says much the same, which is no new evidence.
+        closed = {(a, b) for a, b, _ in games}
+        closed |= {(b, a) for a, b in closed if work.both_orders}
+        if pairs := choose_pairs(fit, work.keep, size, closed):
+            return PairsChosen(pairs=[Pair(a=episodes[a], b=episodes[b]) for a, b in pairs])
+
+    standings = [
+        Standing(
+            episode=episode,
+            strength=_rounded(fit.strengths[number]),
+            uncertainty=_rounded(math.sqrt(max(fit.covariance[number][number], 0))),
+        )
+        for episode, number in numbers.items()
+    ]
+    ranked = _ranked(work, standings)
+    if games and not work.both_orders:
+        ranked.position_bias = _rounded(fit.bias)
+    return ranked
+
+
+def _round_size(work: SelectionWork) -> int:
+    """First enough for each episode to be seen once; then an even share of what is left."""
+    left = work.verdicts - work.spent
+    if left <= 0 or work.round >= MAX_ROUNDS:
+        return 0
+    least = math.ceil(len(work.episodes) / 2) if work.round == 0 else MIN_PAIRS
+    return min(max(math.ceil(left / (MAX_ROUNDS - work.round)), least), left)
+
+
+def _share(comparison: Comparison) -> float:
+    """A's part of the win: the judge's probability, where it gave one."""
+    if 0 < comparison.preference < 1:
+        return comparison.preference
+    return {WINNER_A: 1.0, WINNER_B: 0.0}.get(comparison.winner, 0.5)
+
+
+def _rounded(value: float) -> float:
+    return round(value, 6) + 0.0
 
 
 def ring(episodes: Sequence[str], opponents: int) -> list[Pair]:
