@@ -65,7 +65,7 @@ class Evidence:
 
 
 def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence:
-    inputs = store.get_document(task.inputs, Tree).files() if task.inputs else {}
+    inputs = _inputs(store, task)
     in_a, in_b = _entries(store, a), _entries(store, b)
     shared = {path: entry for path, entry in in_a.items() if in_b.get(path) == entry}
 
@@ -91,6 +91,19 @@ def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence
     return Evidence(task.instruction, side(a, in_a), side(b, in_b), files(shared.values()))
 
 
+def made_by(store: ArtifactStore, task: Task, episode: Episode) -> list[Entry]:
+    """The files that it wrote or changed, less clutter, in the order that the judge reads them."""
+    inputs = _inputs(store, task)
+    files = (_placed(entry, task, inputs) for entry in _entries(store, episode).values())
+    return [
+        file.entry
+        for file in sorted(files, key=_rank)
+        if file.entry.content
+        and file.origin != "input"
+        and (file.deliverable or file.origin or not _is_clutter(file))
+    ]
+
+
 def read_part(store: ArtifactStore, digest: str, offset: int, size: int) -> bytes:
     """Part of an artifact, without fetching what follows it."""
     part = b""
@@ -100,6 +113,10 @@ def read_part(store: ArtifactStore, digest: str, offset: int, size: int) -> byte
         if len(part) >= size:
             break
     return part
+
+
+def _inputs(store: ArtifactStore, task: Task) -> dict[str, Entry]:
+    return store.get_document(task.inputs, Tree).files() if task.inputs else {}
 
 
 def _entries(store: ArtifactStore, episode: Episode) -> dict[str, Entry]:
@@ -118,12 +135,16 @@ def _placed(entry: Entry, task: Task, inputs: dict[str, Entry]) -> File:
     return File(entry, "changed input" if original else "", deliverable=named)
 
 
+def _is_clutter(file: File) -> bool:
+    return any(part.startswith(".") or part in _CLUTTER for part in file.entry.path.split("/"))
+
+
 def _rank(file: File) -> tuple[bool, bool, bool, bool, bool, int, str]:
     path = PurePosixPath(file.entry.path)
     return (
         not file.deliverable,
         file.origin != "changed input",
-        any(part.startswith(".") or part in _CLUTTER for part in path.parts),
+        _is_clutter(file),
         file.origin == "input",
         path.suffix.lower() not in _PROSE_AND_CODE,
         len(path.parts),

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from statistics import fmean
 
-from massloop.core.records import Episode, Verdict
+from massloop.core.records import Episode, Opinion, Verdict
 from massloop.job import Job
 from massloop.models.structured import Asker
 from massloop.v1.results_pb2 import (
@@ -14,6 +14,7 @@ from massloop.v1.results_pb2 import (
     WINNER_TIE,
     VerdictReached,
 )
+from massloop_evaluator.copies import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
 from massloop_evaluator.hearing import Heard, Hearing
 from massloop_evaluator.preference import WORTH
@@ -23,8 +24,30 @@ TIE_MARGIN = 0.02
 
 async def judge_pair(job: Job) -> VerdictReached:
     """Which of the work's two episodes did the task better. Stores the `Verdict`."""
-    evidence = await asyncio.to_thread(_evidence, job)
-    heard = [] if evidence.a == evidence.b else await _hear(job, evidence)
+    work = job.work.verdict
+    if not work.damage:
+        return await _judge(job, work.a, work.b)
+    copy = await asyncio.to_thread(_damaged, job)
+    if copy is None:
+        untested = await _concluded(job, [])
+        untested.untestable = True
+        return untested
+    digest = await asyncio.to_thread(job.artifacts.put_document, copy)
+    return await _judge(job, work.a or digest, work.b or digest)
+
+
+def _damaged(job: Job) -> Episode | None:
+    work = job.work.verdict
+    original = job.artifacts.get_document(work.a or work.b, Episode)
+    return damaged_copy(job.artifacts, job.task, original, work.damage, job.work.seed, job.scratch)
+
+
+async def _judge(job: Job, a: str, b: str) -> VerdictReached:
+    evidence = await asyncio.to_thread(_evidence, job, a, b)
+    return await _concluded(job, [] if evidence.a == evidence.b else await _hear(job, evidence))
+
+
+async def _concluded(job: Job, heard: Sequence[Heard]) -> VerdictReached:
     document = Verdict(
         model=next((each.model for each in heard if each.model), ""),
         opinions=tuple(each.opinion for each in heard),
@@ -39,12 +62,12 @@ async def judge_pair(job: Job) -> VerdictReached:
         winner = WINNER_TIE
     else:
         winner = WINNER_A if preference > 0.5 else WINNER_B
-    return VerdictReached(winner=winner, preference=preference, verdict=verdict)
+    first = _first(document.opinions)
+    return VerdictReached(winner=winner, preference=preference, verdict=verdict, first=first)
 
 
-def _evidence(job: Job) -> Evidence:
-    a = job.artifacts.get_document(job.work.verdict.a, Episode)
-    b = job.artifacts.get_document(job.work.verdict.b, Episode)
+def _evidence(job: Job, *digests: str) -> Evidence:
+    a, b = (job.artifacts.get_document(digest, Episode) for digest in digests)
     return gather(job.artifacts, job.task, a, b)
 
 
@@ -72,3 +95,9 @@ def _preference(heard: Sequence[Heard]) -> float:
         return round(fmean(each.opinion.preference for each in heard), 6)
     stated = {each.opinion.winner for each in heard}
     return WORTH["A" if stated == {"a"} else "B" if stated == {"b"} else "tie"]
+
+
+def _first(opinions: Sequence[Opinion]) -> float | None:
+    """None where the judge was not asked, since a tie by rule says nothing of its bias."""
+    chances = [1 - each.preference if each.swapped else each.preference for each in opinions]
+    return round(fmean(chances), 6) if chances else None
