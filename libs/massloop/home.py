@@ -1,24 +1,33 @@
-"""The home: the folder that holds the embedded log, artifacts and keys."""
+"""The home: a folder that holds the log, the stores and the keys, unless they are elsewhere."""
 
 import fcntl
 import os
 import secrets
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from massloop.artifacts.backend import Backend, Folder, open_backend
+from massloop.artifacts.leases import leased
+from massloop.artifacts.shelf import Shelf
 from massloop.artifacts.store import ObjectArtifacts
-from massloop.errors import InputError
+from massloop.core.events import public_key
+from massloop.core.mandate import SERVICES
+from massloop.errors import FatalError, InputError
 from massloop.keys import new_private_key, public_line, read_private_key
 from massloop.log.open import open_log
 from massloop.log.port import EventLog
 
 STORE_LOCK = "store"
 """Shared by whoever writes artifacts. A clean-up has it alone."""
+
+_VARIABLES = ("MASSLOOP_LOG", "MASSLOOP_ARTIFACTS", "MASSLOOP_SEALED")
 
 
 @dataclass(frozen=True)
@@ -28,13 +37,22 @@ class Home:
     path: Path
     log: str = ""
     """A Kafka address, in place of the home's own SQLite file."""
+    artifacts_at: str = ""
+    sealed_at: str = ""
+    """These two are a bucket's address or a folder, in place of the home's own folders."""
 
     @classmethod
     def at(cls, path: str | Path | None = None) -> "Home":
         folder = Path(path or os.environ.get("MASSLOOP_HOME") or ".massloop").absolute()
         if folder.exists() and not folder.is_dir():
             raise InputError(f"the home {folder} is not a folder; give another with --home")
-        return cls(folder, os.environ.get("MASSLOOP_LOG", ""))
+        log, artifacts, sealed = (os.environ.get(name, "").strip() for name in _VARIABLES)
+        return cls(folder, log, artifacts, sealed)
+
+    def environment(self) -> dict[str, str]:
+        """What gives another process this same home."""
+        values = (self.log, self.artifacts_at, self.sealed_at)
+        return {"MASSLOOP_HOME": str(self.path), **dict(zip(_VARIABLES, values, strict=True))}
 
     def folder(self, name: str = "") -> Path:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,10 +67,30 @@ class Home:
         return open_log(self.log or str(self.folder() / "events.sqlite"))
 
     def artifacts(self) -> ObjectArtifacts:
-        return ObjectArtifacts.in_folder(self.folder("artifacts"))
+        return ObjectArtifacts(self._artifacts or Folder.at(self.folder("artifacts")))
 
     def sealed(self) -> ObjectArtifacts:
-        return ObjectArtifacts.in_folder(self.folder("sealed"))
+        return ObjectArtifacts(self._sealed or Folder.at(self.folder("sealed")))
+
+    def shelf(self, name: str, *, sealed: bool = False) -> Shelf:
+        """Beside the artifacts; or beside the sealed checks, out of the loop's reach."""
+        backend = self._sealed if sealed else self._artifacts
+        return Shelf.within(backend, name) if backend else Shelf.in_folder(self.path / name)
+
+    @cached_property
+    def _artifacts(self) -> Backend | None:
+        return open_backend(self.artifacts_at, "MASSLOOP_ARTIFACTS") if self.artifacts_at else None
+
+    @cached_property
+    def _sealed(self) -> Backend | None:
+        if not self.sealed_at:
+            return None
+        if self.artifacts_at and Path(self.sealed_at).is_relative_to(self.artifacts_at):
+            raise InputError(
+                "MASSLOOP_SEALED lies in MASSLOOP_ARTIFACTS, which every service can read; "
+                "give it a bucket or a prefix of its own"
+            )
+        return open_backend(self.sealed_at, "MASSLOOP_SEALED")
 
     def token(self, *, create: bool = True) -> str:
         """What a caller shows to this home's servers."""
@@ -68,6 +106,10 @@ class Home:
         if self._once(f"{name}.pub", lambda: public_line(key)) != public_line(key):
             path.with_suffix(".pub").write_bytes(public_line(key))  # The key has been rotated.
         return key
+
+    def service_keys(self) -> dict[str, str]:
+        """Each service's public key, for a mandate to name."""
+        return {name: public_key(self.key(name)) for name in SERVICES}
 
     def sealed_salt(self) -> str:
         return self._once("salt", lambda: secrets.token_hex(32).encode()).decode().strip()
@@ -86,11 +128,34 @@ class Home:
                     return path.read_bytes()
         return path.read_bytes()
 
-    def in_use(self) -> IO[bytes]:
-        """Keeps a clean-up away until it is closed. Waits for one that has begun."""
-        file = (self.folder("locks") / STORE_LOCK).open("ab")
-        fcntl.flock(file, fcntl.LOCK_SH)
-        return file
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps a clean-up away. Waits for one that has begun on this home."""
+        with ExitStack() as held:
+            file = held.enter_context((self.folder("locks") / STORE_LOCK).open("ab"))
+            fcntl.flock(file, fcntl.LOCK_SH)
+            if self.artifacts_at:
+                held.enter_context(leased(self.shelf("leases"), "use"))
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """For a clean-up. Raises if a process, here or elsewhere, is using the artifacts."""
+        with ExitStack() as held:
+            names = {STORE_LOCK, *(path.name for path in self.folder("locks").iterdir())}
+            for name in sorted(names):
+                if (lock := self.lock(name)) is None:
+                    raise FatalError(
+                        f"another massloop process is using {self.path}; let it end, or stop it, "
+                        "and clean then"
+                    )
+                if name == STORE_LOCK:
+                    held.enter_context(lock)
+                else:
+                    lock.close()
+            if self.artifacts_at:
+                held.enter_context(leased(self.shelf("leases"), "clean"))
+            yield
 
     def lock(self, name: str, *, shared: bool = False) -> IO[bytes] | None:
         """A lock that lasts until it is closed or its process dies; None if another has it."""

@@ -62,7 +62,7 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
     server, address = listen(plan.listen, home.token())
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
     async with AsyncExitStack() as stack:
-        stack.enter_context(await asyncio.to_thread(home.in_use))
+        await asyncio.to_thread(stack.enter_context, home.in_use())
         log = home.open_log()
         stack.callback(log.close)
         stack.push_async_callback(server.stop, 1)

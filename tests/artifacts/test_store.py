@@ -1,14 +1,12 @@
-import hashlib
-import io
-import json
+"""What only a store in a folder does."""
+
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from massloop.artifacts.store import CHUNK_BYTES, MissingArtifactError, ObjectArtifacts
-from massloop.core.task import Task
-from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.artifacts.store import ObjectArtifacts
+from massloop.errors import FatalError, InputError
 
 
 @pytest.fixture
@@ -20,21 +18,6 @@ def stored(tmp_path):
     return [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize("size", [0, 5, 11 * CHUNK_BYTES + 1])
-def test_bytes_come_back_under_their_sha256(store, size):
-    data = (b"abcdefg" * size)[:size]
-    digest = store.put(data)
-    assert digest == f"sha256:{hashlib.sha256(data).hexdigest()}"
-    assert store.get(digest) == data
-
-
-def test_a_file_is_stored_from_its_start_and_stays_open(store):
-    file = io.BytesIO(b"whole")
-    file.seek(3)
-    assert store.get(store.put_file(file)) == b"whole"
-    assert not file.closed
-
-
 def test_the_same_bytes_are_written_once(store, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(store.put, [b"same"] * 16))) == 1
@@ -42,16 +25,6 @@ def test_the_same_bytes_are_written_once(store, tmp_path):
     inode = path.stat().st_ino
     store.put(b"same")
     assert path.stat().st_ino == inode
-
-
-def test_a_file_that_changes_while_it_is_stored_matches_its_digest(store):
-    class Changing(io.BytesIO):
-        def seek(self, *where):
-            super().seek(0, io.SEEK_END)
-            self.write(b"more")
-            return super().seek(*where)
-
-    assert store.get(store.put_file(Changing())).startswith(b"more")
 
 
 def test_damage_is_noticed(store, tmp_path):
@@ -68,23 +41,10 @@ def test_storing_again_mends_a_file_cut_short(store, tmp_path):
     assert store.get(digest) == b"right"
 
 
-def test_a_missing_artifact_is_named(store):
-    with pytest.raises(MissingArtifactError, match="has no artifact sha256:0000"):
-        store.get("sha256:" + "0" * 64)
-
-
 @pytest.mark.parametrize("name", ["sha256:../../key", "0" * 64, "sha256:" + "0" * 64 + "\n"])
 def test_only_a_digest_names_an_artifact(store, name):
     with pytest.raises(InputError, match="is not a digest"):
         store.get(name)
-
-
-def test_a_document_comes_back_unless_its_format_is_later(store):
-    task = Task(id="a", instruction="Décris.")
-    assert store.put_document(task) == task.digest()
-    assert store.get_document(task.digest(), Task) == task
-    with pytest.raises(UpgradeError, match="upgrade massloop"):
-        store.get_document(store.put(json.dumps({"format": 2, "new": 1}).encode()), Task)
 
 
 def test_a_store_that_cannot_be_written_is_named(store, tmp_path):

@@ -3,23 +3,22 @@
 import hashlib
 import io
 import json
-import os
 import re
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, TypeVar
 
-from obstore.exceptions import BaseError
-from obstore.store import LocalStore, ObjectStore
-
+from massloop.artifacts.backend import Backend, Folder, sync
 from massloop.core.documents import DIGEST_PATTERN, Document
 from massloop.errors import FatalError, InputError, UpgradeError
 
 CHUNK_BYTES = 1 << 20
+PART_BYTES = 16 << 20
+"""A larger file goes up in parts. S3 takes 10,000 of them, so an artifact can have 156 GiB."""
 
 D = TypeVar("D", bound=Document)
 
@@ -82,17 +81,14 @@ class ArtifactStore(ABC):
 
 
 class ObjectArtifacts(ArtifactStore):
-    def __init__(self, store: ObjectStore, place: str) -> None:
-        self._store = store
-        self._place = place
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._store = backend.objects
+        self._explained = backend.explained
 
     @classmethod
     def in_folder(cls, folder: Path) -> "ObjectArtifacts":
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise _failure(str(folder), error) from error
-        return cls(LocalStore(folder), str(folder))
+        return cls(Folder.at(folder))
 
     def put_file(self, file: BinaryIO) -> str:
         with self._explained():
@@ -107,10 +103,16 @@ class ObjectArtifacts(ArtifactStore):
                 shutil.copyfileobj(file, copy, CHUNK_BYTES)
                 digest, _ = _measure(copy)
                 copy.seek(0)
-                self._store.put(_key(digest), copy)
-            if isinstance(self._store, LocalStore) and self._store.prefix:
-                _sync(Path(self._store.prefix), Path(_key(digest)))
+                self._store.put(_key(digest), copy, chunk_size=PART_BYTES, max_concurrency=4)
+            if isinstance(self._backend, Folder):
+                sync(self._backend.path, Path(_key(digest)))
         return digest
+
+    def has(self, digest: str) -> bool:
+        with self._explained(), suppress(FileNotFoundError):
+            self._store.head(_key(digest))
+            return True
+        return False
 
     def delete(self, digest: str) -> None:
         """Remove an artifact, if it is there."""
@@ -130,35 +132,12 @@ class ObjectArtifacts(ArtifactStore):
         with self._explained():
             try:
                 found = self._store.get(_key(digest))
-            except FileNotFoundError:
-                raise MissingArtifactError(f"{self._place} has no artifact {digest}") from None
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise
+                raise MissingArtifactError(f"{self._backend} has no artifact {digest}") from None
             for chunk in found.stream(min_chunk_size=CHUNK_BYTES):
                 yield bytes(chunk)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (BaseError, OSError) as error:
-            raise _failure(self._place, error) from error
-
-
-def _failure(place: str, error: Exception) -> FatalError:
-    cause = str(error).partition("\n")[0]
-    return FatalError(
-        f"the artifact store {place} failed: {cause}. "
-        "Check that its disk has space and can be written."
-    )
-
-
-def _sync(root: Path, key: Path) -> None:
-    """obstore does not, and the log does: an event could outlive the artifact that it names."""
-    for path in (key, *key.parents):
-        descriptor = os.open(root / path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _measure(file: IO[bytes]) -> tuple[str, int]:

@@ -22,7 +22,7 @@ def embedded_services(home: Home) -> Iterator[Connection]:
     with log.open("ab") as errors:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "massloop_cli.embedded"],
-            env={**os.environ, "MASSLOOP_HOME": str(home.path), "MASSLOOP_LOG": home.log},
+            env=os.environ | home.environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,

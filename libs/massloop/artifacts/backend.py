@@ -1,0 +1,193 @@
+"""Where a store keeps its objects, a folder or a prefix of an S3 bucket, and how that can fail."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.store import LocalStore, S3Store
+
+from massloop.errors import FatalError, InputError, MassloopError, OutageError
+
+RETRY_SECONDS = 10
+"""A longer outage is for the controller to wait out, where it shows in a run's status."""
+
+_S3 = re.compile(r"s3://([A-Za-z0-9][\w.-]{1,254})((?:/(?!\.\.?(?:/|$))[\w.=-]+)*)/?", re.ASCII)
+_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?(/[\w./-]*)?", re.ASCII)
+_WORKLOAD_IDENTITY = (
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    objects: LocalStore
+
+    @classmethod
+    def at(cls, path: Path) -> "Folder":
+        with explained_in(path):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return cls(path, LocalStore(path))
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        with explained_in(self.path):
+            yield
+
+
+@contextmanager
+def explained_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise FatalError(
+            f"the artifact store {folder} failed: {cause}. "
+            "Check that its disk has space and can be written."
+        ) from error
+
+
+def sync(root: Path, key: Path) -> None:
+    """obstore does not, and the log does: an event could outlive the artifact that it names."""
+    for path in (key, *key.parents):
+        descriptor = os.open(root / path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Bucket:
+    address: str
+    objects: S3Store
+    variable: str
+    """The one that gave the address."""
+    endpoint: str
+    credentials: str
+    """Where they came from, in words."""
+
+    def __str__(self) -> str:
+        return self.address
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError) as error:
+            if getattr(error, "errno", None):
+                raise  # It arose on this machine, in the file that was being sent.
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> MassloopError:
+        # A server's reply can repeat the request's credentials, so only its code is passed on.
+        text, store = str(error), f"{self.variable}={self.address}"
+        status = _found(r"status code: (\d{3})", text)
+        code = _found(r"<Code>(\w+)</Code>", text) or status
+        at = self.endpoint or "Amazon S3"
+        if code == "NoSuchBucket":
+            return FatalError(f"{store} names a bucket that {at} does not have; create it")
+        if code in ("AuthorizationHeaderMalformed", "PermanentRedirect") or "edirect" in text:
+            return FatalError(f"the bucket of {store} is in another region; set AWS_REGION")
+        if isinstance(error, PermissionDeniedError | UnauthenticatedError) or status == "403":
+            return FatalError(
+                f"{store} refuses {self.credentials} ({code or 'denied'}). They must be valid at "
+                f"{at}, and allow listing, reading, writing and deleting there"
+            )
+        if "InvalidCertificate" in text:
+            return FatalError(f"the certificate of {at} is not trusted; set AWS_CA_BUNDLE")
+        passing = status.startswith("5") or status in ("408", "429") or code == "RequestTimeout"
+        if passing or (not status and re.search("HTTP error|error (sending|decoding)", text)):
+            return OutageError(
+                f"{store} does not answer at {at}{f' ({code})' if code else ''}; check that it "
+                f"is up, the endpoint's address, and {self.credentials}"
+            )
+        cause = code or type(error).__name__
+        return FatalError(f"{store} failed at {at} ({cause}); check that the endpoint is S3's")
+
+
+def _found(pattern: str, text: str) -> str:
+    return match[1] if (match := re.search(pattern, text)) else ""
+
+
+Backend = Folder | Bucket
+
+
+def open_backend(address: str, variable: str) -> Backend:
+    """`variable` held the address. VARIABLE_AWS_REGION, say, comes before AWS_REGION."""
+    if address.startswith("/"):
+        return Folder.at(Path(address))
+    if not (match := _S3.fullmatch(address)):
+        # The address is not repeated, as a wrong one may hold a password.
+        raise InputError(f"{variable} must be s3://BUCKET/PREFIX or a folder's absolute path")
+
+    own = f"{variable}_"
+    source, endpoint = _first(f"{own}AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+    if endpoint and not _ENDPOINT.fullmatch(endpoint):
+        raise InputError(f"{source} must be a URL such as https://s3.example.com:9000")
+    config: Any = {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint} if endpoint else {}
+    if region := _first(f"{own}AWS_REGION", "AWS_REGION")[1]:
+        config["region"] = region
+    credentials, provider = _credentials(own, endpoint)
+    client: Any = {
+        "allow_http": endpoint.startswith("http://"),
+        "connect_timeout": timedelta(seconds=5),
+        "read_timeout": timedelta(seconds=60),
+        # The default, 30 s, covers a whole download however steadily it flows.
+        "timeout": timedelta(hours=6),
+    }
+    try:
+        if bundle := os.environ.get("AWS_CA_BUNDLE"):
+            client["root_certificate"] = Path(bundle).read_bytes()
+        objects = S3Store(
+            match[1],
+            prefix=match[2].strip("/") or None,
+            config=config,
+            client_options=client,
+            retry_config={
+                "retry_timeout": timedelta(seconds=RETRY_SECONDS),
+                "backoff": {"max_backoff": timedelta(seconds=2)},
+            },
+            credential_provider=provider,
+        )
+    except OSError as error:
+        raise InputError(f"cannot read AWS_CA_BUNDLE={bundle}: {error.strerror}") from None
+    except (BaseError, ValueError):
+        raise InputError(f"an AWS_ variable has a value that {variable} cannot use") from None
+    return Bucket(address.rstrip("/"), objects, variable, endpoint, credentials)
+
+
+def _first(*names: str) -> tuple[str, str]:
+    """The first of these variables that is set, and its value."""
+    values = ((name, os.environ.get(name, "").strip()) for name in names)
+    return next(((name, value) for name, value in values if value), ("", ""))
+
+
+def _credentials(own: str, endpoint: str) -> tuple[str, Any]:
+    """Left to itself, obstore would mix one store's session token with the other's keys."""
+    for prefix in (own, ""):
+        names = [
+            f"{prefix}AWS_{n}" for n in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
+        ]
+        key, secret, token = (_first(name)[1] for name in names)
+        if bool(key) != bool(secret):
+            raise InputError(f"{names[0]} and {names[1]} go together; set both or neither")
+        if not all(value.isascii() and value.isprintable() for value in (key, token)):
+            raise InputError(f"{names[0]} or {names[2]} has characters that no key has")
+        if key:
+            fixed = {"access_key_id": key, "secret_access_key": secret, "token": token or None}
+            return f"the credentials in {names[0]}", (fixed | {"expires_at": None}).copy
+    if endpoint and ".amazonaws.com" not in endpoint and not _first(*_WORKLOAD_IDENTITY)[0]:
+        raise InputError(f"{endpoint} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; set them")
+    return "the workload's credentials", None
