@@ -1,10 +1,10 @@
 """A process that does work: it runs each attempt once, and appends that attempt's events."""
 
 import asyncio
-import errno
 import logging
 import shutil
 import tempfile
+import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,16 +14,18 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
 from massloop.artifacts.store import ArtifactStore
-from massloop.core.documents import clip
 from massloop.core.events import sign, with_payload
 from massloop.core.mandate import Service
 from massloop.core.settings import Settings
 from massloop.core.state import SERVICE_FOR, kind_of
-from massloop.errors import FatalError, InputError, OutageError, UpgradeError
+from massloop.errors import OutageError
 from massloop.job import Job
 from massloop.log.port import EventLog
 from massloop.models.port import Models
-from massloop.rpc.transport import Context, errors_as_status, explained, now_ms
+from massloop.rpc import metrics
+from massloop.rpc.failures import failure_of
+from massloop.rpc.logs import about
+from massloop.rpc.transport import Context, errors_as_status, now_ms
 from massloop.v1 import events_pb2 as events
 from massloop.v1.services_pb2 import (
     CancelAttemptRequest,
@@ -46,6 +48,8 @@ class _Attempt:
     assignment: Assignment
     job: Job | None = None
     step: int = 0
+    counted: events.Attempt = field(default_factory=events.Attempt)
+    """As of its latest event."""
     order: asyncio.Lock = field(default_factory=asyncio.Lock)
     last_record: bytes = b""
     """Kept until the log has it, so that a result outlives a log that is down."""
@@ -67,6 +71,9 @@ class Replica(ReplicaServiceServicer):
     _cancelled: deque[_AttemptId] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
     """A cancellation can overtake its assignment."""
 
+    def __post_init__(self) -> None:
+        metrics.declare(self.keys)
+
     async def DescribeReplica(
         self, request: DescribeReplicaRequest, context: Context
     ) -> DescribeReplicaResponse:
@@ -80,7 +87,7 @@ class Replica(ReplicaServiceServicer):
         self._cancelled.append(name)
         attempt = self._open.get(name)
         if attempt and attempt.task:
-            _call_off(attempt)
+            _call_off(attempt, request.goes_on)
             await asyncio.wait([attempt.task])
         return CancelAttemptResponse()
 
@@ -94,7 +101,8 @@ class Replica(ReplicaServiceServicer):
                 return
             attempt = self._open.setdefault(name, _Attempt(assignment))
             if attempt.task is None or attempt.task.done():
-                attempt.task = asyncio.create_task(self._see_through(name, attempt, handler))
+                with about(assignment):
+                    attempt.task = asyncio.create_task(self._see_through(name, attempt, handler))
             # The work goes on if the caller dies.
             await asyncio.shield(attempt.task)
 
@@ -104,7 +112,7 @@ class Replica(ReplicaServiceServicer):
         if seconds and (tasks := self._tasks()):
             await asyncio.wait(tasks, timeout=seconds)
         for attempt in self._open.values():
-            _call_off(attempt)
+            _call_off(attempt, goes_on=True)
         await asyncio.gather(*self._tasks(), return_exceptions=True)
 
     def _tasks(self) -> list[asyncio.Task[None]]:
@@ -112,14 +120,19 @@ class Replica(ReplicaServiceServicer):
 
     async def _see_through(self, name: _AttemptId, attempt: _Attempt, handler: Handler) -> None:
         if not attempt.last_record:
+            kind, began = kind_of(attempt.assignment.work), time.monotonic()
             try:
-                if name in self._cancelled:
+                # The controller learns of a drain a moment late.
+                if name in self._cancelled or self._draining:
                     raise asyncio.CancelledError
-                last = await self._work(attempt, handler)
+                with metrics.RUNNING.labels(SERVICE_FOR[kind]).track_inprogress():
+                    last = await self._work(attempt, handler)
             except (Exception, asyncio.CancelledError) as error:
-                last = _failure(error, attempt.assignment)
+                last = failure_of(error)
             attempt.last_record = self._record(attempt, last)
-        await asyncio.to_thread(self.log.append, attempt.assignment.mandate, attempt.last_record)
+            seconds = time.monotonic() - began
+            logger.info("%s after %.1f s: %s", kind, seconds, metrics.ended(kind, last, seconds))
+        await self._append(attempt, attempt.last_record)
         del self._open[name]
         self._closed[name] = None
         if len(self._closed) > _REMEMBERED:
@@ -130,8 +143,7 @@ class Replica(ReplicaServiceServicer):
 
         async def report(progress: Message) -> None:
             async with attempt.order:
-                record = self._record(attempt, progress)
-                await asyncio.to_thread(self.log.append, assignment.mandate, record)
+                await self._append(attempt, self._record(attempt, progress))
 
         settings = Settings.model_validate_json(assignment.settings_json)
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -140,6 +152,10 @@ class Replica(ReplicaServiceServicer):
             return await handler(attempt.job)
         finally:
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
+
+    async def _append(self, attempt: _Attempt, record: bytes) -> None:
+        with metrics.APPEND_SECONDS.time(), metrics.APPEND_FAILURES.count_exceptions(Exception):
+            await asyncio.to_thread(self.log.append, attempt.assignment.mandate, record)
 
     def _record(self, attempt: _Attempt, payload: Message) -> bytes:
         assignment, job = attempt.assignment, attempt.job
@@ -160,28 +176,14 @@ class Replica(ReplicaServiceServicer):
                 output_tokens=job.output_tokens if job else 0,
             ),
         )
+        metrics.reported(service, payload, attempt.counted, header.attempt)
+        attempt.counted = header.attempt
         return sign(with_payload(header, payload), self.keys[service])
 
 
-def _call_off(attempt: _Attempt) -> None:
+def _call_off(attempt: _Attempt, goes_on: bool) -> None:
     """A result that is on its way to the log is left to arrive."""
     if attempt.task and not attempt.last_record and not attempt.task.cancelling():
+        if attempt.job:
+            attempt.job.goes_on = goes_on
         attempt.task.cancel()
-
-
-def _failure(error: BaseException, assignment: Assignment) -> events.WorkFailed:
-    if isinstance(error, BaseExceptionGroup):
-        return _failure(error.exceptions[0], assignment)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        error = explained(error)
-    if isinstance(error, asyncio.CancelledError):
-        return events.WorkFailed(failure=events.FAILURE_CANCELLED)
-
-    failure, detail = events.FAILURE_FATAL, str(error)
-    if isinstance(error, OutageError):
-        failure = events.FAILURE_OUTAGE
-    elif not isinstance(error, FatalError | InputError | UpgradeError):
-        failure, detail = events.FAILURE_FAULT, f"{type(error).__name__}: {error}"
-        logger.error("%s of run %s failed", assignment.work.id, assignment.run, exc_info=error)
-    text = clip(detail, 2_000).encode(errors="replace").decode()
-    return events.WorkFailed(failure=failure, detail=text)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from massloop.v1 import events_pb2 as massloop_dot_v1_dot_events__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmassloop/v1/controller.proto\x12\x0bmassloop.v1\x1a\x18massloop/v1/events.proto\"\x17\n\x15GetServiceKeysRequest\"\x97\x01\n\x16GetServiceKeysResponse\x12;\n\x04keys\x18\x01 \x03(\x0b\x32-.massloop.v1.GetServiceKeysResponse.KeysEntry\x12\x13\n\x0bsealed_salt\x18\x02 \x01(\t\x1a+\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\"\n\x10SubmitActRequest\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"%\n\x11SubmitActResponse\x12\x10\n\x08warnings\x18\x01 \x03(\t\"\x15\n\x13ListMandatesRequest\",\n\x14ListMandatesResponse\x12\x14\n\x0cmandate_json\x18\x01 \x01(\t\"l\n\x0fStartRunRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x1f\n\x04goal\x18\x02 \x01(\x0e\x32\x11.massloop.v1.Goal\x12\x15\n\rsettings_json\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\x1f\n\x10StartRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\"R\n\x0e\x46orkRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\x04\x12\x15\n\rsettings_json\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\x1e\n\x0f\x46orkRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\"0\n\x0fPauseRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\"\x12\n\x10PauseRunResponse\"H\n\x10ResumeRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x15\n\rsettings_json\x18\x02 \x01(\t\x12\x10\n\x08operator\x18\x03 \x01(\t\"\x13\n\x11ResumeRunResponse\"\x1c\n\rGetRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"P\n\x0eGetRunResponse\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t\x12\x0f\n\x07trouble\x18\x02 \x01(\t\x12\x18\n\x10trouble_is_fatal\x18\x03 \x01(\x08\"\x11\n\x0fListRunsRequest\"\'\n\x10ListRunsResponse\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t\"1\n\x0eReadLogRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"!\n\x0fReadLogResponse\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"H\n\x14GetCheckpointRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x0f\n\x07subject\x18\x03 \x01(\t\"\'\n\x15GetCheckpointResponse\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"3\n\x12PutArtifactRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0e\n\x06sealed\x18\x02 \x01(\x08\"%\n\x13PutArtifactResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"$\n\x12GetArtifactRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"$\n\x13GetArtifactResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\x8b\x08\n\x11\x43ontrollerService\x12Y\n\x0eGetServiceKeys\x12\".massloop.v1.GetServiceKeysRequest\x1a#.massloop.v1.GetServiceKeysResponse\x12J\n\tSubmitAct\x12\x1d.massloop.v1.SubmitActRequest\x1a\x1e.massloop.v1.SubmitActResponse\x12U\n\x0cListMandates\x12 .massloop.v1.ListMandatesRequest\x1a!.massloop.v1.ListMandatesResponse0\x01\x12G\n\x08StartRun\x12\x1c.massloop.v1.StartRunRequest\x1a\x1d.massloop.v1.StartRunResponse\x12\x44\n\x07\x46orkRun\x12\x1b.massloop.v1.ForkRunRequest\x1a\x1c.massloop.v1.ForkRunResponse\x12G\n\x08PauseRun\x12\x1c.massloop.v1.PauseRunRequest\x1a\x1d.massloop.v1.PauseRunResponse\x12J\n\tResumeRun\x12\x1d.massloop.v1.ResumeRunRequest\x1a\x1e.massloop.v1.ResumeRunResponse\x12\x41\n\x06GetRun\x12\x1a.massloop.v1.GetRunRequest\x1a\x1b.massloop.v1.GetRunResponse\x12I\n\x08ListRuns\x12\x1c.massloop.v1.ListRunsRequest\x1a\x1d.massloop.v1.ListRunsResponse0\x01\x12\x46\n\x07ReadLog\x12\x1b.massloop.v1.ReadLogRequest\x1a\x1c.massloop.v1.ReadLogResponse0\x01\x12V\n\rGetCheckpoint\x12!.massloop.v1.GetCheckpointRequest\x1a\".massloop.v1.GetCheckpointResponse\x12R\n\x0bPutArtifact\x12\x1f.massloop.v1.PutArtifactRequest\x1a .massloop.v1.PutArtifactResponse(\x01\x12R\n\x0bGetArtifact\x12\x1f.massloop.v1.GetArtifactRequest\x1a .massloop.v1.GetArtifactResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmassloop/v1/controller.proto\x12\x0bmassloop.v1\x1a\x18massloop/v1/events.proto\"\x17\n\x15GetServiceKeysRequest\"\x97\x01\n\x16GetServiceKeysResponse\x12;\n\x04keys\x18\x01 \x03(\x0b\x32-.massloop.v1.GetServiceKeysResponse.KeysEntry\x12\x13\n\x0bsealed_salt\x18\x02 \x01(\t\x1a+\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\"\n\x10SubmitActRequest\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"%\n\x11SubmitActResponse\x12\x10\n\x08warnings\x18\x01 \x03(\t\"\x15\n\x13ListMandatesRequest\",\n\x14ListMandatesResponse\x12\x14\n\x0cmandate_json\x18\x01 \x01(\t\"l\n\x0fStartRunRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x1f\n\x04goal\x18\x02 \x01(\x0e\x32\x11.massloop.v1.Goal\x12\x15\n\rsettings_json\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\x1f\n\x10StartRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\"R\n\x0e\x46orkRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\x04\x12\x15\n\rsettings_json\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\x1e\n\x0f\x46orkRunResponse\x12\x0b\n\x03run\x18\x01 \x01(\t\"0\n\x0fPauseRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\"\x12\n\x10PauseRunResponse\"H\n\x10ResumeRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x15\n\rsettings_json\x18\x02 \x01(\t\x12\x10\n\x08operator\x18\x03 \x01(\t\"\x13\n\x11ResumeRunResponse\"1\n\x10\x43\x61ncelRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\"\x13\n\x11\x43\x61ncelRunResponse\"\x1c\n\rGetRunRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"P\n\x0eGetRunResponse\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t\x12\x0f\n\x07trouble\x18\x02 \x01(\t\x12\x18\n\x10trouble_is_fatal\x18\x03 \x01(\x08\"\x11\n\x0fListRunsRequest\"\'\n\x10ListRunsResponse\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t\"1\n\x0eReadLogRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"2\n\x0fReadLogResponse\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x12\x0f\n\x07mandate\x18\x02 \x01(\t\"H\n\x14GetCheckpointRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x0f\n\x07subject\x18\x03 \x01(\t\"\'\n\x15GetCheckpointResponse\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"A\n\x12PutArtifactRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0e\n\x06sealed\x18\x02 \x01(\x08\x12\x0c\n\x04size\x18\x03 \x01(\x04\"%\n\x13PutArtifactResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"$\n\x12GetArtifactRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"$\n\x13GetArtifactResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\xd7\x08\n\x11\x43ontrollerService\x12Y\n\x0eGetServiceKeys\x12\".massloop.v1.GetServiceKeysRequest\x1a#.massloop.v1.GetServiceKeysResponse\x12J\n\tSubmitAct\x12\x1d.massloop.v1.SubmitActRequest\x1a\x1e.massloop.v1.SubmitActResponse\x12U\n\x0cListMandates\x12 .massloop.v1.ListMandatesRequest\x1a!.massloop.v1.ListMandatesResponse0\x01\x12G\n\x08StartRun\x12\x1c.massloop.v1.StartRunRequest\x1a\x1d.massloop.v1.StartRunResponse\x12\x44\n\x07\x46orkRun\x12\x1b.massloop.v1.ForkRunRequest\x1a\x1c.massloop.v1.ForkRunResponse\x12G\n\x08PauseRun\x12\x1c.massloop.v1.PauseRunRequest\x1a\x1d.massloop.v1.PauseRunResponse\x12J\n\tResumeRun\x12\x1d.massloop.v1.ResumeRunRequest\x1a\x1e.massloop.v1.ResumeRunResponse\x12J\n\tCancelRun\x12\x1d.massloop.v1.CancelRunRequest\x1a\x1e.massloop.v1.CancelRunResponse\x12\x41\n\x06GetRun\x12\x1a.massloop.v1.GetRunRequest\x1a\x1b.massloop.v1.GetRunResponse\x12I\n\x08ListRuns\x12\x1c.massloop.v1.ListRunsRequest\x1a\x1d.massloop.v1.ListRunsResponse0\x01\x12\x46\n\x07ReadLog\x12\x1b.massloop.v1.ReadLogRequest\x1a\x1c.massloop.v1.ReadLogResponse0\x01\x12V\n\rGetCheckpoint\x12!.massloop.v1.GetCheckpointRequest\x1a\".massloop.v1.GetCheckpointResponse\x12R\n\x0bPutArtifact\x12\x1f.massloop.v1.PutArtifactRequest\x1a .massloop.v1.PutArtifactResponse(\x01\x12R\n\x0bGetArtifact\x12\x1f.massloop.v1.GetArtifactRequest\x1a .massloop.v1.GetArtifactResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -64,30 +64,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESUMERUNREQUEST']._serialized_end=795
   _globals['_RESUMERUNRESPONSE']._serialized_start=797
   _globals['_RESUMERUNRESPONSE']._serialized_end=816
-  _globals['_GETRUNREQUEST']._serialized_start=818
-  _globals['_GETRUNREQUEST']._serialized_end=846
-  _globals['_GETRUNRESPONSE']._serialized_start=848
-  _globals['_GETRUNRESPONSE']._serialized_end=928
-  _globals['_LISTRUNSREQUEST']._serialized_start=930
-  _globals['_LISTRUNSREQUEST']._serialized_end=947
-  _globals['_LISTRUNSRESPONSE']._serialized_start=949
-  _globals['_LISTRUNSRESPONSE']._serialized_end=988
-  _globals['_READLOGREQUEST']._serialized_start=990
-  _globals['_READLOGREQUEST']._serialized_end=1039
-  _globals['_READLOGRESPONSE']._serialized_start=1041
-  _globals['_READLOGRESPONSE']._serialized_end=1074
-  _globals['_GETCHECKPOINTREQUEST']._serialized_start=1076
-  _globals['_GETCHECKPOINTREQUEST']._serialized_end=1148
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_start=1150
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=1189
-  _globals['_PUTARTIFACTREQUEST']._serialized_start=1191
-  _globals['_PUTARTIFACTREQUEST']._serialized_end=1242
-  _globals['_PUTARTIFACTRESPONSE']._serialized_start=1244
-  _globals['_PUTARTIFACTRESPONSE']._serialized_end=1281
-  _globals['_GETARTIFACTREQUEST']._serialized_start=1283
-  _globals['_GETARTIFACTREQUEST']._serialized_end=1319
-  _globals['_GETARTIFACTRESPONSE']._serialized_start=1321
-  _globals['_GETARTIFACTRESPONSE']._serialized_end=1357
-  _globals['_CONTROLLERSERVICE']._serialized_start=1360
-  _globals['_CONTROLLERSERVICE']._serialized_end=2395
+  _globals['_CANCELRUNREQUEST']._serialized_start=818
+  _globals['_CANCELRUNREQUEST']._serialized_end=867
+  _globals['_CANCELRUNRESPONSE']._serialized_start=869
+  _globals['_CANCELRUNRESPONSE']._serialized_end=888
+  _globals['_GETRUNREQUEST']._serialized_start=890
+  _globals['_GETRUNREQUEST']._serialized_end=918
+  _globals['_GETRUNRESPONSE']._serialized_start=920
+  _globals['_GETRUNRESPONSE']._serialized_end=1000
+  _globals['_LISTRUNSREQUEST']._serialized_start=1002
+  _globals['_LISTRUNSREQUEST']._serialized_end=1019
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1021
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1060
+  _globals['_READLOGREQUEST']._serialized_start=1062
+  _globals['_READLOGREQUEST']._serialized_end=1111
+  _globals['_READLOGRESPONSE']._serialized_start=1113
+  _globals['_READLOGRESPONSE']._serialized_end=1163
+  _globals['_GETCHECKPOINTREQUEST']._serialized_start=1165
+  _globals['_GETCHECKPOINTREQUEST']._serialized_end=1237
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_start=1239
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=1278
+  _globals['_PUTARTIFACTREQUEST']._serialized_start=1280
+  _globals['_PUTARTIFACTREQUEST']._serialized_end=1345
+  _globals['_PUTARTIFACTRESPONSE']._serialized_start=1347
+  _globals['_PUTARTIFACTRESPONSE']._serialized_end=1384
+  _globals['_GETARTIFACTREQUEST']._serialized_start=1386
+  _globals['_GETARTIFACTREQUEST']._serialized_end=1422
+  _globals['_GETARTIFACTRESPONSE']._serialized_start=1424
+  _globals['_GETARTIFACTRESPONSE']._serialized_end=1460
+  _globals['_CONTROLLERSERVICE']._serialized_start=1463
+  _globals['_CONTROLLERSERVICE']._serialized_end=2574
 # @@protoc_insertion_point(module_scope)

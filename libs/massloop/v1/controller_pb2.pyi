@@ -183,7 +183,7 @@ class StartRunRequest(_message.Message):
     goal: _events_pb2.Goal.ValueType
     settings_json: _builtins.str
     operator: _builtins.str
-    """Who asks, for the record. The same goes for forking, pausing and resuming."""
+    """Who asks, for the record. The same goes for forking, pausing, resuming and cancelling."""
     def __init__(
         self,
         *,
@@ -359,6 +359,47 @@ class ResumeRunResponse(_message.Message):
 Global___ResumeRunResponse: _TypeAlias = ResumeRunResponse  # noqa: Y015
 
 @_typing.final
+class CancelRunRequest(_message.Message):
+    """A run to cancel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    operator: _builtins.str
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        operator: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["operator", b"operator", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelRunRequest: _TypeAlias = CancelRunRequest  # noqa: Y015
+
+@_typing.final
+class CancelRunResponse(_message.Message):
+    """The cancellation is in the log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelRunResponse: _TypeAlias = CancelRunResponse  # noqa: Y015
+
+@_typing.final
 class GetRunRequest(_message.Message):
     """A run to show."""
 
@@ -457,6 +498,7 @@ class ReadLogRequest(_message.Message):
     MANDATE_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     mandate: _builtins.str
+    """Empty for every mandate."""
     follow: _builtins.bool
     """Keep the stream open at the end of the log, and send new records as they land."""
     def __init__(
@@ -475,20 +517,23 @@ Global___ReadLogRequest: _TypeAlias = ReadLogRequest  # noqa: Y015
 
 @_typing.final
 class ReadLogResponse(_message.Message):
-    """One record."""
+    """One record. When every mandate is followed, an empty response marks the end of the log so far."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RECORD_FIELD_NUMBER: _builtins.int
+    MANDATE_FIELD_NUMBER: _builtins.int
     record: _builtins.bytes
+    mandate: _builtins.str
     def __init__(
         self,
         *,
         record: _builtins.bytes = ...,
+        mandate: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mandate", b"mandate", "record", b"record"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -550,18 +595,22 @@ class PutArtifactRequest(_message.Message):
 
     CHUNK_FIELD_NUMBER: _builtins.int
     SEALED_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     sealed: _builtins.bool
     """Read from the first part: whether it goes to the sealed store."""
+    size: _builtins.int
+    """Read from the first part: the bytes to come, so that too many are refused before they are sent."""
     def __init__(
         self,
         *,
         chunk: _builtins.bytes = ...,
         sealed: _builtins.bool = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "sealed", b"sealed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "sealed", b"sealed", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

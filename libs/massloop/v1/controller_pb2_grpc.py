@@ -70,6 +70,11 @@ class ControllerServiceStub:
                 request_serializer=massloop_dot_v1_dot_controller__pb2.ResumeRunRequest.SerializeToString,
                 response_deserializer=massloop_dot_v1_dot_controller__pb2.ResumeRunResponse.FromString,
                 _registered_method=True)
+        self.CancelRun = channel.unary_unary(
+                '/massloop.v1.ControllerService/CancelRun',
+                request_serializer=massloop_dot_v1_dot_controller__pb2.CancelRunRequest.SerializeToString,
+                response_deserializer=massloop_dot_v1_dot_controller__pb2.CancelRunResponse.FromString,
+                _registered_method=True)
         self.GetRun = channel.unary_unary(
                 '/massloop.v1.ControllerService/GetRun',
                 request_serializer=massloop_dot_v1_dot_controller__pb2.GetRunRequest.SerializeToString,
@@ -149,7 +154,14 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ResumeRun(self, request, context):
-        """Go on with a run that was paused, stopped or cut off.
+        """Go on with a run that was paused, stopped or cut off, or change a moving run's budget.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelRun(self, request, context):
+        """End a run for good, and call off its work.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -234,6 +246,11 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.ResumeRun,
                     request_deserializer=massloop_dot_v1_dot_controller__pb2.ResumeRunRequest.FromString,
                     response_serializer=massloop_dot_v1_dot_controller__pb2.ResumeRunResponse.SerializeToString,
+            ),
+            'CancelRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelRun,
+                    request_deserializer=massloop_dot_v1_dot_controller__pb2.CancelRunRequest.FromString,
+                    response_serializer=massloop_dot_v1_dot_controller__pb2.CancelRunResponse.SerializeToString,
             ),
             'GetRun': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRun,
@@ -456,6 +473,33 @@ class ControllerService:
             '/massloop.v1.ControllerService/ResumeRun',
             massloop_dot_v1_dot_controller__pb2.ResumeRunRequest.SerializeToString,
             massloop_dot_v1_dot_controller__pb2.ResumeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/massloop.v1.ControllerService/CancelRun',
+            massloop_dot_v1_dot_controller__pb2.CancelRunRequest.SerializeToString,
+            massloop_dot_v1_dot_controller__pb2.CancelRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

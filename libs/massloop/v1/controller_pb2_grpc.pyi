@@ -46,7 +46,9 @@ class ControllerServiceStub:
     PauseRun: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PauseRunRequest, _controller_pb2.PauseRunResponse]
     """Hand out no more of a run's work."""
     ResumeRun: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ResumeRunRequest, _controller_pb2.ResumeRunResponse]
-    """Go on with a run that was paused, stopped or cut off."""
+    """Go on with a run that was paused, stopped or cut off, or change a moving run's budget."""
+    CancelRun: _grpc.UnaryUnaryMultiCallable[_controller_pb2.CancelRunRequest, _controller_pb2.CancelRunResponse]
+    """End a run for good, and call off its work."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetRunRequest, _controller_pb2.GetRunResponse]
     """One run as it stands."""
     ListRuns: _grpc.UnaryStreamMultiCallable[_controller_pb2.ListRunsRequest, _controller_pb2.ListRunsResponse]
@@ -78,7 +80,9 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
     PauseRun: _aio.UnaryUnaryMultiCallable[_controller_pb2.PauseRunRequest, _controller_pb2.PauseRunResponse]  # type: ignore[assignment]
     """Hand out no more of a run's work."""
     ResumeRun: _aio.UnaryUnaryMultiCallable[_controller_pb2.ResumeRunRequest, _controller_pb2.ResumeRunResponse]  # type: ignore[assignment]
-    """Go on with a run that was paused, stopped or cut off."""
+    """Go on with a run that was paused, stopped or cut off, or change a moving run's budget."""
+    CancelRun: _aio.UnaryUnaryMultiCallable[_controller_pb2.CancelRunRequest, _controller_pb2.CancelRunResponse]  # type: ignore[assignment]
+    """End a run for good, and call off its work."""
     GetRun: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetRunRequest, _controller_pb2.GetRunResponse]  # type: ignore[assignment]
     """One run as it stands."""
     ListRuns: _aio.UnaryStreamMultiCallable[_controller_pb2.ListRunsRequest, _controller_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -149,7 +153,15 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.ResumeRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ResumeRunResponse, _abc.Awaitable[_controller_pb2.ResumeRunResponse]]:
-        """Go on with a run that was paused, stopped or cut off."""
+        """Go on with a run that was paused, stopped or cut off, or change a moving run's budget."""
+
+    @_abc_1.abstractmethod
+    def CancelRun(
+        self,
+        request: _controller_pb2.CancelRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.CancelRunResponse, _abc.Awaitable[_controller_pb2.CancelRunResponse]]:
+        """End a run for good, and call off its work."""
 
     @_abc_1.abstractmethod
     def GetRun(
