@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -45,6 +46,13 @@ def log_to_stderr(level: str = "warning") -> None:
     handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     logging.captureWarnings(True)
+
+
+def announce(text: str) -> None:
+    """A line that is written at any level, and bare unless the log is JSON."""
+    if os.environ.get("MASSLOOP_LOG_FORMAT") == "json":
+        text = _Json().format(logging.LogRecord("massloop", logging.INFO, "", 0, text, None, None))
+    print(text, file=sys.stderr, flush=True)
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
