@@ -1,0 +1,115 @@
+# Prometheus rules for `massloop serve --metrics`. docs/operations.md says what to do on each.
+# Controllers that share a log export the same values, so theirs are combined with max.
+groups:
+  - name: massloop
+    rules:
+      - alert: MassloopControllerDown
+        expr: absent(massloop_log_lag_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller is exporting metrics, so probably no run is moving.
+      - alert: MassloopLogBehind
+        expr: min by (namespace) (massloop_log_lag_seconds) > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller can read the event log to its end.
+      - alert: MassloopLogRefusing
+        expr: sum by (namespace) (increase(massloop_log_append_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Replicas cannot append their results to the event log.
+      - alert: MassloopMandateHalted
+        expr: max by (namespace) (massloop_mandates_halted) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A mandate's log is damaged, or was written by a later release.
+      - alert: MassloopForeignRecords
+        expr: max by (namespace) (increase(massloop_log_records_total{fate="foreign"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Something is writing records that no mandate's key has signed.
+      - alert: MassloopNoReplica
+        expr: >-
+          max by (namespace, service) (massloop_pending_work) > 0
+          and max by (namespace, service) (massloop_replicas) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Work waits for the {{ $labels.service }}, and no replica of it answers.
+      - alert: MassloopRunHeldUp
+        expr: min by (namespace, cause) (massloop_runs_held_up{cause=~"keys|error|replica|outage"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A run is held up ({{ $labels.cause }}). massloop status says by what.
+      - alert: MassloopRunQuiet
+        expr: max by (namespace, cause) (massloop_runs_held_up{cause=~"slots|quiet"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: A run has not moved for an hour ({{ $labels.cause }}).
+      - alert: MassloopRunFailed
+        expr: max by (namespace) (massloop_runs{status="failed"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A run has failed. Resume it or cancel it.
+      - alert: MassloopBudgetNearlySpent
+        expr: max by (namespace) (massloop_budget_used_ratio) > 0.9
+        labels: {severity: info}
+        annotations:
+          summary: A run has spent nine tenths of its budget, or of its mandate's tokens.
+      - alert: MassloopReplicasDying
+        expr: max by (namespace) (increase(massloop_attempts_lost_total{cause="died"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas keep dying with work in hand.
+      - alert: MassloopWorkSetAside
+        expr: >-
+          max by (namespace) (massloop_work_set_aside)
+          > max by (namespace) (massloop_work_set_aside offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: Work that kept killing its replica was set aside in the last hour.
+      - alert: MassloopGatesFailing
+        expr: >-
+          sum by (namespace) (increase(massloop_handoffs_total{gate="failed"}[1h]))
+          > 0.8 * sum by (namespace) (increase(massloop_handoffs_total[1h]))
+          and sum by (namespace) (increase(massloop_handoffs_total[1h])) > 20
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More than four handoffs in five fail their gate.
+      - alert: MassloopJudgeUnreliable
+        expr: >-
+          min by (namespace) (massloop_judge_accuracy) < 0.6
+          or max by (namespace) (abs(massloop_judge_position_bias)) > 0.3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A run's judge misses planted defects, or goes by the order that it is shown.
+      - alert: MassloopDivergence
+        expr: max by (namespace) (massloop_divergences) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The loop rates a generation higher while a holdout measure has fallen.
+      - alert: MassloopChangesWaiting
+        expr: max by (namespace) (massloop_changes_waiting) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: A change request has had no answer for an hour.
+      - alert: MassloopRequestsRefused
+        expr: sum by (namespace, limit) (increase(massloop_requests_refused_total[5m])) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A caller keeps going past the limit on {{ $labels.limit }}.
+      - alert: MassloopCertificateExpiring
+        expr: min by (namespace) (massloop_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: A service's certificate expires within 30 days.
