@@ -6,9 +6,11 @@ import http.client
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,11 @@ import psutil
 from tests.fakes.pod_config import expand, variables_of
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys")
+# The kubelet does not check a probed server's certificate.
+CONNECT = {
+    "HTTP": http.client.HTTPConnection,
+    "HTTPS": partial(http.client.HTTPSConnection, context=ssl._create_unverified_context()),
+}
 
 
 def now():
@@ -149,8 +156,8 @@ class Container:
                 case {"tcpSocket": {"port": port}}:
                     socket.create_connection((address, self.pod.port(port)), seconds).close()
                     return True
-                case {"httpGet": {"port": port, "path": path, "scheme": "HTTP"}}:
-                    connection = http.client.HTTPConnection(address, self.pod.port(port), seconds)
+                case {"httpGet": {"port": port, "path": path, "scheme": scheme}}:
+                    connection = CONNECT[scheme](address, self.pod.port(port), timeout=seconds)
                     with contextlib.closing(connection):
                         connection.request("GET", path)
                         return 200 <= connection.getresponse().status < 400

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from massloop.core.settings import SandboxSettings
 from massloop.errors import FatalError, InputError
+from massloop.sandbox.allowance import refuse_excess, secret_folders
 from massloop.sandbox.bubblewrap import OWN_PROCESSES, find_bubblewrap
 from massloop.sandbox.interpreter import find_interpreter
 from massloop.sandbox.launch import launch, uninterrupted
@@ -31,9 +32,10 @@ _NEEDS = {
 def open_sandbox(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> Sandbox:
     """Touches nothing until the first command.
 
-    Commands cannot read the `hidden` folders, but for their own workspace, tests and rewards.
+    Commands cannot read this process's keys, nor the `hidden` folders, but for their own
+    workspace, tests and rewards.
     """
-    return _Supervised(settings, tuple(hidden))
+    return _Supervised(settings, (*hidden, *secret_folders()))
 
 
 def try_sandbox(settings: SandboxSettings) -> None:
@@ -91,6 +93,7 @@ class _Supervised:
 
     def _plan(self, command: Command, private: Path, held: list[int]) -> Plan:
         settings = self.settings
+        refuse_excess(settings)
         kind = sandbox_kind(settings)
         if kind is None:
             needs = _NEEDS.get(settings.kind) or ", or ".join(_NEEDS.values())

@@ -1,0 +1,62 @@
+{{/*
+A single-pod store for development. Beside `top` and `name` it takes its `port`, the `config`
+volume, and the YAML of its `container` and of an optional `init` container. Its data is at /data.
+*/}}
+{{- define "massloop.devStore" -}}
+{{- $own := (index .top.Values .name).dev }}
+{{- $pods := .top.Values.pods | default dict }}
+{{- $shared := dict
+  "image" $own.image
+  "resources" ($own.resources | default dict)
+  "securityContext" (include "massloop.containerSecurity" . | fromYaml)
+  "terminationMessagePolicy" "FallbackToLogsOnError"
+  "volumeMounts" (list
+    (dict "name" "data" "mountPath" "/data")
+    (dict "name" "tmp" "mountPath" "/tmp")
+    (dict "name" "config" "mountPath" "/config" "readOnly" true))
+-}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {{- include "massloop.metadata" . | nindent 2 }}
+spec:
+  serviceName: {{ include "massloop.name" .top }}-{{ .name }}
+  selector:
+    matchLabels: {{- include "massloop.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "massloop.selector" . | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext: {{- include "massloop.podSecurity" $pods.securityContext | nindent 8 }}
+      {{- with pick $pods "nodeSelector" "tolerations" }}{{ toYaml . | nindent 6 }}{{ end }}
+      {{- with .top.Values.images.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- with .init }}
+      initContainers: {{- merge (fromYaml .) $shared | list | toYaml | nindent 8 }}
+      {{- end }}
+      containers: {{- merge (fromYaml .container) $shared | list | toYaml | nindent 8 }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - {{ set .config "name" "config" | toJson }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ quote $own.size }}}}
+        {{- with $own.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "massloop.metadata" . | nindent 2 }}
+spec:
+  selector: {{- include "massloop.selector" . | nindent 4 }}
+  ports:
+    - {name: {{ .name }}, port: {{ .port }}}
+{{- end }}

@@ -1,0 +1,111 @@
+{{/* A rule for this release's own pods. Takes the root, `from` or `to`, components and a port. */}}
+{{- define "massloop.rule" -}}
+{{- $top := index . 0 }}
+{{- $selector := dict
+  "matchLabels" (include "massloop.selector" (dict "top" $top) | fromYaml)
+  "matchExpressions" (list (dict "key" "app.kubernetes.io/component" "operator" "In" "values" (index . 2)))
+}}
+{{- dict (index . 1) (list (dict "podSelector" $selector)) "ports" (list (dict "port" (index . 3))) | toJson }}
+{{- end }}
+
+{{/* A rule for any address, on the ports of some URLs or HOST:PORTs. */}}
+{{- define "massloop.portsRule" -}}
+{{- $ports := list }}
+{{- range . }}
+{{- $port := regexFind ":[0-9]+(/|$)" . | trimAll ":/" | default (ternary 80 443 (hasPrefix "http://" .)) }}
+{{- $ports = append $ports (dict "port" (int $port)) }}
+{{- end }}
+{{- dict "ports" (uniq $ports) | toJson }}
+{{- end }}
+
+{{- with .Values.networkPolicy }}
+{{- if .enabled }}
+{{- $policy := . }}
+{{- $outside := .egress | default dict }}
+{{- $values := $.Values }}
+{{- $parts := include "massloop.parts" $ | splitList " " }}
+{{- $workers := include "massloop.services" $ | splitList " " | rest }}
+{{- $users := dict "kafka" list "artifacts" list "model" list }}
+{{- range $name := $parts }}
+{{- range include "massloop.needs" (dict "top" $ "name" $name) | splitList " " }}
+{{- if hasKey $users . }}{{ $_ := set $users . (append (get $users .) $name) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- range $name := $parts }}
+{{- $part := dict "top" $ "name" $name }}
+{{- $needs := include "massloop.needs" $part | splitList " " }}
+{{- $in := list }}
+{{- $out := concat ($outside.dns | default list) ($outside.all | default list) | default list }}
+
+{{- if has $name $workers }}
+{{- $in = append $in (include "massloop.rule" (list $ "from" (list "controller") 7410) | fromJson) }}
+{{- else if eq $name "controller" }}
+{{- $in = append $in (include "massloop.rule" (list $ "from" (list "console") 7410) | fromJson) }}
+{{- $out = append $out (include "massloop.rule" (list $ "to" $workers 7410) | fromJson) }}
+{{- else if eq $name "console" }}
+{{- $out = append $out (include "massloop.rule" (list $ "to" (list "controller") 7410) | fromJson) }}
+{{- else if eq $name "model" }}
+{{- $in = append $in (include "massloop.rule" (list $ "from" $users.model 8000) | fromJson) }}
+{{- end }}
+
+{{- /* A rule with no peers would admit everyone. */}}
+{{- if and $policy.clients (has $name (list "controller" "console")) }}
+{{- $in = append $in (dict "from" $policy.clients "ports" (list (dict "port" (ternary 7420 7410 (eq $name "console"))))) }}
+{{- end }}
+{{- if and $policy.scrapers (has $name (concat $workers (list "controller" "model"))) }}
+{{- $in = append $in (dict "from" $policy.scrapers "ports" (list (dict "port" (ternary 8000 9410 (eq $name "model"))))) }}
+{{- end }}
+
+{{- if and (has "kafka" $needs) $values.kafka.dev.enabled }}
+{{- $out = append $out (include "massloop.rule" (list $ "to" (list "kafka") 9092) | fromJson) }}
+{{- else if has "kafka" $needs }}
+{{- $out = concat $out ($outside.kafka | default (list (include "massloop.portsRule" $values.kafka.servers | fromJson))) }}
+{{- end }}
+{{- if and (has "artifacts" $needs) $values.s3.dev.enabled }}
+{{- $out = append $out (include "massloop.rule" (list $ "to" (list "s3") 8333) | fromJson) }}
+{{- else if has "artifacts" $needs }}
+{{- $out = concat $out ($outside.s3 | default (list (include "massloop.portsRule" (list ($values.s3.endpoint | default "")) | fromJson))) }}
+{{- end }}
+{{- if eq $name "backup" }}
+{{- $out = append $out (include "massloop.portsRule" (list ($values.backup.endpoint | default "")) | fromJson) }}
+{{- end }}
+{{- if and (has "model" $needs) (has "model" $parts) }}
+{{- $out = append $out (include "massloop.rule" (list $ "to" (list "model") 8000) | fromJson) }}
+{{- end }}
+{{- if or (has "model" $needs) (has "weights" $needs) }}
+{{- $out = concat $out ($outside.models | default list) | default list }}
+{{- end }}
+{{- if has "kubernetes" $needs }}
+{{- $out = concat $out ($outside.kubernetes | default list) | default list }}
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "massloop.metadata" $part | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "massloop.selector" $part | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress: {{- toYaml $in | nindent 4 }}
+  egress: {{- toYaml $out | nindent 4 }}
+{{- end }}
+
+{{- range $name, $store := dict "kafka" (list $users.kafka 9092) "s3" (list $users.artifacts 8333) }}
+{{- if (index $values $name).dev.enabled }}
+{{- $part := dict "top" $ "name" $name }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "massloop.metadata" $part | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "massloop.selector" $part | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - {{ include "massloop.rule" (list $ "from" (first $store) (last $store)) }}
+  egress: {{- $outside.dns | default list | toYaml | nindent 4 }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

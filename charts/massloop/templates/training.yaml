@@ -1,0 +1,40 @@
+{{/* The trainer fills in the command, and makes a Job from this for each generation. */}}
+{{- define "massloop.trainingJob" -}}
+{{- $part := dict "top" . "name" "training" }}
+{{- $processes := .Values.training.processes | default .Values.training.gpus | max 1 }}
+{{- $variable := dict "name" "MASSLOOP_TRAINING_PROCESSES" "value" (toString $processes) }}
+{{- $pod := dict
+  "container" (dict "name" "trainer" "env" (list $variable) | toYaml)
+  "image" .Values.images.train
+  "restartPolicy" "Never"
+  "graceSeconds" 120
+  "annotations" (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false")
+-}}
+apiVersion: batch/v1
+kind: Job
+metadata: {{- include "massloop.metadata" $part | nindent 2 }}
+spec:
+  template: {{- include "massloop.pod" (merge $pod $part) | nindent 4 }}
+{{- end }}
+
+{{- $trainer := dict "top" . "name" "trainer" }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "massloop.metadata" (dict "top" . "name" "training") | nindent 2 }}
+data:
+  job.yaml: | {{- include "massloop.trainingJob" . | fromYaml | toYaml | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "massloop.metadata" $trainer | nindent 2 }}
+rules:
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "massloop.metadata" $trainer | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "massloop.name" . }}-trainer}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "massloop.name" . }}-trainer, namespace: {{ quote .Release.Namespace }}}

@@ -1,0 +1,72 @@
+{{/* What values.schema.json cannot say, or not in words that help. */}}
+{{- $problems := list }}
+{{- $kafka := .Values.kafka }}
+{{- $s3 := .Values.s3 }}
+
+{{- if not .Values.trust }}
+{{- $problems = append $problems "trust names no principal, so no run could start. Add --set-file trust.NAME=KEY.pub; `massloop keygen KEY` makes a pair." }}
+{{- end }}
+{{- range $name, $key := .Values.trust }}
+{{- if contains "PRIVATE KEY" $key }}
+{{- $problems = append $problems (printf "trust.%s is a private key. Give the .pub file." $name) }}
+{{- else if not (contains "ssh-ed25519 " $key) }}
+{{- $problems = append $problems (printf "trust.%s is not the text of an Ed25519 public key. Give the .pub file with --set-file, not --set." $name) }}
+{{- end }}
+{{- end }}
+
+{{- if and $kafka.dev.enabled $kafka.servers }}
+{{- $problems = append $problems "kafka.servers and kafka.dev.enabled are both set. Keep one." }}
+{{- else if not (or $kafka.dev.enabled $kafka.servers) }}
+{{- $problems = append $problems "kafka.servers is empty. Name your brokers, or set kafka.dev.enabled." }}
+{{- else if $kafka.servers }}
+{{- if and $kafka.caSecret (not (hasSuffix "SSL" $kafka.securityProtocol)) }}
+{{- $problems = append $problems "kafka.caSecret is set, but kafka.securityProtocol has no TLS. Use SSL or SASL_SSL." }}
+{{- end }}
+{{- range $role := list "reader" "writer" }}
+{{- $user := get $kafka $role }}
+{{- if and (hasPrefix "SASL_" $kafka.securityProtocol) (not (and $user.username $user.secret)) }}
+{{- $problems = append $problems (printf "%s needs kafka.%s.username and kafka.%s.secret." $kafka.securityProtocol $role $role) }}
+{{- else if and (eq $kafka.securityProtocol "PLAINTEXT") $user.secret }}
+{{- $problems = append $problems (printf "kafka.%s.secret is set, but kafka.securityProtocol is PLAINTEXT, which would not use it." $role) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- range $store := list "artifacts" "sealed" }}
+{{- if and $s3.dev.enabled (get $s3 $store).url }}
+{{- $problems = append $problems (printf "s3.%s.url and s3.dev.enabled are both set. Keep one." $store) }}
+{{- else if not (or $s3.dev.enabled (get $s3 $store).url) }}
+{{- $problems = append $problems (printf "s3.%s.url is empty. Give s3://BUCKET/PREFIX, or set s3.dev.enabled." $store) }}
+{{- end }}
+{{- end }}
+{{- if and $s3.artifacts.url $s3.sealed.url (hasPrefix (print (trimSuffix "/" $s3.artifacts.url) "/") (print $s3.sealed.url "/")) }}
+{{- $problems = append $problems "s3.sealed.url is inside s3.artifacts.url, where executors could read sealed checks. Give it a bucket of its own." }}
+{{- end }}
+{{- if and $s3.sealed.secret (has $s3.sealed.secret (list $s3.artifacts.secret $s3.readOnlySecret)) }}
+{{- $problems = append $problems "s3.sealed.secret is also used for artifacts, so executors could read sealed checks. Give it credentials of its own." }}
+{{- end }}
+
+{{- if and (eq .Values.model.server "vllm") (not .Values.model.name) }}
+{{- $problems = append $problems "model.name is empty. Name the model for vLLM, or set model.server to external or embedded." }}
+{{- end }}
+{{- with .Values.training }}
+{{- if and .gpus (gt (int .processes) 1) (ne (int .processes) (int .gpus)) }}
+{{- $problems = append $problems "training.processes must be 1, or the same as training.gpus." }}
+{{- end }}
+{{- end }}
+{{- with .Values.executor.autoscaling }}
+{{- if and .enabled (not .prometheus) }}
+{{- $problems = append $problems "executor.autoscaling.prometheus is empty. Give the URL of a Prometheus that scrapes the controller." }}
+{{- end }}
+{{- if gt (int .minReplicas) (int .maxReplicas) }}
+{{- $problems = append $problems "executor.autoscaling.minReplicas is more than maxReplicas." }}
+{{- end }}
+{{- end }}
+{{- if and (.Values.networkPolicy).enabled (not .Values.networkPolicy.scrapers) (or (.Values.monitoring).podMonitor (.Values.executor.autoscaling).enabled) }}
+{{- $problems = append $problems "networkPolicy.scrapers is empty, so Prometheus could not read the metrics. Name its pods or its namespace." }}
+{{- end }}
+{{- if and .Values.backup.schedule (not .Values.backup.url) }}
+{{- $problems = append $problems "backup.url is empty, but backup.schedule is set. Give s3://BUCKET/PREFIX." }}
+{{- end }}
+
+{{- with $problems }}{{ fail (print "\n- " (join "\n- " .)) }}{{ end }}

@@ -1,0 +1,213 @@
+# docs/kubernetes.md is the guide. deploy/helm has complete values for three sizes of cluster.
+# Every `secret` names a Secret that you have made in the release's namespace.
+
+# The targets of deploy/Dockerfile. Each needs a tag other than `latest`, or a digest.
+images:
+  light: massloop:0.1.0
+  train: massloop-train:0.1.0
+  vllm: massloop-vllm:0.1.0
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The principals whose mandates the controller runs: a name, and the text of a public key.
+#   --set-file trust.lab=principal.pub
+trust: {}
+
+keys:
+  # As given to `massloop secrets init`. Each service mounts the Secret PREFIX-keys-SERVICE.
+  prefix: massloop
+
+kafka:
+  servers: []  # HOST:PORT
+  topic: massloop
+  securityProtocol: SASL_SSL  # or SSL, SASL_PLAINTEXT, PLAINTEXT
+  saslMechanism: SCRAM-SHA-512
+  caSecret: ""  # with ca.crt; by default the image's CAs
+  # The controller and the authority read and write. The other services only write.
+  # With SASL a secret holds `password`; with SSL, `user.crt` and `user.key`.
+  reader: {username: "", secret: ""}
+  writer: {username: "", secret: ""}
+  replication: null  # by default 3, or the number of brokers if that is less
+  partitions: null  # by default 8
+  # One broker with no authentication, in place of all the above but the topic.
+  dev:
+    enabled: false
+    image: apache/kafka:4.1.1
+    size: 8Gi
+    storageClass: ""
+    resources: {requests: {cpu: 250m, memory: 768Mi}, limits: {memory: 1Gi}}
+
+s3:
+  endpoint: ""  # by default AWS's
+  region: ""
+  # A secret holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Without one, workload identity is used.
+  artifacts: {url: "", secret: ""}  # s3://BUCKET/PREFIX
+  sealed: {url: "", secret: ""}  # given only to the controller and the authority
+  readOnlySecret: ""  # for vLLM; by default artifacts.secret
+  # One SeaweedFS process, in place of all the above.
+  dev:
+    enabled: false
+    image: chrislusf/seaweedfs:4.18
+    size: 16Gi
+    storageClass: ""
+    resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
+
+# For every massloop pod. Each part below takes the same keys. There, `env`, `volumes` and
+# `volumeMounts` add to these, and the others replace them.
+pods:
+  securityContext: {runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  runtimeClassName: ""
+  labels: {}
+  annotations: {}
+  serviceAccountAnnotations: {}
+  env: []
+  volumes: []
+  volumeMounts: []
+
+# Each service also takes `image`. `drainSeconds` is how long a pod that is told to stop has for the
+# work in hand. `scratch` limits its cache and workspaces.
+controller:
+  replicas: 1
+  drainSeconds: 25
+  scratch: 8Gi
+  resources: {requests: {cpu: 500m, memory: 512Mi}, limits: {memory: 2Gi}}
+  service: {type: ClusterIP, annotations: {}}
+
+executor:
+  replicas: 2  # not used with autoscaling
+  slots: 4  # episodes at once in a pod; a run's executors.slots can only lower it
+  drainSeconds: 600
+  scratch: 16Gi
+  resources: {requests: {cpu: "2", memory: 4Gi}, limits: {memory: 8Gi}}
+  # Needs KEDA, and a Prometheus that scrapes the controller.
+  autoscaling:
+    enabled: false
+    prometheus: ""  # its URL
+    authentication: ""  # a TriggerAuthentication that holds a bearer token
+    minReplicas: 1
+    maxReplicas: 16
+    scaleDownSeconds: 300
+
+evaluator:
+  replicas: 1
+  drainSeconds: 120
+  scratch: 8Gi
+  resources: {requests: {cpu: 250m, memory: 512Mi}, limits: {memory: 2Gi}}
+
+optimizer:
+  replicas: 1
+  drainSeconds: 120
+  scratch: 8Gi
+  resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
+
+selector:
+  replicas: 1
+  drainSeconds: 25
+  scratch: 1Gi
+  resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
+
+# It builds datasets and watches Jobs, and needs no GPU. A Job goes on while it restarts.
+trainer:
+  replicas: 1
+  drainSeconds: 25
+  scratch: 32Gi
+  resources: {requests: {cpu: 500m, memory: 2Gi}, limits: {memory: 8Gi}}
+
+authority:
+  replicas: 1
+  drainSeconds: 120
+  scratch: 16Gi
+  resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 8Gi}}
+
+console:
+  replicas: 1
+  secret: ""  # with MASSLOOP_CONSOLE_SECRET; by default the chart makes one
+  tlsSecret: ""  # with tls.crt and tls.key; by default the chart signs its own
+  scratch: 8Gi
+  resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
+  service: {type: ClusterIP, annotations: {}}
+
+# What a run's `sandbox` settings may ask of the executors and the authority.
+sandbox:
+  readable: []  # folders that may hold sandbox.readable and sandbox.python
+  network: false
+  unconfined: false  # `kind: none`, which lets a model's code read the pod's keys
+
+model:
+  # vllm: the chart starts it. external: yours. embedded: Transformers inside each pod, on the CPU.
+  server: vllm
+  apiKeySecret: ""  # with OPENAI_API_KEY; for vllm the chart makes one by default
+  hubSecret: ""  # with HF_TOKEN, for a gated model
+  cacheClaim: ""  # a ReadWriteMany claim for downloads; by default each pod downloads its own
+  # The rest is for vllm.
+  name: ""  # what runs call it
+  base: ""  # a hub name or a folder; by default `name`
+  revision: ""
+  contextTokens: null
+  maxRank: 128
+  toolCallParser: ""  # by default chosen from the chat template, as is the next
+  reasoningParser: ""
+  args: []  # more flags for vLLM
+  replicas: 1
+  gpus: 1  # for each replica, in tensor parallel
+  mergedBases: []  # {digest, replicas}: more replicas, each on a base that a run has merged
+  maxSurge: 0  # replicas that an upgrade may add; 0 needs no spare GPUs
+  startupSeconds: 1800
+  drainSeconds: 120
+  sharedMemory: 8Gi
+  scratch: 200Gi
+  resources: {requests: {cpu: "4", memory: 32Gi}, limits: {memory: 64Gi}}
+  tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+
+# The Job that trains each generation.
+training:
+  gpus: 1
+  processes: null  # data-parallel copies, by default one a GPU; 1 spreads one model over them all
+  # Whoever can create a Job can mount any Secret of its namespace. This holds the trainer to the
+  # Secrets and the account of this Job. It is not namespaced, so a cluster's admin must install it.
+  admissionPolicy: false
+  sharedMemory: 8Gi
+  scratch: 200Gi
+  resources: {requests: {cpu: "4", memory: 32Gi}, limits: {memory: 64Gi}}
+  tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+
+backup:
+  schedule: ""  # in cron's form; empty for none
+  url: ""  # s3://BUCKET/PREFIX
+  secret: ""
+  endpoint: ""
+  region: ""
+  scratch: 16Gi
+  resources: {requests: {cpu: 250m, memory: 512Mi}, limits: {memory: 2Gi}}
+
+monitoring:
+  podMonitor: false  # this and the next need the Prometheus Operator
+  alerts: false
+  dashboard: false  # a ConfigMap that Grafana's sidecar loads
+  labels: {}  # by which Prometheus and Grafana select them
+
+networkPolicy:
+  enabled: true
+  # Peers. `kubectl port-forward` needs none.
+  clients: []  # may reach the controller and the console
+  scrapers: []  # may read metrics
+  # Egress rules, each given only to the pods that need it.
+  egress:
+    dns:
+      - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    kafka: []  # by default any address, on the ports of kafka.servers
+    s3: []  # by default any address, on the endpoint's port
+    kubernetes:
+      - ports: [{port: 443}, {port: 6443}]
+    # The model hub, and model servers that the chart does not start.
+    models:
+      - ports: [{port: 443}]
+        to:
+          - ipBlock:
+              cidr: 0.0.0.0/0
+              except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+    all: []  # for every pod, such as a cloud's identity service

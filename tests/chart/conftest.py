@@ -1,0 +1,9 @@
+import pytest
+
+from tests.fakes.control_plane import control_plane
+
+
+@pytest.fixture(scope="module")
+def plane():
+    with control_plane() as running:
+        yield running

@@ -1,0 +1,86 @@
+"""The NetworkPolicies, read by Kubernetes' rules. Nothing here enforces them."""
+
+import itertools
+
+import pytest
+
+from tests.fakes.release import SERVICES, Release
+
+pytestmark = pytest.mark.cluster
+
+
+def selects(selector, labels):
+    terms = selector.get("matchExpressions", [])
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        labels.get(term["key"]) in term["values"] for term in terms
+    )
+
+
+def permits(release, pod, direction, peer, port):
+    """Pods are given by their labels, and are in one namespace."""
+    policies = [policy["spec"] for policy in release.all("NetworkPolicy").values()]
+    binding = [policy for policy in policies if selects(policy["podSelector"], pod)]
+    side = "from" if direction == "ingress" else "to"
+    return not binding or any(
+        port in [entry["port"] for entry in rule["ports"]]
+        and (
+            not rule.get(side)
+            or any(
+                set(one) == {"podSelector"} and selects(*one.values(), peer) for one in rule[side]
+            )
+        )
+        for policy in binding
+        for rule in policy[direction]
+    )
+
+
+def connections(release, **others):
+    pods = {name: pod["metadata"]["labels"] for name, pod in release.pods.items()} | others
+    return {
+        (source, target, port["containerPort"])
+        for source, target in itertools.permutations(pods, 2)
+        if target not in others
+        for port in release.container(target).get("ports", [])
+        if permits(release, pods[source], "egress", pods[target], port["containerPort"])
+        and permits(release, pods[target], "ingress", pods[source], port["containerPort"])
+    }
+
+
+def test_only_the_designed_connections_are_open():
+    peers = {
+        "clients": [{"podSelector": {"matchLabels": {"app": "gateway"}}}],
+        "scrapers": [{"podSelector": {"matchLabels": {"app": "prometheus"}}}],
+    }
+    release = Release("dev", {"model": {"server": "vllm", "name": "m"}, "networkPolicy": peers})
+    others = {name: {"app": name} for name in ("gateway", "prometheus", "stranger")}
+    assert connections(release, **others) == {
+        *(("controller", worker, 7410) for worker in SERVICES[1:]),
+        *((name, "kafka", 9092) for name in SERVICES),
+        *((name, "s3", 8333) for name in (*SERVICES, "model", "training")),
+        *((name, "model", 8000) for name in ("executor", "evaluator", "optimizer", "trainer")),
+        *(("prometheus", name, 9410) for name in SERVICES),
+        ("prometheus", "model", 8000),
+        ("console", "controller", 7410),
+        ("gateway", "controller", 7410),
+        ("gateway", "console", 7420),
+    }
+
+
+def test_with_no_peers_named_no_stranger_gets_in():
+    assert "stranger" not in {source for source, *_ in connections(Release("dev"), stranger={})}
+
+
+def test_stores_outside_the_chart_are_reached_on_their_own_ports():
+    values = {
+        "kafka": {"servers": ["a:9094", "[::1]:9095"]},
+        "s3": {"endpoint": "http://store.example:9000/"},
+        "networkPolicy": {"egress": {"kafka": []}},
+    }
+    policies = Release("production", values).all("NetworkPolicy")
+
+    def ports(name):
+        return {p["port"] for rule in policies[name]["spec"]["egress"] for p in rule["ports"]}
+
+    assert ports("selector") == ports("authority") == {53, 9094, 9095, 9000}
+    assert ports("training") == {53, 9000, 443}
+    assert ports("trainer") - ports("executor") == {6443}

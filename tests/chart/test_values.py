@@ -1,0 +1,195 @@
+"""What values do to the manifests."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from massloop.project.config import load_settings
+from tests.fakes.pod_config import expand
+from tests.fakes.release import CHART, SERVICES, RefusedError, Release
+
+pytestmark = pytest.mark.cluster
+
+BACKUP = {"schedule": "@daily", "url": "s3://backups/lab", "secret": "s3-backup"}
+HOSTILE = "a: b\n---\nkind: Pod #\"'{{ .Values }} $(OPENAI_API_KEY) $$ \\ [*&!] <é>"
+
+
+def test_each_pod_is_given_only_its_own_credentials():
+    release = Release("production", {"backup": BACKUP, "model": {"hubSecret": "hub"}})
+    loop = {"events-cluster-ca-cert", "massloop-writer", "s3-artifacts"}
+    trusted = {"events-cluster-ca-cert", "massloop-reader", "s3-artifacts", "s3-sealed"}
+    assert {name: release.secrets(name) for name in release.pods} == {
+        "controller": {"massloop-keys-controller", *trusted},
+        "authority": {"massloop-keys-authority", *trusted},
+        "executor": {"massloop-keys-executor", "massloop-model", *loop},
+        "evaluator": {"massloop-keys-evaluator", "massloop-model", *loop},
+        "optimizer": {"massloop-keys-optimizer", "massloop-model", *loop},
+        "selector": {"massloop-keys-selector", *loop},
+        "trainer": {"massloop-keys-trainer", "massloop-model", "hub", *loop},
+        "console": {"massloop-keys-console", "massloop-console", "massloop-console-tls"},
+        "model": {"massloop-model", "s3-read-only", "hub"},
+        "training": {"s3-artifacts", "hub"},
+        "backup": {"s3-backup", *trusted},
+    }
+
+
+def test_with_secrets_by_reference_the_chart_makes_none_and_renders_the_same_twice():
+    values = {"model": {"apiKeySecret": "key"}, "console": {"secret": "c", "tlsSecret": "tls"}}
+    release = Release("production", values)
+    assert release.all("Secret") == {}
+    assert release.text == Release("production", values).text
+
+
+def test_kafka_takes_client_certificates():
+    release = Release("production", {"kafka": {"securityProtocol": "SSL"}})
+    variables = release.variables("executor")
+    mounts = {mount["mountPath"] for mount in release.container("executor")["volumeMounts"]}
+    assert "MASSLOOP_KAFKA_PASSWORD" not in variables
+    for name in ("CA", "CERT", "KEY"):
+        assert variables[f"MASSLOOP_KAFKA_{name}_FILE"].rpartition("/")[0] in mounts
+
+
+def test_zero_means_zero():
+    zero = {"replicas": 0, "drainSeconds": 0}
+    values = {name: zero for name in (*SERVICES, "model")} | {"console": {"replicas": 0}}
+    values["executor"] = {**zero, "autoscaling": {"minReplicas": 0, "scaleDownSeconds": 0}}
+    values["model"] = {**zero, "gpus": 0}
+    release = Release("production", values | {"training": {"gpus": 0}})
+    deployments = release.all("Deployment")
+    assert "replicas" not in deployments.pop("executor")["spec"]
+    assert {one["spec"]["replicas"] for one in deployments.values()} == {0}
+    assert release.all("ScaledObject")["executor"]["spec"]["minReplicaCount"] == 0
+    assert "--drain-seconds=0" in release.container("executor")["args"]
+    assert "--tensor-parallel-size=1" in release.container("model")["args"]
+    assert release.variables("training")["MASSLOOP_TRAINING_PROCESSES"] == "1"
+    assert 'nvidia.com/gpu"' not in json.dumps([release.container(n) for n in release.pods])
+
+
+def test_null_removes_whatever_is_optional():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    needed = {"servers", "url", "name", "username", "secret", "schedule"}
+
+    def nulls(values, rule):
+        if "$ref" in rule:
+            rule = schema["definitions"][rule["$ref"].rpartition("/")[2]]
+        return {
+            key: None if key not in rule.get("required", ()) else nulls(v, rule["properties"][key])
+            for key, v in values.items()
+            if key not in needed and (key not in rule.get("required", ()) or isinstance(v, dict))
+        }
+
+    values = nulls(yaml.safe_load((CHART / "values.yaml").read_text()), schema)
+    del values["trust"]
+    for profile in ("production", "dev"):
+        if profile == "dev":
+            values["kafka"]["dev"]["enabled"] = values["s3"]["dev"]["enabled"] = True
+        release = Release(profile, values)
+        assert not re.search(r"<nil>|<no value>|%!|: null|Error:", release.text)
+        assert release.container("executor")["resources"] == {}
+        assert "runAsUser" not in release.pods["executor"]["spec"]["securityContext"]
+
+
+def test_large_numbers_are_not_written_as_floats():
+    values = {"model": {"contextTokens": 2_000_000}, "executor": {"drainSeconds": 1_000_000}}
+    assert "e+06" not in Release("production", values).text
+
+
+def test_a_part_adds_to_the_shared_variables_and_replaces_the_rest():
+    values = {
+        "pods": {"env": [{"name": "A", "value": "1"}], "nodeSelector": {"pool": "cpu"}},
+        "executor": {
+            "env": [{"name": "MASSLOOP_LOG_FORMAT", "value": "text"}],
+            "nodeSelector": {"sandbox": "kata"},
+            "runtimeClassName": "kata",
+            "image": "analysis:3",
+        },
+    }
+    release = Release("dev", values)
+    executor, selector = (release.pods[name]["spec"] for name in ("executor", "selector"))
+    assert (executor["nodeSelector"], executor["runtimeClassName"]) == ({"sandbox": "kata"}, "kata")
+    assert (selector["nodeSelector"], "runtimeClassName" in selector) == ({"pool": "cpu"}, False)
+    assert release.container("executor")["image"] == "analysis:3"
+    assert release.variables("executor").items() >= {("A", "1"), ("MASSLOOP_LOG_FORMAT", "text")}
+    assert len(release.variables("executor")) == len(release.container("executor")["env"])
+
+
+def test_the_paper_gets_several_gpus_and_time_to_start_and_to_drain():
+    release = Release("paper")
+    model = release.container("model")
+    assert model["resources"]["limits"]["nvidia.com/gpu"] == "2"
+    assert {"--tensor-parallel-size=2", "--reasoning-parser=qwen3"} <= set(model["args"])
+    assert (
+        model["startupProbe"]["periodSeconds"] * model["startupProbe"]["failureThreshold"] == 3600
+    )
+    assert release.container("training")["resources"]["limits"]["nvidia.com/gpu"] == "6"
+    assert release.pods["executor"]["spec"]["terminationGracePeriodSeconds"] >= 3600 + 15
+
+
+def test_hostile_text_stays_text(tmp_path):
+    values = {
+        "trust": {"lab": f"ssh-ed25519 AAAA {HOSTILE}"},
+        "kafka": {"writer": {"username": HOSTILE}},
+        "s3": {"region": HOSTILE},
+        "model": {"name": HOSTILE, "args": [HOSTILE], "toolCallParser": HOSTILE},
+        "sandbox": {"readable": [f"/{HOSTILE}"]},
+        "pods": {"annotations": {"note": HOSTILE}, "env": [{"name": "A", "value": HOSTILE}]},
+    }
+    release, planted = Release("production", values), {"OPENAI_API_KEY": "planted"}
+    assert len(release.objects) == len(Release("production").objects)
+    variables = {name: expand(v, planted) for name, v in release.variables("executor").items()}
+    assert variables["MASSLOOP_KAFKA_USERNAME"] == variables["AWS_REGION"] == HOSTILE
+    assert json.loads(variables["MASSLOOP_SANDBOX_ALLOW"]) == [f"/{HOSTILE}"]
+    arguments = [expand(word, planted) for word in release.container("model")["args"]]
+    assert arguments[-2:] == [f"--tool-call-parser={HOSTILE}", HOSTILE]
+    assert release.pods["training"]["metadata"]["annotations"]["note"] == HOSTILE
+    maps = release.all("ConfigMap")
+    assert maps["trust"]["data"] == {"lab.pub": values["trust"]["lab"]}
+    (tmp_path / "massloop.yaml").write_text(maps["model"]["data"]["massloop.yaml"])
+    assert load_settings(tmp_path).model.name == HOSTILE
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("executor.replica", 2),
+        ("executor.replicas", -1),
+        ("executor.slots", 0),
+        ("selector.drainSeconds", None),
+        ("images.light", "massloop"),
+        ("images.light", "registry.example:5000/massloop"),
+        ("images.train", "massloop-train:latest"),
+        ("trust.lab", None),
+        ("trust.lab", "principal.pub"),
+        ("trust.lab", "-----BEGIN OPENSSH PRIVATE KEY-----"),
+        ("trust.../x", "ssh-ed25519 AAAA"),
+        ("kafka.servers", []),
+        ("kafka.servers", ["kafka://events:9093"]),
+        ("kafka.topic", "a/b"),
+        ("kafka.writer.secret", ""),
+        ("kafka.securityProtocol", "PLAINTEXT"),
+        ("kafka.dev.enabled", True),
+        ("s3.artifacts.url", "artifacts"),
+        ("s3.sealed.url", "s3://artifacts/lab/sealed"),
+        ("s3.sealed.secret", "s3-artifacts"),
+        ("s3.endpoint", "https://user:password@s3.example"),
+        ("model.name", ""),
+        ("model.maxRank", 100),
+        ("model.sharedMemory", "8GB"),
+        ("model.hubSecret", "a}, b: {c"),
+        ("training.processes", 3),
+        ("executor.autoscaling.prometheus", ""),
+        ("executor.autoscaling.minReplicas", 17),
+        ("networkPolicy.scrapers", []),
+        ("backup.schedule", "@daily"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(path, value):
+    keys = path.split(".", 1) if path.startswith("trust") else path.split(".")
+    for key in reversed(keys):
+        value = {key: value}
+    with pytest.raises(RefusedError) as refusal:
+        Release("production", value)
+    assert keys[-1] in str(refusal.value) or "trust names no" in str(refusal.value)
+    assert "error calling" not in str(refusal.value)
