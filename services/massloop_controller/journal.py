@@ -45,10 +45,5 @@ class Journal(Follower):
 
     async def append(self, mandate: str, *records: bytes) -> None:
         """Append, and fold. Whether they were accepted shows in the ledger."""
-
-        def write() -> None:
-            for record in records:
-                self.log.append(mandate, record)
-
-        await asyncio.to_thread(write)
+        await asyncio.to_thread(self.log.append, mandate, *records)
         await self.catch_up()

@@ -4,12 +4,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 
 from massloop.errors import FatalError, InputError
 from massloop.log.open import open_log
-from massloop.log.port import MAX_RECORD_BYTES, Record
+from massloop.log.port import MAX_RECORD_BYTES, DamagedLogError, Record
 from tests.fakes.broker import new_topic
 
 
@@ -119,6 +120,35 @@ def test_the_largest_record_fits_and_a_larger_one_is_refused(log):
     assert [len(record.data) for record in read_all(log)] == [MAX_RECORD_BYTES, 5]
 
 
+def test_a_batch_lands_in_order_and_its_reader_knows_how_much_is_left(log):
+    written = [b"%d" % n for n in range(1_200)]
+    log.append("m", *written)
+    with closing(log.reader("m")) as reader:
+        first = reader.poll(0)
+        assert reader.lag == len(written) - len(first) > 0
+    assert [record.data for record in read_all(log, "m")] == written
+
+
+def test_a_reader_goes_on_from_a_mark_only_in_the_log_that_holds_it(log):
+    for n in range(4):
+        log.append(f"m{n}", b"early")
+    with closing(log.reader()) as reader:
+        while reader.poll(0):
+            pass
+        mark = reader.mark()
+    log.append("m0", b"late")
+    with closing(log.reader(after=mark)) as reader:
+        assert (reader.poll(0), reader.poll(0)) == ([Record("m0", b"late")], [])
+    first, *others = mark.places
+    for wrong in (
+        replace(mark, log="another"),
+        replace(mark, places=(replace(first, digest=b"other"), *others)),
+        replace(mark, places=(replace(first, offset=99), *others)),
+    ):
+        with pytest.raises(DamagedLogError):
+            log.reader(after=wrong)
+
+
 def test_a_reopened_log_goes_on_where_it_was(address):
     for data in (b"one", b"two"):
         with closing(open_log(address)) as log:
@@ -129,7 +159,15 @@ def test_a_reopened_log_goes_on_where_it_was(address):
 
 @pytest.mark.parametrize(
     "wrong",
-    ["", "kafka://host/t", "kafka://host:1", "kafka:/host:1/t", "kafka://u:pw@h:1/t", "s3://b/log"],
+    [
+        "",
+        "kafka://host/t",
+        "kafka://host:1",
+        "kafka:/host:1/t",
+        "kafka://u:pw@h:1/t",
+        "s3://b/log",
+        "kafka://127.0.0.1:99999/t",
+    ],
 )
 def test_a_wrong_address_is_not_taken_for_a_file(wrong, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -113,3 +113,12 @@ def test_an_append_outlives_its_process_and_reaches_a_reader_in_another(path):
             assert [record.data for record in reader.poll(120)] == [b"last"]
         assert writer.returncode == -9
     assert contents(path) == [b"first", b"last"]
+
+
+def test_a_file_that_is_replaced_under_its_reader_is_noticed(path):
+    with closing(SqliteLog(path)) as log, closing(log.reader()) as reader:
+        assert reader.poll(0)
+        path.with_name("copy").write_bytes(path.read_bytes())
+        path.with_name("copy").replace(path)
+        with pytest.raises(FatalError, match="removed or replaced"):
+            reader.poll(0)

@@ -1,10 +1,12 @@
 """The fold of a whole log: one state for each mandate, and its runs by name."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
-from massloop.core.events import SetAside
+from massloop.core.events import SetAside, open_record
 from massloop.core.evolve import evolve
+from massloop.core.mandate import mandate_id
 from massloop.core.state import Run, State
 from massloop.errors import InputError, UpgradeError
 
@@ -31,7 +33,7 @@ class Ledger:
         except SetAside as reason:
             return str(reason)
         finally:
-            if state.mandate or state.halted:
+            if state.mandate or (state.halted and _is_grant(mandate, record)):
                 self.states[mandate] = state
         return ""
 
@@ -56,3 +58,10 @@ class Ledger:
             ids = ", ".join(run.id for _, run in found[:5])
             raise InputError(f"{name!r} fits several runs ({ids}); give more of the id")
         return found[0]
+
+
+def _is_grant(mandate: str, record: bytes) -> bool:
+    """Before a grant any key is as good as another, so only the grant itself can halt the fold."""
+    with suppress(SetAside):
+        return mandate_id(open_record(record)[0].mandate_granted.mandate_json) == mandate
+    return False

@@ -1,25 +1,35 @@
 """From an address to an event log."""
 
+import os
 import re
 from pathlib import Path
 
 from massloop.errors import InputError
-from massloop.log.port import EventLog
+from massloop.log.port import EventLog, Use
 from massloop.log.sqlite import SqliteLog
 
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}"
 _KAFKA = re.compile(rf"kafka://({_BROKER}(?:,{_BROKER})*)/([\w.-]{{1,249}})", re.ASCII)
+KAFKA_SECONDS = 20.0
+"""A broker that is silent for so long is down."""
 
 
-def open_log(address: str) -> EventLog:
+def open_log(address: str, use: Use = "own") -> EventLog:
     """Opens `kafka://host:port[,host:port]/topic`, or the SQLite file at a path."""
     if match := _KAFKA.fullmatch(address):
-        from massloop.log.kafka import KafkaLog  # kafka-python is slow to import.
+        # kafka-python is slow to import.
+        from massloop.log.kafka.brokers import Topic
+        from massloop.log.kafka.log import KafkaLog
+        from massloop.log.kafka.settings import KafkaSettings
 
-        return KafkaLog(match[1].split(","), match[2])
+        brokers = match[1].split(",")
+        if all(0 < int(broker.rpartition(":")[2]) < 1 << 16 for broker in brokers):
+            return KafkaLog(
+                Topic(brokers, match[2], KafkaSettings.read(os.environ), KAFKA_SECONDS), use
+            )
     if not address or "://" in address or address.startswith("kafka:"):
         # The address is not repeated, as a wrong one may hold a password.
         raise InputError(
-            "the event log's address must be kafka://HOST:PORT[,HOST:PORT]/TOPIC or a file's path"
+            "MASSLOOP_LOG must be kafka://HOST:PORT[,HOST:PORT]/TOPIC or a file's path"
         )
     return SqliteLog(Path(address))

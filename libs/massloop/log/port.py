@@ -1,9 +1,25 @@
 """What the services ask of the event log."""
 
+import hashlib
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
+
+from massloop.errors import FatalError
 
 MAX_RECORD_BYTES = 900_000
+
+Use = Literal["own", "append", "read"]
+"""What a process does with a log, and so which rights it needs. Only an owner makes a topic."""
+
+
+class DamagedLogError(FatalError):
+    """The log is not the one that it was: records are gone, changed, or in other partitions."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"{cause}. Nothing goes on from it: stop the services, and follow "
+            '"A damaged log" in docs/log.md, which uses massloop backup and massloop restore'
+        )
 
 
 @dataclass(frozen=True)
@@ -12,14 +28,43 @@ class Record:
     data: bytes
 
 
+@dataclass(frozen=True)
+class Place:
+    """The last record read from a partition, by which a reader knows that log again."""
+
+    partition: int
+    offset: int
+    digest: bytes
+
+    @classmethod
+    def of(cls, partition: int, offset: int, data: bytes) -> "Place":
+        return cls(partition, offset, hashlib.sha256(data).digest())
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How far a reader had come."""
+
+    log: str
+    """Drawn when the log was made. A restored log has another."""
+    places: tuple[Place, ...]
+
+
 class Reader(Protocol):
-    """A place in the log, starting at its beginning. For one thread at a time."""
+    """A place in the log. For one thread at a time."""
+
+    @property
+    def lag(self) -> int:
+        """How many records, of any mandate, the last poll saw and left unread."""
 
     def poll(self, timeout: float) -> list[Record]:
         """The next records, a bounded batch, waiting up to `timeout` seconds for the first.
 
         An empty list means that every record acknowledged before this call has been returned.
+        After an OutageError it goes on where it was.
         """
+
+    def mark(self) -> Mark: ...
 
     def close(self) -> None: ...
 
@@ -30,10 +75,16 @@ class EventLog(Protocol):
     A log that is down raises OutageError; a full disk or a refused record, FatalError.
     """
 
-    def append(self, mandate: str, data: bytes) -> None:
-        """Returns once the record is durable. Safe from several threads and processes."""
+    def append(self, mandate: str, *records: bytes) -> None:
+        """Returns once all are durable, in order. Safe from several threads and processes.
 
-    def reader(self, mandate: str | None = None) -> Reader:
-        """Reads one mandate's records, or all."""
+        After an OutageError, any of them may still have landed.
+        """
+
+    def reader(self, mandate: str | None = None, after: Mark | None = None) -> Reader:
+        """Reads one mandate's records, or all, from the first or from a like reader's mark.
+
+        Raises DamagedLogError if the log does not hold what was marked.
+        """
 
     def close(self) -> None: ...

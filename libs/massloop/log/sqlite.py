@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from massloop.errors import FatalError, MassloopError, OutageError, UpgradeError
-from massloop.log.port import Reader, Record
+from massloop.log.port import DamagedLogError, Mark, Place, Reader, Record
 from massloop.log.size import refuse_oversize
 
 VERSION = 1
@@ -31,6 +31,7 @@ _SCHEMA = (
     """CREATE TRIGGER no_replace BEFORE INSERT ON records
         WHEN EXISTS (SELECT 1 FROM records WHERE position = NEW.position)
         BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END""",
+    "CREATE TABLE label AS SELECT lower(hex(randomblob(16))) AS id",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
@@ -69,14 +70,17 @@ class SqliteLog:
                 self._db.close()
                 raise
 
-    def append(self, mandate: str, data: bytes) -> None:
-        refuse_oversize(data)
-        with self._lock, _explained(self._path):
-            self._db.execute("INSERT INTO records (mandate, data) VALUES (?, ?)", (mandate, data))
+    def append(self, mandate: str, *records: bytes) -> None:
+        for record in records:
+            refuse_oversize(record)
+        rows = [(mandate, record) for record in records]
+        with self._lock, _explained(self._path), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany("INSERT INTO records (mandate, data) VALUES (?, ?)", rows)
         _BELL.ring()
 
-    def reader(self, mandate: str | None = None) -> Reader:
-        return _SqliteReader(self._path, mandate)
+    def reader(self, mandate: str | None = None, after: Mark | None = None) -> Reader:
+        return _SqliteReader(self._path, mandate, after)
 
     def close(self) -> None:
         with self._lock:
@@ -123,12 +127,22 @@ class SqliteLog:
 
 
 class _SqliteReader:
-    def __init__(self, path: Path, mandate: str | None) -> None:
+    def __init__(self, path: Path, mandate: str | None, after: Mark | None) -> None:
         self._path = path
         self._mandate = mandate
-        self._position = 0
+        self._last = after.places[0] if after and after.places else None
+        self.lag = 0
         with _explained(path):
+            self._file = path.stat().st_ino
             self._db = _connect(path)
+            try:
+                if after:
+                    self._require_last()
+                    if after.log != self.mark().log:
+                        raise self._shortened()
+            except BaseException:
+                self._db.close()
+                raise
 
     def poll(self, timeout: float) -> list[Record]:
         deadline = time.monotonic() + timeout
@@ -141,18 +155,39 @@ class _SqliteReader:
                 return records
             _BELL.wait(heard, min(left, POLL_SECONDS))
 
+    def mark(self) -> Mark:
+        with _explained(self._path):
+            labelled = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'label'")
+            ids = self._db.execute("SELECT id FROM label").fetchall() if labelled.fetchall() else []
+        return Mark(ids[0][0] if ids else "", (self._last,) if self._last else ())
+
     def close(self) -> None:
         self._db.close()
 
+    def _require_last(self) -> None:
+        if not self._path.exists() or self._path.stat().st_ino != self._file:
+            raise DamagedLogError(f"the event log {self._path} was removed or replaced in use")
+        if last := self._last:
+            query = "SELECT data FROM records WHERE position = ?"
+            found = self._db.execute(query, (last.offset,)).fetchall()
+            if [Place.of(0, last.offset, data) for (data,) in found] != [last]:
+                raise self._shortened()
+
+    def _shortened(self) -> DamagedLogError:
+        return DamagedLogError(
+            f"the event log {self._path} has lost records that it had acknowledged"
+        )
+
     def _next_batch(self) -> list[Record]:
+        self._require_last()
         only = "" if self._mandate is None else "AND mandate = :mandate"
         rows = self._db.execute(
             f"SELECT position, mandate, data FROM records WHERE position > :after {only} "
             f"ORDER BY position LIMIT {BATCH_RECORDS}",
-            {"after": self._position, "mandate": self._mandate},
+            {"after": self._last.offset if self._last else 0, "mandate": self._mandate},
         )
         records: list[Record] = []
-        position, size = self._position, 0
+        position, size = 0, 0
         for row in rows:
             position = row[0]
             records.append(Record(row[1], row[2]))
@@ -160,7 +195,12 @@ class _SqliteReader:
             if size >= BATCH_BYTES:
                 break
         rows.close()
-        self._position = position
+        self.lag = 0
+        if records:
+            self._last = Place.of(0, position, records[-1].data)
+            self.lag = (
+                self._db.execute("SELECT max(position) FROM records").fetchone()[0] - position
+            )
         return records
 
 

@@ -1,0 +1,154 @@
+"""What noida-db lacks, as a proxy in front of a broker: TLS, SASL and ACLs on topics.
+
+It follows the protocol's documentation, and has not been compared with Apache Kafka.
+"""
+
+import base64
+import datetime
+import hashlib
+import hmac
+import ipaddress
+import socket
+import socketserver
+import ssl
+import struct
+import threading
+from contextlib import contextmanager, suppress
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from kafka.admin import ACLOperation
+from kafka.protocol.admin import CreateTopicsRequest, CreateTopicsResponse
+from kafka.protocol.metadata import MetadataResponse
+from kafka.protocol.sasl import (
+    SaslAuthenticateRequest,
+    SaslAuthenticateResponse,
+    SaslHandshakeRequest,
+    SaslHandshakeResponse,
+)
+
+USER, PASSWORD = "loop", "s3cret, with = signs"
+_METADATA, _HANDSHAKE, _VERSIONS, _CREATE, _AUTHENTICATE = 3, 17, 18, 19, 36
+_RIGHT_FOR = {0: "WRITE", 1: "READ", 2: "DESCRIBE", 19: "CREATE", 32: "DESCRIBE_CONFIGS"}
+_TOPIC_DENIED, _NO_SUCH_MECHANISM, _LOGIN_FAILED = 29, 33, 58
+
+
+def certificate(folder, name):
+    """A self-signed certificate for 127.0.0.1, and its key, as two paths."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    day, address = datetime.timedelta(days=1), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    signed = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, paths = serialization.Encoding.PEM, (folder / f"{name}.crt", folder / f"{name}.key")
+    paths[0].write_bytes(signed.public_bytes(pem))
+    paths[1].write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return tuple(map(str, paths))
+
+
+@contextmanager
+def gate(broker, *, tls=None, clients=None, mechanism=None, rights=None):
+    """Yields a server with `address`, and `used`: the rights that its clients' requests needed."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Connection) as server:
+        server.daemon_threads, server.block_on_close = True, False
+        server.broker, server.mechanism, server.rights = broker, mechanism, rights
+        server.address, server.used = f"127.0.0.1:{server.server_address[1]}", set()
+        server.tls = tls and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if tls:
+            server.tls.load_cert_chain(*tls)
+        if clients:
+            server.tls.verify_mode = ssl.CERT_REQUIRED
+            server.tls.load_verify_locations(clients)
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def _receive(stream):
+    size = int.from_bytes(stream.read(4))
+    if not 0 < size < 1 << 24:
+        raise ConnectionError
+    return stream.read(size)
+
+
+class _Connection(socketserver.BaseRequestHandler):
+    def handle(self):
+        server, client = self.server, self.request
+        host, port = server.broker.split(",")[0].rsplit(":", 1)
+        self.known, self.scram = not server.mechanism, None
+        with suppress(OSError), socket.create_connection((host, int(port))) as self.upstream:
+            client = server.tls.wrap_socket(client, server_side=True) if server.tls else client
+            with client, client.makefile("rb") as asked, self.upstream.makefile("rb") as self.said:
+                while True:
+                    answer = self.answer(_receive(asked))
+                    client.sendall(len(answer).to_bytes(4) + answer)
+
+    def answer(self, request):
+        api, version, correlation = struct.unpack_from(">hhi", request)
+        rights = self.server.rights
+
+        def encoded(response):
+            response._header, response.API_VERSION = None, version
+            response.with_header(correlation)
+            return bytes(response.encode(header=True))
+
+        if api == _HANDSHAKE:
+            asked = SaslHandshakeRequest.decode(request, version, header=True).mechanism
+            code = 0 if asked == self.server.mechanism else _NO_SUCH_MECHANISM
+            offered = [self.server.mechanism]
+            return encoded(SaslHandshakeResponse(error_code=code, mechanisms=offered))
+        if api == _AUTHENTICATE:
+            token = SaslAuthenticateRequest.decode(request, version, header=True).auth_bytes
+            reply = self.log_in(bytes(token).decode())
+            code, said = (_LOGIN_FAILED, b"") if reply is None else (0, reply.encode())
+            return encoded(SaslAuthenticateResponse(error_code=code, auth_bytes=said))
+        if api != _VERSIONS and not self.known:
+            raise ConnectionError
+        self.server.used.update([_RIGHT_FOR[api]] if api in _RIGHT_FOR else [])
+        if api == _CREATE and rights is not None and "CREATE" not in rights:
+            (topic,) = CreateTopicsRequest.decode(request, version, header=True).topics
+            denied = CreateTopicsResponse.CreatableTopicResult(
+                name=topic.name, error_code=_TOPIC_DENIED
+            )
+            return encoded(CreateTopicsResponse(topics=[denied]))
+        self.upstream.sendall(len(request).to_bytes(4) + request)
+        answer = _receive(self.said)
+        if api != _METADATA:
+            return answer
+        metadata = MetadataResponse.decode(answer, version, header=True)
+        for broker in metadata.brokers:
+            broker.host, broker.port = self.server.server_address
+        for topic in metadata.topics if rights is not None else ():
+            topic.authorized_operations = {ACLOperation[name].value for name in rights}
+            if "DESCRIBE" not in rights:
+                topic.error_code, topic.partitions = _TOPIC_DENIED, []
+        return encoded(metadata)
+
+    def log_in(self, token):
+        """The server's next message, by RFC 4616 or RFC 5802, or None to refuse."""
+        if self.server.mechanism == "PLAIN":
+            self.known = token.split("\0")[1:] == [USER, PASSWORD]
+            return "" if self.known else None
+        if self.scram is None:
+            first = token.removeprefix("n,,")
+            reply = f"r={first.partition(',r=')[2]}server,s=c2FsdA==,i=4096"
+            self.scram = f"{first},{reply}"
+            return reply
+        kind = self.server.mechanism.removeprefix("SCRAM-").replace("-", "").lower()
+        final, _, proof = token.partition(",p=")
+        said = f"{self.scram},{final}".encode()
+        salted = hashlib.pbkdf2_hmac(kind, PASSWORD.encode(), b"salt", 4096)
+        key = hmac.digest(salted, b"Client Key", kind)
+        signature = hmac.digest(hashlib.new(kind, key).digest(), said, kind)
+        right = bytes(a ^ b for a, b in zip(key, signature, strict=True))
+        self.known = self.scram.startswith(f"n={USER},") and base64.b64decode(proof) == right
+        ours = hmac.digest(hmac.digest(salted, b"Server Key", kind), said, kind)
+        return f"v={base64.b64encode(ours).decode()}" if self.known else None
