@@ -1,6 +1,7 @@
 """The controller's hold on the log: the fold as far as it has read, and its own appends."""
 
 import asyncio
+from collections.abc import Callable
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
@@ -18,10 +19,14 @@ class Journal(Follower):
         self.key = public_key(key)
         self._key = key
         self._outcomes: dict[bytes, list[str]] = {}
+        self.watchers: list[Callable[[Record, str], None]] = []
+        """Told of each record once it is folded, and why it was set aside."""
 
     def landed(self, record: Record, reason: str) -> None:
         super().landed(record, reason)
         self._outcomes.get(record.data, []).append(reason)
+        for watch in self.watchers:
+            watch(record, reason)
 
     async def outcome(self, mandate: str, record: bytes) -> str:
         """Append a record. Returns why the fold set it aside, or an empty string."""

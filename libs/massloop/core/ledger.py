@@ -44,6 +44,9 @@ class Ledger:
 
     def find(self, name: str) -> tuple[State, Run]:
         """A run by its id, a unique prefix of it, or `last`."""
+        for state in self.states.values():
+            if name in state.runs and not state.halted:
+                return state, state.runs[name]
         runs = self.runs()
         found = runs[-1:] if name == "last" else [p for p in runs if p[1].id.startswith(name)]
         # The run that is meant may lie in a part of the log that this release cannot read.
