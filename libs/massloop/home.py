@@ -20,7 +20,14 @@ from massloop.artifacts.store import ObjectArtifacts
 from massloop.core.events import public_key
 from massloop.core.mandate import SERVICES
 from massloop.errors import FatalError, InputError
-from massloop.keys import new_private_key, public_line, read_private_key
+from massloop.keys import (
+    KeyFolder,
+    new_private_key,
+    public_line,
+    read_private_key,
+    read_public_key,
+    read_secret,
+)
 from massloop.log.open import open_log
 from massloop.log.port import EventLog
 
@@ -40,6 +47,8 @@ class Home:
     artifacts_at: str = ""
     sealed_at: str = ""
     """These two are a bucket's address or a folder, in place of the home's own folders."""
+    keys: KeyFolder | None = None
+    """In place of the services' keys and the token that the home would make for itself."""
 
     @classmethod
     def at(cls, path: str | Path | None = None) -> "Home":
@@ -47,12 +56,24 @@ class Home:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"the home {folder} is not a folder; give another with --home")
         log, artifacts, sealed = (os.environ.get(name, "").strip() for name in _VARIABLES)
-        return cls(folder, log, artifacts, sealed)
+        keys = os.environ.get("MASSLOOP_KEYS")
+        return cls(
+            folder, log, artifacts, sealed, KeyFolder(Path(keys).absolute()) if keys else None
+        )
 
     def environment(self) -> dict[str, str]:
         """What gives another process this same home."""
         values = (self.log, self.artifacts_at, self.sealed_at)
-        return {"MASSLOOP_HOME": str(self.path), **dict(zip(_VARIABLES, values, strict=True))}
+        return {
+            "MASSLOOP_HOME": str(self.path),
+            "MASSLOOP_KEYS": str(self.keys.path) if self.keys else "",
+            **dict(zip(_VARIABLES, values, strict=True)),
+        }
+
+    def private_folders(self) -> tuple[Path, ...]:
+        """What no sandboxed command may read."""
+        stores = (Path(at) for at in (self.artifacts_at, self.sealed_at) if at.startswith("/"))
+        return (self.path, *stores, *([self.keys.path] if self.keys else ()))
 
     def folder(self, name: str = "") -> Path:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -100,6 +121,8 @@ class Home:
 
     def key(self, name: str) -> Ed25519PrivateKey:
         """The principal's key or a service's, in OpenSSH format, with NAME.pub beside it."""
+        if self.keys and name in SERVICES:
+            return read_private_key(self.keys.file(name, f"{name}.key"))
         self._once(name, new_private_key)
         path = self.path / "keys" / name
         key = read_private_key(path)
@@ -109,9 +132,13 @@ class Home:
 
     def service_keys(self) -> dict[str, str]:
         """Each service's public key, for a mandate to name."""
+        if keys := self.keys:
+            return {n: read_public_key(keys.file("controller", f"{n}.pub")) for n in SERVICES}
         return {name: public_key(self.key(name)) for name in SERVICES}
 
     def sealed_salt(self) -> str:
+        if self.keys:
+            return read_secret(self.keys.file("controller", "salt")).strip()
         return self._once("salt", lambda: secrets.token_hex(32).encode()).decode().strip()
 
     def _once(self, name: str, make: Callable[[], bytes]) -> bytes:

@@ -1,6 +1,7 @@
 """Ed25519 keys in files, in OpenSSH's formats."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -10,7 +11,24 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from massloop.errors import InputError
 
 PASSPHRASE = "MASSLOOP_KEY_PASSPHRASE"
-_MAX_BYTES = 16_384
+_MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class KeyFolder:
+    """MASSLOOP_KEYS: one holder's folder from `massloop secrets`, or a folder of several."""
+
+    path: Path
+
+    def file(self, service: str, name: str) -> Path:
+        own = self.path / service
+        path = (own if own.is_dir() else self.path) / name
+        if not os.path.lexists(path):
+            raise InputError(
+                f"MASSLOOP_KEYS={self.path} has no {path.relative_to(self.path)}; give it the "
+                f"{service}'s folder or Secret from massloop secrets init"
+            )
+        return path
 
 
 def new_private_key() -> bytes:
@@ -39,7 +57,7 @@ def write_key_pair(path: Path) -> Path:
 
 
 def read_private_key(path: Path) -> Ed25519PrivateKey:
-    data, key = _read(path).encode(), None
+    data, key = read_secret(path).encode(), None
     try:
         try:
             key = serialization.load_ssh_private_key(data, None)
@@ -57,7 +75,16 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
 
 def read_public_key(path: Path) -> str:
     """In hex, as mandates hold keys."""
-    return parse_public_key(_read(path), str(path))
+    return parse_public_key(read_secret(path), str(path))
+
+
+def read_public_keys(path: Path) -> list[str]:
+    """One a line, as in authorized_keys."""
+    lines = enumerate(map(str.strip, read_secret(path).splitlines()), 1)
+    keys = [parse_public_key(line, f"{path}:{at}") for at, line in lines if line[:1] not in "#"]
+    if not keys:
+        raise InputError(f"{path} holds no key; give the .pub file of a principal")
+    return keys
 
 
 def parse_public_key(text: str, place: str) -> str:
@@ -70,7 +97,7 @@ def parse_public_key(text: str, place: str) -> str:
     return key.public_bytes_raw().hex()
 
 
-def _read(path: Path) -> str:
+def read_secret(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             return file.read(_MAX_BYTES)

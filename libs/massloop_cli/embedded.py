@@ -11,7 +11,8 @@ from massloop.core.mandate import SERVICES
 from massloop.errors import MassloopError
 from massloop.home import Home
 from massloop.rpc.transport import explained
-from massloop_cli.stack import Plan, log_to_stderr, serving
+from massloop_cli.plan import Plan
+from massloop_cli.stack import log_to_stderr, serving
 
 _SHUTDOWN_SECONDS = 5
 

@@ -5,19 +5,22 @@ import os
 import shlex
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 from massloop.core.mandate import SERVICES, Service
 from massloop.errors import FatalError, InputError
 from massloop.home import Home
-from massloop.keys import read_public_key
+from massloop.keys import read_public_keys
 from massloop.models.vllm import vllm_command
 from massloop.project.config import load_settings
 from massloop.rpc.transport import loopback
 from massloop_cli.output import note
-from massloop_cli.stack import Plan, log_to_stderr, serving
+from massloop_cli.plan import Plan
+from massloop_cli.stack import log_to_stderr, serving
 
-DRAIN_SECONDS = 25
+_CLOSING_SECONDS = 12
+"""After the drain, for the last events to reach a log that may be down."""
 
 
 def serve_services(
@@ -28,6 +31,7 @@ def serve_services(
     slots: int,
     trust: list[Path],
     metrics: str | None,
+    drain_seconds: float,
 ) -> None:
     if unknown := [name for name in names if name not in ("all", *SERVICES)]:
         choices = ", ".join(SERVICES)
@@ -35,19 +39,17 @@ def serve_services(
             f"no service is named {unknown[0]!r}; give all, model, or some of {choices}"
         )
     services: list[Service] = [name for name in SERVICES if name in names or "all" in names]
-    if (replicas or trust) and "controller" not in services:
-        raise InputError("--replica and --trust are for a controller; serve one too")
-    address = loopback(listen or f"127.0.0.1:{default_port(services)}")
     plan = Plan(
         home,
         services,
-        address,
-        replicas=list(map(loopback, replicas)),
+        listen or f"127.0.0.1:{default_port(services)}",
+        replicas=replicas,
         slots=slots,
-        trusted=list(map(read_public_key, trust)),
-        metrics=loopback(metrics) if metrics else None,
-        drain_seconds=DRAIN_SECONDS,
+        trusted=[key for file in trust for key in read_public_keys(file)],
+        metrics=metrics,
+        drain_seconds=drain_seconds,
     )
+    plan.check()
     log_to_stderr()
     asyncio.run(_until_signalled(plan))
 
@@ -60,13 +62,25 @@ async def _until_signalled(plan: Plan) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGINT, signal.SIGTERM)
     for number in signals:
-        loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(number, os._exit, 0)  # No work is in hand yet.
     async with serving(plan) as address:
+        for number in signals:
+            loop.add_signal_handler(number, stop.set)
         note(f"Serving {', '.join(plan.services)} on {address}")
         await stop.wait()
         note("Stopping once the work in hand is done. A second signal stops at once.")
         for number in signals:
             loop.add_signal_handler(number, os._exit, 1)
+        deadline = threading.Timer(plan.drain_seconds + _CLOSING_SECONDS, _give_up)
+        deadline.daemon = True
+        deadline.start()
+    # A thread may still be loading weights, or waiting for a store that is down.
+    os._exit(0)
+
+
+def _give_up() -> None:
+    note("Stopping now. Work that the log has no result of will be handed out again.")
+    os._exit(0)
 
 
 def serve_model(

@@ -2,25 +2,25 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import grpc
+from collections.abc import Coroutine, Sequence
 
 from massloop.core.mandate import Service
 from massloop.core.settings import Settings
-from massloop.core.state import kind_of
+from massloop.core.state import SERVICE_FOR, kind_of
 from massloop.errors import MassloopError, OutageError
-from massloop.rpc.transport import CHANNEL_OPTIONS, credentials, error_from, loopback
+from massloop.rpc.certificates import REPLICA
+from massloop.rpc.dialing import Dialer
 from massloop.v1 import services_pb2 as api
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.work_pb2 import Assignment
+from massloop_controller.discovery import Name
+from massloop_controller.endpoint import Endpoint
 
-DESCRIBE_SECONDS = 5
+ASK_SECONDS = 1
+RESOLVE_SECONDS = 2
 CANCEL_SECONDS = 10
-MISSES = 4
-"""Unanswered questions in a row after which a replica counts as gone."""
+DNS_LAG_SECONDS = 10
+"""Another controller's resolver may know of a new replica this long before ours does."""
 
 _CALLS = {
     "episode": (stubs.ExecutorServiceStub, "RunEpisode"),
@@ -35,94 +35,150 @@ _CALLS = {
 }
 
 
-def absent(service: Service) -> OutageError:
-    return OutageError(f"no {service} answers; start one: massloop serve {service}")
-
-
-@dataclass
-class Endpoint:
-    address: str
-    channel: grpc.aio.Channel
-    replica: api.DescribeReplicaResponse | None = None
-    misses: int = 0
+def absent(service: Service, problems: Sequence[str] = ()) -> OutageError:
+    advice = "; ".join(problems[:3]) or f"start one: massloop serve {service}"
+    return OutageError(f"no {service} answers; {advice}")
 
 
 class Fleet:
-    def __init__(self, addresses: Sequence[str], token: str) -> None:
-        self._metadata = credentials(token)
-        self._endpoints = [
-            Endpoint(address, grpc.aio.insecure_channel(loopback(address), CHANNEL_OPTIONS))
-            for address in dict.fromkeys(addresses)
+    """Each replica is asked on its own, so one that is frozen holds up no other."""
+
+    def __init__(self, targets: Sequence[str], dialer: Dialer) -> None:
+        """A target is HOST:PORT, or dns:HOST:PORT."""
+        self._dialer = dialer
+        self._fixed = {dialer.checked(one) for one in targets if not one.startswith("dns:")}
+        self._names = [
+            Name(one, dialer) for one in dict.fromkeys(targets) if one.startswith("dns:")
         ]
+        self._endpoints: dict[str, Endpoint] = {}
+        self._accounted: dict[str, bool] = {}
+        """By replica: true once it has been seen or searched for, false during the search."""
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def live(self) -> dict[str, Endpoint]:
-        return {found.replica.replica: found for found in self._endpoints if found.replica}
+        """By id. One that has left DNS stays while it answers, so that it can drain."""
+        return {one.replica.replica: one for one in self._endpoints.values() if one.replica}
 
     def serving(self, service: str) -> list[api.DescribeReplicaResponse]:
-        answering = (found.replica for found in self.live.values() if not found.misses)
-        return [replica for replica in answering if replica and service in replica.services]
+        """Those that can take new work."""
+        ready = {
+            one.replica.replica: one.replica
+            for one in self._endpoints.values()
+            if one.replica and not one.misses and self._listed(one.address)
+        }
+        return [replica for replica in ready.values() if service in replica.services]
+
+    def gone(self, replica: str) -> bool:
+        """Never waits: for an id that it has not seen, it starts a search and says no."""
+        if replica not in self._accounted:
+            self._accounted[replica] = False
+            self._start(self._search_for(replica))
+        return self._accounted[replica] and replica not in self.live
+
+    def problems(self) -> list[str]:
+        """Names that lead nowhere, and replicas that answer and cannot be used."""
+        places: list[Endpoint | Name] = [*self._endpoints.values(), *self._names]
+        return [place.problem for place in places if place.problem]
 
     async def watch(self) -> None:
-        async def keep_asking(endpoint: Endpoint) -> None:
+        async def keep_resolving(name: Name) -> None:
             while True:
-                await asyncio.sleep(1)
-                await self._ask(endpoint)
+                await asyncio.sleep(RESOLVE_SECONDS)
+                await name.resolve()
+                self._add_newcomers()
 
-        await asyncio.gather(*map(keep_asking, self._endpoints))
+        await asyncio.gather(*map(keep_resolving, self._names))
 
     async def look_for_newcomers(self) -> None:
-        await asyncio.gather(*(self._ask(found) for found in self._endpoints if not found.replica))
+        await asyncio.gather(*(name.resolve() for name in self._names))
+        self._add_newcomers()
+        await asyncio.gather(*map(self._ask, self._endpoints.values()))
+
+    def _listed(self, address: str) -> bool:
+        return address in self._fixed or any(address in name.addresses for name in self._names)
+
+    def _add_newcomers(self) -> None:
+        listed = self._fixed.union(*(name.addresses for name in self._names))
+        for address in sorted(listed - self._endpoints.keys()):
+            self._endpoints[address] = Endpoint(address, self._dialer)
+            self._start(self._keep_asking(self._endpoints[address]))
+
+    async def _keep_asking(self, endpoint: Endpoint) -> None:
+        while endpoint.replica or self._listed(endpoint.address):
+            await self._ask(endpoint)
+            await asyncio.sleep(ASK_SECONDS)
+        await self._endpoints.pop(endpoint.address).close()
 
     async def _ask(self, endpoint: Endpoint) -> None:
-        try:
-            endpoint.replica = await stubs.ReplicaServiceStub(endpoint.channel).DescribeReplica(
-                api.DescribeReplicaRequest(), metadata=self._metadata, timeout=DESCRIBE_SECONDS
-            )
-            endpoint.misses = 0
-        except grpc.RpcError:
-            endpoint.misses += 1
-            if endpoint.misses >= MISSES:
-                endpoint.replica = None
+        await endpoint.ask()
+        if endpoint.replica:
+            self._accounted[endpoint.replica.replica] = True
+
+    async def _search_for(self, replica: str) -> None:
+        await asyncio.sleep(DNS_LAG_SECONDS if self._names else 0)
+        if not self._accounted[replica]:
+            await self.look_for_newcomers()
+            self._accounted[replica] = True
+
+    def _start(self, errand: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(errand)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def deliver(self, endpoint: Endpoint, assignment: Assignment) -> None:
         """Returns when the replica has appended the attempt's last event."""
-        stub, method = _CALLS[kind_of(assignment.work)]
-        await self._call(endpoint, stub, method, assignment=assignment)
+        kind = kind_of(assignment.work)
+        await endpoint.call(SERVICE_FOR[kind], *_CALLS[kind], assignment=assignment)
 
-    async def cancel(self, replica: str, run: str, work: str, attempt: int) -> None:
+    async def cancel(
+        self, replica: str, run: str, work: str, attempt: int, goes_on: bool = False
+    ) -> None:
         """A replica that cannot be reached is let be: what it reports will be set aside."""
         if endpoint := self.live.get(replica):
-            with contextlib.suppress(MassloopError, TimeoutError):
-                async with asyncio.timeout(CANCEL_SECONDS):
-                    stub = stubs.ReplicaServiceStub
-                    await self._call(
-                        endpoint, stub, "CancelAttempt", run=run, work=work, attempt=attempt
-                    )
+            with contextlib.suppress(MassloopError):
+                await endpoint.call(
+                    REPLICA,
+                    stubs.ReplicaServiceStub,
+                    "CancelAttempt",
+                    seconds=CANCEL_SECONDS,
+                    run=run,
+                    work=work,
+                    attempt=attempt,
+                    goes_on=goes_on,
+                )
 
     async def unload(self, settings: Settings, adapters: list[str]) -> None:
-        trainer, stub = await self._any("trainer"), stubs.TrainerServiceStub
-        await self._call(
-            trainer, stub, "UnloadAdapters", settings_json=settings.to_json(), adapters=adapters
+        await (await self._any("trainer")).call(
+            "trainer",
+            stubs.TrainerServiceStub,
+            "UnloadAdapters",
+            settings_json=settings.to_json(),
+            adapters=adapters,
         )
 
     async def checkpoint(self, mandate: str, events: int, subject: str) -> bytes:
-        authority, stub = await self._any("authority"), stubs.AuthorityServiceStub
-        fields = {"mandate": mandate, "events": events, "subject": subject}
-        return bytes((await self._call(authority, stub, "SignCheckpoint", **fields)).record)
+        reply = await (await self._any("authority")).call(
+            "authority",
+            stubs.AuthorityServiceStub,
+            "SignCheckpoint",
+            mandate=mandate,
+            events=events,
+            subject=subject,
+        )
+        return bytes(reply.record)
 
     async def _any(self, service: Service) -> Endpoint:
-        await self.look_for_newcomers()
+        if not self.serving(service):
+            await self.look_for_newcomers()
         for replica in self.serving(service):
             return self.live[replica.replica]
-        raise absent(service)
-
-    async def _call(self, endpoint: Endpoint, stub: Any, method: str, **fields: object) -> Any:
-        request = getattr(api, f"{method}Request")(**fields)
-        try:
-            return await getattr(stub(endpoint.channel), method)(request, metadata=self._metadata)
-        except grpc.RpcError as error:
-            raise error_from(error, endpoint.address) from None
+        raise absent(service, self.problems())
 
     async def close(self) -> None:
-        await asyncio.gather(*(endpoint.channel.close() for endpoint in self._endpoints))
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(endpoint.close() for endpoint in self._endpoints.values()))
+        for name in self._names:
+            name.close()

@@ -13,18 +13,19 @@ from massloop.artifacts.store import CHUNK_BYTES, ArtifactStore
 from massloop.core.settings import Settings
 from massloop.core.status import MandateStatus, RunStatus
 from massloop.errors import FatalError
-from massloop.rpc.transport import CHANNEL_OPTIONS, credentials, error_from, loopback
+from massloop.rpc.dialing import Dialer
+from massloop.rpc.transport import error_from
 from massloop.v1 import controller_pb2 as api
 from massloop.v1.controller_pb2_grpc import ControllerServiceStub
 from massloop.v1.events_pb2 import Goal
 
 
 class Connection:
-    def __init__(self, address: str, token: str) -> None:
-        self._address = loopback(address)
-        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+    def __init__(self, address: str, dialer: Dialer) -> None:
+        self._address = address
+        self._channel = dialer.to_controller(address)
         self.stub = ControllerServiceStub(self._channel)
-        self.metadata = credentials(token)
+        self.metadata = dialer.metadata
         self.artifacts: ArtifactStore = _RemoteArtifacts(self, sealed=False)
         self.sealed: ArtifactStore = _RemoteArtifacts(self, sealed=True)
 
@@ -112,6 +113,7 @@ class Connection:
 
 
 def _operator() -> str:
+    """The controller puts a token's name in its place."""
     return psutil.Process().username()
 
 

@@ -8,16 +8,19 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from massloop.client.connection import Connection
 from massloop.errors import FatalError, OutageError
 from massloop.home import Home
+from massloop.rpc.dialing import Dialer
 
 _SHUTDOWN_SECONDS = 20
 
 
 @contextmanager
 def embedded_services(home: Home) -> Iterator[Connection]:
+    home = replace(home, keys=None)  # MASSLOOP_KEYS is for a server.
     token, log = home.token(), home.folder() / "services.log"
     with log.open("ab") as errors:
         child = subprocess.Popen(
@@ -36,7 +39,7 @@ def embedded_services(home: Home) -> Iterator[Connection]:
         word, _, rest = child.stdout.readline().strip().partition(" ")
         if word != "listening":
             raise FatalError(rest or f"the services did not start; see {log}")
-        with closing(Connection(rest, token)) as connection:
+        with closing(Connection(rest, Dialer(token))) as connection:
             yield connection
     except OutageError:
         if (status := child.poll()) is None:

@@ -9,12 +9,16 @@ from massloop.client.connection import Connection
 from massloop.client.embedded import embedded_services
 from massloop.client.source import LocalSource, Source
 from massloop.core.status import RunStatus
-from massloop.errors import InputError, MassloopError
+from massloop.errors import InputError, MassloopError, OutageError
 from massloop.home import Home
+from massloop.rpc.dialing import Dialer
 from massloop.rpc.transport import explained
 
 Watcher = Callable[[RunStatus], None]
 """Called with a run's status as it moves."""
+
+PATIENCE_SECONDS = 180
+"""How long a server may be away, as in an upgrade, while a run of its is being watched."""
 
 _WATCH_SECONDS = 0.25
 
@@ -37,7 +41,7 @@ class Session:
         """For what must be recorded or signed."""
         with explaining():
             if self._server:
-                with closing(Connection(self._server, self._home.token(create=False))) as remote:
+                with closing(Connection(self._server, Dialer.of_operator(self._home))) as remote:
                     yield remote
             else:
                 with embedded_services(self._home) as embedded:
@@ -63,8 +67,8 @@ class Session:
         with self._services() as connection:
             run = begin(connection)
             try:
-                while not detach and _moving(connection.watch(run), watch):
-                    time.sleep(_WATCH_SECONDS)
+                if not detach:
+                    self._follow(connection, run, watch or (lambda _: None))
             except KeyboardInterrupt:
                 with contextlib.suppress(MassloopError):
                     connection.pause(run)
@@ -73,8 +77,17 @@ class Session:
         with self._source() as source:
             return source.status(run)
 
-
-def _moving(status: RunStatus, watch: Watcher | None) -> bool:
-    if watch:
-        watch(status)
-    return status.status == "running"
+    def _follow(self, connection: Connection, run: str, watch: Watcher) -> None:
+        status, heard = None, time.monotonic()
+        while status is None or status.status == "running":
+            time.sleep(_WATCH_SECONDS if status else 0)
+            try:
+                status, heard = connection.watch(run), time.monotonic()
+            except OutageError as error:
+                if not self._server:
+                    raise
+                if status is None or time.monotonic() > heard + PATIENCE_SECONDS:
+                    error.add_note(f"Run {run} goes on whenever the server is up.")
+                    raise
+                status = status.model_copy(update={"detail": str(error)})
+            watch(status)

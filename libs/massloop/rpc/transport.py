@@ -1,12 +1,12 @@
 """Addresses, tokens, keepalive and errors, alike on both ends of every call."""
 
 import errno
-import hmac
 import ipaddress
+import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 
@@ -24,7 +24,10 @@ CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),
 )
-_SERVER_OPTIONS = (
+SERVER_OPTIONS = (
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.so_reuseport", 0),
@@ -38,59 +41,42 @@ _CODES: dict[type[MassloopError], grpc.StatusCode] = {
 }
 
 
+class UnreachableError(OutageError):
+    """No answer came from the other end, as against one which says that something is down."""
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def loopback(address: str) -> str:
-    """`address`, if it is a HOST:PORT on this machine. Calls are not encrypted."""
-    host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or int(port) > 65_535:
+def split(address: str) -> tuple[str, int]:
+    """A HOST:PORT's two parts, with no brackets around the host."""
+    match = re.fullmatch(r"(?:([\w.-]{1,254})|\[([0-9A-Fa-f:.]+)\]):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[3]) > 65_535:
         raise InputError(f"{address!r} is not an address; write HOST:PORT, as in 127.0.0.1:7410")
+    return match[1] or match[2], int(match[3])
+
+
+def is_loopback(address: str) -> bool:
+    host, _ = split(address)
     try:
-        local = host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
-        local = False
-    if not local:
+        return False
+
+
+def loopback(address: str) -> str:
+    """`address`, if it is a HOST:PORT on this machine."""
+    if not is_loopback(address):
         raise InputError(
-            f"{address} is not a loopback address. Calls are not encrypted, so they stay on this "
-            "machine; use 127.0.0.1, and a tunnel to reach another"
+            f"{address} is not a loopback address, and without certificates calls stay on this "
+            "machine. Use 127.0.0.1, or set MASSLOOP_KEYS to a folder from massloop secrets"
         )
     return address
 
 
 def credentials(token: str) -> tuple[tuple[str, str]]:
     return (("authorization", f"Bearer {token}"),)
-
-
-class _TokenCheck(grpc.aio.ServerInterceptor):
-    def __init__(self, token: str) -> None:
-        self._expected = credentials(token)[0][1].encode()
-
-    async def intercept_service(
-        self,
-        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
-        handler_call_details: grpc.HandlerCallDetails,
-    ) -> Any:
-        shown = str(dict(handler_call_details.invocation_metadata).get("authorization"))
-        public = handler_call_details.method.startswith("/grpc.health.")
-        if public or hmac.compare_digest(shown.encode(), self._expected):
-            return await continuation(handler_call_details)
-        return grpc.stream_stream_rpc_method_handler(_refuse)
-
-
-async def _refuse(_: object, context: Context) -> NoReturn:
-    await context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong token")
-
-
-def listen(address: str, token: str) -> tuple[grpc.aio.Server, str]:
-    """A server that is not started yet, and its address with the port filled in."""
-    server = grpc.aio.server(interceptors=[_TokenCheck(token)], options=_SERVER_OPTIONS)
-    try:
-        port = server.add_insecure_port(loopback(address))
-    except RuntimeError:
-        raise FatalError(f"cannot listen on {address}; is the port in use?") from None
-    return server, f"{address.rpartition(':')[0]}:{port}"
 
 
 def explained(error: OSError) -> FatalError:
@@ -114,9 +100,29 @@ async def errors_as_status(context: Context) -> AsyncIterator[None]:
 def error_from(error: grpc.RpcError, address: str) -> MassloopError:
     """The error that the other end raised, or why it could not be reached."""
     code, details = error.code(), error.details() or ""
-    if code == grpc.StatusCode.UNAUTHENTICATED:
-        return FatalError(f"the server at {address} refused this home's token; use its --home")
-    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-        return OutageError(f"no massloop server answers at {address}; is massloop serve running?")
+    if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+        return FatalError(f"the server at {address} {details}")
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return OutageError(details)
+    if code in (
+        grpc.StatusCode.UNAVAILABLE,
+        grpc.StatusCode.DEADLINE_EXCEEDED,
+        grpc.StatusCode.CANCELLED,
+    ):
+        return _unanswered(details, address)
     kind = next((kind for kind, known in _CODES.items() if known == code), None)
     return kind(details) if kind else MassloopError(f"the server at {address} failed: {details}")
+
+
+def _unanswered(details: str, address: str) -> MassloopError:
+    if "WRONG_VERSION_NUMBER" in details:
+        return FatalError(f"the server at {address} has no certificate; unset MASSLOOP_KEYS for it")
+    if re.search("CERTIFICATE_VERIFY_FAILED|(?i:hostname verification)|Peer name", details):
+        return FatalError(
+            f"the server at {address} has a certificate that is expired, another service's, or "
+            "not from the ca.crt in MASSLOOP_KEYS; check the address, and see massloop secrets renew"
+        )
+    hint = ", and do both ends have MASSLOOP_KEYS, or neither" if "closed" in details else ""
+    return UnreachableError(
+        f"no massloop server answers at {address}; is massloop serve running{hint}?"
+    )

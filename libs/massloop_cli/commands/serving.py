@@ -1,5 +1,7 @@
 """The command that starts servers."""
 
+import os
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -23,30 +25,39 @@ def serve(
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT")] = None,
     replica: Annotated[
         list[str] | None,
-        typer.Option(metavar="HOST:PORT", help="For a controller: a process that serves work."),
+        typer.Option(
+            metavar="[dns:]HOST:PORT",
+            help="For a controller: a process that serves work; with dns:, each address of HOST.",
+        ),
     ] = None,
     slots: Annotated[int, typer.Option(min=0, help="A cap on executors.slots; 0 for none.")] = 0,
     trust: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="KEY.pub", help="For a controller: a principal, beside the home's own."
+            metavar="KEY.pub", help="For a controller: principals to trust, one key a line."
         ),
     ] = None,
     metrics: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics.")
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz.")
     ] = None,
+    drain_seconds: Annotated[
+        int, typer.Option(min=0, max=604_800, help="After SIGTERM, how long work in hand may take.")
+    ] = 25,
     python: Annotated[str | None, typer.Option(help="For model: the Python that has vLLM.")] = None,
     config: Annotated[Path, typer.Option(help="For model.")] = Path("massloop.yaml"),
     sets: Sets = None,
     home: Home = None,
 ) -> None:
     """Start long-running services, or vLLM as a config needs it."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # The imports take seconds.
     from massloop.home import Home as Folder
     from massloop_cli.serve import serve_model, serve_services
 
     folder = Folder.at(given.get("home"))
     if services[0] != "model":
-        serve_services(folder, services, listen, replica or [], slots, trust or [], metrics)
+        serve_services(
+            folder, services, listen, replica or [], slots, trust or [], metrics, drain_seconds
+        )
         return
     extra = services[1:]
     if extra and not extra[0].startswith("-"):

@@ -1,0 +1,73 @@
+"""Wires the services that do the work into one replica."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+import grpc
+
+from massloop.home import Home
+from massloop.log.port import EventLog
+from massloop.models.pool import ModelPool
+from massloop.rpc.replica import Replica
+from massloop.v1 import services_pb2_grpc as stubs
+from massloop_authority.notary import Notary
+from massloop_authority.service import Authority
+from massloop_cli.plan import Plan
+from massloop_evaluator.service import Evaluator
+from massloop_executor.service import Executor
+from massloop_optimizer.service import Optimizer
+from massloop_selector.service import Selector
+from massloop_trainer.service import Trainer
+
+
+def add_workers(
+    stack: AsyncExitStack, server: grpc.aio.Server, plan: Plan, log: EventLog, notary: Notary | None
+) -> None:
+    home, name = plan.home, secrets.token_hex(6)
+    models = ModelPool(home.artifacts(), home.folder("cache"))
+    stack.push_async_callback(models.close)
+    scratch = stack.enter_context(_scratch(home, name))
+    keys = {service: home.key(service) for service in plan.workers}
+    replica = Replica(name, keys, log, home.artifacts(), models, scratch, plan.slots)
+    stack.push_async_callback(replica.drain, plan.drain_seconds)
+
+    hidden = home.private_folders()
+    stubs.add_ReplicaServiceServicer_to_server(replica, server)
+    if "executor" in keys:
+        stubs.add_ExecutorServiceServicer_to_server(Executor(replica, hidden), server)
+    if "evaluator" in keys:
+        stubs.add_EvaluatorServiceServicer_to_server(Evaluator(replica), server)
+    if "optimizer" in keys:
+        stubs.add_OptimizerServiceServicer_to_server(Optimizer(replica), server)
+    if "selector" in keys:
+        stubs.add_SelectorServiceServicer_to_server(Selector(replica), server)
+    if "trainer" in keys:
+        stubs.add_TrainerServiceServicer_to_server(Trainer(replica), server)
+    if notary:
+        stubs.add_AuthorityServiceServicer_to_server(
+            Authority(replica, notary, home.sealed(), hidden), server
+        )
+
+
+@contextmanager
+def _scratch(home: Home, replica: str) -> Iterator[Path]:
+    """This replica's scratch folder. Those that killed replicas left behind are removed."""
+
+    def remove(name: str) -> None:
+        shutil.rmtree(home.folder("scratch") / name, ignore_errors=True)
+        (home.folder("locks") / f"scratch-{name}").unlink(missing_ok=True)
+
+    own = home.lock(f"scratch-{replica}")
+    assert own is not None
+    for folder in home.folder("scratch").iterdir():
+        if lock := home.lock(f"scratch-{folder.name}"):
+            with lock:
+                remove(folder.name)
+    with own:
+        try:
+            yield home.folder(f"scratch/{replica}")
+        finally:
+            remove(replica)
