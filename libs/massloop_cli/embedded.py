@@ -10,9 +10,10 @@ import sys
 from massloop.core.mandate import SERVICES
 from massloop.errors import MassloopError
 from massloop.home import Home
+from massloop.rpc.logs import log_to_stderr
 from massloop.rpc.transport import explained
 from massloop_cli.plan import Plan
-from massloop_cli.stack import log_to_stderr, serving
+from massloop_cli.stack import serving
 
 _SHUTDOWN_SECONDS = 5
 

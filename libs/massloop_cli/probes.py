@@ -11,7 +11,7 @@ from socketserver import TCPServer, ThreadingMixIn
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import make_wsgi_app
+from prometheus_client import disable_created_metrics, make_wsgi_app
 
 from massloop.errors import FatalError
 from massloop.rpc.transport import split
@@ -40,6 +40,7 @@ class _Handler(WSGIRequestHandler):
 
 @contextmanager
 def probes(address: str, vitals: Vitals) -> Iterator[None]:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     (host, port), metrics = split(address), make_wsgi_app()
 
     class Server(ThreadingMixIn, WSGIServer):

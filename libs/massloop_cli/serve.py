@@ -14,10 +14,11 @@ from massloop.home import Home
 from massloop.keys import read_public_keys
 from massloop.models.vllm import vllm_command
 from massloop.project.config import load_settings
+from massloop.rpc.logs import announce, log_to_stderr
 from massloop.rpc.transport import loopback
 from massloop_cli.output import note
 from massloop_cli.plan import Plan
-from massloop_cli.stack import log_to_stderr, serving
+from massloop_cli.stack import serving
 
 _CLOSING_SECONDS = 12
 """After the drain, for the last events to reach a log that may be down."""
@@ -66,9 +67,9 @@ async def _until_signalled(plan: Plan) -> None:
     async with serving(plan) as address:
         for number in signals:
             loop.add_signal_handler(number, stop.set)
-        note(f"Serving {', '.join(plan.services)} on {address}")
+        announce(f"Serving {', '.join(plan.services)} on {address}")
         await stop.wait()
-        note("Stopping once the work in hand is done. A second signal stops at once.")
+        announce("Stopping once the work in hand is done. A second signal stops at once.")
         for number in signals:
             loop.add_signal_handler(number, os._exit, 1)
         deadline = threading.Timer(plan.drain_seconds + _CLOSING_SECONDS, _give_up)
@@ -79,7 +80,7 @@ async def _until_signalled(plan: Plan) -> None:
 
 
 def _give_up() -> None:
-    note("Stopping now. Work that the log has no result of will be handed out again.")
+    announce("Stopping now. Work that the log has no result of will be handed out again.")
     os._exit(0)
 
 

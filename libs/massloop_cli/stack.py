@@ -1,7 +1,6 @@
 """Wires any set of the services into one process."""
 
 import asyncio
-import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -24,10 +23,6 @@ from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
 from massloop_controller.metrics import WaitingChanges
 from massloop_controller.service import Controller
-
-
-def log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """A connection to a controller."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,6 +79,11 @@ class Connection:
         with self.calling():
             self.stub.PauseRun(request, metadata=self.metadata, timeout=10)
 
+    def cancel(self, run: str) -> None:
+        request = api.CancelRunRequest(run=run, operator=_operator())
+        with self.calling():
+            self.stub.CancelRun(request, metadata=self.metadata)
+
     def resume(self, run: str, settings: Settings) -> None:
         request = api.ResumeRunRequest(
             run=run, settings_json=settings.to_json(), operator=_operator()
@@ -123,10 +129,11 @@ class _RemoteArtifacts(ArtifactStore):
     sealed: bool
 
     def put_file(self, file: BinaryIO) -> str:
+        size = file.seek(0, os.SEEK_END)
         file.seek(0)
 
         def parts() -> Iterator[api.PutArtifactRequest]:
-            yield api.PutArtifactRequest(sealed=self.sealed)
+            yield api.PutArtifactRequest(sealed=self.sealed, size=size)
             for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
                 yield api.PutArtifactRequest(chunk=chunk)
 

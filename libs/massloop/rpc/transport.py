@@ -120,7 +120,7 @@ def _unanswered(details: str, address: str) -> MassloopError:
     if re.search("CERTIFICATE_VERIFY_FAILED|(?i:hostname verification)|Peer name", details):
         return FatalError(
             f"the server at {address} has a certificate that is expired, another service's, or "
-            "not from the ca.crt in MASSLOOP_KEYS; check the address, and see massloop secrets renew"
+            "not from the ca.crt in MASSLOOP_KEYS; check the address, or renew the secrets"
         )
     hint = ", and do both ends have MASSLOOP_KEYS, or neither" if "closed" in details else ""
     return UnreachableError(
