@@ -53,7 +53,7 @@ def test_kafka_takes_client_certificates():
 
 def test_zero_means_zero():
     zero = {"replicas": 0, "drainSeconds": 0}
-    values = {name: zero for name in (*SERVICES, "model")} | {"console": {"replicas": 0}}
+    values = dict.fromkeys((*SERVICES, "model"), zero) | {"console": {"replicas": 0}}
     values["executor"] = {**zero, "autoscaling": {"minReplicas": 0, "scaleDownSeconds": 0}}
     values["model"] = {**zero, "gpus": 0}
     release = Release("production", values | {"training": {"gpus": 0}})

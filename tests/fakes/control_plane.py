@@ -138,8 +138,10 @@ class ControlPlane:
             error.add_note(error.read().decode())
             raise
 
-    def pods(self, namespace, selector=""):
-        path = f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}"
+    def pods(self, namespace, selector="", fields=""):
+        path = (
+            f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}&fieldSelector={fields}"
+        )
         return self.request("GET", path)["items"]
 
     def kubectl(self, *arguments, input=None, check=True):
