@@ -33,8 +33,9 @@ class Endpoint:
         self._proven: set[tuple[str, str]] = set()
 
     @property
-    def channel(self) -> grpc.aio.Channel:
-        return self._channel(REPLICA)
+    def connected(self) -> bool:
+        states = (channel.get_state() for channel in self._channels.values())
+        return grpc.ChannelConnectivity.READY in states
 
     def _channel(self, role: str) -> grpc.aio.Channel:
         role = role if self._dialer.keys else REPLICA
