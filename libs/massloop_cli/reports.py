@@ -10,7 +10,7 @@ from massloop.client.show import Shown, workflow_yaml
 from massloop.core.conversation import Conversation
 from massloop.core.documents import JsonObject, clip
 from massloop.core.records import CheckResult
-from massloop.core.status import RunStatus
+from massloop.core.status import JudgeStatus, RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import out, say
 from massloop_cli.tables import generations_table, totals
@@ -20,9 +20,31 @@ def print_run(status: RunStatus) -> None:
     if len(status.generations) > 1:
         out.print(generations_table(status))
     say(f"Run {status.run}: {status.status}. {totals(status, status.seconds)}.")
+    for generation in status.generations:
+        if scores := [f"{name} {score:.2f}" for name, score in generation.stages.items()]:
+            say(f"Generation {generation.number}'s search, after each stage: {', '.join(scores)}.")
+    if status.judge:
+        say(_judge_line(status.judge))
+    for work, cause in status.set_aside.items():
+        say(f"{work} was set aside: {cause}")
+    if status.settings.model.url and status.serving:
+        say(f"Generation {status.serving} is served as {status.served_as}.")
     if status.detail:
         say(f"{status.stop_reason or 'waiting'}: {status.detail}")
     say(f"State after {status.events} events: {status.state_digest}")
+
+
+def _judge_line(judge: JudgeStatus) -> str:
+    standing = {
+        "better_than_chance": "is better than chance",
+        "unproven": "is unproven",
+        "at_chance": "is at chance, so the next cycle goes by checks alone",
+    }[judge.standing]
+    bias = "" if judge.position_bias is None else f", position bias {judge.position_bias:+.2f}"
+    return (
+        f"The judge {standing}: {judge.accuracy:.0%} right ({judge.low:.0%} to {judge.high:.0%}) "
+        f"on {judge.pairs} pairs with a known answer{bias}."
+    )
 
 
 def print_next_steps(status: RunStatus) -> None:

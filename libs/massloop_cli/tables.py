@@ -10,6 +10,9 @@ from massloop_cli.output import inert
 
 
 def stage(generation: GenerationStatus) -> str:
+    if generation.status == "searching" and generation.stages and not generation.tasks_searched:
+        name, score = list(generation.stages.items())[-1]
+        return f"searching: {name} {score:.2f}"
     if generation.status == "searching":
         return f"searching {generation.tasks_searched}/{generation.tasks}"
     if generation.status == "collecting":
@@ -62,7 +65,7 @@ def runs_table(runs: list[RunStatus]) -> Table:
     table = Table("Run", "Name", "Started", "Status", "Generation", box=box.SIMPLE_HEAD)
     for status in runs:
         started = datetime.fromtimestamp(status.started_ms / 1000).strftime("%Y-%m-%d %H:%M")
-        progress = f"{status.generations[-1].number} of {status.settings.generations}"
+        progress = f"{status.generations[-1].number} of {status.settings.generations or 'no limit'}"
         episode = len(status.generations) == 1
         table.add_row(
             status.run, inert(status.name), started, status.status, "" if episode else progress

@@ -11,7 +11,7 @@ from massloop.core.status import status_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
-from tests.fakes.world import World, named, task
+from tests.fakes.world import STRATEGIES, World, named, task
 
 TASKS = [
     [task("a"), task("h", "holdout")],
@@ -23,6 +23,9 @@ STANDING = [{}, {"promotion": True}, {"contracts": "any", "agents": 9, "promotio
 FORKS = [
     {},
     {"seed": 7},
+    {"search": {"strategy": "pooled", "width": 3}},
+    {"search": STRATEGIES["staged"]["search"]},
+    {"collection": {"reuse": True}, "judge": {"tests": 1}},
     {"generations": 1},
     {"search": {"iterations": 0}},
     {"search": {"iterations": 3}},
@@ -37,7 +40,9 @@ class Walk:
         self.dice = dice = random.Random(seed)
         terms = {"standing": dice.choice(STANDING), "limits": {}, "gate": "before_adoption"}
         small = {"episodes": 2, "against_bare": dice.choice(["skip", "not_lose"])}
-        self.world = World(dice.choice(TASKS), terms=terms, seed=seed, collection=small)
+        settings = list(STRATEGIES.values())[seed % len(STRATEGIES)]
+        settings = settings | {"collection": settings.get("collection", {}) | small}
+        self.world = World(dice.choice(TASKS), terms=terms, seed=seed, **settings)
 
     def control(self):
         records = self.world.due(self.dice.randint(1, 3))

@@ -7,7 +7,7 @@ import pytest
 from massloop.core.ledger import Ledger
 from massloop.core.status import status_of
 from massloop.v1.events_pb2 import FAILURE_OUTAGE, WorkFailed
-from tests.fakes.world import World, task
+from tests.fakes.world import STRATEGIES, World, task
 
 
 def test_a_stop_after_any_event_ends_the_same_and_redoes_no_finished_work():
@@ -27,9 +27,18 @@ def test_a_stop_after_any_event_ends_the_same_and_redoes_no_finished_work():
         }
 
 
-def disturbed(seed):
+@pytest.mark.parametrize("strategy", ["pooled", "staged"])
+def test_other_strategies_end_the_same_after_a_stop(strategy):
+    world = World([task("a")], seed=3, generations=1, **STRATEGIES[strategy]).finish()
+    whole, log = world.outcome(), list(world.log)
+    for count in range(2, len(log), 3):
+        world.restart_from(log[:count])
+        assert world.finish().outcome() == whole
+
+
+def disturbed(seed, settings):
     """Two controllers with stale views, and results that come twice, late, or never."""
-    world, dice, stale = World(seed=seed), random.Random(seed), []
+    world, dice, stale = World(seed=seed, **settings), random.Random(seed), []
     while world.run.active:
         running = list(world.run.running.values())
         roll = dice.random()
@@ -49,10 +58,11 @@ def disturbed(seed):
     return world
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_duplicated_late_and_reordered_results_end_the_same(seed):
-    world = disturbed(seed)
-    assert world.outcome() == World(seed=seed).finish().outcome()
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_duplicated_late_and_reordered_results_end_the_same(strategy, seed):
+    world = disturbed(seed, STRATEGIES[strategy])
+    assert world.outcome() == World(seed=seed, **STRATEGIES[strategy]).finish().outcome()
     assert len(world.log) > len(world.accepted) == world.state.sequence
 
     ledger = Ledger(lambda mandate: [])

@@ -28,9 +28,22 @@ KEYS = {
 SMALL = {
     "model": {"name": "simulated"},
     "episode": {"max_tokens": 100},
-    "judge": {"max_tokens": 50},
-    "search": {"iterations": 2, "max_tokens": 100},
-    "collection": {"episodes": 3, "keep": 1, "against_bare": "not_lose"},
+    "judge": {"max_tokens": 50, "tests": 0},
+    "search": {"strategy": "incumbent", "iterations": 2, "max_tokens": 100},
+    "collection": {
+        "episodes": 3,
+        "keep": 1,
+        "against_bare": "not_lose",
+        "reuse": False,
+        "ranking": "ring",
+    },
+}
+_RANKED = {"judge": {"tests": 2}, "collection": {"reuse": True, "ranking": "adaptive"}}
+_STAGES = {"blocks": ["reflect", "aggregate"], "rounds": 1, "topologies": 2, "repeats": 2}
+STRATEGIES = {
+    "incumbent": {},
+    "pooled": {"search": {"strategy": "pooled", "iterations": 3}, **_RANKED},
+    "staged": {"search": {"strategy": "staged", "staged": _STAGES}, **_RANKED},
 }
 
 

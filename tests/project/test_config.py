@@ -76,7 +76,7 @@ TOWER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("generations: true", 2, "generations must be a whole number, in digits alone, not 'true'"),
         ("generations: 1.5", 2, "must be a whole number"),
         ("generations: 0", 2, "must be greater than or equal to 1, not '0'"),
-        ("generations:", 2, "generations has no value"),
+        ("seed:", 2, "seed has no value"),
         ("budget: {tokens: 2.000}", 2, "may mean thousands"),
         ("budget:\n  hours: 1:30", 3, "must be a number"),
         ("budget:\n  hours: 1,5", 3, "must be a number"),

@@ -68,6 +68,8 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
             yield "workspace", payload.workspace
         case results.VerdictReached():
             yield "verdict", payload.verdict
+            yield "episode", payload.damaged_episode
+            yield "workspace", payload.damaged_workspace
         case results.WorkflowProposed():
             yield "workflow", payload.workflow
             yield "proposal", payload.proposal

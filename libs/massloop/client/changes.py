@@ -103,7 +103,7 @@ class _Gathered:
                 if payload.change_class != governance.CHANGE_CLASS_MANDATE_EXCEEDING:
                     within = payload.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE
                     status = "went_ahead" if within else "on_trial"
-                origin = event.attempt.work.removesuffix("-review")
+                origin = event.attempt.work.rpartition("-")[0]
                 self._add(event, sequence, origin, *self._reviews.pop(event.attempt.work), status)
             case governance.ChangeRequested():
                 self._add(
@@ -119,13 +119,11 @@ class _Gathered:
                 answer = "approved" if event.HasField("change_approved") else "rejected"
                 who, reason = history.signer(), payload.reason
                 self._update(payload.change, sequence, status=answer, decided_by=who, reason=reason)
-        if event.HasField("incumbent_chosen"):
-            chosen = event.incumbent_chosen
-            name = change_id(
-                self.run, f"g{event.generation}/{chosen.task_id}/proposal-{chosen.iteration}"
-            )
-            if name in self.changes and self.changes[name].status == "on_trial":
-                self._update(name, sequence, status="not_adopted")
+        if event.HasField("search_closed"):
+            search = f"g{event.generation}/{event.search_closed.task_id}/"
+            for name, change in list(self.changes.items()):
+                if change.status == "on_trial" and change.origin.startswith(search):
+                    self._update(name, sequence, status="not_adopted")
 
     def _add(
         self, event: Event, sequence: int, origin: str, before: str, subject: str, status: Status
@@ -151,7 +149,7 @@ class _Gathered:
         self.changes[name] = self.changes[name].model_copy(update={"sequence": sequence, **fields})
 
     def in_full(self, change: ChangeRequest, artifacts: ArtifactStore) -> ChangeRequest:
-        if "weights" in change.aspects:
+        if {"weights", "base"} & set(change.aspects):
             return change
         old, new = (
             workflow_yaml(artifacts.get_document(digest, Workflow)).splitlines() if digest else []

@@ -8,13 +8,14 @@ from importlib.util import find_spec
 
 from massloop.client.grant import draw_up
 from massloop.client.history import LoggedEvent
+from massloop.core.collection import most_verdicts
 from massloop.core.decide import most_output
 from massloop.core.documents import digest_of
 from massloop.core.mandate import GrantedTask, MandateLimits
-from massloop.core.ranking import ring
 from massloop.core.settings import ModelSettings, Settings
 from massloop.core.status import View
-from massloop.errors import FatalError
+from massloop.core.strategies import lacking, strategy_named
+from massloop.errors import FatalError, InputError
 from massloop.models.probe import probe
 from massloop.project.sources import Project
 from massloop.sandbox.open import sandbox_kind, try_sandbox
@@ -23,7 +24,7 @@ _CHARS_PER_TOKEN = 4
 
 
 class Estimate(View):
-    """The whole run. Failed contracts and lost searches make it cheaper, never dearer."""
+    """The whole run, or one cycle of an endless one. It can come cheaper, never dearer."""
 
     episodes: int
     verdicts: int
@@ -45,8 +46,8 @@ class Checked(View):
 
 
 def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]]) -> Checked:
-    settings, estimate = project.settings, _estimate(project)
     notes = preflight(project, looping=True, deep=True)
+    settings, estimate = project.settings, _estimate(project)
     if _runs_commands(project):
         try_sandbox(settings.sandbox)
     problems = []
@@ -98,6 +99,19 @@ def excess_over_terms(project: Project, *, looping: bool) -> str:
 def preflight(project: Project, *, looping: bool, deep: bool = False) -> list[str]:
     """Raise for what would stop a run at its first step. Returns what the models lack."""
     settings = project.settings
+    if problem := lacking(settings.search.strategy):
+        raise InputError(problem)
+    if (
+        looping
+        and settings.search.strategy == "staged"
+        and settings.search.staged.score == "checks"
+    ):
+        for task in project.tasks:
+            if task.split == "train" and task.contract is None:
+                raise InputError(
+                    f"task {task.id} has no contract, so search.staged.score: checks would give "
+                    "every workflow 0; write one, or score by the judge"
+                )
     training = looping and settings.training.enabled
     if training and not all(map(find_spec, ("torch", "trl", "peft"))):
         raise FatalError(
@@ -138,26 +152,29 @@ def _estimate(project: Project) -> Estimate:
     settings, collection = project.settings, project.settings.collection
     train = [task for task in project.tasks if task.split == "train"]
     measured = len(project.tasks) - len(train)
-    trains, iterations = settings.training.enabled, settings.search.iterations
+    trains, cycles = settings.training.enabled, settings.generations or 1
     bare = int(collection.against_bare != "skip")
-    ranked = range(collection.episodes if collection.episodes > collection.keep else 0)
-    pairs = len(ring([str(number) for number in ranked], collection.opponents))
+    strategy = strategy_named(settings.search.strategy)
+    search = strategy.effort(settings.search, len(train))
+    searches, winners = (1, len(train)) if strategy.shared else (len(train), 0)
 
-    each = 1 + iterations + bare + trains * collection.episodes
-    cycles = settings.generations * len(train)
+    episodes = (
+        searches * search.episodes + winners + len(train) * (bare + trains * collection.episodes)
+    )
+    verdicts = bare + settings.judge.tests + trains * most_verdicts(collection, collection.episodes)
     counts = {
-        "episode": cycles * each + measured * (1 + trains * settings.generations),
-        "verdict": cycles * (iterations + bare + trains * pairs),
-        "proposal": cycles * iterations + settings.generations * sum(not t.workflow for t in train),
+        "episode": cycles * episodes + measured * (1 + trains * cycles),
+        "verdict": cycles * (searches * search.verdicts + len(train) * verdicts),
+        "proposal": cycles * (searches * search.proposals + sum(not t.workflow for t in train)),
     }
     # Each of these episodes reads its task, and the last must find its whole allowance left.
-    sure = 1 + bare + iterations
+    sure = 1 + bare + settings.search.iterations * (not strategy.shared)
     reading = sure * sum(len(task.instruction) // _CHARS_PER_TOKEN + 1 for task in train)
     return Estimate(
         episodes=counts["episode"],
         verdicts=counts["verdict"],
         proposals=counts["proposal"],
-        training_steps=trains * settings.generations * settings.training.steps,
+        training_steps=trains * cycles * settings.training.steps,
         most_output_tokens=sum(n * most_output(settings, kind) for kind, n in counts.items()),
         least_tokens=reading + most_output(settings, "episode"),
     )

@@ -108,10 +108,10 @@ class Client(Governing, Auditing):
         settings = override_settings(status.settings, listed(overrides))
         if problem := status.settings.cannot_become(settings):
             raise InputError(problem)
-        finished = (
-            status.status == "completed" and settings.generations <= status.settings.generations
+        finished = status.status == "completed" and settings.makes_at_most(
+            status.settings.generations
         )
-        if finished or status.stop_reason in ("suspended", "revoked"):
+        if finished or status.stop_reason in ("suspended", "revoked", "cancelled"):
             return status
 
         def begin(connection: Connection) -> str:
@@ -262,7 +262,10 @@ class Client(Governing, Auditing):
     def _follow_settings(self, connection: Connection, run: RunStatus, settings: Settings) -> None:
         """A derived mandate is amended, on record, by the key that derived it."""
         mandate = find_mandate(connection, run.mandate)
-        if mandate.terms.derived and mandate.terms.forbids(settings) not in ("", "model"):
+        endless = settings.generations is None and mandate.terms.limits.generations
+        if mandate.terms.derived and (
+            endless or mandate.terms.forbids(settings) not in ("", "model")
+        ):
             key = self._home.key("principal")
             if public_key(key) == mandate.terms.principal:
                 Signer(connection, key).widen(mandate, settings)

@@ -14,7 +14,7 @@ from massloop.project.sources import TaskSource
 from massloop.project.terms import Terms
 
 _NEVER_WAITS = Standing(
-    contracts="any", agents=MAX_AGENTS, tools=True, reading=True, promotion=True
+    contracts="any", agents=MAX_AGENTS, tools=True, reading=True, promotion=True, merge=True
 )
 
 

@@ -20,7 +20,7 @@ from massloop.client.source import Source
 from massloop.core.cycle import work_id
 from massloop.core.events import enum_word
 from massloop.core.mandate import PRINCIPAL, GrantedTask
-from massloop.core.state import Generation
+from massloop.core.state import SHARED, Generation
 from massloop.core.status import mandate_status
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop.v1.results_pb2 import EpisodesRanked, Winner
@@ -111,7 +111,7 @@ def _generation(past: Past, generation: Generation, revoked: bool) -> Generation
         dataset=made(built, built.event.dataset_built.dataset) if built else None,
         adapter=made(trained, trained.event.adapter_trained.adapter) if trained else None,
         diverged=diverged.sequence if diverged else None,
-        consent=next(iter(_consents(past, number, "").values()), None),
+        consent=_consents(past, number, "").get(work_id(number, "", "training")),
         promoted=promoted.sequence if promoted else None,
     )
 
@@ -144,7 +144,7 @@ def _consents(past: Past, number: int, task_id: str) -> dict[str, Consent]:
 
 
 def _task(past: Past, number: int, task: GrantedTask) -> TaskLineage:
-    consents = _consents(past, number, task.id)
+    consents = _consents(past, number, SHARED) | _consents(past, number, task.id)
     ranked = past.of(number, "episodes_ranked", task.id)
     ranking = ranked[0].event.episodes_ranked if ranked else EpisodesRanked()
     uses = dict.fromkeys(ranking.train, "train") | dict.fromkeys(ranking.validation, "validation")
@@ -176,16 +176,24 @@ def _workflows(
     past: Past, number: int, task: GrantedTask, consents: dict[str, Consent]
 ) -> list[WorkflowLink]:
     classes = {
-        fact.event.attempt.work.removesuffix("-review"): fact.event.change_classified.change_class
-        for fact in past.of(number, "change_classified", task.id)
+        fact.event.attempt.work.rpartition("-")[0]: fact.event.change_classified.change_class
+        for track in (SHARED, task.id)
+        for fact in past.of(number, "change_classified", track)
     }
-    links, episode = [], ""
-    for fact in past.of(number, "incumbent_chosen", task.id):
+    rounds = [
+        *past.of(number, "incumbent_chosen", SHARED),
+        *past.of(number, "incumbent_chosen", task.id),
+    ]
+    links, workflow, origins = [], "", dict[str, str]()
+    for fact in rounds:
         chosen = fact.event.incumbent_chosen
-        if chosen.episode == episode:
+        origins |= {
+            trial.workflow: trial.proposal_id for trial in chosen.trials if trial.episode_id
+        }
+        if chosen.workflow == workflow:
             continue
-        episode, origin = chosen.episode, work_id(number, task.id, f"proposal-{chosen.iteration}")
-        if origin not in classes:
+        workflow, origin = chosen.workflow, origins.get(chosen.workflow, "")
+        if not origin:
             origin = "mandate" if chosen.workflow == task.workflow else "parent"
         links.append(
             WorkflowLink(

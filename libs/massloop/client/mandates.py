@@ -103,6 +103,7 @@ def ancestor_of(source: Source, parent: str, project: Project) -> Ancestor:
         run=run.run,
         generation=int(number),
         adapter=adapter,
+        rank=run.generations[int(number)].rank,
         events=mandate.events,
         root=mandate.root,
     )
@@ -157,7 +158,7 @@ class Signer:
         old = mandate.terms
         wanted = draw_up(settings, None, list(old.tasks), {}, old.principal)
         limits = {
-            key: limit and max(limit, getattr(wanted.limits, key))
+            key: limit and (asked := getattr(wanted.limits, key)) and max(limit, asked)
             for key, limit in old.limits.model_dump(include={"agents", "generations"}).items()
         }
         wider = {

@@ -80,7 +80,7 @@ def _adopt(state: State, mandate: Mandate) -> None:
     state.mandate, state.founder = mandate, state.founder or mandate.principal
     state.loop_keys.update(mandate.services.values())
     for run in () if state.revocation else state.runs.values():
-        if not run.completed:
+        if not run.completed and not run.cancelled:
             planning.replan(run)
 
 

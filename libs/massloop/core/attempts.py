@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from massloop.core import planning
 from massloop.core.decide import affordable, reservation
 from massloop.core.events import SetAside, payload_of, type_of
+from massloop.core.setting_aside import stand_in
 from massloop.core.state import SERVICE_FOR, OpenWork, Run, Streak, Tokens, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
@@ -61,10 +62,34 @@ def current(run: Run, work_id: str, attempt: int) -> OpenWork:
 
 
 def abandon(run: Run, held: OpenWork, event: Event) -> None:
+    lost = event.work_abandoned
     run.abandoned[held.work.id, held.attempt] = held.charged
-    if event.work_abandoned.fault:
-        _fault(run.streaks[held.service], event.work_abandoned.detail, event)
+    held.deaths += lost.died
+    if lost.fault:
+        _fault(run.streaks[held.service], lost.detail, event)
     _requeue(run, held)
+    if lost.died and held.deaths >= run.settings.limits.deaths:
+        _set_aside(run, held, event)
+
+
+def _set_aside(run: Run, held: OpenWork, event: Event) -> None:
+    cause = f"its {held.service} died under it {held.deaths} times: {event.work_abandoned.detail}"
+    result = stand_in(held.work, cause)
+    if result is None:
+        run.fatal = run.fatal or f"{held.work.id} cannot be done: {cause}"
+        return
+    # A fault too, so that a run in which everything kills its replica stops.
+    _fault(run.streaks[held.service], f"{held.work.id} was set aside: {cause}", event)
+    del run.queued[held.service][held.work.id]
+    run.set_aside[held.work.id] = cause
+    _hand_to_track(run, held, result)
+
+
+def _hand_to_track(run: Run, held: OpenWork, result: Message) -> None:
+    generation = run.generations[held.generation]
+    track = generation.tracks[held.track]
+    track.results[held.work.id] = result
+    planning.plan_track(run, generation, track)
 
 
 def check_report(run: Run, event: Event) -> OpenWork:
@@ -93,6 +118,10 @@ def _is_well_formed(held: OpenWork, payload: Message) -> bool:
         case results.EpisodesRanked():
             picked = [*payload.train, *payload.validation]
             return len(set(picked)) == len(picked) and set(picked) <= offered
+        case results.EpisodeFinished():
+            return payload.outcome != results.OUTCOME_SET_ASIDE
+        case results.VerdictReached():
+            return math.isfinite(payload.preference)
         case results.EpisodeInspected():
             return all(map(math.isfinite, payload.measures.values()))
         case results.AdapterTrained() | results.TrainingProgressed():
@@ -106,11 +135,12 @@ def report(run: Run, held: OpenWork, event: Event) -> None:
     match payload := payload_of(event):
         case results.HandoffChecked():
             held.resume_from = payload.snapshot or held.resume_from
-            run.streaks[held.service].outages = 0
+            run.streaks[held.service].outages = held.deaths = 0
         case results.RecallIssued():
             pass
         case results.TrainingProgressed():
             held.resume_from = payload.checkpoint or held.resume_from
+            held.deaths = 0
             run.generations[held.generation].progress = payload
         case events.WorkFailed():
             _fail(run, held, event)
@@ -174,9 +204,9 @@ def _finish(run: Run, held: OpenWork, event: Event) -> None:
         if result.shift > 0:
             planning.open_measurement(run, generation)
     else:
-        track = generation.tracks[held.work.task_id]
-        track.results[held.work.id] = result
-        planning.plan_track(run, generation, track)
+        if held.work.verdict.damage and isinstance(result, results.VerdictReached):
+            generation.judge.note(held.work.verdict, result)
+        _hand_to_track(run, held, result)
         return
     planning.plan_generation(run, generation)
 
@@ -187,7 +217,7 @@ def _why_useless(result: Message) -> str:
             return "an episode ended before the model had replied"
         case results.EpisodeFinished(outcome=results.OUTCOME_CONTEXT_FULL, model=""):
             return "an episode's first prompt did not fit the model's context"
-        case results.VerdictReached(winner=results.WINNER_INVALID):
+        case results.VerdictReached(winner=results.WINNER_INVALID, untestable=False):
             return f"an invalid verdict: {result.problem}"
         case results.WorkflowProposed(workflow=""):
             return f"an invalid proposal: {result.problem}"

@@ -42,6 +42,7 @@ def covering(standing: Standing, request: ChangeRequested) -> list[str]:
         "team": ("agents", request.agents <= standing.agents),
         "tools": ("tools", standing.tools),
         "reading": ("reading", standing.reading),
+        "base": ("merge", standing.merge),
         "weights": ("promotion", standing.promotion and _holds(standing, request.evidence)),
     }
     # No grant is for a divergence, nor for an aspect that this release does not know.

@@ -3,10 +3,11 @@
 from itertools import count
 
 from massloop.core.cycle import Asks, TaskCycle
+from massloop.core.judge_tests import examine
+from massloop.core.ranking import ring
 from massloop.core.settings import CollectionSettings
 from massloop.core.state import Played
 from massloop.v1.results_pb2 import (
-    OUTCOME_COMPLETED,
     WINNER_INVALID,
     EpisodesRanked,
     PairsChosen,
@@ -15,14 +16,20 @@ from massloop.v1.work_pb2 import Chosen, Comparison, SelectionWork, Work
 
 
 def collect(cycle: TaskCycle, workflow: str) -> Asks[Chosen]:
-    """Run the incumbent several times, and choose among the episodes that are fit to learn from."""
-    settings, episodes = cycle.track.collection or cycle.settings.collection, []
-    for number in range(1, settings.episodes + 1):
+    """Run the incumbent several times, and choose among the episodes that are fit to learn from.
+
+    Episodes from search are judged afresh, so nothing that chose the workflow ranks them.
+    """
+    settings = cycle.track.collection or cycle.settings.collection
+    reused = cycle.track.reusable[: settings.episodes] if workflow and settings.reuse else ()
+    episodes: list[Played | None] = list(map(cycle.played, reused))
+    for number in range(1, settings.episodes - len(reused) + 1):
         episodes.append((yield from cycle.play(f"collect-{number}", workflow)))
     if None in episodes:
         return None
 
-    fit = {played.id: played for played in episodes if played and _is_fit(played)}
+    fit = {played.id: played for played in episodes if played and played.fit}
+    yield from examine(cycle, list(fit.values()))
     ranked = (yield from _rank(cycle, fit, settings)) if fit else EpisodesRanked()
     if ranked is None:
         return None
@@ -33,19 +40,20 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[Chosen]:
     )
 
 
-def _is_fit(played: Played) -> bool:
-    episode = played.episode
-    return (
-        episode.outcome == OUTCOME_COMPLETED
-        and episode.checks_passed == episode.checks_total
-        and not played.disqualified
-    )
+def most_verdicts(settings: CollectionSettings, episodes: int) -> int:
+    """For one ranking of this many."""
+    if episodes <= settings.keep:
+        return 0
+    if settings.ranking == "ring":
+        return len(ring([str(number) for number in range(episodes)], settings.opponents))
+    return settings.verdicts or episodes * 3 // 2
 
 
 def _rank(
     cycle: TaskCycle, fit: dict[str, Played], settings: CollectionSettings
 ) -> Asks[EpisodesRanked]:
     comparisons: list[Comparison] = []
+    spent = 0
     for number in count():
         label = f"selection-{number}"
         if ranked := cycle.result(label, EpisodesRanked):
@@ -59,6 +67,11 @@ def _rank(
                 keep=settings.keep,
                 validation=settings.validation,
                 opponents=settings.opponents,
+                adaptive=settings.ranking == "adaptive",
+                verdicts=most_verdicts(settings, len(fit)),
+                spent=spent,
+                unjudged=not cycle.generation.heeds_judge,
+                both_orders=cycle.settings.judge.both_orders,
             )
             yield cycle.ask(label, Work(selection=request))
             break
@@ -68,8 +81,9 @@ def _rank(
             verdicts.append((yield from cycle.judge(name, fit[pair.a], fit[pair.b])))
         if None in verdicts:
             break
+        spent += len(verdicts)
         comparisons += [
-            Comparison(pair=pair, winner=verdict.winner)
+            Comparison(pair=pair, winner=verdict.winner, preference=verdict.preference)
             for pair, verdict in zip(chosen.pairs, verdicts, strict=True)
             if verdict and verdict.winner != WINNER_INVALID
         ]

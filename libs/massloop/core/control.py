@@ -3,12 +3,13 @@
 from functools import partial
 
 from massloop.core import acts, attempts, planning
-from massloop.core.cycle import TaskCycle, exhaust
+from massloop.core.cycle import TaskCycle
 from massloop.core.decide import stop_due
-from massloop.core.events import SetAside, parsed, payload_of
-from massloop.core.search import iterate
+from massloop.core.events import LaterRelease, SetAside, parsed, payload_of
+from massloop.core.search import close_round
 from massloop.core.settings import Settings
-from massloop.core.state import Change, Effect, Run, State
+from massloop.core.state import SHARED, Change, Effect, Run, State
+from massloop.core.strategies import lacking
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1.events_pb2 import Event
@@ -23,10 +24,14 @@ def allowed_settings(state: State, event: Event, settings_json: str) -> Settings
         raise SetAside("the mandate has expired; its principal can amend it")
     if excess := state.terms.forbids(settings):
         raise SetAside(f"the mandate does not allow its {excess}; its principal can amend it")
+    if problem := lacking(settings.search.strategy):
+        raise LaterRelease(problem)
     return settings
 
 
 def check_control(run: Run, event: Event) -> Effect:
+    if run.cancelled:
+        raise SetAside("the run is cancelled, for good")
     match payload := payload_of(event):
         case events.WorkAssigned():
             return partial(attempts.assign, run, attempts.check_assignment(run, event), event)
@@ -37,9 +42,13 @@ def check_control(run: Run, event: Event) -> Effect:
             if not run.active or event.cause != run.switched:
                 raise SetAside("the run is not moving")
             return partial(_switch, run, paused=True)
+        case events.RunCancelled():
+            if run.completed or event.cause != run.switched:
+                raise SetAside("the run is past that point")
+            return partial(_cancel, run)
         case events.RunResumed():
             settings = allowed_settings(run.state, event, payload.settings_json)
-            nothing_left = run.completed and settings.generations <= run.cycles
+            nothing_left = run.completed and settings.makes_at_most(run.cycles)
             if nothing_left or event.cause != run.switched:
                 raise SetAside("the run is past that point")
             if problem := run.settings.cannot_become(settings):
@@ -64,9 +73,21 @@ def _switch(run: Run, paused: bool = False, stop: events.RunStopped | None = Non
     run.fatal = ""
 
 
+def _cancel(run: Run) -> None:
+    _switch(run)
+    run.cancelled = True
+    latest = run.generations[-1]
+    latest.fate = latest.fate or "abandoned"
+    planning.drop(run, run.generations)
+
+
 def _resume(run: Run, settings: Settings) -> None:
+    without_data = run.stop and run.stop.reason == events.STOP_REASON_NO_DATA
     _switch(run)
     run.settings = settings
+    if without_data:
+        run.barren = 0
+        planning.plan_generation(run, run.generations[-1])
     planning.go_on(run)
 
 
@@ -75,7 +96,11 @@ def _enact(run: Run, scope: tuple[int, str]) -> None:
     track = generation.tracks.get(scope[1])
     match decision:
         case events.GenerationPromoted():
-            generation.fate, run.serving = "promoted", generation.number
+            generation.fate, run.serving, run.barren = "promoted", generation.number, 0
+            planning.go_on(run)
+            return
+        case events.CycleAbandoned():
+            generation.fate, run.barren = "abandoned", run.barren + 1
             planning.go_on(run)
             return
         case governance.StandingGrantUsed():
@@ -87,12 +112,11 @@ def _enact(run: Run, scope: tuple[int, str]) -> None:
         case governance.DivergenceDetected():
             generation.diverged = True
         case events.IncumbentChosen() if track:
-            _, trial = exhaust(iterate(TaskCycle(run, generation, track)))
-            assert trial is not None
-            track.history.append(trial)
-            track.incumbent = decision
+            close_round(TaskCycle(run, generation, track), decision)
         case events.SearchClosed() if track:
             track.search = decision
+            if track.id == SHARED:
+                planning.share_winner(run, generation, decision.workflow)
     if track:
         planning.plan_track(run, generation, track)
     else:

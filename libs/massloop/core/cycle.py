@@ -5,16 +5,22 @@ work's result, or None while there is none. It is run again whenever its track c
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
 from massloop.core.documents import derive_seed
-from massloop.core.mandate import Service
-from massloop.core.settings import Role, Settings
+from massloop.core.mandate import GrantedTask, Service
+from massloop.core.settings import Role, SearchSettings, Settings
 from massloop.core.state import WAIT, Generation, Played, Run, Step, Track
-from massloop.v1.results_pb2 import EpisodeFinished, EpisodeInspected, Pair, VerdictReached
+from massloop.v1.results_pb2 import (
+    OUTCOME_SET_ASIDE,
+    EpisodeFinished,
+    EpisodeInspected,
+    Pair,
+    VerdictReached,
+)
 from massloop.v1.work_pb2 import EpisodeWork, InspectionWork, VerdictWork, Weights, Work
 
 T = TypeVar("T")
@@ -41,13 +47,26 @@ class TaskCycle:
     run: Run
     generation: Generation
     track: Track
+    subject: GrantedTask | None = None
+
+    @property
+    def task(self) -> GrantedTask:
+        return self.subject or self.track.task
+
+    def on(self, task: GrantedTask) -> "TaskCycle":
+        """For a shared search: the same cycle, asking for work on another task."""
+        return replace(self, subject=task)
+
+    @property
+    def search(self) -> SearchSettings:
+        return self.generation.search or self.settings.search
 
     @property
     def settings(self) -> Settings:
         return self.run.settings
 
     def id(self, label: str) -> str:
-        return f"g{self.generation.number}/{self.track.task.id}/{label}"
+        return f"g{self.generation.number}/{self.track.id}/{label}"
 
     def weights(self, role: Role) -> Weights | None:
         return None if self.settings.other_model(role) else self.generation.parent
@@ -63,13 +82,13 @@ class TaskCycle:
 
     def ask(self, label: str, work: Work) -> Work:
         work.id = self.id(label)
-        work.task_id, work.task = self.track.task.id, self.track.task.task
+        work.task_id, work.task = self.task.id, self.task.task
         work.seed = derive_seed(self.settings.seed, work.id)
         return work
 
     def play(self, label: str, workflow: str) -> Asks[Played]:
         """An episode for the loop, which learns only whether it was disqualified."""
-        return self.episode(label, workflow, self.weights("executor"), self.track.task.guarded)
+        return self.episode(label, workflow, self.weights("executor"), self.task.guarded)
 
     def episode(
         self, label: str, workflow: str, weights: Weights | None, inspect: bool
@@ -82,9 +101,10 @@ class TaskCycle:
             yield self.ask(label, Work(weights=weights, episode=EpisodeWork(workflow=workflow)))
             return None
         inspection = self.result(f"{label}-inspection", EpisodeInspected)
-        if inspect and self.track.task.sealed and inspection is None:
+        inspect = inspect and episode.outcome != OUTCOME_SET_ASIDE
+        if inspect and self.task.sealed and inspection is None:
             checks = InspectionWork(
-                sealed=self.track.task.sealed, episode=self.id(label), workspace=episode.workspace
+                sealed=self.task.sealed, episode=self.id(label), workspace=episode.workspace
             )
             yield self.ask(f"{label}-inspection", Work(inspection=checks))
             return None

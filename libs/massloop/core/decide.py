@@ -4,7 +4,7 @@
 a decision does not grow with the log. What is added here is when to hold back, and when to stop.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -23,10 +23,16 @@ class Agenda:
     work: list[OpenWork]
 
 
-def decide(run: Run, free_slots: Mapping[Service, int], now_ms: int) -> Agenda:
+def decide(
+    run: Run,
+    free_slots: Mapping[Service, int],
+    now_ms: int,
+    apart: Mapping[Service, int] | None = None,
+) -> Agenda:
     """The decisions that are due, and the oldest waiting work that slots and budget allow.
 
     `now_ms` is the time that these events will bear. Only a mandate's expiry depends on it.
+    `apart` is how many suspects can each have a replica with no other; by default, all.
     """
     if not run.active:
         return Agenda([], [])
@@ -38,13 +44,21 @@ def decide(run: Run, free_slots: Mapping[Service, int], now_ms: int) -> Agenda:
     work: list[OpenWork] = []
     promised = 0
     for service, queue in run.queued.items():
-        for waiting in islice(queue.values(), free_slots.get(service, 0)):
+        room = len(queue) if apart is None else apart.get(service, 0)
+        for waiting in islice(_placeable(queue.values(), room), free_slots.get(service, 0)):
             if not affordable(run, waiting, promised):
                 break
             promised += reservation(run, waiting)
             work.append(waiting)
     decisions = [due for due in run.decisions.values() if not isinstance(due.decision, RunStopped)]
     return Agenda(decisions, work)
+
+
+def _placeable(queue: Iterable[OpenWork], suspects: int) -> Iterator[OpenWork]:
+    for waiting in queue:
+        suspects -= waiting.suspect
+        if suspects >= 0 or not waiting.suspect:
+            yield waiting
 
 
 def stop_due(run: Run, now_ms: int) -> RunStopped | None:

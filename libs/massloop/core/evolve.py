@@ -21,11 +21,11 @@ def evolve(state: State, record: bytes) -> Event:
     """Accept a record as event number `state.sequence`, or raise SetAside."""
     try:
         event, run, effect = referee(state, record)
-    except LaterRelease:
-        state.halted = (
-            f"event {state.sequence + 1} of mandate {state.id[:12]} was written by a later "
-            "release; upgrade massloop to read on"
-        )
+    except LaterRelease as later:
+        place = f"event {state.sequence + 1} of mandate {state.id[:12]}"
+        state.halted = f"{place} was written by a later release; upgrade massloop to read on"
+        if later.args:
+            state.halted = f"{place} cannot be followed: {later}"
         raise SetAside(state.halted) from None
 
     state.tree.append(leaf_hash(record))

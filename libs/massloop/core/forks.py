@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from massloop.core import planning
-from massloop.core.settings import Settings
+from massloop.core.settings import SearchSettings, Settings
 from massloop.core.state import Run, State, Tokens
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import EpisodesRanked, PairsChosen
@@ -21,7 +21,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     run = Run(state, event.run, old.goal, settings, time, time, first=state.sequence + 1)
     run.generations, run.serving, run.tried = old.generations, old.serving, old.tried
     run.inherits = (*old.inherits, (old.id, event.run_forked.at))
-    run.chain = old.chain
+    run.chain, run.set_aside, run.barren = old.chain, old.set_aside, old.barren
 
     for change in old.waiting.values():
         generation = run.generations[change.generation]
@@ -29,6 +29,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     # An approval is good once, so a promotion that has not taken effect is asked for again.
     if not run.generations[-1].fate:
         run.generations[-1].changes.clear()
+    _keep_or_restart_search(run, old.settings.search)
     for generation in run.generations:
         for track in generation.tracks.values():
             # A ranking that has begun is of the episodes that were collected for it.
@@ -39,9 +40,22 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     same = {"episode", "training", "model", "roles"}
     if settings.model_dump(include=same) == old.settings.model_dump(include=same):
         for held in (*old.running.values(), *old.unassigned()):
+            if held.generation >= len(run.generations):
+                continue
             fresh = replace(held, attempt=0, cause=run.first, charged=Tokens())
             run.queued[held.service][held.work.id] = fresh
     return run
+
+
+def _keep_or_restart_search(run: Run, old: SearchSettings) -> None:
+    """A search that has begun ends as it began, since its results have meaning only to it."""
+    latest, free = run.generations[-1], {"iterations", "proposals", "max_tokens", "start"}
+    if latest.fate or old.model_dump(exclude=free) == run.settings.search.model_dump(exclude=free):
+        return
+    if any(track.results or track.done for track in latest.tracks.values()):
+        latest.search = latest.search or old
+    else:
+        run.generations.pop()
 
 
 def begin(run: Run, parent: Run) -> None:

@@ -58,6 +58,8 @@ class Standing(Document):
     reading: bool = False
     """Changes of a workflow's stated reading of its task."""
     promotion: bool = False
+    merge: bool = False
+    """Merging the weights into a new base, when their rank has reached the server's limit."""
     max_drop: float | None = Field(None, ge=0)
     """With it, promotion needs holdout measures, of which no mean falls by more than this."""
 
@@ -75,6 +77,7 @@ class Ancestor(Document):
     run: str
     generation: int
     adapter: Digest
+    rank: int = 0
     events: int
     root: Hex256
     """The Merkle root of that mandate's first `events` events."""
@@ -129,7 +132,7 @@ class Mandate(Document):
             # With no sandbox, nothing keeps a command off the network or away from sealed checks.
             "sandbox.kind": settings.sandbox.kind == "none" and not self.network,
             "search.max_agents": agents and settings.search.max_agents > agents,
-            "generations": generations and settings.generations > generations,
+            "generations": generations and (settings.generations or 0) > generations,
         }
         return ", ".join(key for key, exceeded in excesses.items() if exceeded)
 

@@ -7,15 +7,18 @@ measure -> promote             held-out tasks before promotion; test tasks besid
 
 from collections.abc import Iterator
 
+from massloop.core.changes import consent
 from massloop.core.collection import collect
 from massloop.core.contest import contest
 from massloop.core.cycle import Asks, TaskCycle, work_id
 from massloop.core.documents import derive_seed
+from massloop.core.judge_tests import examine
 from massloop.core.promotion import promote
 from massloop.core.search import search
-from massloop.core.state import Generation, Played, Run, Step
+from massloop.core.state import SHARED, Generation, Played, Run, Step
 from massloop.v1 import events_pb2 as events
-from massloop.v1.events_pb2 import GenerationPromoted, RunStopped
+from massloop.v1.events_pb2 import CycleAbandoned, GenerationPromoted, RunStopped
+from massloop.v1.governance_pb2 import ChangeRequested
 from massloop.v1.work_pb2 import (
     TRIAL_RESULT_LOST,
     TRIAL_RESULT_UNSPECIFIED,
@@ -27,6 +30,9 @@ from massloop.v1.work_pb2 import (
 )
 
 Measured = tuple[Played, TrialResult.ValueType]
+
+MAX_BARREN = 3
+"""Cycles in a row with nothing to train on that stop a run with no last generation."""
 
 
 def task_steps(cycle: TaskCycle) -> Asks[Chosen | Measured]:
@@ -43,6 +49,8 @@ def task_steps(cycle: TaskCycle) -> Asks[Chosen | Measured]:
     elif track.search.collect:
         bare_won = track.search.against_bare == TRIAL_RESULT_LOST
         return (yield from collect(cycle, "" if bare_won else track.search.workflow))
+    elif track.search.workflow and track.id != SHARED:
+        yield from examine(cycle, [cycle.played(track.incumbent.episode)])
     return None
 
 
@@ -67,13 +75,12 @@ def generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
     if not run.settings.training.enabled and generation.trained is None:
         yield GenerationPromoted()
     elif not generation.episodes_chosen:
-        yield RunStopped(reason=events.STOP_REASON_NO_DATA, detail=_why_no_data(generation))
+        yield _without_data(run, generation)
     elif generation.dataset is None:
         dataset = DatasetWork(episodes=generation.episodes_chosen)
         yield _asked(run, generation, "dataset", Work(dataset=dataset))
     elif generation.trained is None:
-        training = TrainingWork(dataset=generation.dataset.dataset)
-        yield _asked(run, generation, "training", Work(training=training))
+        yield from _train(run, generation, generation.dataset.dataset)
     elif not generation.trained.shift > 0:
         yield RunStopped(
             reason=events.STOP_REASON_ADAPTER_UNCHANGED,
@@ -82,6 +89,34 @@ def generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
         )
     elif not generation.unfinished["holdout"]:
         yield from promote(run, generation, generation.dataset.dataset)
+
+
+def _train(run: Run, generation: Generation, dataset: str) -> Iterator[Step]:
+    """Past the server's rank limit the parent is merged into a new base, which needs consent."""
+    parent, settings = run.generations[generation.parent_number], run.settings.training
+    rank = parent.trained.rank if parent.trained else 0
+    if run.mandate.ancestor and not parent.trained:
+        rank = run.mandate.ancestor.rank
+    training = TrainingWork(dataset=dataset, merge=rank + settings.rank > settings.max_rank)
+    request = ChangeRequested(
+        origin=work_id(generation.number, "", "merge"),
+        before=generation.parent.adapter,
+        subject=generation.parent.adapter,
+        aspects=["base"],
+        summary=f"merge generation {parent.number} into a new base: its rank of {rank} leaves no "
+        f"room for {settings.rank} more within training.max_rank",
+    )
+    if not training.merge or (yield from consent(run, generation.changes, request)):
+        yield _asked(run, generation, "training", Work(training=training))
+
+
+def _without_data(run: Run, generation: Generation) -> Step:
+    """Another cycle may do better if it has other tasks, or if the run has time for many."""
+    detail = _why_no_data(generation)
+    endless = run.settings.generations is None and run.barren + 1 < MAX_BARREN
+    if endless or generation.tasks != run.mandate.tasks:
+        return CycleAbandoned(detail=detail)
+    return RunStopped(reason=events.STOP_REASON_NO_DATA, detail=detail)
 
 
 def _asked(run: Run, generation: Generation, label: str, work: Work) -> Work:
@@ -93,7 +128,8 @@ def _asked(run: Run, generation: Generation, label: str, work: Work) -> Work:
 
 
 def _why_no_data(generation: Generation) -> str:
-    searches = [track.search for track in generation.tracks.values() if track.search]
+    tracks = [track for track in generation.tracks.values() if track.id != SHARED]
+    searches = [track.search for track in tracks if track.search]
     found = sum(bool(closed.workflow) for closed in searches)
     collected = sum(closed.collect for closed in searches)
     return (
@@ -101,4 +137,5 @@ def _why_no_data(generation: Generation) -> str:
         f"{found} have a valid workflow and {collected} were collected "
         "(see collection.against_bare), and no episode both completed and met its task's contract. "
         "Try more collection.episodes, a first workflow with an exemplar, or a larger model."
+        + ("" if generation.heeds_judge else " The judge is at chance, so only checks can win.")
     )

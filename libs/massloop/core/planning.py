@@ -2,16 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from massloop.core.cycle import TaskCycle, exhaust, work_id
 from massloop.core.mandate import GrantedTask
 from massloop.core.method import generation_steps, task_steps
-from massloop.core.state import Due, Generation, OpenWork, Run, Step, Track, Wait
+from massloop.core.proposals import MAX_LESSONS, telling
+from massloop.core.state import SHARED, Due, Generation, OpenWork, Run, Step, Track, Wait
+from massloop.core.strategies import strategy_named
 from massloop.v1 import events_pb2 as events
 from massloop.v1.work_pb2 import Chosen, TrialWork, Weights, Work
 
 _CHECKS = (0, "/checks")
 """The scope of the stop that an unsound sealed check calls for."""
+_LIMIT = (0, "/limit")
+"""The scope of the stop of a run with no last generation, at its mandate's."""
 
 
 def begin(run: Run) -> None:
@@ -24,8 +29,9 @@ def begin(run: Run) -> None:
 def go_on(run: Run) -> None:
     """Between cycles: try any sealed checks that are new, then start the next cycle."""
     base, latest = run.generations[0], run.generations[-1]
+    run.decisions.pop(_LIMIT, None)
     if not latest.fate:
-        if run.cycles <= run.settings.generations:
+        if run.cycles <= run.last_cycle:
             return
         # The mandate bounds the setting, so a cycle beyond the setting must not be finished.
         latest.fate = "abandoned"
@@ -35,11 +41,15 @@ def go_on(run: Run) -> None:
     if not base.tasks:
         base.tasks = run.mandate.tasks
         if run.goal == events.GOAL_EPISODE:
-            _open_tracks(run, base, {task: task.workflow or "" for task in base.tasks})
+            _open_tracks(run, base, [_track(task, None) for task in base.tasks])
         elif run.goal == events.GOAL_LOOP:
             open_measurement(run, base)
-    if run.goal == events.GOAL_LOOP and run.cycles < run.settings.generations:
+    if run.goal == events.GOAL_LOOP and run.cycles < run.last_cycle:
         _open_cycle(run)
+    elif run.goal == events.GOAL_LOOP and run.settings.generations is None:
+        detail = f"the run has made the mandate's limit of {run.last_cycle} generations"
+        stop = events.RunStopped(reason=events.STOP_REASON_MANDATE_LIMIT, detail=detail)
+        _enqueue(run, _LIMIT, [stop])
 
 
 def _checks_are_sound(run: Run) -> bool:
@@ -68,39 +78,63 @@ def _checks_are_sound(run: Run) -> bool:
 
 
 def _open_cycle(run: Run) -> None:
-    parent = run.generations[run.serving]
+    parent, latest = run.generations[run.serving], run.generations[-1]
     generation = Generation(len(run.generations), parent.number, parent.weights, run.mandate.tasks)
+    # From a cycle that is over, so that it does not matter which of this one's tests come first.
+    tested = parent if latest.fate == "abandoned" else latest
+    generation.heeds_judge = {"unproven": tested.heeds_judge, "at_chance": False}.get(
+        tested.judge.standing, True
+    ) or not run.settings.judge.tests
     run.generations.append(generation)
-    carried = {
-        track.task: track.search.workflow
-        for track in parent.tracks.values()
-        if track.search and run.settings.search.start == "incumbent"
-    }
+    earlier = parent.tracks if run.settings.search.start == "incumbent" else {}
     tasks = [task for task in generation.tasks if task.split == "train"]
-    _open_tracks(
-        run, generation, {task: carried.get(task) or task.workflow or "" for task in tasks}
-    )
+    tracks = [_track(task, earlier.get(task.id)) for task in tasks]
+    if tasks and strategy_named(run.settings.search.strategy).shared:
+        granted = {task.workflow for task in tasks}
+        alike = tasks[0].model_copy(
+            update={"workflow": granted.pop() if len(granted) == 1 else None}
+        )
+        tracks.insert(0, replace(_track(alike, earlier.get(SHARED)), id=SHARED))
+    _open_tracks(run, generation, tracks)
     plan_generation(run, generation)
+
+
+def _track(task: GrantedTask, earlier: Track | None) -> Track:
+    """It takes up the incumbent and the lessons of the parent's, if the task is still the same."""
+    track = Track(task.id, task, first_workflow=task.workflow or "")
+    if earlier and earlier.task == task and earlier.search:
+        track.first_workflow = earlier.search.workflow or track.first_workflow
+        track.lessons = earlier.lessons
+    return track
 
 
 def open_measurement(run: Run, generation: Generation) -> None:
     """Start to score a generation's weights, on the other tasks that have sealed checks."""
     tasks = [task for task in generation.tasks if task.split != "train" and task.sealed]
-    _open_tracks(run, generation, dict.fromkeys(tasks, ""))
+    _open_tracks(run, generation, [Track(task.id, task) for task in tasks])
 
 
-def _open_tracks(run: Run, generation: Generation, tasks: dict[GrantedTask, str]) -> None:
-    generation.unfinished.update(task.split for task in tasks)
-    for task, workflow in tasks.items():
-        generation.tracks[task.id] = Track(task, workflow)
-        plan_track(run, generation, generation.tracks[task.id])
+def _open_tracks(run: Run, generation: Generation, tracks: list[Track]) -> None:
+    generation.unfinished.update(track.task.split for track in tracks)
+    generation.tracks |= {track.id: track for track in tracks}
+    for place, track in enumerate(tracks):
+        track.place = place
+        plan_track(run, generation, track)
+
+
+def share_winner(run: Run, generation: Generation, workflow: str) -> None:
+    """A shared search has closed, and each training task goes on from what it found."""
+    for track in list(generation.tracks.values()):
+        if track.id != SHARED and track.task.split == "train":
+            track.first_workflow = workflow or track.first_workflow
+            plan_track(run, generation, track)
 
 
 def plan_track(run: Run, generation: Generation, track: Track) -> None:
     if track.done:
         return
     steps, outcome = exhaust(task_steps(TaskCycle(run, generation, track)))
-    _enqueue(run, (generation.number, track.task.id), steps)
+    _enqueue(run, (generation.number, track.id), steps)
     if steps:
         return
 
@@ -109,7 +143,9 @@ def plan_track(run: Run, generation: Generation, track: Track) -> None:
         generation.episodes_chosen += len(outcome.train)
     elif outcome:
         track.measured, track.opinion = outcome
-    track.done = True
+    track.done, track.notes = True, ""
+    taught = [trial for trial in track.history if trial.proposal_id and trial.episode]
+    track.lessons = tuple(telling([*track.lessons, *taught], MAX_LESSONS))
     for working_notes in (track.results, track.history, track.changes):
         working_notes.clear()
     generation.unfinished[track.task.split] -= 1
@@ -147,7 +183,8 @@ def roll_back(run: Run, to: int) -> None:
         generation.fate = "rolled_back" if generation.fate else "abandoned"
     run.serving = to
     drop(run, later)
-    go_on(run)
+    if not run.cancelled:
+        go_on(run)
 
 
 def drop(run: Run, generations: Sequence[Generation]) -> None:

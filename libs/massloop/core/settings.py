@@ -135,13 +135,13 @@ class StagedSettings(Document):
 
 
 class SearchSettings(Document):
-    strategy: str = Field("incumbent", pattern=r"^[a-z][a-z0-9_-]{0,39}$")
+    strategy: str = Field("pooled", pattern=r"^[a-z][a-z0-9_-]{0,39}$")
     """pooled, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
     iterations: int = Field(3, ge=0, le=200)
-    """Trials for each task in each cycle, after the first. Invalid ones and second runs count."""
-    width: int = Field(1, ge=1, le=16)
-    """Trials side by side in one round of a pooled or staged search."""
-    opponents: int = Field(3, ge=1, le=8)
+    """Proposals for each task in each cycle, after its first workflow. Invalid ones count."""
+    width: int = Field(2, ge=1, le=16)
+    """Proposals side by side in one round of a pooled or staged search."""
+    opponents: int = Field(5, ge=1, le=8)
     """How many earlier episodes a pooled search judges each new one against."""
     staged: StagedSettings = StagedSettings()
     start: Literal["incumbent", "first"] = "incumbent"
@@ -163,7 +163,7 @@ class JudgeSettings(Document):
     """Output tokens for one answer."""
     max_opens: int = Field(8, ge=0, le=100)
     """Files that it may ask to see, when the workspaces do not fit its context."""
-    tests: int = Field(0, ge=0, le=32)
+    tests: int = Field(2, ge=0, le=32)
     """Pairs with a known answer, for each task in each cycle."""
 
 
@@ -174,9 +174,9 @@ class CollectionSettings(Document):
     """How many of the best are trained on."""
     validation: int = Field(1, ge=0)
     """How many of the next best validate."""
-    reuse: bool = False
+    reuse: bool = True
     """Whether the incumbent's episodes from search count, but for one that won it its place."""
-    ranking: Literal["adaptive", "ring"] = "ring"
+    ranking: Literal["adaptive", "ring"] = "adaptive"
     """adaptive chooses each round's pairs near the cut. ring is the paper's tournament."""
     verdicts: int | None = Field(None, ge=1, le=2_048)
     """The most verdicts for one adaptive ranking. By default 1.5 for each episode in it."""
@@ -253,8 +253,8 @@ class Settings(Document):
     preset: Literal["paper"] | None = None
     """paper selects the published settings. Keys that are given still win."""
     seed: int = Field(0, ge=0, lt=2**63)
-    generations: int = Field(2, ge=1, le=10_000)
-    """Cycles to run. Generation 0 is the base model."""
+    generations: int | None = Field(2, ge=1, le=10_000)
+    """Cycles to run, or None to go on until the mandate stops it. Generation 0 is the base."""
     model: ModelSettings
     roles: Roles = Roles()
     episode: EpisodeSettings = EpisodeSettings()
@@ -271,6 +271,9 @@ class Settings(Document):
         """The model that plays `role` in place of the one being trained."""
         other: ModelSettings | None = getattr(self.roles, role)
         return other
+
+    def makes_at_most(self, cycles: int | None) -> bool:
+        return cycles is None or (self.generations is not None and self.generations <= cycles)
 
     def cannot_become(self, other: "Settings") -> str:
         """Why a run cannot resume with `other`, or an empty string."""

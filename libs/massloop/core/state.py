@@ -1,5 +1,6 @@
 """What the fold of a mandate's events knows. Only `evolve` changes it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,11 +8,13 @@ from typing import Literal
 
 from google.protobuf.message import Message
 
+from massloop.core.judge_record import JudgeRecord
 from massloop.core.mandate import GrantedTask, Mandate, Service
 from massloop.core.merkle import Frontier
-from massloop.core.settings import CollectionSettings, Settings
+from massloop.core.settings import CollectionSettings, SearchSettings, Settings
 from massloop.v1.events_pb2 import (
     STOP_REASON_COMPLETED,
+    CycleAbandoned,
     GenerationPromoted,
     Goal,
     IncumbentChosen,
@@ -20,6 +23,8 @@ from massloop.v1.events_pb2 import (
 )
 from massloop.v1.governance_pb2 import ChangeRequested, DivergenceDetected, StandingGrantUsed
 from massloop.v1.results_pb2 import (
+    OUTCOME_COMPLETED,
+    OUTCOME_SET_ASIDE,
     AdapterTrained,
     DatasetBuilt,
     EpisodeFinished,
@@ -37,6 +42,9 @@ from massloop.v1.work_pb2 import (
 
 RULES = 1
 """The version of the decision rules. A run follows the one that it started with."""
+SUSPECT_DEATHS = 2
+SHARED = "@all"
+"""The id of the track of a search that all training tasks share. No task can have it."""
 
 
 class Wait:
@@ -48,6 +56,7 @@ Decision = (
     IncumbentChosen
     | SearchClosed
     | GenerationPromoted
+    | CycleAbandoned
     | RunStopped
     | ChangeRequested
     | StandingGrantUsed
@@ -86,6 +95,17 @@ class Played:
     def disqualified(self) -> bool:
         return self.inspection is not None and self.inspection.disqualified
 
+    @property
+    def set_aside(self) -> bool:
+        return self.episode.outcome == OUTCOME_SET_ASIDE
+
+    @property
+    def fit(self) -> bool:
+        """Whether it may be learnt from."""
+        episode = self.episode
+        met = episode.checks_passed == episode.checks_total
+        return episode.outcome == OUTCOME_COMPLETED and met and not self.disqualified
+
 
 @dataclass
 class Change:
@@ -97,14 +117,25 @@ class Change:
 
 @dataclass
 class Track:
-    """One task in one generation."""
+    """One task in one generation, or the search that its training tasks share."""
 
+    id: str
     task: GrantedTask
+    """For a shared search, the first of its tasks."""
+    place: int = 0
     first_workflow: str = ""
+    lessons: tuple[Feedback, ...] = ()
+    """From earlier generations. Once the track is done, what it passes on to the next."""
     results: dict[str, Message] = field(default_factory=dict)
     """By work id. Emptied once the track is done."""
     history: list[Feedback] = field(default_factory=list)
-    incumbent: IncumbentChosen | None = None
+    rounds: int = 0
+    notes: str = ""
+    reusable: tuple[str, ...] = ()
+    """As in the latest Round."""
+    stages: dict[str, float] = field(default_factory=dict)
+    """The incumbent's score after each stage of the search."""
+    incumbent: IncumbentChosen = field(default_factory=IncumbentChosen)
     search: SearchClosed | None = None
     chosen: Chosen | None = None
     changes: dict[str, Change] = field(default_factory=dict)
@@ -139,6 +170,11 @@ class Generation:
     tracks: dict[str, Track] = field(default_factory=dict)
     unfinished: Counter[str] = field(default_factory=Counter)
     """How many tracks of each split are not done."""
+    search: SearchSettings | None = None
+    """In a fork: the parent's, under which this cycle's search had begun."""
+    judge: JudgeRecord = field(default_factory=JudgeRecord)
+    heeds_judge: bool = True
+    """False if the judge was at chance in the last cycle that showed either way."""
     episodes_chosen: int = 0
     dataset: DatasetBuilt | None = None
     progress: TrainingProgressed | None = None
@@ -176,6 +212,18 @@ class OpenWork:
     step: int = 0
     charged: Tokens = field(default_factory=Tokens)
     resume_from: str = ""
+    deaths: int = 0
+    """How many replicas have died under it since it last made progress."""
+
+    @property
+    def suspect(self) -> bool:
+        """Two suspects never share a replica, so that only the guilty one goes on dying."""
+        return self.deaths >= SUSPECT_DEATHS
+
+    @property
+    def track(self) -> str:
+        """The id of its track, for work that has one."""
+        return self.work.id.split("/")[1]
 
     @property
     def service(self) -> Service:
@@ -223,6 +271,7 @@ class Run:
     idle: bool = False
     """Whether it has waited for a person since `last_ms`."""
     paused: bool = False
+    cancelled: bool = False
     stop: RunStopped | None = None
     generations: list[Generation] = field(default_factory=list)
     serving: int = 0
@@ -253,6 +302,10 @@ class Run:
 
     streaks: defaultdict[Service, Streak] = field(default_factory=lambda: defaultdict(Streak))
     fatal: str = ""
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Why each piece of work was given up, by its id."""
+    barren: int = 0
+    """Cycles in a row that found nothing to train on."""
 
     @property
     def tokens_spent(self) -> int:
@@ -260,7 +313,7 @@ class Run:
 
     @property
     def active(self) -> bool:
-        halted = self.state.suspended or self.state.revocation
+        halted = self.cancelled or self.state.suspended or self.state.revocation
         return not self.paused and self.stop is None and not halted
 
     @property
@@ -277,6 +330,11 @@ class Run:
     def cycles(self) -> int:
         """How many count towards `generations`."""
         return sum(generation.fate != "abandoned" for generation in self.generations[1:])
+
+    @property
+    def last_cycle(self) -> float:
+        """The most cycles that the settings and the mandate allow."""
+        return self.settings.generations or self.mandate.limits.generations or math.inf
 
     @property
     def mandate(self) -> Mandate:

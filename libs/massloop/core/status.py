@@ -11,12 +11,15 @@ from massloop.core.changes import covering
 from massloop.core.decide import affordable
 from massloop.core.documents import digest_of
 from massloop.core.events import enum_word
+from massloop.core.judge_record import JudgeRecord, JudgeStanding
 from massloop.core.mandate import Mandate
+from massloop.core.names import served_name
 from massloop.core.settings import Settings
-from massloop.core.state import Generation, Run, State
+from massloop.core.state import SHARED, Generation, Run, State
 from massloop.v1 import events_pb2 as events
+from massloop.v1.work_pb2 import Damage
 
-Standing = Literal["running", "paused", "waiting", "failed", "completed", "revoked"]
+Standing = Literal["running", "paused", "waiting", "failed", "completed", "cancelled", "revoked"]
 
 
 class View(BaseModel):
@@ -58,6 +61,22 @@ class Training(View):
     validation_loss: float | None
 
 
+class JudgeStatus(View):
+    """The judge on pairs of an episode and a damaged copy. A tie counts as half right."""
+
+    generation: int
+    """The cycle that these pairs were judged in."""
+    pairs: int
+    accuracy: float
+    low: float
+    high: float
+    """A 95% interval."""
+    by_damage: dict[str, Score]
+    position_bias: float | None
+    """The probability given to whichever episode is shown first, less a half."""
+    standing: JudgeStanding
+
+
 class GenerationStatus(View):
     number: int
     status: Literal[
@@ -88,6 +107,13 @@ class GenerationStatus(View):
     episodes_chosen: int
     workflows: dict[str, str]
     """Each task's incumbent, once its search has closed."""
+    stages: dict[str, float]
+    """For a search in stages: the incumbent's score after each, in their order."""
+    judge: JudgeStatus | None
+    judge_heeded: bool
+    """False if its verdicts carried no weight, because it had been at chance."""
+    merged_base: str | None
+    """The base that its adapter sits on, if that is not the mandate's model."""
     training: Training | None
     measurements: dict[str, Measurement]
     """By split."""
@@ -107,6 +133,12 @@ class RunStatus(View):
     """For a fork: each run that it descends from, and the last event that it has of it."""
     serving: int
     """The generation that is in service."""
+    served_as: str
+    """The model name under which that generation answers."""
+    judge: JudgeStatus | None
+    """From the latest cycle that has tested it."""
+    set_aside: dict[str, str]
+    """Work that kept killing its replica, and the cause."""
     changes_waiting: list[str]
     events: int
     state_digest: str
@@ -150,8 +182,8 @@ def mandate_status(state: State) -> MandateStatus:
 
 
 def status_of(state: State, run: Run) -> RunStatus:
-    generations = [_generation(run, generation) for generation in run.generations]
-    standing, reason, detail = _standing(run)
+    generations = [generation_status(run, generation) for generation in run.generations]
+    standing, reason, detail = standing_of(run)
     return RunStatus(
         run=run.id,
         mandate=state.id,
@@ -162,6 +194,9 @@ def status_of(state: State, run: Run) -> RunStatus:
         derived_mandate=run.mandate.derived,
         inherits=dict(run.inherits),
         serving=run.serving,
+        served_as=served_name(run.settings.model, run.generations[run.serving].weights.adapter),
+        judge=judge_status(run),
+        set_aside=run.set_aside,
         changes_waiting=[
             name
             for name, change in run.waiting.items()
@@ -192,7 +227,7 @@ def state_digest(run: Run) -> str:
             generation.trained.adapter if generation.trained else "",
             {
                 name: [
-                    track.incumbent.workflow if track.incumbent else "",
+                    track.incumbent.workflow,
                     list(track.chosen.train) if track.chosen else [],
                     list(track.chosen.validation) if track.chosen else [],
                 ]
@@ -206,12 +241,14 @@ def state_digest(run: Run) -> str:
     return digest_of(json.dumps(summary, sort_keys=True, separators=(",", ":")).encode())
 
 
-def _standing(run: Run) -> tuple[Standing, str, str]:
+def standing_of(run: Run) -> tuple[Standing, str, str]:
     """Its status, why it cannot move, and that in words."""
     if run.state.revocation:
         return "revoked", "revoked", "its mandate has been revoked, for good"
     if run.completed:
         return "completed", "completed", ""
+    if run.cancelled:
+        return "cancelled", "cancelled", "an operator cancelled it, for good"
     if run.state.suspended:
         return "waiting", "suspended", "its mandate is suspended until the principal resumes it"
     if run.stop:
@@ -223,7 +260,14 @@ def _standing(run: Run) -> tuple[Standing, str, str]:
     if run.blocked:
         return "waiting", "approval", f"changes that wait for an approver: {len(run.waiting)}"
     outages = (streak.detail for streak in run.streaks.values() if streak.outages)
-    return "running", "", next(outages, "") or _held_up(run)
+    return "running", "", next(outages, "") or _training_waits(run) or _held_up(run)
+
+
+def _training_waits(run: Run) -> str:
+    latest = run.generations[-1]
+    return (
+        latest.progress.waiting if latest.progress and not (latest.trained or latest.fate) else ""
+    )
 
 
 def _held_up(run: Run) -> str:
@@ -236,15 +280,16 @@ def _held_up(run: Run) -> str:
     return f"the mandate's last tokens are reserved by run {holders}; resume that if it has died"
 
 
-def _generation(run: Run, generation: Generation) -> GenerationStatus:
-    tracks = [track for track in generation.tracks.values() if track.task.split == "train"]
+def generation_status(run: Run, generation: Generation) -> GenerationStatus:
+    shared = generation.tracks.get(SHARED)
+    tracks = [t for t in generation.tracks.values() if t.task.split == "train" and t is not shared]
     searches = [track.search for track in tracks if track.search]
     trained = generation.trained
     if generation.number == 0:
         status = "base"
     elif generation.fate:
         status = "searched" if generation.fate == "promoted" and not trained else generation.fate
-    elif generation.changes:
+    elif any(change.approved is None for change in generation.changes.values()):
         status = "waiting"
     elif generation.unfinished["train"] or not generation.episodes_chosen:
         status = "searching" if len(searches) < len(tracks) else "collecting"
@@ -266,8 +311,36 @@ def _generation(run: Run, generation: Generation) -> GenerationStatus:
         tasks_finished=sum(track.done for track in tracks),
         episodes_chosen=generation.episodes_chosen,
         workflows={search.task_id: search.workflow for search in searches if search.workflow},
+        stages=shared.stages if shared else {},
+        judge=_judge(generation.number, generation.judge),
+        judge_heeded=generation.heeds_judge,
+        merged_base=trained.merged or None if trained else None,
         training=_training(run, generation),
         measurements={split: _measurement(generation, split) for split in sorted(splits)},
+    )
+
+
+def judge_status(run: Run) -> JudgeStatus | None:
+    tested = next((each for each in reversed(run.generations) if each.judge.pairs), None)
+    return _judge(tested.number, tested.judge) if tested else None
+
+
+def _judge(number: int, record: JudgeRecord) -> JudgeStatus | None:
+    if not record.pairs:
+        return None
+    low, high = record.interval
+    return JudgeStatus(
+        generation=number,
+        pairs=record.pairs.total(),
+        accuracy=record.accuracy,
+        low=low,
+        high=high,
+        by_damage={
+            enum_word(Damage, kind): Score(mean=round(record.halves[kind] / 2 / n, 6), count=n)
+            for kind, n in sorted(record.pairs.items())
+        },
+        position_bias=record.position_bias,
+        standing=record.standing,
     )
 
 

@@ -380,7 +380,9 @@ class ChangeRequested(_message.Message):
     summary: _builtins.str
     @_builtins.property
     def aspects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """As in ChangeClassified; for a promotion, "weights", and "divergence" after the alarm."""
+        """As in ChangeClassified; for a promotion, "weights", and "divergence" after the alarm; for a
+        merge into a new base, "base".
+        """
 
     @_builtins.property
     def episodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -313,6 +313,8 @@ class VerdictReached(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     FIRST_FIELD_NUMBER: _builtins.int
     UNTESTABLE_FIELD_NUMBER: _builtins.int
+    DAMAGED_EPISODE_FIELD_NUMBER: _builtins.int
+    DAMAGED_WORKSPACE_FIELD_NUMBER: _builtins.int
     winner: Global___Winner.ValueType
     preference: _builtins.float
     """The probability that A is the better one, averaged over the orders judged, to six decimals."""
@@ -324,6 +326,9 @@ class VerdictReached(_message.Message):
     """The probability given to whichever was shown first, averaged over the orders judged."""
     untestable: _builtins.bool
     """In a test of the judge: the episode had nothing to damage, and the judge was not asked."""
+    damaged_episode: _builtins.str
+    """In a test of the judge: digests of the damaged copy's `Episode` document and workspace `Tree`."""
+    damaged_workspace: _builtins.str
     def __init__(
         self,
         *,
@@ -333,10 +338,12 @@ class VerdictReached(_message.Message):
         problem: _builtins.str = ...,
         first: _builtins.float | None = ...,
         untestable: _builtins.bool = ...,
+        damaged_episode: _builtins.str = ...,
+        damaged_workspace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first", "preference", b"preference", "problem", b"problem", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "preference", b"preference", "problem", b"problem", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first: _TypeAlias = _typing.Literal["first"]  # noqa: Y015
     _WhichOneofArgType__first: _TypeAlias = _typing.Literal["_first", b"_first"]  # noqa: Y015
@@ -534,12 +541,15 @@ class TrainingProgressed(_message.Message):
     LOSS_FIELD_NUMBER: _builtins.int
     VALIDATION_LOSS_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     steps: _builtins.int
     loss: _builtins.float
     validation_loss: _builtins.float
     checkpoint: _builtins.str
     """Digest of a checkpoint that a later attempt can go on from, if one was saved at this step."""
+    waiting: _builtins.str
+    """Why training is not moving, such as no node having room. The step and loss are then the last."""
     def __init__(
         self,
         *,
@@ -548,10 +558,11 @@ class TrainingProgressed(_message.Message):
         loss: _builtins.float = ...,
         validation_loss: _builtins.float | None = ...,
         checkpoint: _builtins.str = ...,
+        waiting: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "validation_loss", b"validation_loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "checkpoint", b"checkpoint", "loss", b"loss", "step", b"step", "steps", b"steps", "validation_loss", b"validation_loss"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "checkpoint", b"checkpoint", "loss", b"loss", "step", b"step", "steps", b"steps", "validation_loss", b"validation_loss", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__validation_loss: _TypeAlias = _typing.Literal["validation_loss"]  # noqa: Y015
     _WhichOneofArgType__validation_loss: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss"]  # noqa: Y015

@@ -1,0 +1,137 @@
+"""The way from a proposal to a workflow that may be executed, and then adopted.
+
+The optimizer only proposes. The authority classifies, and the mandate says who decides.
+"""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from massloop.core.changes import consent
+from massloop.core.cycle import Asks, TaskCycle
+from massloop.core.documents import clip
+from massloop.v1 import governance_pb2 as governance
+from massloop.v1 import work_pb2 as work
+from massloop.v1.results_pb2 import WorkflowProposed
+from massloop.v1.work_pb2 import Design, Feedback, ProposalWork, ReviewWork, Work
+
+MAX_HISTORY = 32
+"""How many trials the optimizer is told of."""
+MAX_LESSONS = 6
+
+
+@dataclass(frozen=True)
+class Admission:
+    refusal: Feedback | None = None
+    """Set if the workflow is not to be executed."""
+    cleared: bool = False
+    """Whether it may be adopted with no further consent."""
+
+
+def propose(
+    cycle: TaskCycle, label: str, iteration: int, parent: str, design: Design | None = None
+) -> Asks[WorkflowProposed]:
+    proposed = cycle.result(label, WorkflowProposed)
+    if proposed is None:
+        track = cycle.track
+        request = ProposalWork(
+            incumbent=parent,
+            last=next((trial.workflow for trial in reversed(track.history) if trial.episode), ""),
+            history=telling(track.history, MAX_HISTORY),
+            lessons=track.lessons,
+            iteration=iteration,
+            design=design,
+        )
+        yield cycle.ask(label, Work(weights=cycle.weights("optimizer"), proposal=request))
+    return proposed
+
+
+def telling(trials: Sequence[Feedback], most: int) -> list[Feedback]:
+    """At most `most`, in order: up to half of them the latest wins, the rest the latest of all."""
+    latest = range(len(trials) - 1, -1, -1)
+    wins = [place for place in latest if trials[place].result == work.TRIAL_RESULT_WON]
+    places = list(dict.fromkeys([*wins[: most // 2], *latest]))[:most]
+    return [trials[place] for place in sorted(places)]
+
+
+def executed(cycle: TaskCycle) -> set[str]:
+    return {trial.workflow for trial in cycle.track.history if trial.episode_id}
+
+
+def admit(
+    cycle: TaskCycle, label: str, before: str, proposed: WorkflowProposed, tried: Container[str]
+) -> Asks[Admission]:
+    """Whether the proposal called `label` may be executed. `before` is a workflow in good standing."""
+    if not proposed.workflow:
+        return Admission(Feedback(result=work.TRIAL_RESULT_INVALID, problem=proposed.problem))
+    if proposed.workflow in tried:
+        return Admission(Feedback(result=work.TRIAL_RESULT_DUPLICATE, workflow=proposed.workflow))
+    # A request that is on record gets its answer, even if an amendment has since moved the gate.
+    later = (
+        cycle.run.mandate.gate == "before_adoption" and cycle.id(label) not in cycle.track.changes
+    )
+    return (yield from _review(cycle, label, "review", before, proposed.workflow, later, ()))
+
+
+def clear(
+    cycle: TaskCycle,
+    label: str,
+    before: str,
+    workflow: str,
+    episodes: Sequence[str],
+    *,
+    reviewed: bool = False,
+) -> Asks[Admission]:
+    """Whether a workflow that was admitted, but not cleared, may replace the incumbent `before`.
+
+    `episodes` are the work ids of the one that speaks for it, and of the incumbent's.
+    `reviewed` says that it was admitted against that same incumbent, so its class is known.
+    """
+    return _review(
+        cycle, label, "review" if reviewed else "adoption", before, workflow, False, episodes
+    )
+
+
+def _review(
+    cycle: TaskCycle,
+    label: str,
+    step: str,
+    before: str,
+    workflow: str,
+    ask_later: bool,
+    episodes: Sequence[str],
+) -> Asks[Admission]:
+    classified = cycle.result(f"{label}-{step}", governance.ChangeClassified)
+    if classified is None:
+        review = ReviewWork(
+            before=before,
+            after=workflow,
+            max_agents=cycle.settings.search.max_agents,
+            tools=cycle.settings.episode.tools,
+        )
+        yield cycle.ask(f"{label}-{step}", Work(review=review))
+        return None
+    if classified.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE:
+        return Admission(cleared=True)
+    if classified.change_class != governance.CHANGE_CLASS_SCOPE_AFFECTING:
+        refused = work.TRIAL_RESULT_REFUSED
+        return Admission(Feedback(result=refused, workflow=workflow, problem=classified.summary))
+    if ask_later:
+        return Admission()
+
+    request = governance.ChangeRequested(
+        task_id=cycle.track.id,
+        origin=cycle.id(label),
+        before=before,
+        subject=workflow,
+        aspects=classified.aspects,
+        agents=classified.agents,
+        summary=classified.summary,
+        episodes=filter(None, episodes),
+    )
+    change = yield from consent(cycle.run, cycle.track.changes, request)
+    if change is None:
+        return None
+    if change.approved:
+        return Admission(cleared=True)
+    rejected, reason = work.TRIAL_RESULT_REJECTED, clip(change.reason, 500)
+    return Admission(Feedback(result=rejected, workflow=workflow, problem=reason))

@@ -1,0 +1,206 @@
+"""Pooled evidence: build on the workflow that all verdicts together rate best.
+
+A workflow's quality is taken to be its parent's plus noise, and an episode's its workflow's plus as
+much. Each new episode meets several earlier ones. The leader is adopted only at the end, and only
+if it is still ahead of the incumbent after a second run.
+"""
+
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from massloop.core.belief import Belief
+from massloop.core.contest import SHARE, contest
+from massloop.core.cycle import Asks, TaskCycle
+from massloop.core.proposals import admit, clear, executed, propose
+from massloop.core.settings import SearchSettings
+from massloop.core.state import Played
+from massloop.core.strategies.incumbent import Incumbent
+from massloop.core.strategy import Effort, Round
+from massloop.v1.work_pb2 import Feedback
+
+DRIFT = -0.3
+"""Most edits make a workflow worse."""
+SHARPNESS = 2.0
+POOL = 8
+"""How many workflows stay in the running, which bounds the cost of a round."""
+SECOND_RUNS = 2
+"""A leader that is disqualified or rejected leaves one more try to the next."""
+
+
+class _Candidate(BaseModel):
+    episode: str
+    proposal: str = ""
+    """Its label."""
+    cleared: bool = True
+
+
+class _Pool(BaseModel):
+    belief: Belief = Belief()
+    """About each candidate, by its digest, and each one's episode, by its work id."""
+    candidates: dict[str, _Candidate] = {}
+    second_runs: int = 0
+
+    def enter(self, workflow: str, parent: str, candidate: _Candidate) -> None:
+        self.candidates[workflow] = candidate
+        self.belief.add(workflow, parent, DRIFT if parent else 0)
+        self.belief.add(candidate.episode, workflow)
+
+    def ranked(self) -> list[str]:
+        """Best first. Of equals, the older."""
+        return sorted(self.candidates, key=lambda workflow: -self.belief.mean(workflow))
+
+    def opponents(self, first: str, but: str = "") -> list[str]:
+        """The episode of `first`, and then the best of the others."""
+        rest = [one.episode for name, one in self.candidates.items() if name not in (first, but)]
+        return [self.candidates[first].episode, *sorted(rest, key=lambda e: -self.belief.mean(e))]
+
+    def notes(self, workflows: list[str]) -> str:
+        self.candidates = {name: one for name, one in self.candidates.items() if name in workflows}
+        self.belief.keep({*self.candidates, *(one.episode for one in self.candidates.values())})
+        return self.model_dump_json()
+
+
+@dataclass
+class _Tried:
+    trial: Feedback
+    candidate: _Candidate | None = None
+    """None if it is out of the running."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """What its episode won, by opponent."""
+
+
+class Pooled:
+    shared = False
+
+    def is_over(self, cycle: TaskCycle) -> bool:
+        track = cycle.track
+        if len(track.history) <= cycle.search.iterations:
+            return False
+        if not track.incumbent.workflow:
+            return True
+        pool = _pool(cycle)
+        return pool.second_runs >= SECOND_RUNS or pool.ranked()[0] == track.incumbent.workflow
+
+    def effort(self, settings: SearchSettings, tasks: int) -> Effort:
+        trials = settings.iterations + min(settings.iterations, SECOND_RUNS)
+        verdicts = sum(min(earlier, settings.opponents) for earlier in range(1, trials + 1))
+        return Effort(1 + trials, verdicts, settings.iterations)
+
+    def next_round(self, cycle: TaskCycle) -> Asks[Round]:
+        if not cycle.track.incumbent.workflow:
+            return Incumbent().next_round(cycle)
+        if len(cycle.track.history) <= cycle.search.iterations:
+            return _explore(cycle, _pool(cycle))
+        return _confirm(cycle, _pool(cycle))
+
+
+def _pool(cycle: TaskCycle) -> _Pool:
+    if cycle.track.notes:
+        return _Pool.model_validate_json(cycle.track.notes)
+    pool, first = _Pool(), cycle.track.incumbent
+    pool.enter(first.workflow, "", _Candidate(episode=first.episode))
+    return pool
+
+
+def _explore(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
+    track, leader, start = cycle.track, pool.ranked()[0], len(cycle.track.history)
+    numbers = range(start, min(start + cycle.search.width, cycle.search.iterations + 1))
+    # Only a workflow that a person would let stand can vouch for an edit of itself.
+    before = leader if pool.candidates[leader].cleared else track.incumbent.workflow
+    opponents = pool.opponents(leader)[: cycle.search.opponents]
+    proposals = []
+    for number in numbers:
+        proposals.append((yield from propose(cycle, f"proposal-{number}", number, leader)))
+
+    seen, results = executed(cycle), list[_Tried | None]()
+    for number, proposed in zip(numbers, proposals, strict=True):
+        if proposed is None:
+            return None  # Until it has come, a later one may be its duplicate.
+        label = f"proposal-{number}"
+        admission = yield from admit(cycle, label, before, proposed, seen)
+        seen.add(proposed.workflow)
+        tried = _Tried(admission.refusal) if admission and admission.refusal else None
+        if admission and not admission.refusal:
+            tried = yield from _meet(cycle, f"trial-{number}", proposed.workflow, opponents)
+            if tried and tried.candidate:
+                tried.candidate.proposal, tried.candidate.cleared = label, admission.cleared
+        if tried:
+            tried.trial.iteration, tried.trial.proposal_id = number, cycle.id(label)
+        results.append(tried)
+    closed = [tried for tried in results if tried]
+    if len(closed) < len(results):
+        return None
+
+    for tried in closed:
+        tried.trial.parent = leader
+        if tried.candidate:
+            pool.enter(tried.trial.workflow, leader, tried.candidate)
+            _learn(pool, tried)
+    for tried in closed:
+        if tried.candidate:
+            tried.trial.score = pool.belief.mean(tried.trial.workflow)
+    incumbent = track.incumbent
+    notes = pool.notes([*pool.ranked()[:POOL], incumbent.workflow])
+    trials = [tried.trial for tried in closed]
+    return Round(trials, incumbent.workflow, incumbent.episode, track.reusable, notes)
+
+
+def _confirm(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
+    track, leader, number = cycle.track, pool.ranked()[0], len(cycle.track.history)
+    incumbent, candidate = track.incumbent, pool.candidates[leader]
+    opponents = pool.opponents(incumbent.workflow, but=leader)[: cycle.search.opponents]
+    tried = yield from _meet(cycle, f"again-{number}", leader, opponents)
+    if tried is None:
+        return None
+    trial, struck = tried.trial, tried.candidate is None
+    trial.iteration, trial.parent, trial.again = number, incumbent.workflow, True
+    trial.proposal_id = cycle.id(candidate.proposal)
+    if not struck:
+        pool.belief.add(trial.episode_id, leader)
+        _learn(pool, tried)
+        trial.score = pool.belief.mean(leader)
+    ahead = not struck and trial.score > pool.belief.mean(incumbent.workflow)
+    if ahead and not candidate.cleared:
+        episodes = (trial.episode_id, incumbent.episode)
+        admission = yield from clear(
+            cycle, candidate.proposal, incumbent.workflow, leader, episodes
+        )
+        if admission is None:
+            return None
+        if refusal := admission.refusal:
+            trial.result, trial.problem, struck = refusal.result, refusal.problem, True
+
+    if ahead and not struck:
+        return Round([trial], leader, trial.episode_id, [trial.episode_id], pool.notes([leader]))
+    pool.second_runs = pool.second_runs + 1 if struck else SECOND_RUNS
+    notes = pool.notes([name for name in pool.candidates if name != leader])
+    return Round([trial], incumbent.workflow, incumbent.episode, track.reusable, notes)
+
+
+def _meet(cycle: TaskCycle, label: str, workflow: str, opponents: list[str]) -> Asks[_Tried]:
+    """Execute a workflow, and set its episode against each opponent. The first gives the result."""
+    played: Played | None = yield from cycle.play(label, workflow)
+    if played is None:
+        return None
+    meetings = []
+    for place, opponent in enumerate(opponents, 1):
+        name = f"{label}-verdict" + (f"-{place}" if place > 1 else "")
+        meetings.append((yield from contest(cycle, name, played, cycle.played(opponent))))
+    trial = meetings[0]
+    if trial is None or None in meetings:
+        return None
+    trial.workflow, trial.episode, trial.episode_id = workflow, played.episode.episode, played.id
+    if played.disqualified or played.set_aside:
+        return _Tried(trial)
+    shares = {
+        opponent: SHARE[meeting.result]
+        for opponent, meeting in zip(opponents, meetings, strict=True)
+        if meeting and meeting.result in SHARE
+    }
+    return _Tried(trial, _Candidate(episode=played.id), shares)
+
+
+def _learn(pool: _Pool, tried: _Tried) -> None:
+    for opponent, share in tried.shares.items():
+        pool.belief.observe(tried.trial.episode_id, opponent, share, SHARPNESS)
