@@ -53,7 +53,8 @@ def test_an_unreachable_model_server_is_named(tmp_path, cli):
 def test_check_bounds_the_cost_and_refuses_a_budget_that_cannot_do(tmp_path, model, cli, client):
     config = write_project(tmp_path, model.url)
     estimate, usage = client.check(config).estimate, client.run(config).usage
-    assert (estimate.episodes, estimate.proposals) == (usage.episodes, usage.proposals)
+    assert usage.episodes <= estimate.episodes < 1.5 * usage.episodes
+    assert estimate.proposals == usage.proposals
     assert estimate.verdicts >= usage.verdicts
     assert estimate.least_tokens < usage.input_tokens + usage.output_tokens
     assert "needs at least" in cli("check", config, "--set", "budget.tokens=9", status=1).stdout

@@ -30,7 +30,7 @@ class Belief(BaseModel):
         self.covariance.append([*row, variance + 1])
 
     def observe(self, a: str, b: str, share: float, sharpness: float) -> None:
-        """`a` won `share` of a game that it wins with the logistic of `sharpness` times its lead."""
+        """`a` won `share` of a game whose odds in logits are `sharpness` times its lead."""
         i, j = self.names.index(a), self.names.index(b)
         pull = [x - y for x, y in zip(self.covariance[i], self.covariance[j], strict=True)]
         # A logistic averaged over a normal lead is close to a flatter logistic of its mean.

@@ -60,7 +60,7 @@ def executed(cycle: TaskCycle) -> set[str]:
 def admit(
     cycle: TaskCycle, label: str, before: str, proposed: WorkflowProposed, tried: Container[str]
 ) -> Asks[Admission]:
-    """Whether the proposal called `label` may be executed. `before` is a workflow in good standing."""
+    """Whether the proposal called `label` may be executed, as a change to the cleared `before`."""
     if not proposed.workflow:
         return Admission(Feedback(result=work.TRIAL_RESULT_INVALID, problem=proposed.problem))
     if proposed.workflow in tried:

@@ -1,4 +1,4 @@
-"""Staged search (Zhou et al.): the predictor's prompts, each block's, the topology, then all prompts.
+"""Staged search (Zhou et al.): the predictor's prompts, each block's, the topology, all prompts.
 
 `stages.py` says what a round tries. Here each of those is compiled, admitted and scored, and kept
 if it scores above the best of its line.
