@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from massloop.errors import MassloopError
-from massloop_cli.commands import audit, governing, lineage, looking, running, serving
+from massloop_cli.commands import audit, governing, lineage, looking, running, secrets, serving
 from massloop_cli.options import Home, Server
 from massloop_cli.output import note, say
 
@@ -31,6 +31,7 @@ app.command(rich_help_panel="Govern")(governing.keygen)
 app.command(rich_help_panel="Govern")(governing.rollback)
 app.add_typer(governing.mandate, name="mandate", rich_help_panel="Govern")
 app.add_typer(governing.changes, name="changes", rich_help_panel="Govern")
+app.add_typer(secrets.secrets, name="secrets", rich_help_panel="Govern")
 app.add_typer(audit.audit, name="audit", rich_help_panel="Govern")
 
 

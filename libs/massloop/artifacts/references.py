@@ -100,13 +100,15 @@ def _in_snapshot(store: ArtifactStore, digest: str) -> list[Reference]:
     snapshot = json.loads(store.get(digest))
     if snapshot["format"] > 1:
         raise UpgradeError(f"artifact {digest} has a later format; upgrade massloop")
+    trees = [snapshot["workspace"], *snapshot["progress"]["branches"].values()]
     conversations = list(snapshot["progress"]["orchestrator"]["earlier"])
     for delegation in snapshot["progress"]["delegations"]:
         conversations += delegation["dialogue"]["earlier"] if delegation["dialogue"] else []
         for attempt in delegation["attempts"]:
             conversations += attempt["conversations"]
+            trees.append(attempt["workspace"])
     return [
-        Reference("workspace", snapshot["workspace"]),
+        *(Reference("workspace", tree) for tree in dict.fromkeys(trees)),
         *(Reference("snapshot", conversation, part=True) for conversation in conversations),
     ]
 

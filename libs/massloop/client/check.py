@@ -142,8 +142,8 @@ def _models(settings: Settings, looping: bool) -> list[ModelSettings]:
 def _runs_commands(project: Project) -> bool:
     for task in project.tasks:
         agents = task.workflow.agents if task.workflow else ()
-        contracts = [task.contract, *(agent.contract for agent in agents)]
-        if task.tests or task.guards or any(c and c.runs_commands for c in contracts):
+        checked = task.contract and task.contract.runs_commands
+        if task.tests or task.guards or checked or any(agent.commands for agent in agents):
             return True
     return "run" in project.settings.episode.tools
 

@@ -28,6 +28,7 @@ from massloop.client.mandates import (
     task_differences,
 )
 from massloop.client.past import past_of
+from massloop.client.provisioning import Provisioning
 from massloop.client.quickstart import write_quickstart
 from massloop.client.rebuild import Rebuilt, rebuild
 from massloop.client.session import Watcher, explaining
@@ -44,7 +45,7 @@ from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
 
 
-class Client(Governing, Auditing):
+class Client(Provisioning, Governing, Auditing):
     """Works on a home, starting the services when it needs them, or talks to `server`.
 
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is
