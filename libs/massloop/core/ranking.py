@@ -16,7 +16,7 @@ from massloop.v1.results_pb2 import (
 )
 from massloop.v1.work_pb2 import Comparison, SelectionWork
 
-MAX_ROUNDS = 8
+MAX_ROUNDS = 6
 MIN_PAIRS = 3
 PRIOR = 0.5
 """In the ring, each episode starts with this many wins and losses against one of strength zero."""
@@ -54,12 +54,9 @@ def _adaptive(
     games = [Game(numbers[each.pair.a], numbers[each.pair.b], _share(each)) for each in comparisons]
     fit = fit_strengths(len(episodes), games, biased=not work.both_orders)
 
-    if contested and (size := _round_size(work)):
-        # A judge that is asked the same again says much the same, which is no new evidence.
-        closed = {(a, b) for a, b, _ in games}
-        closed |= {(b, a) for a, b in closed if work.both_orders}
-        if pairs := choose_pairs(fit, work.keep, size, closed):
-            return PairsChosen(pairs=[Pair(a=episodes[a], b=episodes[b]) for a, b in pairs])
+    size = _round_size(work) if contested else 0
+    if size and (pairs := choose_pairs(fit, games, work.keep, size, work.both_orders)):
+        return PairsChosen(pairs=[Pair(a=episodes[a], b=episodes[b]) for a, b in pairs])
 
     standings = [
         Standing(

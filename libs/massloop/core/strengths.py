@@ -15,8 +15,10 @@ from massloop.core.arithmetic import logistic
 STRENGTH_VARIANCE = 4.0
 BIAS_VARIANCE = 1.0
 """Those of the priors, in squared logits. Both have a mean of zero."""
-_MAX_SWEEPS = 300
-_SETTLED = 1e-8
+_MAX_STEPS = 30
+_LONGEST_STEP = 4.0
+_SETTLED = 1e-4
+"""A step of this length leaves an error of about its square."""
 
 Matrix = list[list[float]]
 
@@ -39,74 +41,75 @@ class Fit:
 
 
 def fit_strengths(count: int, games: Sequence[Game], biased: bool) -> Fit:
-    """The players are numbered from 0. Unless `biased`, the bias is held at zero."""
-    strengths, bias = _most_probable(count, games, biased)
-    # The bias has the last row. Left apart from the others, it does not touch their covariance.
-    precision = [[0.0] * (count + 1) for _ in range(count + 1)]
-    for player, row in enumerate(precision):
-        row[player] = 1 / (STRENGTH_VARIANCE if player < count else BIAS_VARIANCE)
-    for a, b, _ in games:
-        chance = logistic(strengths[a] - strengths[b] + bias)
-        terms = ((a, 1), (b, -1), (count, int(biased)))
-        for one, sign in terms:
-            for other, other_sign in terms:
-                precision[one][other] += sign * other_sign * chance * (1 - chance)
+    """By Newton's method. Players are numbered from 0. Unless `biased`, the bias stays at zero."""
+    unknowns = [0.0] * (count + 1)
+    for _ in range(_MAX_STEPS):
+        slope, precision = _derivatives(unknowns, games, biased)
+        factor = _cholesky(precision)
+        step = _solve(factor, slope)
+        longest = max(map(abs, step))
+        # Where the logistic is flat, a whole step could overshoot.
+        scale = _LONGEST_STEP / max(longest, _LONGEST_STEP)
+        unknowns = [value + scale * move for value, move in zip(unknowns, step, strict=True)]
+        if longest < _SETTLED:
+            break
     # No game says anything of the mean, so its variance is still the prior's.
     covariance = [
         [value - STRENGTH_VARIANCE / count for value in row[:count]]
-        for row in _inverse(precision)[:count]
+        for row in _inverse(factor)[:count]
     ]
-    return Fit(strengths, covariance, bias)
+    return Fit(unknowns[:count], covariance, unknowns[count])
 
 
-def _most_probable(count: int, games: Sequence[Game], biased: bool) -> tuple[list[float], float]:
-    """By a Newton step for one unknown at a time, which takes time in proportion to the games."""
-    played: list[list[tuple[int, int, float]]] = [[] for _ in range(count)]
+def _derivatives(
+    unknowns: Sequence[float], games: Sequence[Game], biased: bool
+) -> tuple[list[float], Matrix]:
+    """The log posterior's gradient, and its Hessian negated. The bias is the last unknown."""
+    bias = len(unknowns) - 1
+    variances = [*[STRENGTH_VARIANCE] * bias, BIAS_VARIANCE]
+    slope = [-value / variance for value, variance in zip(unknowns, variances, strict=True)]
+    precision = [[0.0] * len(unknowns) for _ in unknowns]
+    for place, variance in enumerate(variances):
+        precision[place][place] = 1 / variance
     for a, b, share in games:
-        played[a].append((b, 1, share))
-        played[b].append((a, -1, 1 - share))
-    strengths, bias = [0.0] * count, 0.0
-    for _ in range(_MAX_SWEEPS if games else 0):
-        before = [*strengths, bias]
-        for player, own in enumerate(played):
-            rivals = [(side * bias - strengths[other], share) for other, side, share in own]
-            strengths[player] = _stepped(strengths[player], STRENGTH_VARIANCE, rivals)
-        # The steps would be slow to find that the mean is zero.
-        mean = fsum(strengths) / count
-        strengths = [strength - mean for strength in strengths]
-        if biased:
-            gaps = [(strengths[a] - strengths[b], share) for a, b, share in games]
-            bias = _stepped(bias, BIAS_VARIANCE, gaps)
-        moves = zip(before, [*strengths, bias], strict=True)
-        if all(abs(new - old) < _SETTLED for old, new in moves):
-            break
-    return strengths, bias
+        chance = logistic(unknowns[a] - unknowns[b] + unknowns[bias])
+        information = chance * (1 - chance)
+        terms = ((a, 1), (b, -1), (bias, 1)) if biased else ((a, 1), (b, -1))
+        for one, sign in terms:
+            slope[one] += sign * (share - chance)
+            for other, other_sign in terms:
+                precision[one][other] += sign * other_sign * information
+    return slope, precision
 
 
-def _stepped(value: float, variance: float, games: Sequence[tuple[float, float]]) -> float:
-    """Each game is what the other unknowns add to the logit, and the share that was won."""
-    slope, curvature = -value / variance, 1 / variance
-    for offset, share in games:
-        chance = logistic(value + offset)
-        slope += share - chance
-        curvature += chance * (1 - chance)
-    # Where the logistic is flat, a whole step would overshoot.
-    return value + max(-1.0, min(slope / curvature, 1.0))
-
-
-def _inverse(matrix: Matrix) -> Matrix:
-    """Of a positive definite matrix, through its Cholesky factor."""
-    lower: Matrix = []
+def _cholesky(matrix: Matrix) -> Matrix:
+    """The lower factor of a positive definite matrix. Each row ends at the diagonal."""
+    factor: Matrix = []
     for place, given in enumerate(matrix):
-        row: list[float] = []
-        for value, above in zip(given, lower, strict=False):
-            row.append((value - fsum(map(mul, row, above))) / above[-1])
-        lower.append([*row, sqrt(given[place] - fsum(map(mul, row, row)))])
+        row = _forward(factor, given)
+        factor.append([*row, sqrt(given[place] - fsum(map(mul, row, row)))])
+    return factor
+
+
+def _forward(lower: Matrix, values: Sequence[float]) -> list[float]:
+    found: list[float] = []
+    for value, row in zip(values, lower, strict=False):
+        found.append((value - fsum(map(mul, found, row))) / row[-1])
+    return found
+
+
+def _solve(factor: Matrix, values: Sequence[float]) -> list[float]:
+    # Read from its last row and column, the transpose is a lower triangle too.
+    places = reversed(range(len(factor)))
+    turned = [[row[place] for row in reversed(factor[place:])] for place in places]
+    return _forward(turned, _forward(factor, values)[::-1])[::-1]
+
+
+def _inverse(factor: Matrix) -> Matrix:
+    """Of the matrix that has this factor."""
     # The columns of the factor's inverse, each from its last entry up to the diagonal.
     columns: Matrix = []
-    for place in range(len(lower)):
-        column = [1 / lower[place][place]]
-        for row in lower[place + 1 :]:
-            column.append(-fsum(map(mul, row[place:], column)) / row[-1])
-        columns.append(column[::-1])
+    for place in range(len(factor)):
+        corner = [row[place:] for row in factor[place:]]
+        columns.append(_forward(corner, [1.0, *[0.0] * len(corner)])[::-1])
     return [[fsum(map(mul, one, other)) for other in columns] for one in columns]
