@@ -125,8 +125,7 @@ authority:
 
 console:
   replicas: 1
-  secret: ""  # with MASSLOOP_CONSOLE_SECRET; by default the chart makes one
-  tlsSecret: ""  # with tls.crt and tls.key; by default the chart signs its own
+  tlsSecret: ""  # with tls.crt and tls.key; by default the certificate among its keys
   scratch: 8Gi
   resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
   service: {type: ClusterIP, annotations: {}}

@@ -137,5 +137,5 @@ def test_an_upgrade_keeps_the_secrets_that_the_chart_made(plane, tmp_path):
         return {s["metadata"]["name"]: s["data"] for s in found if "release" not in s["data"]}
 
     first = upgrade()
-    assert len(first) == 7
+    assert len(first) == 5
     assert upgrade() == first

@@ -28,7 +28,7 @@ def test_each_pod_is_given_only_its_own_credentials():
         "optimizer": {"massloop-keys-optimizer", "massloop-model", *loop},
         "selector": {"massloop-keys-selector", *loop},
         "trainer": {"massloop-keys-trainer", "massloop-model", "hub", *loop},
-        "console": {"massloop-keys-console", "massloop-console", "massloop-console-tls"},
+        "console": {"massloop-keys-console"},
         "model": {"massloop-model", "s3-read-only", "hub"},
         "training": {"s3-artifacts", "hub"},
         "backup": {"s3-backup", *trusted},
@@ -36,9 +36,10 @@ def test_each_pod_is_given_only_its_own_credentials():
 
 
 def test_with_secrets_by_reference_the_chart_makes_none_and_renders_the_same_twice():
-    values = {"model": {"apiKeySecret": "key"}, "console": {"secret": "c", "tlsSecret": "tls"}}
+    values = {"model": {"apiKeySecret": "key"}, "console": {"tlsSecret": "tls"}}
     release = Release("production", values)
     assert release.all("Secret") == {}
+    assert ("key" in release.secrets("model"), "tls" in release.secrets("console")) == (True, True)
     assert release.text == Release("production", values).text
 
 

@@ -63,6 +63,13 @@ class Kubelet:
             return self.pod(name).logs()
         return "".join(f"\n== {p.name}\n{p.logs()[-3000:]}" for p in list(self.pods.values()))
 
+    def outside(self, command):
+        """A command for a machine outside the cluster, where no name resolves."""
+        files = (self.network.folder / name for name in ("resolv.conf", "nsswitch.conf"))
+        mounts = [word for file in files for word in ("--ro-bind", str(file), f"/etc/{file.name}")]
+        options = "--die-with-parent", "--unshare-pid", "--dev-bind", "/", "/", "--proc", "/proc"
+        return ["bwrap", *options, *mounts, "--", *command]
+
     def evict(self, name):
         """As when the node runs short: SIGTERM, and then the pod has Failed as Evicted."""
         self.pod(name).evicted = True
