@@ -45,10 +45,13 @@ class Checked(View):
     estimate: Estimate
 
 
-def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]]) -> Checked:
-    notes = preflight(project, looping=True, deep=True)
+def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]] | None) -> Checked:
+    """With no `try_checks` the project is to run elsewhere, and nothing is tried here."""
+    notes = ["the models, the sandbox and the sealed checks are the server's, and were not tried"]
+    if try_checks:
+        notes = preflight(project, looping=True, deep=True)
     settings, estimate = project.settings, _estimate(project)
-    if _runs_commands(project):
+    if try_checks and _runs_commands(project):
         try_sandbox(settings.sandbox)
     problems = []
     if settings.budget.tokens and settings.budget.tokens < estimate.least_tokens:
@@ -58,7 +61,8 @@ def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]]) 
         )
     if excess := excess_over_terms(project, looping=True):
         problems.append(excess)
-    if scripted := tuple(task for task in project.tasks if task.tests or task.guards):
+    scripted = tuple(task for task in project.tasks if task.tests or task.guards)
+    if scripted and try_checks:
         for event in try_checks(replace(project, tasks=scripted, terms=None)):
             task = str(event.attempt["work"]).split("/")[1] if event.attempt else ""
             if isinstance(passed := event.payload.get("passed"), list):
@@ -81,7 +85,7 @@ def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]]) 
         problems=problems,
         notes=notes,
         tasks=dict(sorted(Counter(task.split for task in project.tasks).items())),
-        sandbox=sandbox_kind(settings.sandbox),
+        sandbox=sandbox_kind(settings.sandbox) if try_checks else None,
         estimate=estimate,
     )
 
