@@ -17,6 +17,7 @@ from massloop_executor.stage import Stage
 from massloop_executor.state import Dialogue, Ending
 from massloop_executor.tools import FINISH, use
 from massloop_executor.values import encodable, storable
+from massloop_executor.workspace import Workspace
 
 MAX_UNUSABLE = 4
 LOOP_REPEATS = 3
@@ -26,8 +27,9 @@ MAX_LOOP_LENGTH = 20
 class AgentLoop:
     """A worker's loop as it stands. The orchestrator's adds `delegate`."""
 
-    def __init__(self, stage: Stage, dialogue: Dialogue) -> None:
+    def __init__(self, stage: Stage, dialogue: Dialogue, workspace: Workspace) -> None:
         self.stage = stage
+        self.workspace = workspace
         self.dialogue = dialogue
 
     def offered(self) -> tuple[Tool, ...]:
@@ -43,7 +45,7 @@ class AgentLoop:
         arguments = {name: str(value) for name, value in replies.arguments_of(call).items()}
         async with stage.workspace.shared():
             limit, seconds = stage.settings.max_tool_output_chars, stage.budget.seconds_left()
-            result = await use(stage.workspace, call.name, arguments, limit, seconds)
+            result = await use(self.workspace, call.name, arguments, limit, seconds)
             self.dialogue.answer(call.id, result)
 
     def is_looping(self) -> bool:

@@ -3,13 +3,14 @@
 from massloop.core.documents import clip
 from massloop.core.records import CheckResult, Handoff
 from massloop.v1 import results_pb2
-from massloop_executor import dialogues, gates
+from massloop_executor import briefing, dialogues, gates
 from massloop_executor.agent import AgentLoop
 from massloop_executor.rules import Evidence
 from massloop_executor.stage import Stage
 from massloop_executor.state import Attempt, Delegation, Dialogue, Ending
 from massloop_executor.tools import any_report
 from massloop_executor.values import as_text
+from massloop_executor.workspace import Workspace
 
 NO_REPORT = "No report."
 MAX_LOOPS = 2
@@ -18,14 +19,18 @@ EVENT_DETAILS_CHARS = 10_000
 
 
 async def carry_out(stage: Stage, delegation: Delegation) -> None:
+    agent = stage.workflow.agent(delegation.agent) if stage.workflow else None
+    workspace = await briefing.workspace_of(stage, agent)
+    if agent:
+        await briefing.brief(stage, agent, delegation, workspace)
     while not delegation.settled:
         dialogue = delegation.dialogue = delegation.dialogue or dialogues.for_worker(
             stage.settings, stage.job.task, stage.workflow, delegation
         )
-        ending = await AgentLoop(stage, dialogue).run()
+        ending = await AgentLoop(stage, dialogue, workspace).run()
         # Events are reported inside too, so that the last one names the latest snapshot.
         async with stage.workspace.alone():
-            handoff = await _gate(stage, delegation, dialogue, ending)
+            handoff = await _gate(stage, delegation, dialogue, ending, workspace)
             await _hand_off(stage, delegation, dialogue, ending, handoff)
 
 
@@ -40,7 +45,7 @@ def loops_of(stage: Stage, agent: str) -> int:
 
 
 async def _gate(
-    stage: Stage, delegation: Delegation, dialogue: Dialogue, ending: Ending
+    stage: Stage, delegation: Delegation, dialogue: Dialogue, ending: Ending, workspace: Workspace
 ) -> Handoff:
     settings, workflow, report = stage.settings, stage.workflow, ending.report
     agent = workflow.agent(delegation.agent) if workflow else None
@@ -49,8 +54,11 @@ async def _gate(
         has_fields = dialogues.needs_fields(workflow, agent)
         report = gates.decoded(report, agent.contract.report, has_fields)
         rules = gates.handoff_rules(agent.contract, report, any_report(settings))
-    seen = Evidence(report, stage.workspace.files, stage.job.task.instruction)
-    checks = await gates.check(rules, seen, stage.workspace, stage.budget.seconds_left)
+    if delegation.choices:
+        await briefing.take_over(stage, delegation, workspace, gates.choice_in(report))
+        rules += [] if ending.failure else [gates.majority_rule(delegation.choices)]
+    seen = Evidence(report, workspace.files, stage.job.task.instruction)
+    checks = await gates.check(rules, seen, workspace, stage.budget.seconds_left)
     handoff = Handoff(
         agent=delegation.agent, conversation=dialogue.id, report=report, checks=checks
     )
@@ -71,6 +79,8 @@ async def _hand_off(
 ) -> None:
     settings = stage.settings
     tree = await stage.workspace.store()
+    await stage.branches.store()
+    agent = stage.workflow.agent(delegation.agent) if stage.workflow else None
     last = await stage.store_conversation(dialogue.conversation())
     said = "" if ending.failure else as_text(ending.report).strip()
     passed = not handoff.failed_checks
@@ -81,6 +91,7 @@ async def _hand_off(
             recalled=bool(ending.failure) or (not passed and settings.contracts == "enforced"),
             said=clip(said, max(settings.max_message_chars, settings.max_tool_output_chars))
             or NO_REPORT,
+            workspace=stage.progress.branches[agent.branch] if agent and agent.branch else tree,
         )
     )
     delegation.dialogue = None

@@ -10,6 +10,7 @@ from massloop_executor.rules import reads_report
 from massloop_executor.state import Delegation, Dialogue
 from massloop_executor.tools import (
     any_report,
+    choice_report,
     delegate_tool,
     finish_tool,
     text_report,
@@ -27,7 +28,7 @@ def for_orchestrator(settings: EpisodeSettings, task: Task, workflow: Workflow |
             delegate_tool(settings, [agent.id for agent in workflow.agents]),
             finish_tool(_report_schema(settings, contract, reads_report(contract))),
         )
-    turns = prompts.orchestrator_opening(task.instruction, workflow)
+    turns = prompts.orchestrator_opening(task, workflow)
     return _opened(
         Dialogue(id=ORCHESTRATOR, agent=ORCHESTRATOR, tools=tools, bare_tools=bare, turns=turns)
     )
@@ -41,16 +42,20 @@ def for_worker(
     tools = bare = (*workspace_tools(settings), finish_tool(any_report(settings)))
     if workflow and agent:
         report = _report_schema(settings, agent.contract, needs_fields(workflow, agent))
+        if delegation.choices:
+            report = choice_report(settings, delegation.choices)
         tools = (*workspace_tools(settings, agent.tools), finish_tool(report))
     retry = len(delegation.attempts)
     last = delegation.attempts[-1] if retry else None
     turns = prompts.worker_opening(
         delegation.assignment,
         task.instruction if settings.workers_see_task else "",
+        task.id,
         agent,
         workflow.reading if workflow else None,
         last.handoff if last else None,
         last.said if last and last.handoff.report is not None else "",
+        delegation.briefing.shown if delegation.briefing else (),
     )
     return _opened(
         Dialogue(
@@ -67,7 +72,7 @@ def for_worker(
 def needs_fields(workflow: Workflow, agent: Agent) -> bool:
     """Whether a check or a return looks into the agent's report."""
     returns = any(hop.source == agent.id and hop.when is not None for hop in workflow.hops)
-    return returns or reads_report(agent.contract)
+    return returns or agent.picks or reads_report(agent.contract)
 
 
 def _report_schema(settings: EpisodeSettings, contract: Contract, has_fields: bool) -> JsonObject:

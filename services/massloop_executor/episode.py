@@ -13,6 +13,7 @@ from massloop.job import Job
 from massloop.sandbox.port import Sandbox
 from massloop.v1 import results_pb2
 from massloop_executor import dialogues, gates
+from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget, Ended, Outcome
 from massloop_executor.orchestrator import GuidedOrchestrator, Orchestrator
 from massloop_executor.rules import Evidence, reads_report
@@ -26,12 +27,13 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
     """Whatever the agents do is a result. OutageError and FatalError pass through."""
     workflow, tree, progress = await asyncio.to_thread(_starting_point, job)
     workspace = Workspace(job, sandbox, tree)
+    branches = Branches(job, sandbox, progress.branches)
     try:
         await workspace.restore()
         settings = job.settings.episode
         seconds = job.task.timeout_seconds or settings.timeout_seconds
         budget = Budget(settings, seconds, progress.spent)
-        stage = Stage(job, workflow, job.model("executor"), workspace, budget, progress)
+        stage = Stage(job, workflow, job.model("executor"), workspace, branches, budget, progress)
         outcome, answer = await _orchestrate(stage)
         progress.spent.seconds = budget.seconds_used()
         try:
@@ -43,6 +45,7 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
         checks = await _check_task(stage, answer)
     finally:
         await workspace.remove()
+        await branches.remove()
     return await asyncio.to_thread(_record, stage, outcome, answer, checks)
 
 
@@ -101,7 +104,7 @@ def _record(
         ),
         checks=checks,
         workspace=stage.workspace.tree or store.put_document(Tree()),
-        trajectory=store.put_document(trajectory_of(job, progress)),
+        trajectory=store.put_document(trajectory_of(job, stage.workflow, progress)),
         input_tokens=progress.spent.input_tokens,
         output_tokens=progress.spent.output_tokens,
         seconds=round(progress.spent.seconds, 3),

@@ -56,6 +56,19 @@ def failure_rule(failure: Failure) -> Rule:
     )
 
 
+def majority_rule(choices: Sequence[str]) -> Rule:
+    names = " or ".join(choices)
+
+    def test(seen: Evidence) -> str:
+        return "" if choice_in(seen.report) in choices else f"the commonest answer is by {names}"
+
+    return Rule("gate:majority", f"the report's choice is {names}", test)
+
+
+def choice_in(report: JsonValue) -> JsonValue:
+    return report.get("choice") if isinstance(report, dict) else None
+
+
 def decoded(report: JsonValue, schema: JsonObject | None, has_fields: bool) -> JsonValue:
     """A report that came as a string of JSON, decoded if a string is not what is wanted."""
     if isinstance(report, str):

@@ -7,6 +7,7 @@ from massloop.core.conversation import Tool, ToolCall
 from massloop.core.workflow import ORCHESTRATOR, Hop, Workflow
 from massloop_executor import prompts
 from massloop_executor.agent import AgentLoop
+from massloop_executor.briefing import latest
 from massloop_executor.budget import Ended
 from massloop_executor.delegation import MAX_LOOPS, carry_out, loops_of
 from massloop_executor.replies import arguments_of
@@ -22,7 +23,7 @@ class Orchestrator(AgentLoop):
     """Calls whom it likes, one at a time: `free` with a workflow, and bare without."""
 
     def __init__(self, stage: Stage) -> None:
-        super().__init__(stage, stage.progress.orchestrator)
+        super().__init__(stage, stage.progress.orchestrator, stage.workspace)
 
     async def act(self, call: ToolCall) -> None:
         if call.name != DELEGATE:
@@ -81,7 +82,9 @@ class Orchestrator(AgentLoop):
         shown = self.stage.workflow is not None and self.stage.settings.contracts == "enforced"
         handoffs = [attempt.handoff for attempt in delegation.attempts] if shown else []
         own = [hop for hop in returns if hop.source == delegation.agent]
-        return prompts.result(delegation.attempts[-1].said, handoffs, own)
+        kept = latest(self.stage.progress, delegation.picked)
+        picked = (delegation.picked, kept.said) if kept else None
+        return prompts.result(delegation.attempts[-1].said, handoffs, own, picked)
 
 
 class GuidedOrchestrator(Orchestrator):

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from massloop.core.contract import Contract
 from massloop.core.conversation import Message, ToolCall, Turn
 from massloop.core.records import Handoff
+from massloop.core.task import Task
 from massloop.core.workflow import Agent, Exemplar, Hop, Workflow
 from massloop_executor.rules import stated_rules
 from massloop_executor.values import as_text, encodable
@@ -33,10 +34,10 @@ def _render(name: str, **values: object) -> str:
     return encodable(_TEMPLATES.get_template(f"{name}.j2").render(values).strip())
 
 
-def orchestrator_opening(instruction: str, workflow: Workflow | None) -> list[Turn]:
-    task = Turn(message=Message(role="user", content=instruction))
+def orchestrator_opening(task: Task, workflow: Workflow | None) -> list[Turn]:
+    prompt = Turn(message=Message(role="user", content=task.instruction))
     if workflow is None:
-        return [task]
+        return [prompt]
     directive = _render(
         "directive",
         reading=workflow.reading,
@@ -44,36 +45,42 @@ def orchestrator_opening(instruction: str, workflow: Workflow | None) -> list[Tu
         hops=workflow.forward_hops(),
         returns=workflow.returns(),
     )
-    return [*_preamble(directive, workflow.orchestrator_exemplars), task]
+    return [*_preamble(directive, workflow.orchestrator_exemplars, task.id), prompt]
 
 
 def worker_opening(
     assignment: str,
     task: str,
+    task_id: str,
     agent: Agent | None,
     reading: str | None,
     failed: Handoff | None,
     said: str,
+    shown: Sequence[tuple[str, str]],
 ) -> list[Turn]:
     """`failed` is the handoff that led to a recall, and `said` the report at it."""
-    bare = _render("assignment", assignment=assignment, task=task) or assignment
-    if failed is None:
-        prompt = Turn(message=Message(role="user", content=bare))
-    else:
-        content = _render("recall", prompt=bare, recall=failed.recall, report=said)
-        prompt = Turn(message=Message(role="user", content=content), bare_content=bare)
+    bare = _render("assignment", assignment=assignment, task=task, shown=()) or assignment
+    content = _render("assignment", assignment=assignment, task=task, shown=shown) or assignment
+    if failed:
+        content = _render("recall", prompt=content, recall=failed.recall, report=said)
+    message = Message(role="user", content=content)
+    prompt = Turn(message=message, bare_content=None if content == bare else bare)
     if agent is None:
         return [prompt]
-    return [*_preamble(_render("worker", agent=agent, reading=reading), agent.exemplars), prompt]
+    system = _render("worker", agent=agent, reading=reading)
+    return [*_preamble(system, agent.exemplars, task_id), prompt]
 
 
-def result(said: str, handoffs: Sequence[Handoff], returns: Sequence[Hop]) -> str:
-    """What a team's orchestrator is told of one delegation."""
-    return _render("result", report=said, handoffs=handoffs, returns=returns)
+def result(
+    said: str, handoffs: Sequence[Handoff], returns: Sequence[Hop], picked: tuple[str, str] | None
+) -> str:
+    """What a team's orchestrator is told of one delegation. `picked` is an agent and its report."""
+    return _render("result", report=said, handoffs=handoffs, returns=returns, picked=picked)
 
 
-def _preamble(system: str, exemplars: Sequence[Exemplar]) -> list[Turn]:
-    messages = (Message(role="system", content=system), *_played(exemplars))
+def _preamble(system: str, exemplars: Sequence[Exemplar], task_id: str) -> list[Turn]:
+    shown = [exemplar for exemplar in exemplars if exemplar.not_for != task_id]
+    messages = (Message(role="system", content=system), *_played(shown))
     return [Turn(message=message, in_bare=False) for message in messages]
 
 

@@ -8,6 +8,7 @@ from massloop.core.settings import EpisodeSettings
 from massloop.core.workflow import Workflow
 from massloop.job import Job
 from massloop.models.port import Model
+from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget
 from massloop_executor.state import Progress, Snapshot, StoredConversation
 from massloop_executor.workspace import Workspace
@@ -19,6 +20,7 @@ class Stage:
     workflow: Workflow | None
     model: Model
     workspace: Workspace
+    branches: Branches
     budget: Budget
     progress: Progress
 

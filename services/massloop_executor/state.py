@@ -89,6 +89,17 @@ class Attempt(Document):
     recalled: bool
     said: str
     """Its report as a bare episode would have passed it on."""
+    workspace: Digest
+    """The workspace or branch that it worked in, at its handoff."""
+
+
+class Briefing(Document):
+    """What the harness adds to a worker's assignment."""
+
+    shown: tuple[tuple[str, str], ...]
+    """Headings, each with its text."""
+    choices: tuple[str, ...]
+    """For one that picks: the agents whose answer is the commonest."""
 
 
 class Delegation(_Live):
@@ -96,11 +107,18 @@ class Delegation(_Live):
     call_id: str
     agent: str
     assignment: str
+    briefing: Briefing | None = None
     attempts: list[Attempt] = []
+    picked: str = ""
+    """The agent whose branch it took over."""
     dialogue: Dialogue | None = None
     """The attempt in progress."""
     answered: bool = False
     """Whether the orchestrator has been given its result."""
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return self.briefing.choices if self.briefing else ()
 
     @property
     def settled(self) -> bool:
@@ -127,6 +145,8 @@ class Position(_Live):
 class Progress(_Live):
     orchestrator: Dialogue
     delegations: list[Delegation] = []
+    branches: dict[str, Digest] = {}
+    """The last stored tree of each."""
     position: Position
     spent: Spent
 

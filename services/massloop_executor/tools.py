@@ -52,6 +52,11 @@ def any_report(settings: EpisodeSettings) -> JsonObject:
     return {"anyOf": [text_report(settings), {"type": "object"}]}
 
 
+def choice_report(settings: EpisodeSettings, choices: Iterable[str]) -> JsonObject:
+    fields: JsonObject = {"reasons": text_report(settings), "choice": {"enum": [*choices]}}
+    return {"type": "object", "properties": fields, "required": [*fields]}
+
+
 def finish_tool(report: JsonObject) -> Tool:
     return _tool(FINISH, "End with a report.", report=report)
 
@@ -71,6 +76,7 @@ async def use(
         if ended.limit == "workspace":
             raise Ended("workspace_full")
         return describe(ended, limit) or "ok"
+    workspace.used = True
     try:
         async with workspace.file_tool:
             result = await asyncio.to_thread(_on_files, workspace.files, name, arguments, limit)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from massloop.core.conversation import Conversation, Trajectory, Turn
+from massloop.core.workflow import Workflow
 from massloop.job import Job
 from massloop_executor.context import REMOVED
 from massloop_executor.delegation import NO_REPORT
@@ -10,7 +11,7 @@ from massloop_executor.orchestrator import STARTED
 from massloop_executor.state import Dialogue, Progress, StoredConversation
 
 
-def trajectory_of(job: Job, progress: Progress) -> Trajectory:
+def trajectory_of(job: Job, workflow: Workflow | None, progress: Progress) -> Trajectory:
     store, keep_loss = job.artifacts, job.settings.training.train_on_recalled
 
     def stored(digests: Sequence[str]) -> Iterator[Conversation]:
@@ -35,7 +36,24 @@ def trajectory_of(job: Job, progress: Progress) -> Trajectory:
                 conversations.append(_recalled(part, keep_loss) if attempt.recalled else part)
         if delegation.dialogue and delegation.dialogue.replies:
             conversations += parts(delegation.dialogue)
+    untrained = _untrained(workflow, progress) if workflow else set()
+    conversations = [_unsupervised(c) if c.agent in untrained else c for c in conversations]
     return Trajectory(task_id=job.task.id, conversations=tuple(conversations))
+
+
+def _untrained(workflow: Workflow, progress: Progress) -> set[str]:
+    """Those who pick, which no bare episode does, and those whose branch was not kept.
+
+    The judge, the task's contract and the guards have seen nothing of such a branch.
+    """
+    branch = {agent.id: agent.branch for agent in workflow.agents}
+    kept: set[str | None] = {None}
+    replaced: set[str | None] = set()
+    for each in reversed(progress.delegations):
+        if each.picked and branch[each.agent] in kept - replaced:
+            kept.add(branch[each.picked])
+            replaced.add(branch[each.agent])
+    return {agent.id for agent in workflow.agents if agent.picks or agent.branch not in kept}
 
 
 def _with_report(turn: Turn, reports: Mapping[str, str]) -> Turn:
@@ -47,8 +65,10 @@ def _with_report(turn: Turn, reports: Mapping[str, str]) -> Turn:
 
 
 def _recalled(conversation: Conversation, keep_loss: bool) -> Conversation:
-    turns = tuple(
-        turn.model_copy(update={"supervised": turn.supervised and keep_loss})
-        for turn in conversation.turns
-    )
-    return conversation.model_copy(update={"recalled": True, "turns": turns})
+    marked = conversation.model_copy(update={"recalled": True})
+    return marked if keep_loss else _unsupervised(marked)
+
+
+def _unsupervised(conversation: Conversation) -> Conversation:
+    turns = tuple(turn.model_copy(update={"supervised": False}) for turn in conversation.turns)
+    return conversation.model_copy(update={"turns": turns})

@@ -18,10 +18,14 @@ MAX_COMMAND_BYTES = 100_000
 
 
 class Workspace:
-    def __init__(self, job: Job, sandbox: Sandbox, tree: str | None) -> None:
-        self.files = Files(job.scratch.resolve() / "workspace", job.task.protected)
+    def __init__(
+        self, job: Job, sandbox: Sandbox, tree: str | None, folder: str = "workspace"
+    ) -> None:
+        self.files = Files(job.scratch.resolve() / folder, job.task.protected)
         self.tree = tree
         """The last state of it that was stored."""
+        self.used = False
+        """Whether it may have changed since then."""
         self.file_tool = asyncio.Lock()
         """Held by a file tool, so that two workers' edits of one file both stand."""
         self._store = job.artifacts
@@ -34,7 +38,8 @@ class Workspace:
     async def restore(self) -> None:
         """Make the folder what `tree` says."""
         await self.remove()
-        self.files.root.mkdir()
+        self.files.root.mkdir(parents=True)
+        self.used = True
         if self.tree:
             await asyncio.to_thread(restore_tree, self._store, self.tree, self.files.root)
 
@@ -51,6 +56,7 @@ class Workspace:
             self.tree = await asyncio.to_thread(put)
         except TreeTooLargeError:
             raise Ended("workspace_full") from None
+        self.used = False
         return self.tree
 
     async def run(self, script: str, seconds_left: float) -> Exit:
@@ -58,7 +64,7 @@ class Workspace:
             return Exit(126, "the command is too long, or holds a zero byte")
         if seconds_left <= 0:
             return Exit(124, "", "time")
-        root = self.files.root
+        root, self.used = self.files.root, True
         seconds = min(self._limits.timeout_seconds, seconds_left)
         ended = await self._sandbox.run(Command(script, root, seconds, self.files.protected))
         root.chmod(0o700)  # The command may have locked the next one out.

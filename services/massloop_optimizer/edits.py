@@ -1,18 +1,18 @@
 """Typed edits of a workflow, and the pure function that applies them."""
 
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
+from pydantic_core import from_json
 
-from massloop.core.contract import Bound, Check, Contract, Name, Text, WorkspacePath
+from massloop.core.contract import Bound, Check, Name, Text, WorkspacePath
 from massloop.core.documents import Document, JsonObject
-from massloop.core.schemas import Schema
-from massloop.core.workflow import ORCHESTRATOR, Agent, Hop, ToolName, Workflow, leads
+from massloop.core.workflow import Agent, Exemplar, ExemplarCall, ToolName, Workflow
 from massloop.models.structured import UnusableAnswerError
+from massloop_optimizer.rewiring import AddAgent, AddHop, MoveHop, RemoveAgent, RemoveHop, agent_in
 
-ARROW = " -> "
 FieldType = Literal["string", "number", "integer", "boolean", "array", "object"]
 
 
@@ -25,7 +25,7 @@ class _AgentEdit(Document):
     agent: str
 
     def apply(self, workflow: Workflow) -> Workflow:
-        old = _agent(workflow, self.agent)
+        old = agent_in(workflow, self.agent)
         agents = tuple(self.revised(old) if each is old else each for each in workflow.agents)
         return workflow.model_copy(update={"agents": agents})
 
@@ -55,6 +55,44 @@ class SetTools(_AgentEdit):
 
     def revised(self, agent: Agent) -> Agent:
         return agent.model_copy(update={"tools": self.tools})
+
+
+class SetSees(_AgentEdit):
+    edit: Literal["set_sees"]
+    sees: tuple[Name, ...] = ()
+
+    def revised(self, agent: Agent) -> Agent:
+        return agent.model_copy(update={"sees": tuple(dict.fromkeys(self.sees))})
+
+
+class AddExemplar(_AgentEdit):
+    edit: Literal["add_exemplar"]
+    exemplar: Exemplar
+
+    def revised(self, agent: Agent) -> Agent:
+        return agent.model_copy(update={"exemplars": (*agent.exemplars, self.exemplar)})
+
+
+class WriteExemplar(_AgentEdit):
+    """For want of a good episode: one that writes at most one file, and reports."""
+
+    edit: Literal["write_exemplar"]
+    prompt: Text
+    path: WorkspacePath | None = None
+    content: str = ""
+    reports: str
+
+    def revised(self, agent: Agent) -> Agent:
+        report: JsonValue = self.reports
+        if agent.contract.report is not None:
+            with suppress(ValueError):
+                report = from_json(self.reports, allow_inf_nan=False)
+        calls = [ExemplarCall(tool="finish", arguments={"report": report})]
+        if self.path:
+            written: JsonObject = {"path": self.path, "content": self.content}
+            calls.insert(0, ExemplarCall(tool="write_file", arguments=written))
+        exemplar = Exemplar(prompt=self.prompt, calls=tuple(calls))
+        return agent.model_copy(update={"exemplars": (*agent.exemplars, exemplar)})
 
 
 class SetReading(Document):
@@ -115,7 +153,7 @@ class RemoveFromContract(Document):
 
     def apply(self, workflow: Workflow) -> Workflow:
         owner, _, name = self.name.partition("/")
-        old = _agent(workflow, owner)
+        old = agent_in(workflow, owner)
         if self.edit == "remove_check":
             new = _promising(old, checks=tuple(c for c in old.contract.checks if c.name != name))
         else:
@@ -126,75 +164,13 @@ class RemoveFromContract(Document):
         return workflow.model_copy(update={"agents": agents})
 
 
-class AddAgent(Document):
-    """An id that is taken gets a number."""
-
-    edit: Literal["add_agent"]
-    id: Name
-    role: Text
-    instruction: Text
-    files: tuple[WorkspacePath, ...] = ()
-    after: str | None = None
-    before: str | None = None
-
-    def apply(self, workflow: Workflow) -> Workflow:
-        names = (self.id if number == 1 else f"{self.id[:60]}_{number}" for number in count(1))
-        name = next(each for each in names if each != ORCHESTRATOR and not workflow.agent(each))
-        contract = Contract(files=self.files)
-        agent = Agent(id=name, role=self.role, instruction=self.instruction, contract=contract)
-        hops = [_hop(_agent(workflow, self.after).id, name)] if self.after else []
-        hops += [_hop(name, _agent(workflow, self.before).id)] if self.before else []
-        # The order of the list decides which hop of a cycle is its return.
-        agents = list(workflow.agents)
-        agents.insert([*(each.id for each in agents), None].index(self.before or None), agent)
-        return _rewired(workflow, agents, (*workflow.hops, *hops))
-
-
-class RemoveAgent(Document):
-    """Those who waited for it then wait for those that it waited for."""
-
-    edit: Literal["remove_agent"]
-    agent: str
-
-    def apply(self, workflow: Workflow) -> Workflow:
-        gone = _agent(workflow, self.agent)
-        forward = [(hop.source, hop.target) for hop in workflow.forward_hops()]
-        hops = {(hop.source, hop.target): hop for hop in workflow.hops}
-        for source in (source for source, target in forward if target == gone.id):
-            for target in (target for source, target in forward if source == gone.id):
-                hops.setdefault((source, target), _hop(source, target))
-        agents = [agent for agent in workflow.agents if agent is not gone]
-        return _rewired(workflow, agents, [hops[ends] for ends in hops if gone.id not in ends])
-
-
-class AddHop(Document):
-    edit: Literal["add_hop", "add_return"]
-    hop: str
-    """source -> target."""
-    when: Schema | None = None
-    times: int = 1
-
-    def apply(self, workflow: Workflow) -> Workflow:
-        hop = _hop(*_ends(workflow, self.hop), when=self.when, times=self.times)
-        return workflow.model_copy(update={"hops": (*workflow.hops, hop)})
-
-
-class RemoveHop(Document):
-    edit: Literal["remove_hop"]
-    hop: str
-
-    def apply(self, workflow: Workflow) -> Workflow:
-        ends = _ends(workflow, self.hop)
-        hops = [hop for hop in workflow.hops if (hop.source, hop.target) != ends]
-        if len(hops) == len(workflow.hops):
-            raise UnusableAnswerError(f"remove_hop: there is no hop {self.hop}")
-        return _rewired(workflow, workflow.agents, hops)
-
-
 Edit = Annotated[
     SetRole
     | SetInstruction
     | SetTools
+    | SetSees
+    | AddExemplar
+    | WriteExemplar
     | SetReading
     | RequireFile
     | SetReport
@@ -204,6 +180,7 @@ Edit = Annotated[
     | AddAgent
     | RemoveAgent
     | AddHop
+    | MoveHop
     | RemoveHop,
     Field(discriminator="edit"),
 ]
@@ -216,29 +193,5 @@ def apply_edits(workflow: Workflow, edits: Iterable[Edit]) -> Workflow:
     return Workflow.model_validate(workflow.model_dump())
 
 
-def _agent(workflow: Workflow, name: str) -> Agent:
-    if agent := workflow.agent(name):
-        return agent
-    ids = ", ".join(agent.id for agent in workflow.agents)
-    raise UnusableAnswerError(f"there is no agent {name!r}; the agents are {ids}")
-
-
 def _promising(agent: Agent, **changes: object) -> Agent:
     return agent.model_copy(update={"contract": agent.contract.model_copy(update=changes)})
-
-
-def _hop(source: str, target: str, **condition: object) -> Hop:
-    return Hop.model_validate({"from": source, "to": target, **condition})
-
-
-def _ends(workflow: Workflow, hop: str) -> tuple[str, str]:
-    source, _, target = hop.partition(ARROW.strip())
-    return _agent(workflow, source.strip()).id, _agent(workflow, target.strip()).id
-
-
-def _rewired(workflow: Workflow, agents: Sequence[Agent], hops: Sequence[Hop]) -> Workflow:
-    """A return goes with the cycle that it closed: left alone, it would reverse the order."""
-    old = workflow.returns()
-    onward = [hop for hop in hops if hop not in old]
-    kept = [hop for hop in hops if hop not in old or leads(onward, hop.target, hop.source)]
-    return workflow.model_copy(update={"agents": tuple(agents), "hops": tuple(kept)})

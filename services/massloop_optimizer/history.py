@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from pydantic import JsonValue
 
@@ -18,6 +19,9 @@ from massloop.v1.work_pb2 import (
     TrialResult,
 )
 
+Place = tuple[str, str, str]
+"""An agent, a field and a check's name, each empty where there is none."""
+
 
 @dataclass(frozen=True)
 class Reasons:
@@ -32,8 +36,14 @@ class Trial:
     result: str
     problem: str
     workflow: Workflow | None
+    parent: int | None
+    """The trial whose workflow it was proposed from."""
+    score: float | None
+    again: bool
     changes: JsonObject
-    """How its workflow differs from the incumbent of its time. What it removed is null."""
+    """How its workflow differs from that one. What it removed is null."""
+    fields: frozenset[str]
+    """The fields that those changes are of."""
     episode: Episode | None
     identical: bool
     """Whether its episode gave the judge just what the incumbent's did."""
@@ -42,6 +52,31 @@ class Trial:
     @property
     def failed(self) -> JsonObject:
         return _failures(self.episode.checks) if self.episode else {}
+
+    @property
+    def failed_agents(self) -> list[str]:
+        handoffs = self.episode.handoffs if self.episode else ()
+        return [handoff.agent for handoff in handoffs if handoff.failed_checks]
+
+    @property
+    def recalls(self) -> int:
+        return sum(h.recall is not None for h in self.episode.handoffs) if self.episode else 0
+
+    @property
+    def faults(self) -> list[str]:
+        """All that went wrong in its episode, each once."""
+        if self.episode is None:
+            return []
+        found = [f"ended in {self.episode.outcome}"] * (self.episode.outcome != "completed")
+        found += [f"task check {name}" for name in self.failed]
+        found += [f"{h.agent}/{name}" for h in self.episode.handoffs for name in h.failed_checks]
+        return list(dict.fromkeys(found))
+
+    @property
+    def is_good(self) -> bool:
+        """Whether its episode is fit to be an example."""
+        done = self.episode is not None and self.episode.outcome == "completed"
+        return done and not self.failed and self.result in ("first", "won", "tied")
 
     @property
     def handoffs(self) -> list[JsonValue]:
@@ -56,10 +91,14 @@ class Trial:
 
 
 def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Trial]:
+    @cache
+    def workflow_at(digest: str) -> Workflow | None:
+        return store.get_document(digest, Workflow) if digest else None
+
     trials = []
-    incumbent: Workflow | None = None
+    incumbent = ""
     for item in history:
-        workflow = store.get_document(item.workflow, Workflow) if item.workflow else None
+        workflow, parent = workflow_at(item.workflow), workflow_at(item.parent or incumbent)
         verdict = store.get_document(item.verdict, Verdict) if item.verdict else None
         reasons = tuple(
             Reasons("A" if item.was_a != opinion.swapped else "B", opinion.reasons)
@@ -67,26 +106,33 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
             if opinion.reasons.strip()
         )
         # A first draft that was turned down is shown nowhere else.
-        is_news = incumbent or item.result in (TRIAL_RESULT_REFUSED, TRIAL_RESULT_REJECTED)
+        is_news = parent or item.result in (TRIAL_RESULT_REFUSED, TRIAL_RESULT_REJECTED)
+        is_news = is_news and item.result != TRIAL_RESULT_FIRST
+        changes = _changes(parent, workflow) if workflow and is_news else {}
+        origins = (each.iteration for each in history if each.workflow == item.parent)
         trials.append(
             Trial(
                 iteration=item.iteration,
                 result=TrialResult.Name(item.result).removeprefix("TRIAL_RESULT_").lower(),
                 problem=item.problem,
                 workflow=workflow,
-                changes=_changes(incumbent, workflow) if workflow and is_news else {},
+                parent=next(origins, None) if item.parent else None,
+                score=item.score if item.HasField("score") else None,
+                again=item.again,
+                changes={".".join(filter(None, key)): value for key, value in changes.items()},
+                fields=frozenset(field for _, field, _ in changes),
                 episode=store.get_document(item.episode, Episode) if item.episode else None,
                 identical=verdict is not None and not verdict.opinions,
                 reasons=reasons,
             )
         )
         if item.result in (TRIAL_RESULT_FIRST, TRIAL_RESULT_WON):
-            incumbent = workflow
+            incumbent = item.workflow
     return trials
 
 
 def outline(workflow: Workflow) -> JsonObject:
-    """A workflow without its defaults, and without the exemplars, which no proposal changes."""
+    """A workflow without its defaults, and without the exemplars, which are long."""
     return workflow.model_dump(
         mode="json",
         exclude_defaults=True,
@@ -98,18 +144,26 @@ def _failures(checks: Sequence[CheckResult]) -> JsonObject:
     return {check.name: check.detail for check in checks if not check.passed}
 
 
-def _changes(old: Workflow | None, new: Workflow) -> JsonObject:
+def _changes(old: Workflow | None, new: Workflow) -> dict[Place, JsonValue]:
     before, after = _flat(old) if old else {}, _flat(new)
-    return {key: after.get(key) for key in after | before if before.get(key) != after.get(key)}
+    changed = {key: after.get(key) for key in after | before if before.get(key) != after.get(key)}
+    # An exemplar is too long to tell of.
+    return {
+        key: len(value) if key[1] == "exemplars" and isinstance(value, list) else value
+        for key, value in changed.items()
+    }
 
 
-def _flat(workflow: Workflow) -> JsonObject:
-    flat: JsonObject = {"reading": workflow.reading, "hops": outline(workflow).get("hops")}
+def _flat(workflow: Workflow) -> dict[Place, JsonValue]:
+    flat: dict[Place, JsonValue] = {
+        ("", "reading", ""): workflow.reading,
+        ("", "hops", ""): outline(workflow).get("hops"),
+    }
     for agent in workflow.agents:
-        fields = agent.model_dump(mode="json", include={"role", "instruction", "tools"})
+        fields = agent.model_dump(mode="json", exclude_defaults=True, exclude={"id", "contract"})
         fields |= agent.contract.model_dump(mode="json", exclude_defaults=True, exclude={"checks"})
+        flat |= {(agent.id, key, ""): value for key, value in fields.items()}
         for check in agent.contract.checks:
             dumped = check.model_dump(mode="json", exclude_defaults=True, exclude={"name"})
-            fields[f"checks.{check.name}"] = dumped
-        flat |= {f"{agent.id}.{key}": value for key, value in fields.items()}
+            flat[agent.id, "checks", check.name] = dumped
     return flat

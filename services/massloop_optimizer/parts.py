@@ -10,6 +10,7 @@ from massloop.core.documents import JsonObject
 from massloop.models.structured import (
     UnusableAnswerError,
     chars_in,
+    choice,
     integer,
     nullable,
     record,
@@ -59,10 +60,17 @@ class Parts:
         """A strict API has no free-form objects, so a schema is written inside a string."""
         return self.prose(share)
 
-    def check(self, on_report: bool, taken: Iterable[str] = ()) -> JsonObject:
+    def check(
+        self, on_report: bool, taken: Iterable[str] = (), paths: Iterable[str] = ()
+    ) -> JsonObject:
+        """`paths` are the files that are known to be written. A small model must name one."""
         if not self.roomy:
-            name = self.name(0.4, taken)
-            kinds = [record(file=self.path(0.5), name=name, quotes_task=BOOLEAN)]
+            name, known = self.name(0.4, taken), dict.fromkeys(paths)
+            kinds = [
+                record(
+                    file=choice(known) if known else self.path(0.5), name=name, quotes_task=BOOLEAN
+                )
+            ]
             kinds += [record(claim=self.name(0.5), name=name)] if on_report else []
             kinds += [record(run=self.prose(0.6), name=name)] if self.may_run else []
             return {"anyOf": list(kinds)}

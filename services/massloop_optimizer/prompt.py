@@ -1,69 +1,76 @@
 """The optimizer's prompt, within the context however long the history."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
+from massloop.core.documents import JsonObject
 from massloop.models.structured import quote
-from massloop_optimizer.forms import Limits, Offers, team_size
+from massloop_optimizer.briefing import Briefing
 from massloop_optimizer.history import Trial, outline
+from massloop_optimizer.whole import team_size
 
+MAX_FAULTS = 10
 MIN_ROOM = 600
 FIELD_CHARS = (120, 4_000)
 """The least and the most room for one fact of a trial."""
 
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("massloop_optimizer", "prompts"),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["quote"] = quote
+TEMPLATES.filters["quote"] = quote
 
 
-@dataclass(frozen=True)
-class Briefing:
-    task: Task
-    incumbent: Workflow | None
-    last: Workflow | None
-    trials: Sequence[Trial]
-    limits: Limits
-    offers: Offers
-    """The edits that it may write. With none, it writes a whole workflow."""
+def prompt_for(briefing: Briefing, room: int) -> tuple[str, str]:
+    """The task is never cut, so the prompt can exceed a `room` that is too small for it."""
+    limits, incumbent, task = briefing.limits, briefing.incumbent, briefing.task
+    system = TEMPLATES.get_template("system.j2").render(
+        limits=limits,
+        offers=briefing.offers,
+        team_size=limits.max_agents if briefing.offers else team_size(limits),
+    )
+    sections = ("contract", "incumbent", "last", "faults", "lessons", "history")
+    parts = dict.fromkeys(sections, " ")
+    room = max(room - len(system) - len(_user(briefing, parts)), MIN_ROOM)
+    last = briefing.last if briefing.last != incumbent else None
+    for name, value, share in (
+        ("contract", task.contract and task.contract.model_dump(exclude_defaults=True), 0.2),
+        ("incumbent", incumbent and outline(incumbent), 0.7),
+        ("last", last and outline(last), 0.5),
+        ("faults", _faults(briefing.trials), 0.15),
+    ):
+        parts[name] = quote(value, int(room * share)) if value else ""
+        room -= len(parts[name])
+    # This generation's own trials matter more, but leave the lessons what they do not need.
+    parts["history"] = _history(briefing.trials, room * 3 // 4 if briefing.lessons else room)
+    parts["lessons"] = _history(briefing.lessons, room - len(parts["history"]))
+    return system.strip(), _user(briefing, parts)
 
-    def prompt(self, room: int) -> tuple[str, str]:
-        """The task is never cut, so the prompt can exceed a `room` that is too small for it."""
-        system = _TEMPLATES.get_template("system.j2").render(
-            limits=self.limits,
-            offers=self.offers,
-            team_size=self.limits.max_agents if self.offers else team_size(self.limits),
-        )
-        parts = dict.fromkeys(("contract", "incumbent", "last", "history"), " ")
-        room = max(room - len(system) - len(self._user(parts)), MIN_ROOM)
-        contract = self.task.contract and self.task.contract.model_dump(exclude_defaults=True)
-        last = self.last if self.last != self.incumbent else None
-        for name, value, share in (
-            ("contract", contract, 0.2),
-            ("incumbent", self.incumbent and outline(self.incumbent), 0.7),
-            ("last", last and outline(last), 0.5),
-        ):
-            parts[name] = quote(value, int(room * share)) if value else ""
-            room -= len(parts[name])
-        parts["history"] = _history(self.trials, room)
-        return system.strip(), self._user(parts)
 
-    def _user(self, parts: dict[str, str]) -> str:
-        return _TEMPLATES.get_template("search.j2").render(
-            parts, task=self.task.instruction.splitlines(), edits=bool(self.offers)
-        )
+def _user(briefing: Briefing, parts: dict[str, str]) -> str:
+    return TEMPLATES.get_template("search.j2").render(
+        parts,
+        task=briefing.task.instruction.splitlines(),
+        edits=bool(briefing.offers),
+        scored=any(trial.score is not None for trial in briefing.trials),
+        focus=briefing.focus,
+        repeat=briefing.repeat,
+    )
+
+
+def _faults(trials: Sequence[Trial]) -> JsonObject:
+    """Those that recur, which then stay in view when their trials no longer fit."""
+    counts = Counter(fault for trial in trials for fault in trial.faults)
+    return {fault: count for fault, count in counts.most_common(MAX_FAULTS) if count > 1}
 
 
 def _history(trials: Sequence[Trial], room: int) -> str:
     """The latest trials in full, earlier ones in brief, and the earliest only counted."""
-    template = _TEMPLATES.get_template("trial.j2")
+    template = TEMPLATES.get_template("trial.j2")
     least, most = FIELD_CHARS
     field = min(max(room // 16, least), most)
     left = room - len(f"{len(trials)} earlier trials are left out.\n")

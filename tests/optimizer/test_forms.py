@@ -6,7 +6,10 @@ from jsonschema import Draft202012Validator
 from massloop.core.schemas import violation
 from massloop.core.workflow import TOOLS
 from massloop.models.structured import ANSWER_CHARS_PER_TOKEN
-from massloop_optimizer.forms import Limits, edits_schema, offered_edits, read_edits, whole_schema
+from massloop_optimizer.forms import Limits, edits_schema, read_edits
+from massloop_optimizer.offers import offered_edits
+from massloop_optimizer.stock import Stock
+from massloop_optimizer.whole import whole_schema
 from tests.optimizer.searches import SOLO, agent, team
 
 CONTRACT = {
@@ -47,7 +50,7 @@ def longest(schema):
 def test_schemas_are_strict_and_bounded(tokens, workflow):
     limits = Limits(tokens, 10, TOOLS)
     for schema in (
-        edits_schema(offered_edits(workflow, limits), limits),
+        edits_schema(offered_edits(workflow, limits, Stock()), limits),
         whole_schema(None, limits),
     ):
         Draft202012Validator.check_schema(schema)
@@ -63,7 +66,7 @@ def test_schemas_are_strict_and_bounded(tokens, workflow):
 @pytest.mark.parametrize("tokens", [100, 120, 300, 511, 512, 4_096])
 def test_the_longest_answer_fits_the_allowance(tokens):
     limits = Limits(tokens, 10, TOOLS)
-    schemas = [edits_schema(offered_edits(CHAIN, limits), limits)]
+    schemas = [edits_schema(offered_edits(CHAIN, limits, Stock()), limits)]
     for schema in schemas if limits.roomy else [*schemas, whole_schema(None, limits)]:
         written = json.dumps(longest(schema), separators=(",", ":"))
         assert len(written) <= tokens * ANSWER_CHARS_PER_TOKEN * 1.05
@@ -71,7 +74,7 @@ def test_the_longest_answer_fits_the_allowance(tokens):
 
 def test_edits_that_cannot_apply_are_not_offered():
     limits = Limits(120, 1, TOOLS)
-    offers = offered_edits(SOLO, limits, ["answer.txt"])
+    offers = offered_edits(SOLO, limits, Stock(["answer.txt"]))
     assert set(offers) == {"require_file", "set_report", "add_check", "set_instruction", "set_role"}
     assert offers["set_role"]["agent"]["enum"] == ["a"]
     assert edits_schema(offers, limits)["properties"]["edits"]["maxItems"] == 1
@@ -80,14 +83,14 @@ def test_edits_that_cannot_apply_are_not_offered():
 @pytest.mark.parametrize(("tokens", "offered"), [(511, False), (512, True)])
 def test_tools_and_the_reading_are_offered_only_with_a_large_allowance(tokens, offered):
     limits = Limits(tokens, 10, ("write_file",))
-    offers, whole = offered_edits(SOLO, limits), whole_schema(SOLO, limits)["properties"]
+    offers, whole = offered_edits(SOLO, limits, Stock()), whole_schema(SOLO, limits)["properties"]
     found = ["set_tools" in offers, "set_reading" in offers, "reading" in whole]
     assert [*found, "tools" in whole["agents"]["items"]["properties"]] == [offered] * 4
     assert "'run'" not in str((offers, whole))
 
 
 def test_hops_are_offered_as_what_they_would_be():
-    offers = offered_edits(CHAIN, Limits(4_096, 10, TOOLS))
+    offers = offered_edits(CHAIN, Limits(4_096, 10, TOOLS), Stock())
     assert offers["add_hop"]["hop"]["enum"] == ["a -> c"]
     assert offers["add_return"]["hop"]["enum"] == ["b -> a", "c -> a", "c -> b"]
     assert offers["remove_hop"]["hop"]["enum"] == ["a -> b", "b -> c"]
@@ -95,17 +98,17 @@ def test_hops_are_offered_as_what_they_would_be():
 
 def test_every_small_edit_on_offer_gives_a_new_workflow():
     limits = Limits(120, 10, TOOLS)
-    variants = edits_schema(offered_edits(CHAIN, limits, ["x"]), limits)["properties"]["edits"][
-        "items"
-    ]
-    assert len(variants["anyOf"]) == 13
+    variants = edits_schema(offered_edits(CHAIN, limits, Stock(["x"])), limits)["properties"][
+        "edits"
+    ]["items"]
+    assert len(variants["anyOf"]) == 15
     for variant in variants["anyOf"]:
-        assert read_edits({"edits": [longest(variant)]}, CHAIN) != CHAIN
+        assert read_edits({"edits": [longest(variant)]}, CHAIN, Stock()) != CHAIN
 
 
 def test_a_small_model_cannot_copy_what_is_there():
     workflow = team(agent("a", contract=CONTRACT | {"files": ["x"]}))
-    offers = offered_edits(workflow, Limits(120, 10, TOOLS), ["x"])
+    offers = offered_edits(workflow, Limits(120, 10, TOOLS), Stock(["x"]))
     assert "require_file" not in offers
     for schema, old in (
         (offers["set_instruction"]["instruction"], "Work."),

@@ -83,7 +83,7 @@ def test_an_invalid_answer_is_returned_with_its_problem(tmp_path, answer, option
     assert result.workflow is None
     assert problem in result.problem
     assert result.proposal.problem == result.problem
-    assert len(result.requests) == 1
+    assert len(result.requests) == (3 if "same as" in problem else 1)
 
 
 def test_a_command_is_offered_only_with_the_run_tool(tmp_path):
@@ -163,7 +163,7 @@ def test_the_history_tells_what_was_refused_or_rejected_and_why(tmp_path):
         ' Changed: {"b.role": "Worker", "b.instruction": "Work."}',
         "Trial 1: first",
         'Trial 2: refused and never run, since it exceeds what is allowed, "it wants run"',
-        ' Changed: {"reading": "Any way.", "a.tools": ["run"]}',
+        ' Changed: {"reading": "Any way.", "a.tools": ["run"], "a.exemplars": null}',
     ]
 
 
@@ -216,8 +216,8 @@ def test_the_history_tells_what_changed_what_failed_and_which_side_was_whose(tmp
     assert prompt.split("# History\n")[1].split("\n\n")[0].splitlines() == [
         "Trial 0: first",
         "Trial 1: lost",
-        ' Changed: {"a.role": "Clerk"}',
-        " Episode: max_turns, 770 tokens",
+        ' Changed: {"a.role": "Clerk", "a.exemplars": null}',
+        " Episode: max_turns, 770 tokens, recalls: 1",
         ' Failed task checks: {"answer.txt": "missing"}',
         ' Handoffs: [{"agent": "a", "failed": {"no_leak": "overlap"}, "recalled": true}, "a"]',
         ' Judge (this trial is B): "Thin. False"',

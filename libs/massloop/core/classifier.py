@@ -22,6 +22,10 @@ AGENT_FIELDS: dict[str, Aspect] = {
     "instruction": "wording",
     "tools": "tools",
     "exemplars": "wording",
+    "sees": "team",
+    "runs": "tools",
+    "branch": "team",
+    "picks": "team",
 }
 """A field that these two do not name counts as `team`, so that it never goes ahead unasked."""
 
@@ -57,8 +61,10 @@ def _excess(before: Workflow | None, after: Workflow, max_agents: int, tools: Se
         return ""
     # A person may have put commands in the first workflow. A new one would be `run` by other means.
     kept = before.agents if before else ()
-    known = {check.run for agent in kept for check in agent.contract.checks}
+    known = {command for agent in kept for command in agent.commands}
     for agent in after.agents:
+        if agent.runs is not None and agent.runs not in known:
+            return f"agent {agent.id} runs a new command, and the tool run is not allowed"
         for check in agent.contract.checks:
             if check.run is not None and check.run not in known:
                 return (
@@ -89,7 +95,9 @@ def _differences(before: Workflow | None, after: Workflow) -> Iterator[Differenc
 def _agent_differences(old: Agent, new: Agent) -> Iterator[Difference]:
     for field in _changed(old, new):
         if field != "contract":
-            yield AGENT_FIELDS.get(field, "team"), f"changes the {field} of {new.id}"
+            is_verb = field in ("sees", "runs", "picks")
+            what = f"what {new.id} {field}" if is_verb else f"the {field} of {new.id}"
+            yield AGENT_FIELDS.get(field, "team"), f"changes {what}"
         elif _only_gains(old.contract, new.contract):
             yield "contract_addition", f"adds to the contract of {new.id}"
         else:

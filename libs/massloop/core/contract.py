@@ -102,5 +102,10 @@ class Contract(Document):
         return self
 
     @property
+    def paths(self) -> list[str]:
+        """The files that it names."""
+        return list(dict.fromkeys((*self.files, *(c.file for c in self.checks if c.file))))
+
+    @property
     def runs_commands(self) -> bool:
         return any(check.run for check in self.checks)

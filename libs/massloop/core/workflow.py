@@ -29,6 +29,8 @@ class Exemplar(Document):
 
     prompt: Text
     calls: tuple[ExemplarCall, ...] = Field(min_length=1, max_length=20)
+    not_for: Name | None = None
+    """A task in whose episodes it is not shown, since it would give the answer away."""
 
 
 class Agent(Document):
@@ -39,6 +41,19 @@ class Agent(Document):
     tools: tuple[ToolName, ...] | None = None
     """Which of the run's tools it gets; all of them by default. It always has `finish`."""
     exemplars: tuple[Exemplar, ...] = Field((), max_length=10)
+    sees: tuple[Name, ...] = Field((), max_length=MAX_AGENTS)
+    """The agents whose latest reports and files it is shown."""
+    runs: Text | None = None
+    """A shell command that is run in the sandbox before it starts. It is shown the output."""
+    branch: Name | None = None
+    """A private copy of the workspace that it works in, with others who name the same one."""
+    picks: bool = False
+    """Whether it takes over the branch of one that it sees, whose answer is the commonest."""
+
+    @property
+    def commands(self) -> list[str]:
+        """What the harness runs for it."""
+        return list(filter(None, (self.runs, *(check.run for check in self.contract.checks))))
 
 
 class Hop(Document):
@@ -100,6 +115,26 @@ class Workflow(Document):
                     f"the hop from {hop.source} to {hop.target} does not return to an earlier "
                     "agent, so it cannot have `when` or `times`"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _sees_its_own_agents(self) -> Self:
+        for agent in self.agents:
+            if agent.picks and not agent.sees:
+                raise ValueError(f"agent {agent.id} picks, so list its candidates under `sees`")
+            if agent.picks and agent.contract.report is not None:
+                raise ValueError(
+                    f"agent {agent.id} picks, so its report is a choice; remove `report`"
+                )
+            for name in agent.sees:
+                if (seen := self.agent(name)) is None:
+                    raise ValueError(f"agent {agent.id} sees {name}, which is no agent of the team")
+                if agent.sees.count(name) > 1:
+                    raise ValueError(f"agent {agent.id} sees {name} twice; list it once")
+                if agent.picks and seen.branch in (None, agent.branch):
+                    raise ValueError(
+                        f"agent {agent.id} picks among branches; give {name} a `branch` of its own"
+                    )
         return self
 
     def agent(self, name: str) -> Agent | None:

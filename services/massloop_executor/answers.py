@@ -1,0 +1,95 @@
+"""What an agent handed on, as later agents are shown it and as it counts in a vote."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from massloop.artifacts.store import ArtifactStore
+from massloop.artifacts.trees import Entry, Tree
+from massloop.core.contract import Contract
+from massloop.core.documents import clip
+from massloop.core.workflow import Agent
+from massloop.job import Job
+from massloop_executor.state import Attempt
+
+MAX_FILES_READ = 20
+MAX_BYTES_READ = 1 << 20
+MIN_SHOWN_CHARS = 100
+
+
+@dataclass(frozen=True)
+class Answer:
+    agent: Agent
+    attempt: Attempt
+    files: dict[str, str]
+    """By path: its text, less leading and trailing white space, or else its size and digest."""
+
+    def parts(self) -> Iterator[tuple[str, str]]:
+        """What is compared. A report in words beside the files would seldom equal another."""
+        yield from self.files.items()
+        if not self.files or isinstance(self.attempt.handoff.report, dict):
+            yield "", self.attempt.said
+
+
+def answer_of(job: Job, agent: Agent, attempt: Attempt) -> Answer:
+    """Its files are those that differ from the inputs: of the ones a contract names, if any."""
+    store = job.artifacts
+    inputs = store.get_document(job.task.inputs, Tree).files() if job.task.inputs else {}
+    named = {*agent.contract.paths, *(job.task.contract or Contract()).paths}
+    changed = [
+        entry
+        for path, entry in store.get_document(attempt.workspace, Tree).files().items()
+        if entry != inputs.get(path) and (path in named or not named)
+    ]
+    files = {
+        entry.path: _content(store, entry, number < MAX_FILES_READ)
+        for number, entry in enumerate(changed)
+    }
+    return Answer(agent, attempt, files)
+
+
+def _content(store: ArtifactStore, entry: Entry, read: bool) -> str:
+    if read and entry.content and entry.size <= MAX_BYTES_READ:
+        data = store.get(entry.content)
+        if b"\0" not in data:
+            return data.decode(errors="replace").strip()
+    return f"({entry.size} bytes, {entry.content})"
+
+
+def commonest(answers: Sequence[Answer]) -> list[str]:
+    """The agents who agree most with the others, file by file.
+
+    One that failed its gate has no vote, unless all did.
+    """
+    voters = [each for each in answers if not each.attempt.handoff.failed_checks] or answers
+    counts = Counter(part for answer in voters for part in answer.parts())
+    support = {each.agent.id: sum(counts[part] - 1 for part in each.parts()) for each in voters}
+    return [name for name, votes in support.items() if votes == max(support.values())]
+
+
+def as_shown(answers: Sequence[Answer], room: int) -> list[tuple[str, str]]:
+    """Headings with their texts, in about `room` characters, of which each agent has a share."""
+    shown: list[tuple[str, str]] = []
+    seen: set[tuple[str | None, str, str]] = set()
+    for answer in answers:
+        name, branch = answer.agent.id, answer.agent.branch
+        # Later agents of a branch find the files of earlier ones, and those are not their answer.
+        files = [each for each in answer.files.items() if (branch, *each) not in seen]
+        seen.update((branch, *each) for each in files)
+        failed = ", ".join(answer.attempt.handoff.failed_checks)
+        own = [(f"{name} failed {clip(failed, 200)} and" if failed else name) + " reported"]
+        own += [
+            f"{name} wrote {path!r}" if "\n" in path else f"{name} wrote {path}"
+            for path, _ in files
+        ]
+        texts = [answer.attempt.said, *(text for _, text in files)]
+        left = room // len(answers)
+        count = min(len(texts), max(left // (2 * MIN_SHOWN_CHARS), 2))
+        # The short ones go first, so that a long one gets what they leave.
+        for done, index in enumerate(sorted(range(count), key=lambda i: len(texts[i]))):
+            texts[index] = clip(texts[index], max(left // (count - done), MIN_SHOWN_CHARS))
+            left -= len(texts[index])
+        shown += zip(own[:count], texts[:count], strict=True)
+        if count < len(texts):
+            shown.append((f"{name} also wrote", f"{len(texts) - count} more files"))
+    return shown

@@ -1,0 +1,57 @@
+"""What a worker gets from those before it: a workspace, their answers, and a choice among them."""
+
+import asyncio
+
+from massloop.core.documents import clip
+from massloop.core.workflow import Agent
+from massloop_executor.answers import answer_of, as_shown, commonest
+from massloop_executor.stage import Stage
+from massloop_executor.state import Attempt, Briefing, Delegation, Progress
+from massloop_executor.workspace import Workspace, describe
+
+
+def latest(progress: Progress, agent: str) -> Attempt | None:
+    """Work that runs side by side is left out, so that timing changes nothing."""
+    done = [each for each in progress.delegations if each.agent == agent and each.answered]
+    return done[-1].attempts[-1] if done else None
+
+
+async def workspace_of(stage: Stage, agent: Agent | None) -> Workspace:
+    if stage.workflow is None or agent is None or agent.branch is None:
+        return stage.workspace
+    before = {hop.source for hop in stage.workflow.forward_hops() if hop.target == agent.id}
+    done = [each for each in stage.progress.delegations if each.agent in before and each.answered]
+    start = done[-1].attempts[-1].workspace if done else stage.job.task.inputs
+    async with stage.workspace.shared():
+        return await stage.branches.open(agent.branch, start)
+
+
+async def brief(stage: Stage, agent: Agent, delegation: Delegation, workspace: Workspace) -> None:
+    if stage.workflow is None or delegation.briefing or not (agent.sees or agent.runs):
+        return
+    limit = stage.settings.max_tool_output_chars
+    answers = [
+        await asyncio.to_thread(answer_of, stage.job, other, attempt)
+        for name in agent.sees
+        if (other := stage.workflow.agent(name)) and (attempt := latest(stage.progress, name))
+    ]
+    shown = as_shown(answers, 2 * limit)
+    async with stage.workspace.shared():
+        if agent.runs:
+            ended = await workspace.run(agent.runs, stage.budget.seconds_left())
+            output = describe(ended, limit) or "(nothing)"
+            shown.append((f"`{clip(agent.runs, 200)}` printed", output))
+        choices = commonest(answers) if agent.picks else []
+        delegation.briefing = Briefing(shown=tuple(shown), choices=tuple(choices))
+
+
+async def take_over(stage: Stage, delegation: Delegation, into: Workspace, choice: object) -> None:
+    """Make `into` the chosen branch. A choice outside the majority counts as its first member."""
+    choices = delegation.choices
+    name = next((each for each in choices if each == choice), choices[0])
+    chosen = stage.workflow.agent(name) if stage.workflow else None
+    if chosen and chosen.branch:
+        await stage.branches.store()
+        into.tree = stage.progress.branches[chosen.branch]
+        await into.restore()
+        delegation.picked = name

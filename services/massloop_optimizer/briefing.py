@@ -1,0 +1,73 @@
+"""All that one proposal is made from, and the edits that it is offered."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from massloop.core.documents import derive_seed
+from massloop.core.task import Task
+from massloop.core.workflow import Workflow
+from massloop.job import Job
+from massloop_optimizer import aims
+from massloop_optimizer.forms import Limits, Offers
+from massloop_optimizer.history import Trial, read_history
+from massloop_optimizer.offers import offered_edits, only_new
+from massloop_optimizer.repeats import tried
+from massloop_optimizer.stock import Stock, take_stock
+
+
+@dataclass(frozen=True)
+class Briefing:
+    task: Task
+    incumbent: Workflow | None
+    last: Workflow | None
+    trials: Sequence[Trial]
+    lessons: Sequence[Trial]
+    tried: Mapping[str, str]
+    limits: Limits
+    stock: Stock
+    offers: Offers = field(default_factory=dict)
+    """The edits that it may write. With none, it writes a whole workflow."""
+    focus: str = ""
+    """What a whole workflow is to change most, so that those of one round differ."""
+    repeat: str = ""
+    """Why its last answer was not taken."""
+
+
+def briefings(job: Job, limits: Limits) -> Callable[[int, str], Briefing]:
+    """Gives the briefing for each answer, from its number and the last one's problem."""
+    work, store, search = job.work.proposal, job.artifacts, job.settings.search
+    incumbent, last = (
+        store.get_document(digest, Workflow) if digest else None
+        for digest in (work.incumbent, work.last)
+    )
+    trials, lessons = read_history(store, work.history), read_history(store, work.lessons)
+    earlier = tried(incumbent, last, trials)
+    plain = Briefing(job.task, incumbent, last, trials, lessons, earlier, limits, Stock())
+    if incumbent is None:
+        return lambda _, repeat: replace(plain, repeat=repeat)
+
+    stock = take_stock(job, incumbent, trials, lessons)
+    offers = offered_edits(incumbent, limits, stock)
+    if limits.max_edits == 1:
+        offers = only_new(offers, incumbent, stock, earlier)
+    own = [trial for trial in trials if trial.workflow == incumbent and trial.episode]
+    # Not the work's seed, which differs between the proposals of a round.
+    kinds = aims.ranked(offers, trials, own, derive_seed(job.settings.seed, job.task.id))
+    place = aims.place_in_round(work.iteration, trials)
+
+    def brief(attempt: int, repeat: str) -> Briefing:
+        briefing = replace(plain, stock=stock, repeat=repeat)
+        if search.proposals == "whole":
+            return replace(briefing, focus=kinds[place % len(kinds)] if search.width > 1 else "")
+        if limits.roomy and search.width == 1:
+            return briefing if aims.has_stalled(trials) else replace(briefing, offers=offers)
+        # Given every edit, a small model makes the same one each time.
+        choices = [*kinds, aims.WHOLE] if limits.roomy else kinds
+        kind = choices[(place + attempt * search.width) % len(choices)]
+        names = aims.KINDS.get(kind, ())
+        chosen = {name: fields for name, fields in offers.items() if name in names}
+        if not limits.roomy and stock.failed_checks and "tighten_contract" in chosen:
+            chosen = {"tighten_contract": chosen["tighten_contract"]}
+        return replace(briefing, offers=chosen)
+
+    return brief

@@ -1,0 +1,99 @@
+"""Exemplars from the model's own episodes."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pydantic import ValidationError
+
+from massloop.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.core.conversation import Conversation, Trajectory
+from massloop.core.documents import clip
+from massloop.core.settings import Settings
+from massloop.core.workflow import ORCHESTRATOR, Exemplar, ExemplarCall
+from massloop.models.structured import PROMPT_CHARS_PER_TOKEN
+
+MAX_EXEMPLARS = 10
+MAX_CHARS = 16_000
+RESULT_CHARS = 500
+
+
+def room_for_exemplars(settings: Settings) -> int:
+    """Characters for all of one agent's: at most a quarter of the executor's context."""
+    context = (settings.other_model("executor") or settings.model).context_tokens
+    return min(context * PROMPT_CHARS_PER_TOKEN // 4, MAX_CHARS) if context else MAX_CHARS
+
+
+def size_of(exemplars: Sequence[Exemplar]) -> int:
+    return sum(len(each.to_json()) for each in exemplars)
+
+
+def read_trajectory(store: ArtifactStore, digest: str) -> Trajectory | None:
+    try:
+        return store.get_document(digest, Trajectory)
+    except MissingArtifactError:  # Cleaning a home removes those that nothing was trained on.
+        return None
+
+
+def successes(
+    trajectory: Trajectory, *, repeated: bool = False, untrained: bool = False
+) -> Iterator[tuple[str, Exemplar]]:
+    """Each worker that passed its gate at once, with what it did.
+
+    `repeated` admits one that was called again, as when its work was sent back, and `untrained`
+    one that carries no loss, as an outvoted chain does.
+    """
+    calls = Counter(
+        agent for agent, _ in {(c.agent, c.delegated_by) for c in trajectory.conversations}
+    )
+    parts = Counter(each.delegated_by for each in trajectory.conversations)
+    for each in trajectory.conversations:
+        # A delegation has several conversations if it was recalled or outgrew its context.
+        if each.agent == ORCHESTRATOR or each.recalled or parts[each.delegated_by] > 1:
+            continue
+        wanted = untrained or any(turn.supervised for turn in each.turns)
+        if wanted and (repeated or calls[each.agent] == 1) and (exemplar := _as_exemplar(each)):
+            yield each.agent, exemplar
+
+
+def _as_exemplar(conversation: Conversation) -> Exemplar | None:
+    messages = [turn.message for turn in conversation.turns if turn.in_bare]
+    results = {message.tool_call_id: message.content for message in messages}
+    made = [call for message in messages for call in message.tool_calls]
+    try:
+        calls = [
+            ExemplarCall.model_validate(
+                {
+                    "tool": call.name,
+                    "arguments": json.loads(call.arguments),
+                    "result": clip(results.get(call.id, "ok"), RESULT_CHARS),
+                }
+            )
+            for call in sorted(made, key=lambda call: call.name == "finish")
+            # A file tool that failed did nothing, and is no example.
+            if call.name == "run" or not results.get(call.id, "").startswith("Error: ")
+        ]
+        exemplar = Exemplar(prompt=messages[0].content, calls=tuple(calls))
+        exemplar.to_json()
+    except (ValidationError, ValueError):  # It is too long, or holds NaN.
+        return None
+    return exemplar if calls[-1].tool == "finish" else None
+
+
+def draw(
+    found: Sequence[Exemplar], present: Sequence[Exemplar], count: int, room: int, seed: int
+) -> tuple[Exemplar, ...]:
+    """At most `count`, of as many tasks. `found` is best first, and the better are the likelier.
+
+    Those `present` fill what is left, and all of them stay if nothing new can be drawn.
+    """
+    chance = random.Random(seed)
+    keys = [chance.expovariate(1 / (rank + 2)) for rank in range(len(found))]
+    shuffled = [found[index] for index in sorted(range(len(found)), key=keys.__getitem__)]
+    drawn: list[Exemplar] = []
+    for each in (*shuffled, *present):
+        taken = each in drawn or (each.not_for and each.not_for in {e.not_for for e in drawn})
+        if not taken and len(drawn) < count and size_of([*drawn, each]) <= room:
+            drawn.append(each)
+    return tuple(drawn if any(each in found for each in drawn) else present)

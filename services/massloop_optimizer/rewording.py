@@ -1,0 +1,54 @@
+"""The prompt that asks for a block's new instruction."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from massloop.core.task import Task
+from massloop.core.workflow import Agent
+from massloop.models.structured import quote
+from massloop_optimizer.cast import PARTS, PREDICTOR, Cast
+from massloop_optimizer.history import Trial
+from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES
+
+MAX_SCORED = 8
+
+
+@dataclass(frozen=True)
+class Rewording:
+    name: str
+    instruction: str
+    agent: Agent
+    tasks: Sequence[Task]
+    trials: Sequence[Trial]
+
+    @property
+    def known(self) -> set[str]:
+        return {self.instruction, *(instruction for instruction, _ in self._tried())}
+
+    def prompt(self, room: int) -> tuple[str, str]:
+        system = TEMPLATES.get_template("rewording_system.j2").render(part=PARTS[self.name])
+        room = max(room - len(system), MIN_ROOM)
+        # Worst first, so that the best is nearest to the answer.
+        scored = sorted(
+            ((text, trial) for text, trial in self._tried() if trial.score is not None),
+            key=lambda pair: pair[1].score or 0,
+        )
+        best = dict(scored)
+        scored = [(text, trial) for text, trial in scored if best[text] is trial][-MAX_SCORED:]
+        each = room // (8 * max(len(scored), 1))
+        user = TEMPLATES.get_template("rewording.j2").render(
+            tasks=[quote(task.instruction, room // (3 * len(self.tasks))) for task in self.tasks],
+            contract=self.agent.contract.model_dump(mode="json", exclude_defaults=True),
+            instruction=self.instruction,
+            scored=scored,
+            part=room // 10,
+            each=each,
+        )
+        return system.strip(), user
+
+    def _tried(self) -> Iterator[tuple[str, Trial]]:
+        for trial in self.trials:
+            if trial.workflow:
+                cast = Cast.of({self.name: trial.workflow})
+                if self.name in (*cast.blocks, PREDICTOR):
+                    yield cast.wording(self.name).instruction, trial

@@ -1,0 +1,123 @@
+"""A staged search's proposal: a design, with new exemplars or instructions where it asks."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from pydantic import ValidationError
+
+from massloop.core.documents import derive_seed
+from massloop.core.records import Proposal
+from massloop.core.task import Task
+from massloop.core.workflow import Exemplar, Workflow
+from massloop.job import Job
+from massloop.models.structured import (
+    Asker,
+    UnusableAnswerError,
+    chars_in,
+    parse_answer,
+    record,
+    text,
+)
+from massloop.v1.work_pb2 import Design
+from massloop_optimizer.blocks import compile_design
+from massloop_optimizer.cast import PARTS, PREDICTOR, Cast, agent_for, name_of
+from massloop_optimizer.exemplars import (
+    MAX_EXEMPLARS,
+    draw,
+    read_trajectory,
+    room_for_exemplars,
+    successes,
+)
+from massloop_optimizer.forms import explained
+from massloop_optimizer.history import read_history
+from massloop_optimizer.parts import FRAME_TOKENS
+from massloop_optimizer.rewording import Rewording
+
+MAX_ASKS = 3
+MIN_INSTRUCTION_CHARS = 20
+MAX_INSTRUCTION_CHARS = 4_000
+
+
+@dataclass
+class Tuning:
+    job: Job
+    proposal: Proposal = field(default_factory=lambda: Proposal(model="", text=""))
+    """What the model has written so far, one answer a line."""
+
+    @property
+    def design(self) -> Design:
+        return self.job.work.proposal.design
+
+    async def workflow(self) -> Workflow:
+        """Raises UnusableAnswerError."""
+        design, store = self.design, self.job.artifacts
+        if unknown := sorted({*design.prompts, *design.tune} - set(PARTS)):
+            raise UnusableAnswerError(f"the design names {unknown[0]}, which is no block")
+        sources = {
+            name: await asyncio.to_thread(store.get_document, digest, Workflow)
+            for name, digest in design.prompts.items()
+            if digest
+        }
+        cast = Cast.of(sources)
+        # The predictor goes first, since a plain debater starts from its prompts.
+        for name in (name for name in PARTS if name in design.tune):
+            wording = cast.wording(name)
+            if design.trajectories and design.exemplars:
+                found = await asyncio.to_thread(self._found, name, sources.get(name))
+                count = min(design.exemplars, MAX_EXEMPLARS)
+                room = room_for_exemplars(self.job.settings)
+                seed = derive_seed(self.job.work.seed, "exemplars", name)
+                exemplars = draw(found, wording.exemplars, count, room, seed)
+                wording = replace(wording, exemplars=exemplars)
+            if design.instruct:
+                wording = replace(wording, instruction=await self._instruction(name, cast))
+            cast = cast.reworded(name, wording)
+        try:
+            return compile_design(design, cast, self.job.settings.episode)
+        except ValidationError as error:
+            raise UnusableAnswerError(f"the design is no workflow: {explained(error)}") from None
+
+    def _found(self, name: str, source: Workflow | None) -> list[Exemplar]:
+        original = agent_for(name, source) if source else None
+        found = []
+        for digest in self.design.trajectories:
+            if trajectory := read_trajectory(self.job.artifacts, digest):
+                shown = successes(
+                    trajectory, repeated=name != PREDICTOR, untrained=name == "aggregate"
+                )
+                found += [
+                    exemplar.model_copy(update={"not_for": trajectory.task_id})
+                    for agent, exemplar in shown
+                    if name_of(agent) == name or (original and agent == original.id)
+                ]
+        return found
+
+    async def _instruction(self, name: str, cast: Cast) -> str:
+        job = self.job
+        asker = await Asker.of(job.model("optimizer"), job.settings.search.max_tokens)
+        rewording = await asyncio.to_thread(self._rewording, name, cast)
+        longest = min(chars_in(asker.max_tokens - FRAME_TOKENS), MAX_INSTRUCTION_CHARS)
+        schema = record(instruction=text(longest, min(MIN_INSTRUCTION_CHARS, longest)))
+        written = ""
+        for attempt in range(MAX_ASKS):
+            seed = derive_seed(job.work.seed, "instruct", name, attempt)
+            reply = await asker.ask(rewording.prompt, lambda: schema, seed)
+            said = "\n".join(filter(None, (self.proposal.text, reply.message.content)))
+            self.proposal = Proposal(model=reply.model, text=said)
+            answer = parse_answer(reply).get("instruction")
+            written = answer.strip() if isinstance(answer, str) else ""
+            if written and written not in rewording.known:
+                break
+        if not written:
+            raise UnusableAnswerError("the answer has no instruction; write one")
+        return written
+
+    def _rewording(self, name: str, cast: Cast) -> Rewording:
+        store = self.job.artifacts
+        return Rewording(
+            name,
+            cast.wording(name).instruction,
+            cast.agent(name, self.job.settings.episode) if name != PREDICTOR else cast.predictor,
+            [store.get_document(digest, Task) for digest in self.design.tasks],
+            read_history(store, self.job.work.proposal.history),
+        )

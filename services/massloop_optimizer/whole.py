@@ -1,0 +1,74 @@
+"""A whole workflow as an answer: what is asked for, and how it is read."""
+
+from massloop.core.documents import JsonObject
+from massloop.core.workflow import Workflow
+from massloop.models.structured import array, nullable, record
+from massloop_optimizer.forms import Limits
+from massloop_optimizer.rewiring import among
+
+SMALL_AGENT_TOKENS = 100
+_UNASKED = ("exemplars", "sees", "runs", "branch", "picks")
+
+
+def team_size(limits: Limits) -> int:
+    """The most agents that a whole workflow can have, and still be written out."""
+    return max(min(limits.max_tokens // SMALL_AGENT_TOKENS, limits.max_agents), 1)
+
+
+def whole_schema(incumbent: Workflow | None, limits: Limits) -> JsonObject:
+    size = team_size(limits)
+    body: dict[str, JsonObject] = {}
+    if limits.roomy:
+        # Room for the longest of everything in every agent would leave each string too short
+        # to use, so here a string is bounded as one of three agents' would be.
+        parts = limits.parts(3)
+        contract = record(
+            files=array(parts.path(0.2), 20),
+            report=nullable(parts.json_schema(0.6)),
+            checks=array(parts.check(on_report=True), 20),
+            bounds=array(parts.bound(), 20),
+        )
+        body["reading"] = nullable(parts.prose(0.5))
+        name, role, instruction = parts.name(0.2), parts.prose(0.2), parts.prose(1)
+        agent = record(
+            id=name,
+            role=role,
+            instruction=instruction,
+            **({"tools": limits.tool_list()} if limits.tools else {}),
+            contract=contract,
+        )
+        hops = array(record(**{"from": name, "to": name}, **parts.condition()), 3 * size)
+    else:
+        parts = limits.parts(size)
+        spare = 1.0 if size == 1 else 0.6  # The rest pays for a hop.
+        name = parts.name(0.15)
+        shown = [each.instruction for each in incumbent.agents] if incumbent else []
+        agent = record(
+            id=name,
+            role=parts.prose(0.15 * spare),
+            instruction=parts.prose(0.5 * spare, shown),
+            contract=record(files=array(parts.path(0.2 * spare), 1)),
+        )
+        hops = array(record(**{"from": name, "to": name}), size - 1)
+    body["agents"] = array(agent, size, 1)
+    return limits.answer(**body, **({"hops": hops} if size > 1 else {}))
+
+
+def read_whole(answer: JsonObject, incumbent: Workflow | None, limits: Limits) -> Workflow:
+    """What the model was not asked to write stays as the incumbent has it."""
+    fields = {key: answer[key] for key in ("reading", "agents", "hops") if key in answer}
+    if not limits.roomy:
+        fields["reading"] = incumbent.reading if incumbent else None
+    written = Workflow.model_validate(fields)
+    agents = []
+    for agent in written.agents:
+        old = incumbent.agent(agent.id) if incumbent else None
+        kept: dict[str, object] = {"exemplars": ()}
+        if old:
+            kept = {name: getattr(old, name) for name in _UNASKED}
+        if old and not limits.roomy and agent.tools is None:
+            kept["tools"] = old.tools
+        agents.append(among(agent.model_copy(update=kept), [each.id for each in written.agents]))
+    exemplars = incumbent.orchestrator_exemplars if incumbent else ()
+    whole = {**dict(written), "agents": tuple(agents), "orchestrator_exemplars": exemplars}
+    return Workflow.model_validate(whole)
