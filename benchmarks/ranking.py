@@ -100,7 +100,7 @@ def trial(scenario: Scenario, seed: str, verdicts: int | None, unjudged: bool = 
         keep=scenario.keep,
         opponents=6,
         adaptive=verdicts is not None,
-        verdicts=verdicts,
+        verdicts=verdicts or 0,
         unjudged=unjudged,
         both_orders=scenario.both_orders,
     )

@@ -33,7 +33,9 @@ async def judge_pair(job: Job) -> VerdictReached:
         untested.untestable = True
         return untested
     digest = await asyncio.to_thread(job.artifacts.put_document, copy)
-    return await _judge(job, work.a or digest, work.b or digest)
+    reached = await _judge(job, work.a or digest, work.b or digest)
+    reached.damaged_episode, reached.damaged_workspace = digest, copy.workspace
+    return reached
 
 
 def _damaged(job: Job) -> Episode | None:

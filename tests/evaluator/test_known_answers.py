@@ -3,9 +3,11 @@ import re
 
 import pytest
 
+from massloop.artifacts.references import named_by, reached
 from massloop.artifacts.trees import Tree
 from massloop.core.records import Episode
 from massloop.core.task import Task
+from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_TIE, Pair
 from massloop.v1.work_pb2 import (
     DAMAGE_CORRUPTED,
@@ -125,6 +127,15 @@ def test_inputs_binaries_and_clutter_are_left_alone(tmp_path):
     others = {"plot.png": b"\0\1\2", ".cache/log": b"some text"}
     _, files = copied(tmp_path, DAMAGE_CUT, CITY | others, inputs={"data.csv": "1,2,3"})
     assert files == {"answer.txt": b"Hou", "data.csv": b"1,2,3", **others}
+
+
+def test_the_result_reaches_the_copy_and_its_files(tmp_path):
+    result, _ = tried(tmp_path, reads, DAMAGE_CUT, CITY)
+    store = store_in(tmp_path)
+    kept = reached(store, named_by(Event(verdict_reached=result)))
+    contents = {store.get(each.digest) for each in kept}
+    assert {b"Hou", store.get(result.damaged_episode)} < contents
+    assert store.get_document(result.damaged_episode, Episode).workspace == result.damaged_workspace
 
 
 def test_the_seed_decides_the_copy(tmp_path):

@@ -77,8 +77,8 @@ def _round_size(work: SelectionWork) -> int:
     left = work.verdicts - work.spent
     if left <= 0 or work.round >= MAX_ROUNDS:
         return 0
-    least = math.ceil(len(work.episodes) / 2) if work.round == 0 else MIN_PAIRS
-    return min(max(math.ceil(left / (MAX_ROUNDS - work.round)), least), left)
+    everyone = math.ceil(len(work.episodes) / 2) if work.round == 0 else 0
+    return min(max(math.ceil(left / (MAX_ROUNDS - work.round)), everyone, MIN_PAIRS), left)
 
 
 def _share(comparison: Comparison) -> float:
