@@ -6,6 +6,10 @@ from collections.abc import Callable
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
+from functools import partial
+from massloop.artifacts.shelf import Shelf
+from massloop.audit.kept import all_kept
+from massloop.log.snapshots import Snapshots
 from massloop.core.events import public_key, sign, with_payload
 from massloop.log.follower import Follower
 from massloop.log.port import EventLog, Record
@@ -14,8 +18,19 @@ from massloop.v1.events_pb2 import Event
 
 
 class Journal(Follower):
-    def __init__(self, log: EventLog, key: Ed25519PrivateKey) -> None:
-        super().__init__(log)
+    def __init__(
+        self,
+        log: EventLog,
+        key: Ed25519PrivateKey,
+        checkpoints: Shelf | None = None,
+        snapshots: Shelf | None = None,
+    ) -> None:
+        """It refuses a log that does not extend the authority's `checkpoints`."""
+        super().__init__(
+            log,
+            snapshots and Snapshots(snapshots, "controller", key),
+            partial(all_kept, checkpoints) if checkpoints else dict,
+        )
         self.key = public_key(key)
         self._key = key
         self._outcomes: dict[bytes, list[str]] = {}
@@ -50,5 +65,7 @@ class Journal(Follower):
 
     async def append(self, mandate: str, *records: bytes) -> None:
         """Append, and fold. Whether they were accepted shows in the ledger."""
+        if not self.is_current:
+            await self.catch_up()  # Nothing is added to a log that has been damaged.
         await asyncio.to_thread(self.log.append, mandate, *records)
         await self.catch_up()

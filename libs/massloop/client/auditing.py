@@ -56,4 +56,4 @@ class Auditing(Session):
             )
 
     def _kept_checkpoint(self, mandate: str) -> bytes:
-        return read_kept(self._home.path / "checkpoints", mandate).record
+        return read_kept(self._home.shelf("checkpoints", sealed=True), mandate).record

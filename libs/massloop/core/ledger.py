@@ -8,14 +8,22 @@ from massloop.core.events import SetAside, open_record
 from massloop.core.evolve import evolve
 from massloop.core.mandate import mandate_id
 from massloop.core.state import Run, State
-from massloop.errors import InputError, UpgradeError
+from massloop.errors import InputError, MassloopError, UpgradeError
 
 
 class Ledger:
     def __init__(self, reread: Callable[[str], Iterable[bytes]]) -> None:
         """`reread` gives a mandate's records from the first."""
         self.states: dict[str, State] = {}
+        self.crashed = False
+        """Whether a bug, rather than the log, has halted a mandate."""
         self._reread = reread
+
+    def adopt(self, states: Iterable[State]) -> None:
+        """Take over states that were folded elsewhere."""
+        for state in states:
+            state.reread = partial(self._reread, state.id)
+            self.states[state.id] = state
 
     def state(self, mandate: str) -> State:
         """A mandate's state, which is blank before its grant."""
@@ -32,6 +40,16 @@ class Ledger:
             evolve(state, record)
         except SetAside as reason:
             return str(reason)
+        except MassloopError:
+            raise  # The log could not be read again, and nothing has changed.
+        except Exception as error:
+            # The state may be half changed. Other mandates go on.
+            self.crashed = True
+            state.halted = (
+                f"mandate {mandate[:12]} cannot be folded past event {state.sequence} "
+                f"({type(error).__name__}); report this as a bug, or upgrade massloop"
+            )
+            return state.halted
         finally:
             if state.mandate or (state.halted and _is_grant(mandate, record)):
                 self.states[mandate] = state

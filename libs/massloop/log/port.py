@@ -16,6 +16,7 @@ class DamagedLogError(FatalError):
     """The log is not the one that it was: records are gone, changed, or in other partitions."""
 
     def __init__(self, cause: str) -> None:
+        self.cause = cause
         super().__init__(
             f"{cause}. Nothing goes on from it: stop the services, and follow "
             '"A damaged log" in docs/log.md, which uses massloop backup and massloop restore'

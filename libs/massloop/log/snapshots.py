@@ -1,0 +1,100 @@
+"""A fold as it stood at a mark, signed, so that a restart reads only the log's tail.
+
+It is a cache: one that cannot be trusted or used is passed over, and replaced by the next.
+"""
+
+import hashlib
+import logging
+import sys
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+import google.protobuf
+import pydantic
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from massloop.artifacts.shelf import Shelf
+from massloop.core.state import State
+from massloop.errors import MassloopError
+from massloop.log.codec import decode, encode
+from massloop.log.port import Mark
+
+logger = logging.getLogger(__name__)
+
+_FORMAT = b"massloop.snapshot 1\0"
+_SIGNATURE_BYTES = 64
+
+
+@cache
+def fingerprint() -> bytes:
+    """Of all that decides what a fold holds and how it is stored, the state's types included."""
+    versions = (sys.version_info[:2], pydantic.VERSION, google.protobuf.__version__)
+    hasher = hashlib.sha256(repr(versions).encode())
+    places = [files("massloop") / name for name in ("core", "v1", "log")]
+    while places:
+        place = places.pop()
+        if place.is_dir():
+            places += sorted(place.iterdir(), key=lambda each: each.name)
+        elif place.name.endswith(".py"):
+            hasher.update(hashlib.sha256(place.read_bytes()).digest())
+    return hasher.digest()
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """One service's snapshot. Each trusts only its own, as each folds the log for itself."""
+
+    shelf: Shelf
+    service: str
+    key: Ed25519PrivateKey | Ed25519PublicKey
+    """With the public half, they are only read."""
+
+    def load(self) -> tuple[Mark, list[State]] | None:
+        try:
+            stored = self.shelf.get(self.service)
+            if stored is None:
+                return None
+            if body := self._opened(stored):
+                mark, *states = zlib.decompress(body).split(b"\n")
+                return decode(mark, Mark), [decode(state, State) for state in states]
+        except Exception as error:
+            self.pass_over(f"it cannot be read ({error})")
+        return None
+
+    def save(self, mark: Mark, states: Iterable[State]) -> None:
+        """A failure is logged. The log is still whole, and the next restart slower."""
+        if not isinstance(self.key, Ed25519PrivateKey):
+            return
+        try:
+            packer = zlib.compressobj(1)
+            parts = [fingerprint(), packer.compress(encode(mark))]
+            parts += [packer.compress(b"\n" + encode(state)) for state in states]
+            signed = b"".join([*parts, packer.flush()])
+            self.shelf.put(self.service, _FORMAT + self.key.sign(_summary(signed)) + signed)
+        except (MassloopError, TypeError) as error:
+            logger.warning("no snapshot was written: %s", error)
+
+    def pass_over(self, reason: str) -> None:
+        logger.info("reading the whole log, not %s: %s", self.shelf.place(self.service), reason)
+
+    def _opened(self, stored: bytes) -> bytes | None:
+        rest = stored.removeprefix(_FORMAT)
+        signature, signed = rest[:_SIGNATURE_BYTES], rest[_SIGNATURE_BYTES:]
+        key = self.key.public_key() if isinstance(self.key, Ed25519PrivateKey) else self.key
+        try:
+            key.verify(signature, _summary(signed))
+        except InvalidSignature:
+            self.pass_over(f"it is damaged, or not signed by this {self.service}")
+            return None
+        if not signed.startswith(fingerprint()):
+            self.pass_over("another build of massloop wrote it")
+            return None
+        return signed.removeprefix(fingerprint())
+
+
+def _summary(signed: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(signed).digest()
