@@ -65,7 +65,8 @@ class Client(Provisioning, Governing, Auditing):
     def check(self, config: AnyPath, overrides: Overrides = ()) -> Checked:
         """Validate a project, reach its models, try its sealed checks, and estimate its cost."""
         with explaining():
-            return check(load_project(Path(config), listed(overrides)), _try_sealed_checks)
+            project = load_project(Path(config), listed(overrides))
+            return check(project, None if self._deployed else _try_sealed_checks)
 
     def run(
         self,
@@ -92,7 +93,8 @@ class Client(Provisioning, Governing, Auditing):
                 )
             with self._source() as source:
                 granted = granted_for(source, project, mandate)
-        preflight(project, looping=True)
+        if not self._deployed:
+            preflight(project, looping=True)
         return self._start(project, GOAL_LOOP, granted, parent, detach, watch)
 
     def resume(
@@ -167,7 +169,8 @@ class Client(Provisioning, Governing, Auditing):
             require_empty(Path(out))
         if problem := excess_over_terms(project, looping=False):
             raise InputError(problem)
-        preflight(project, looping=False)
+        if not self._deployed:
+            preflight(project, looping=False)
         status = self._start(replace(project, terms=None), GOAL_EPISODE, watch=watch)
         with self._source() as source:
             return execution_of(source, status, optional_path(out))
