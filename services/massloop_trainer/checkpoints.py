@@ -28,6 +28,7 @@ class Keeper(TrainerCallback):  # type: ignore[misc]
     """The kept step has the lowest validation loss. With no validation it is the last.
 
     Its weights travel inside each checkpoint, so one checkpoint is all that a resume needs.
+    Only the first process has a keeper.
     """
 
     def __init__(self, spec: Spec, say: Callable[[Progress], None]) -> None:

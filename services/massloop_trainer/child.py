@@ -17,12 +17,19 @@ from massloop_trainer.spec import Failed, Line, Progress, Spec, Trained
 
 # With -P, a file in the user's folder cannot stand in for a module.
 COMMAND = (sys.executable, "-P", "-m", "massloop_trainer.entry")
+TORCHRUN = (sys.executable, "-P", "-m", "torch.distributed.run")
 ENVIRONMENT = {
     # Threads that spin as they wait make a step several times slower when the cores are shared.
     "OMP_WAIT_POLICY": "PASSIVE",
     # Handing freed activations back to the kernel, and faulting them in again, costs a third.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 31),
+}
+# The processes are on one machine and meet through files, so nothing listens beyond loopback.
+PARALLEL_ENVIRONMENT = {
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
 }
 TAIL_BYTES = 1_000
 TAIL_LINES = 5
@@ -35,14 +42,16 @@ async def run_child(
     await asyncio.to_thread(spec_file.write_text, text)
     # A session of its own keeps Ctrl-C from reaching it before the run has been paused.
     child = await asyncio.create_subprocess_exec(
+        *_launcher(spec, spec_file),
         *COMMAND,
         spec_file,
         stdin=PIPE,
         stdout=PIPE,
         stderr=PIPE,
         start_new_session=True,
-        env=ENVIRONMENT | os.environ,
+        env=ENVIRONMENT | (PARALLEL_ENVIRONMENT if spec.processes > 1 else {}) | os.environ,
     )
+    assert child.stdin is not None
     assert child.stdout is not None
     assert child.stderr is not None
     tail = asyncio.create_task(_last_lines(child.stderr))
@@ -58,15 +67,30 @@ async def run_child(
                 case Trained():
                     return line  # Its files are closed, and PyTorch takes seconds to shut down.
                 case Failed():
-                    failed = line
+                    failed = failed or line
         await child.wait()
     finally:
         with suppress(ProcessLookupError):
             child.kill()
+        child.stdin.close()  # Which ends torchrun's workers.
         await child.stdout.read()
         status = await child.wait()
         output = await tail
     raise _error(failed, status, f"\nIts last output:\n{output}" if output else "")
+
+
+def _launcher(spec: Spec, spec_file: Path) -> list[str]:
+    if spec.processes == 1:
+        return []
+    return [
+        *TORCHRUN,
+        f"--nproc-per-node={spec.processes}",
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        f"--rdzv-endpoint={spec_file.with_suffix('.meeting')}",
+        "--local-addr=127.0.0.1",
+        "--no-python",
+    ]
 
 
 async def _last_lines(stream: asyncio.StreamReader) -> str:
@@ -79,7 +103,8 @@ async def _last_lines(stream: asyncio.StreamReader) -> str:
 def _error(failed: Failed | None, status: int, output: str) -> MassloopError:
     if failed:
         return FatalError(failed.cause + output)
-    if status == -signal.SIGKILL:
+    # torchrun exits with 1 whatever ended a worker, and names the signal in its last lines.
+    if status == -signal.SIGKILL or "(SIGKILL) received" in output:
         return FatalError(
             f"training was killed, most likely for lack of memory. {MEMORY_ADVICE}{output}"
         )

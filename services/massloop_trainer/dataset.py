@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from massloop.artifacts.trees import put_tree
@@ -14,8 +15,12 @@ from massloop.core.dataset import (
     WINDOWS_FILE,
     DatasetManifest,
     DatasetSplit,
+    DecodedWindow,
+    DecodedWindows,
     Source,
+    Stretch,
     Window,
+    decoded_file,
 )
 from massloop.errors import FatalError
 from massloop.job import Job
@@ -54,13 +59,17 @@ class _Writer:
 
     def add(self, source: Source) -> None:
         trajectory = self.job.artifacts.get_document(source.trajectory, Trajectory)
+        decoded: list[DecodedWindow] = []
         for conversation in trajectory.conversations:
             if conversation.recalled and not self.job.settings.training.train_on_recalled:
                 continue
             bare = conversation.as_bare()
             if any(turn.supervised for turn in bare.turns):
                 self._write_conversation(source, bare)
-                self._write_windows(source, bare, orchestrator=not conversation.delegated_by)
+                decoded += self._write_windows(source, bare, not conversation.delegated_by)
+        path = self.folder / decoded_file(source.trajectory)
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(DecodedWindows(windows=tuple(decoded)).to_json())
 
     def finish(self, sources: list[Source]) -> DatasetBuilt:
         if not self.windows["train"]:
@@ -105,8 +114,8 @@ class _Writer:
 
     def _write_windows(
         self, source: Source, conversation: Conversation, orchestrator: bool
-    ) -> None:
-        training = self.job.settings.training
+    ) -> list[DecodedWindow]:
+        training, decoded = self.job.settings.training, []
         # Another model's ids mean nothing to this tokenizer.
         use_sampled = self.job.settings.roles.executor is None
         with (self.folder / WINDOWS_FILE).open("a") as file:
@@ -122,3 +131,20 @@ class _Writer:
                     print(window.to_json(), file=file)
                     self.windows[source.split] += 1
                     self.supervised_tokens += sum(end - begin for begin, end in part.supervised)
+                    decoded.append(self._decoded(conversation.id, window))
+        return decoded
+
+    def _decoded(self, conversation: str, window: Window) -> DecodedWindow:
+        edges = [0, *(edge for span in window.supervised for edge in span), len(window.token_ids)]
+        stretches = [
+            Stretch(
+                text=self.tokenizer.decode(
+                    list(window.token_ids[begin:end]), clean_up_tokenization_spaces=False
+                ),
+                tokens=end - begin,
+                supervised=place % 2 == 1,
+            )
+            for place, (begin, end) in enumerate(pairwise(edges))
+            if end > begin
+        ]
+        return DecodedWindow(conversation=conversation, stretches=tuple(stretches))

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from massloop.errors import MassloopError
+from massloop.errors import FatalError, MassloopError
 from massloop_trainer.failures import explain
 from massloop_trainer.spec import Failed, Line, Spec
 
@@ -21,11 +21,14 @@ def run(spec: Spec, say: Callable[[Line], None]) -> bool:
         spec.output.mkdir(parents=True, exist_ok=True)
         from massloop_trainer.fitting import fit
 
-        say(fit(spec, say))
+        if trained := fit(spec, say):
+            say(trained)
     except Exception as error:
         known = error if isinstance(error, MassloopError) else explain(error, spec.output)
-        if known is None:
+        if known is None and spec.processes == 1:
             raise
+        # torchrun's own report would push a worker's traceback out of the last lines.
+        known = known or FatalError(f"a training process failed: {error!r}")
         traceback.print_exc()
         say(Failed(cause=str(known)))
         return False

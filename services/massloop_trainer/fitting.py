@@ -1,5 +1,6 @@
 """One cycle: a fresh LoRA on the merged parent, trained by TRL, and stacked on the parent's."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,18 +19,23 @@ from massloop_trainer.base import (
     Hardware,
     choose_hardware,
     linear_layers,
+    join_processes,
     load_base,
+    save_base,
     weights_digest,
 )
 from massloop_trainer.checkpoints import Keeper, save_weights
 from massloop_trainer.sampling import Place, draw, index_windows, read_window
 from massloop_trainer.spec import Progress, Spec, Trained
 
+MERGED_BASE = "./base"
+"""Where an export puts it. Under the original's name, PEFT would load the wrong weights."""
 MASKED = -100
 MAX_LOGIT_ROWS = 512
 
 
-def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained:
+def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
+    """Of several processes, only the first reports and has a result."""
     training = spec.training
     windows = spec.dataset / WINDOWS_FILE
     places = index_windows(windows)
@@ -38,14 +44,20 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained:
     validation = [place for place in places if place.split == "validation"]
 
     hardware = choose_hardware(training.device)
-    model = load_base(spec.base, spec.revision, hardware)
-    base_digest = weights_digest(spec.base, spec.revision)
+    first = join_processes(spec.processes, hardware, spec.output.absolute() / "meeting") == 0
+    source = (str(spec.merged), None) if spec.merged else (spec.base, spec.revision)
+    model, tokenizer = load_base(*source, hardware), load_tokenizer(*source)
     layers = linear_layers(model)
     parents = [adapters.read_adapter(spec.parent)] if spec.parent else []
     for parent in parents:
         adapters.merge(parent, layers)
+    merged = spec.output / "base" if spec.merge else None
+    if merged and first:
+        save_base(model, *source, merged)
+        source, parents = (str(merged), None), []
+    base_digest = weights_digest(*source) if first else ""
 
-    keeper = Keeper(spec, say)
+    keeper = Keeper(spec, say) if first else None
     trainer = WindowTrainer(
         model=model,
         args=_arguments(spec, hardware, validates=bool(validation)),
@@ -56,21 +68,24 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained:
             lora_dropout=training.dropout,
             target_modules=list(layers),
         ),
-        processing_class=load_tokenizer(spec.base, spec.revision),
-        train_dataset=_offsets(drawn),
-        eval_dataset=_offsets(validation) if validation else None,
+        processing_class=tokenizer,
+        train_dataset=_steps(drawn, training.windows_per_step, spec.processes),
+        eval_dataset=_steps(validation, 1, 1) if validation else None,
         data_collator=partial(_collate, windows),
-        callbacks=[keeper],
+        callbacks=[keeper] if keeper else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)
+    if keeper is None:
+        return None
 
     learnt = adapters.read_weights(keeper.weights, training.alpha / training.rank)
     stacked = adapters.stack([*parents, learnt])
     folder = spec.output / "adapter"
-    adapters.write_adapter(stacked, folder, spec.base, spec.revision)
+    named = (MERGED_BASE, None) if spec.merged or merged else (spec.base, spec.revision)
+    adapters.write_adapter(stacked, folder, *named)
     rank = adapters.rank_of(stacked)
     return Trained(
-        adapter=folder, rank=rank, base=base_digest, kept=keeper.kept(), gpu=hardware.gpu
+        adapter=folder, merged=merged, rank=rank, base=base_digest, kept=keeper.kept(), gpu=hardware.gpu
     )
 
 
@@ -86,7 +101,8 @@ def _arguments(spec: Spec, hardware: Hardware, validates: bool) -> SFTConfig:
         # One window a pass needs no padding, and makes each window weigh the same.
         per_device_train_batch_size=1,
         per_device_eval_batch_size=1,
-        gradient_accumulation_steps=training.windows_per_step,
+        gradient_accumulation_steps=math.ceil(training.windows_per_step / spec.processes),
+        ddp_find_unused_parameters=False,
         max_steps=training.steps,
         train_sampling_strategy="sequential",
         dataset_kwargs={"skip_prepare_dataset": True},
@@ -109,18 +125,25 @@ def _arguments(spec: Spec, hardware: Hardware, validates: bool) -> SFTConfig:
     )
 
 
-def _offsets(places: list[Place]) -> Dataset:
-    return Dataset.from_dict({"offset": [place.offset for place in places]})
+def _steps(places: list[Place], per_step: int, processes: int) -> Dataset:
+    """Every process needs as many windows, so a step is filled up with some that weigh nothing."""
+    filled = processes * math.ceil(per_step / processes)
+    rows = [
+        {"offset": places[start + n % per_step].offset, "weight": (n < per_step) * filled / per_step}
+        for start in range(0, len(places), per_step)
+        for n in range(filled)
+    ]
+    return Dataset.from_list(rows)
 
 
-def _collate(windows: Path, rows: list[dict[str, int]]) -> dict[str, torch.Tensor]:
+def _collate(windows: Path, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
     (row,) = rows
     window = read_window(windows, row["offset"])
     token_ids = torch.tensor([window.token_ids])
     labels = torch.full_like(token_ids, MASKED)
     for begin, end in window.supervised:
         labels[0, begin:end] = token_ids[0, begin:end]
-    return {"input_ids": token_ids, "labels": labels}
+    return {"input_ids": token_ids, "labels": labels, "weight": torch.tensor([row["weight"]])}
 
 
 class WindowTrainer(SFTTrainer):  # type: ignore[misc]
@@ -129,6 +152,7 @@ class WindowTrainer(SFTTrainer):  # type: ignore[misc]
     loss_is_scaled_for_ga = False
 
     def compute_loss(self, model: Any, inputs: dict[str, torch.Tensor], **_: Any) -> torch.Tensor:
+        weight = inputs.pop("weight").item()
         targets = inputs["labels"][0, 1:]
         rows = (targets != MASKED).nonzero()[:, 0]
         loss: torch.Tensor
@@ -146,12 +170,18 @@ class WindowTrainer(SFTTrainer):  # type: ignore[misc]
                 f"the loss is {loss.item()} after {self.state.global_step} steps. "
                 "Start a run with a lower training.learning_rate."
             )
-        return loss.to(self.args.device)
+        return loss.to(self.args.device) * weight
 
     def save_model(self, output_dir: str, **_: Any) -> None:
         """The LoRA alone: the rest is the same in every checkpoint, or holds local paths."""
         Path(output_dir).mkdir(exist_ok=True)
-        save_weights(self.model, Path(output_dir) / adapters.WEIGHTS_FILE)
+        if self.args.should_save:
+            save_weights(self.model, Path(output_dir) / adapters.WEIGHTS_FILE)
+
+    def _save_checkpoint(self, *given: Any, **named: Any) -> None:
+        """It is whole, with every process's random state, before it is reported."""
+        super()._save_checkpoint(*given, **named)
+        self.accelerator.wait_for_everyone()
 
     def create_model_card(self, **_: Any) -> None:
         """TRL would write one at every checkpoint."""

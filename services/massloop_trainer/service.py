@@ -1,19 +1,23 @@
 """The trainer's gRPC face."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from massloop.artifacts.shelf import Shelf
 from massloop.core.settings import Settings
 from massloop.rpc.replica import Replica
 from massloop.rpc.transport import Context, errors_as_status
 from massloop.v1 import services_pb2 as api
 from massloop.v1.services_pb2_grpc import TrainerServiceServicer
 from massloop_trainer.dataset import build_dataset
-from massloop_trainer.training import train_adapter
+from massloop_trainer.training import Runner, in_a_child, train_adapter
 
 
 @dataclass
 class Trainer(TrainerServiceServicer):
     replica: Replica
+    shelf: Shelf
+    runner: Runner = in_a_child
 
     async def BuildDataset(
         self, request: api.BuildDatasetRequest, context: Context
@@ -24,7 +28,8 @@ class Trainer(TrainerServiceServicer):
     async def TrainAdapter(
         self, request: api.TrainAdapterRequest, context: Context
     ) -> api.TrainAdapterResponse:
-        await self.replica.perform(request.assignment, train_adapter, context)
+        train = partial(train_adapter, shelf=self.shelf, runner=self.runner)
+        await self.replica.perform(request.assignment, train, context)
         return api.TrainAdapterResponse()
 
     async def UnloadAdapters(

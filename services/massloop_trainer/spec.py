@@ -12,6 +12,10 @@ class Spec(Document):
     base: str
     """A hub name or a folder, as the user wrote it."""
     revision: str | None = None
+    merged: Path | None = None
+    """The model to load in its place, if the parent sits on a merged base."""
+    merge: bool = False
+    """Whether the parent goes into a new base, and not into the adapter."""
     training: TrainingSettings
     seed: int
     dataset: Path
@@ -21,6 +25,8 @@ class Spec(Document):
     """The checkpoint to go on from."""
     output: Path
     """Gets the adapter and the checkpoints. Whoever reads a checkpoint may remove it."""
+    processes: int = 1
+    """More than one share each step's windows, under torchrun."""
     ends_with_stdin: bool = False
     """Whether to die when standard input closes, as a pipe does however its writer ends."""
 
@@ -41,6 +47,8 @@ class Progress(Document):
 class Trained(Document):
     kind: Literal["trained"] = "trained"
     adapter: Path
+    merged: Path | None = None
+    """The new base, if one was asked for."""
     rank: int
     base: Digest
     kept: Step

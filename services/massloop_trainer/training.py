@@ -1,85 +1,60 @@
 """Trains a generation's adapter, stores it, and sees it answer on the model server."""
 
 import asyncio
-import json
-import shutil
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 
 from massloop.artifacts.references import Reference, is_whole
-from massloop.artifacts.trees import put_tree, restore_tree
-from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
-from massloop.errors import UpgradeError
+from massloop.artifacts.shelf import Shelf
+from massloop.artifacts.store import ArtifactStore
 from massloop.job import Job
-from massloop.v1.results_pb2 import AdapterTrained, TrainingProgressed
-from massloop_trainer.child import run_child
-from massloop_trainer.failures import explained
-from massloop_trainer.probe import ask, probe_from, shift
-from massloop_trainer.spec import Progress, Spec
+from massloop.v1.results_pb2 import AdapterTrained
+from massloop_trainer.canary import ask, canary, probe_from
+from massloop_trainer.local import carry_out
+from massloop_trainer.order import Mailbox, Notes, Order, Outcome, key_of
+from massloop_trainer.reporting import Reporter
+
+Runner = Callable[[Job, Mailbox, Reporter], Awaitable[Outcome]]
+"""Has a job's order carried out, unless the mailbox has its outcome, and leaves that there."""
 
 
-async def train_adapter(job: Job) -> AdapterTrained:
-    async def report(progress: Progress) -> None:
-        saved = progress.checkpoint
-        await job.report(
-            TrainingProgressed(
-                step=progress.at.step,
-                steps=job.settings.training.steps,
-                loss=progress.at.loss,
-                validation_loss=progress.at.validation_loss,
-                checkpoint=await asyncio.to_thread(_move_to_store, job, saved) if saved else "",
-            )
-        )
+async def in_a_child(job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
+    if earlier := (await asyncio.to_thread(mailbox.notes)).outcome:
+        return earlier
+    outcome = await carry_out(Order.of(job), job.artifacts, job.scratch, reporter.reached)
+    await asyncio.to_thread(mailbox.put_notes, Notes(outcome=outcome))
+    return outcome
 
-    parent = job.work.weights.adapter
-    with explained(job.scratch):
-        spec = await asyncio.to_thread(prepare, job)
-        probe = await asyncio.to_thread(probe_from, spec.dataset, job.work.seed)
-        # A server that cannot be probed fails before hours are spent.
-        await ask(job, parent, probe)
-        trained = await run_child(spec, job.scratch / "spec.json", report)
-    adapter = await asyncio.to_thread(_move_to_store, job, trained.adapter)
+
+async def train_adapter(job: Job, shelf: Shelf, runner: Runner = in_a_child) -> AdapterTrained:
+    """An attempt that fails after training, for want of a model server, leaves its outcome."""
+    mailbox, reporter = Mailbox(shelf, key_of(job)), Reporter(job)
+    probe = await asyncio.to_thread(probe_from, job)
+    notes = await asyncio.to_thread(_notes_that_hold, mailbox, job.artifacts)
+    if notes == Notes():
+        # A server that cannot be probed fails before hours are spent. Once they are being spent,
+        # nothing may keep an attempt from watching them.
+        await ask(job, job.models.open(job.settings.model, job.work.weights.adapter), probe)
+    outcome = await runner(job, mailbox, reporter)
+    reporter.at = reporter.at if reporter.at.step else outcome.kept
+    shift = await canary(job, outcome, probe, reporter)
+    await asyncio.to_thread(mailbox.clear)
     return AdapterTrained(
-        adapter=adapter,
-        rank=trained.rank,
-        base=trained.base,
-        gpu=trained.gpu,
-        step=trained.kept.step,
-        loss=trained.kept.loss,
-        validation_loss=trained.kept.validation_loss,
-        shift=shift(await ask(job, parent, probe), await ask(job, adapter, probe)),
+        adapter=outcome.adapter,
+        merged=outcome.merged,
+        rank=outcome.rank,
+        base=outcome.base,
+        gpu=outcome.gpu,
+        step=outcome.kept.step,
+        loss=outcome.kept.loss,
+        validation_loss=outcome.kept.validation_loss,
+        shift=shift,
     )
 
 
-def prepare(job: Job) -> Spec:
-    """Lay out what the training process reads."""
-
-    def restored(digest: str, name: str) -> Path:
-        restore_tree(job.artifacts, digest, job.scratch / name)
-        return job.scratch / name
-
-    dataset = restored(job.work.training.dataset, "dataset")
-    written = json.loads((dataset / MANIFEST_FILE).read_bytes())["format"]
-    if written > DatasetManifest.model_fields["format"].default:
-        raise UpgradeError(
-            f"dataset {job.work.training.dataset} has a later format; upgrade massloop"
-        )
-    parent, checkpoint = job.work.weights.adapter, job.assignment.resume_from
-    # A fork may inherit a checkpoint that has since been cleaned up, and then starts afresh.
-    if checkpoint and not is_whole(job.artifacts, Reference("checkpoint", checkpoint)):
-        checkpoint = ""
-    return Spec(
-        base=job.settings.model.weights,
-        revision=job.settings.model.revision,
-        training=job.settings.training,
-        seed=job.work.seed,
-        dataset=dataset,
-        parent=restored(parent, "parent") if parent else None,
-        checkpoint=restored(checkpoint, "checkpoint") if checkpoint else None,
-        output=job.scratch / "output",
-    )
-
-
-def _move_to_store(job: Job, folder: Path) -> str:
-    digest = put_tree(job.artifacts, folder)
-    shutil.rmtree(folder)
-    return digest
+def _notes_that_hold(mailbox: Mailbox, artifacts: ArtifactStore) -> Notes:
+    """No event names an outcome yet, so a clean-up may have taken its files."""
+    notes = mailbox.notes()
+    if notes.outcome and not is_whole(artifacts, Reference("adapter", notes.outcome.adapter)):
+        mailbox.clear()
+        return Notes()
+    return notes

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from massloop.artifacts.merged import merged_under
 from massloop.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.artifacts.trees import Tree
 from massloop.core.events import payload_of
@@ -31,8 +32,9 @@ Kind = Literal[
     "dataset",
     "checkpoint",
     "adapter",
+    "base",
 ]
-TREES: frozenset[Kind] = frozenset({"inputs", "workspace", "dataset", "checkpoint", "adapter"})
+TREES: frozenset[Kind] = frozenset({"inputs", "workspace", "dataset", "checkpoint", "adapter", "base"})
 
 
 class Reference(NamedTuple):
@@ -79,6 +81,7 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
             yield "checkpoint", payload.checkpoint
         case results.AdapterTrained():
             yield "adapter", payload.adapter
+            yield "base", payload.merged
 
 
 def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
@@ -92,7 +95,11 @@ def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
     if kind == "snapshot":
         return _in_snapshot(store, digest)
     entries = store.get_document(digest, Tree).entries
-    return [Reference(kind, entry.content, part=True) for entry in entries if entry.content]
+    parts = [Reference(kind, entry.content, part=True) for entry in entries if entry.content]
+    with suppress(MissingArtifactError):  # Which is one of the parts, and shows as that.
+        if kind == "adapter" and (merged := merged_under(store, digest)):
+            parts.append(Reference("base", merged))
+    return parts
 
 
 def _in_snapshot(store: ArtifactStore, digest: str) -> list[Reference]:

@@ -1,4 +1,4 @@
-"""A generation's dataset: a `Tree` of the three files that are named here."""
+"""A generation's dataset: a `Tree` of the files that are named here."""
 
 from typing import Literal
 
@@ -13,6 +13,11 @@ CONVERSATIONS_FILE = "dataset.jsonl"
 DatasetSplit = Literal["train", "validation"]
 
 
+def decoded_file(trajectory: str) -> str:
+    """The file that holds a trajectory's `DecodedWindows`."""
+    return f"decoded/{trajectory.removeprefix('sha256:')}.json"
+
+
 class Window(Document):
     task_id: str
     split: DatasetSplit
@@ -20,6 +25,26 @@ class Window(Document):
     token_ids: tuple[int, ...]
     supervised: tuple[tuple[int, int], ...]
     """The ranges of `token_ids` that carry loss, each without its end."""
+
+
+class Stretch(Document):
+    """Tokens in a row that all carry loss, or of which none does."""
+
+    text: str
+    tokens: int
+    supervised: bool
+
+
+class DecodedWindow(Document):
+    conversation: str
+    stretches: tuple[Stretch, ...]
+
+
+class DecodedWindows(Document):
+    """One trajectory's windows, for a reader that has no tokenizer."""
+
+    format: Literal[1] = 1
+    windows: tuple[DecodedWindow, ...]
 
 
 class Source(Document):

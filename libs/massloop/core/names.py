@@ -6,3 +6,8 @@ from massloop.core.settings import ModelSettings
 def served_name(settings: ModelSettings, adapter: str = "") -> str:
     """An adapter is named by its digest: under a reused name a server would keep stale caches."""
     return f"massloop-{adapter.removeprefix('sha256:')[:16]}" if adapter else settings.name
+
+
+def base_name(merged: str = "") -> str:
+    """What a replica that `serve model` started lists, to say which base it has."""
+    return f"massloop-base-{merged.removeprefix('sha256:')[:16]}" if merged else "massloop-base"

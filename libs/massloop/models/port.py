@@ -6,11 +6,15 @@ from typing import Literal, Protocol
 from massloop.core.conversation import Message, Tool
 from massloop.core.documents import JsonObject
 from massloop.core.settings import ModelSettings
-from massloop.errors import MassloopError
+from massloop.errors import MassloopError, OutageError
 
 
 class ContextOverflowError(MassloopError):
     """The prompt does not fit. Sending it again cannot help; a shorter one can."""
+
+
+class BaseNotServedError(OutageError):
+    """No replica has the base that an adapter sits on."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,14 @@ class Models(Protocol):
     def open(self, settings: ModelSettings, adapter: str = "") -> Model:
         """The base model, or the base with the adapter whose tree has that digest.
 
-        Nothing is loaded before the first call.
+        Nothing is loaded before the first call. All calls go to one replica, while that lives.
+        """
+
+    async def everywhere(self, settings: ModelSettings, adapter: str) -> list[tuple[Model, Model]]:
+        """For each replica that has its base: the adapter there, and that base without it.
+
+        Raises BaseNotServedError if there is none.
         """
 
     async def unload(self, settings: ModelSettings, adapter: str) -> None:
-        """Take an adapter off its server, until it is used again."""
+        """Take an adapter off every replica, until it is used again."""

@@ -11,9 +11,10 @@ from massloop.core.settings import ModelSettings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.models.embedded.engine import embedded_context
 from massloop.models.files import read_model_files
-from massloop.models.port import Reply, Request
+from massloop.models.port import BaseNotServedError, Reply, Request
 from massloop.models.server.connection import Connection, RefusedError, Wait
-from massloop.models.server.model import Endpoint
+from massloop.models.server.endpoint import Endpoint
+from massloop.models.server.replicas import Replicas
 
 PROBE_SECONDS = 30
 DEEP_PROBE_SECONDS = 300
@@ -64,21 +65,22 @@ async def probe(settings: ModelSettings, *, training: bool, deep: bool = False) 
 
 
 async def _probe_server(settings: ModelSettings, training: bool, deep: bool) -> Findings:
-    endpoint = Endpoint(Connection(settings, impatient=True), settings.name)
+    replicas = Replicas(settings, impatient=True)
     seconds = DEEP_PROBE_SECONDS if deep else PROBE_SECONDS
     try:
         async with asyncio.timeout(seconds):
-            await _check_name(endpoint, settings)
+            endpoint, asked = await _one_of(replicas, settings)
+            await _check_name(endpoint, asked)
             if training:
                 await _check_adapters(endpoint.connection)
-            warnings = await _try_features(endpoint, settings, training) if deep else ()
-            findings = Findings(await endpoint.context_tokens(settings), warnings)
+            warnings = await _try_features(endpoint, asked, training) if deep else ()
+            findings = Findings(await endpoint.context_tokens(asked), warnings)
     except TimeoutError:
         raise OutageError(
             f"the model server {settings.url} did not answer in {seconds} s. Check its own log."
         ) from None
     finally:
-        await endpoint.connection.close()
+        await replicas.close()
     if training:
         try:
             await asyncio.to_thread(read_model_files, settings.weights, settings.revision)
@@ -88,6 +90,16 @@ async def _probe_server(settings: ModelSettings, training: bool, deep: bool) -> 
                 "Set model.base to their hub name or folder, or set `training.enabled: false`."
             ) from None
     return findings
+
+
+async def _one_of(replicas: Replicas, settings: ModelSettings) -> tuple[Endpoint, ModelSettings]:
+    """A run that has merged may go on with no replica of the model that it began with."""
+    try:
+        return (await replicas.choose("")).endpoint, settings
+    except BaseNotServedError:
+        endpoint = (await replicas.choose(None)).endpoint
+        endpoint.name = next(iter(await endpoint.served()))
+        return endpoint, settings.model_copy(update={"name": endpoint.name})
 
 
 async def _check_name(endpoint: Endpoint, settings: ModelSettings) -> None:

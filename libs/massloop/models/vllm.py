@@ -2,15 +2,18 @@
 
 import json
 import os
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+from massloop.core.names import base_name
 from massloop.core.settings import Settings
-from massloop.errors import InputError
 from massloop.models.files import ModelFiles, read_model_files
 from massloop.models.template import TOOLS_TEMPLATE
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 PARSER_PLUGIN = Path(__file__).with_name("vllm_parser.py")
+ADAPTER_PLUGIN = Path(__file__).with_name("plugin")
 
 # A template's tool format, by text that only templates of that format hold. The first match wins.
 _TOOL_PARSERS = {
@@ -22,18 +25,32 @@ _TOOL_PARSERS = {
 }
 
 
+@dataclass(frozen=True)
+class MergedBase:
+    digest: str
+    folder: Path
+
+
 def vllm_command(
-    settings: Settings, host: str, port: int, cache: Path, python: str | None = None
+    settings: Settings,
+    host: str,
+    port: int,
+    cache: Path,
+    python: str | None = None,
+    merged: MergedBase | None = None,
 ) -> tuple[list[str], dict[str, str]]:
     """The arguments, and the variables to add to the environment. Later arguments override these.
 
     It runs `vllm` from PATH, or the vLLM that is installed for `python`.
     """
     model = settings.model
-    files = read_model_files(model.weights, model.revision)
+    weights, revision = (str(merged.folder), None) if merged else (model.weights, model.revision)
+    files = read_model_files(weights, revision)
     module = ["-m", "vllm.entrypoints.openai.api_server", "--model"]
     argv = [python, *module] if python else ["vllm", "serve"]
-    argv += [model.weights, "--served-model-name", model.name]
+    # A merged base must not answer to the original's name.
+    names = [base_name(merged.digest)] if merged else [model.name, base_name()]
+    argv += [weights, "--served-model-name", *names]
     argv += ["--host", host, "--port", str(port)]
     argv += ["--max-model-len", str(model.context_tokens or files.context_tokens)]
     # Otherwise the model's own sampling defaults fill in whatever the config leaves off.
@@ -41,16 +58,24 @@ def vllm_command(
     # A model that is free to write whitespace may write nothing else.
     bounded = {"backend": "xgrammar", "disable_any_whitespace": True}
     argv += ["--structured-outputs-config", json.dumps(bounded), *_template_flags(files)]
-    if model.revision:
-        argv += ["--revision", model.revision, "--tokenizer-revision", model.revision]
+    if revision:
+        argv += ["--revision", revision, "--tokenizer-revision", revision]
     environment = {"VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(cache.resolve() / "vllm")}
     # In the environment, since any user can read a process's arguments.
     if key := os.environ.get(model.api_key_env):
         environment["VLLM_API_KEY"] = key
     if settings.training.enabled:
+        rank = str(_max_rank(settings))
         # A generation and its parent are compared side by side.
-        argv += ["--enable-lora", "--max-loras", "2", "--max-lora-rank", str(_max_rank(settings))]
-        environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "True"
+        argv += ["--enable-lora", "--max-loras", "2", "--max-lora-rank", rank]
+        argv += ["--middleware", "massloop_vllm.Sweeper"]
+        stock = [sys.executable, "-P", "-m", "massloop.models.stock", rank]
+        paths = filter(None, [str(ADAPTER_PLUGIN), os.environ.get("PYTHONPATH")])
+        environment |= {
+            "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
+            "PYTHONPATH": os.pathsep.join(paths),
+            "MASSLOOP_STOCK": json.dumps([*stock, merged.digest] if merged else stock),
+        }
     return argv, environment
 
 
@@ -68,11 +93,8 @@ def _template_flags(files: ModelFiles) -> list[str]:
 
 
 def _max_rank(settings: Settings) -> int:
-    """Each cycle adds its rank to the one adapter."""
-    needed = settings.training.rank * settings.generations
-    if needed > LORA_RANKS[-1]:
-        raise InputError(
-            f"training.rank x generations is {needed}, and vLLM serves adapters up to rank "
-            f"{LORA_RANKS[-1]}. Lower one of them."
-        )
+    """vLLM sets memory aside by rank. With no limit given, it gets what the last cycle needs."""
+    needed = settings.training.max_rank
+    if settings.generations and "max_rank" not in settings.training.model_fields_set:
+        needed = min(needed, settings.training.rank * settings.generations)
     return min(rank for rank in LORA_RANKS if rank >= needed)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ class Engine:
     def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
         self.batch: Batch | None = None
         self._source = (name, revision, artifacts)
+        self._pending = 0
         self._orders: SimpleQueue[Order | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="massloop-engine", daemon=True)
         self._closed = False
@@ -34,7 +36,15 @@ class Engine:
         if self._thread.ident is None:
             self._thread.start()
         self._orders.put(order)
-        return await asyncio.wrap_future(order.reply)
+        self._pending += 1
+        try:
+            return await asyncio.wrap_future(order.reply)
+        finally:
+            self._pending -= 1
+
+    @property
+    def idle(self) -> bool:
+        return not self._pending
 
     async def close(self) -> None:
         self._closed = True
@@ -88,13 +98,14 @@ def embedded_context(settings: ModelSettings) -> int:
 
 @dataclass
 class EmbeddedModel:
-    engine: Engine
+    engine: Callable[[], Awaitable[Engine]]
     settings: ModelSettings
     adapter: str
 
     async def chat(self, request: Request) -> Reply:
         context = await self.context_tokens()
-        return await self.engine.submit(Order(request, self.settings, self.adapter, context))
+        engine = await self.engine()
+        return await engine.submit(Order(request, self.settings, self.adapter, context))
 
     async def context_tokens(self) -> int:
         try:

@@ -1,72 +1,88 @@
-"""Adapters on a running server, which reads them from a folder that it shares with us."""
+"""Puts adapters on a replica, and takes them off.
+
+One that `serve model` started fetches a published adapter from the artifact store. Any other vLLM
+is given a folder of this machine.
+"""
 
 import asyncio
 import shutil
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import restore_tree
 from massloop.core.documents import JsonObject
-from massloop.errors import FatalError
+from massloop.core.names import base_name
+from massloop.errors import FatalError, MassloopError
+from massloop.artifacts.merged import unpacked
+from massloop.models.published import Published
 from massloop.models.server.connection import Connection, RefusedError, Wait
+from massloop.models.server.replicas import Replica, Replicas
+
+
+class OtherBaseError(MassloopError):
+    """A replica has come back with another base."""
 
 
 class ServerAdapters:
-    def __init__(self, connection: Connection, artifacts: ArtifactStore, cache: Path) -> None:
-        self._connection = connection
+    def __init__(self, artifacts: ArtifactStore, cache: Path, published: Published | None) -> None:
         self._artifacts = artifacts
         self._folder = cache.resolve() / "adapters"
-        self._loaded: set[str] = set()
-        self._lock = asyncio.Lock()
+        self._published = published
 
-    def forget(self, name: str) -> None:
-        self._loaded.discard(name)
-
-    async def load(self, name: str, digest: str, wait: Wait) -> None:
-        if name in self._loaded:
+    async def load(self, replica: Replica, name: str, digest: str, merged: str, wait: Wait) -> None:
+        if name in replica.loaded:
             return
         started = time.monotonic()
-        async with self._lock:
-            if name not in self._loaded:
-                await self._load(name, digest)
-                self._loaded.add(name)
+        async with replica.loading:
+            if name not in replica.loaded:
+                replica.endpoint.forget()
+                if not await replica.has(merged):
+                    raise OtherBaseError(f"{replica.endpoint.connection.url} has another base")
+                fetches = base_name(merged) in await replica.endpoint.served()
+                await self._load(replica.endpoint.connection, name, digest, fetches)
+                replica.loaded.add(name)
         wait.seconds += time.monotonic() - started
 
-    async def unload(self, name: str) -> None:
-        async with self._lock:
-            self.forget(name)
-            try:
-                await self._connection.request("/unload_lora_adapter", {"lora_name": name}, Wait())
-            except RefusedError as error:
-                if error.status != 404:
-                    raise
-            await asyncio.to_thread(shutil.rmtree, self._folder / name, ignore_errors=True)
+    async def unload(self, replicas: Replicas, name: str) -> None:
+        """A replica that fails does not keep the others from being told."""
 
-    async def _load(self, name: str, digest: str) -> None:
-        folder = self._folder / name
-        await asyncio.to_thread(self._restore, digest, folder)
+        async def off(replica: Replica) -> None:
+            async with replica.loading:
+                replica.loaded.discard(name)
+                try:
+                    body: JsonObject = {"lora_name": name}
+                    await replica.endpoint.connection.request("/unload_lora_adapter", body, Wait())
+                except RefusedError as error:
+                    if error.status != 404:
+                        raise
+
+        if self._published:
+            await asyncio.to_thread(self._published.withdraw, name)
+        errors = await asyncio.gather(*map(off, await replicas.current()), return_exceptions=True)
+        for error in filter(None, errors):
+            raise error
+        await asyncio.to_thread(shutil.rmtree, self._folder / name, ignore_errors=True)
+
+    async def _load(self, connection: Connection, name: str, digest: str, fetches: bool) -> None:
+        cannot = f"the model server {connection.url} cannot load the adapter {name}"
+        if self._published:
+            await asyncio.to_thread(self._published.add, name, digest)
+        if fetches:
+            call: JsonObject = {"model": name, "messages": [{"role": "user", "content": "Hi"}]}
+            try:
+                await connection.request("/chat/completions", call | {"max_tokens": 1}, Wait())
+                return
+            except RefusedError as error:
+                # A 404 says that it has another store. It may still share this disk.
+                if error.status != 404:
+                    raise FatalError(f"{cannot}: {error.reason}") from None
+        folder = await asyncio.to_thread(unpacked, self._artifacts, digest, self._folder / name)
         body: JsonObject = {"lora_name": name, "lora_path": str(folder)}
         try:
-            await self._connection.request("/load_lora_adapter", body, Wait())
+            await connection.request("/load_lora_adapter", body, Wait())
         except RefusedError as error:
             if "already" not in error.reason:
                 raise FatalError(
-                    f"the model server {self._connection.url} cannot load the adapter {name}: "
-                    f"{error.reason}. Start it with `massloop serve model`, on a machine where it "
-                    f"can read {self._folder}."
+                    f"{cannot}: {error.reason}. Start it with `massloop serve model`, and with "
+                    "this run's MASSLOOP_ARTIFACTS or home."
                 ) from None
-
-    def _restore(self, digest: str, folder: Path) -> None:
-        if folder.exists():
-            return
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            # Moved into place whole, since other processes may be loading it too.
-            with TemporaryDirectory(dir=self._folder) as scratch:
-                restore_tree(self._artifacts, digest, Path(scratch, "tree"))
-                Path(scratch, "tree").rename(folder)
-        except OSError as error:
-            if not folder.exists():
-                raise FatalError(f"cannot write {folder}: {error}. Check its disk.") from error

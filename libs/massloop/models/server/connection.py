@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from pydantic import JsonValue
 from tenacity import (
@@ -51,6 +52,14 @@ class RefusedError(FatalError):
         self.reason = reason
 
 
+class UnreachableError(OutageError):
+    def __init__(self, url: str, reason: str) -> None:
+        super().__init__(
+            f"the model server {url} is not available: {reason}. "
+            "Check that it is running, and that model.url is its address."
+        )
+
+
 class _BusyError(Exception):
     def __init__(self, reason: str, retry_after: float = 0) -> None:
         super().__init__(reason)
@@ -65,9 +74,13 @@ class Wait:
 
 
 class Connection:
-    def __init__(self, settings: ModelSettings, *, impatient: bool = False) -> None:
+    def __init__(
+        self, settings: ModelSettings, address: str | None = None, *, impatient: bool = False
+    ) -> None:
+        """With an `address`, that one replica. If it is down, the caller has others to try."""
         assert settings.url
-        self.url = settings.url
+        self.url = f"{settings.url} at {address}" if address else settings.url
+        self._base_url, self._address = settings.url, address
         self._key_name = settings.api_key_env
         self._key = os.environ.get(settings.api_key_env, "").strip()
         self._patience = 0 if impatient else PATIENCE_SECONDS
@@ -92,10 +105,7 @@ class Connection:
                 with attempt:
                     answer = await self._send(client, path, body)
         except _BusyError as error:
-            raise OutageError(
-                f"the model server {self.url} is not available: {error}. "
-                "Check that it is running, and that model.url is its address."
-            ) from None
+            raise UnreachableError(self.url, str(error)) from None
         return answer
 
     async def close(self) -> None:
@@ -103,13 +113,25 @@ class Connection:
             await self._client.close()
 
     def _open(self) -> "AsyncOpenAI":
-        from openai import AsyncOpenAI, Timeout
+        from openai import AsyncOpenAI, DefaultAsyncHttpxClient, Timeout
 
         if not (self._key.isascii() and self._key.isprintable()):
             raise FatalError(f"{self._key_name} holds characters that no key has; set it again")
         timeout = Timeout(REPLY_SECONDS, connect=CONNECT_SECONDS)
         key = self._key or "none"
-        return AsyncOpenAI(base_url=self.url, api_key=key, max_retries=0, timeout=timeout)
+        if self._address is None:
+            return AsyncOpenAI(base_url=self._base_url, api_key=key, max_retries=0, timeout=timeout)
+        parts = urlsplit(self._base_url)
+        host = f"[{self._address}]" if ":" in self._address else self._address
+        return AsyncOpenAI(
+            base_url=parts._replace(netloc=f"{host}:{parts.port or 80}").geturl(),
+            api_key=key,
+            max_retries=0,
+            timeout=timeout,
+            default_headers={"Host": parts.netloc},
+            # NO_PROXY covers the name, and need not cover its addresses.
+            http_client=DefaultAsyncHttpxClient(trust_env=False),
+        )
 
     async def _send(self, client: "AsyncOpenAI", path: str, body: JsonObject | None) -> JsonValue:
         from openai import APIConnectionError, APIStatusError
@@ -120,7 +142,8 @@ class Connection:
             else:
                 text = await client.post(path, cast_to=str, body=body)
         except APIConnectionError as error:
-            raise _BusyError(self._censored(str(error.__cause__ or "") or str(error))) from None
+            reason = self._censored(str(error.__cause__ or "") or str(error))
+            raise UnreachableError(self.url, reason) if self._address else _BusyError(reason) from None
         except APIStatusError as error:
             raise self._classify(error, path) from None
         try:

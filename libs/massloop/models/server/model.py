@@ -1,143 +1,96 @@
-"""The port's face on a server."""
+"""The port's face on a server's replicas. It stays with one, whose prefix cache it has filled."""
 
-import re
-from dataclasses import dataclass, field, replace
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from massloop.core.names import served_name
+from massloop.core.names import base_name, served_name
 from massloop.core.settings import ModelSettings
-from massloop.errors import FatalError, OutageError
-from massloop.models.files import DEFAULT_CONTEXT_TOKENS
-from massloop.models.port import ContextOverflowError, Reply, Request
-from massloop.models.server.adapters import ServerAdapters
-from massloop.models.server.completion import read_reply
-from massloop.models.server.connection import OVERFLOW, Connection, RefusedError, Wait
-from massloop.models.server.dialect import PER_REQUEST, chat_body, next_concession
+from massloop.models.port import BaseNotServedError, Reply, Request
+from massloop.models.server import connection
+from massloop.models.server.adapters import OtherBaseError, ServerAdapters
+from massloop.models.server.connection import UnreachableError, Wait
+from massloop.models.server.endpoint import UnknownModelError
+from massloop.models.server.replicas import Replica, Replicas
 
-_UNKNOWN_MODEL = re.compile(
-    r"model_not_found|(unknown|invalid|no such) model|model \S+ (does not exist|(was )?not found)",
-    re.IGNORECASE,
-)
-_OUTPUT_LIMIT = re.compile(r"max_(new_|completion_)?tokens|output tokens|completion", re.IGNORECASE)
-
-
-class UnknownModelError(FatalError):
-    """The server does not have the model that was asked for."""
+T = TypeVar("T")
 
 
 @dataclass
-class Endpoint:
-    """One base model on one server, and what has been learnt of it."""
-
-    connection: Connection
-    name: str
-    refused: set[str] = field(default_factory=set)
-    _suspected: set[str] = field(default_factory=set)
-    _served: dict[str, int | None] | None = None
-
-    async def served(self) -> dict[str, int | None]:
-        """The server's models and their contexts. Empty if it does not list them."""
-        if self._served is None:
-            try:
-                answer = await self.connection.request("/models", None, Wait())
-            except RefusedError:
-                answer = None
-            entries = answer.get("data") if isinstance(answer, dict) else answer
-            self._served = {}
-            for entry in entries if isinstance(entries, list) else ():
-                if isinstance(entry, dict):
-                    sizes = map(entry.get, ("max_model_len", "context_length", "context_window"))
-                    size = next((size for size in sizes if isinstance(size, int)), None)
-                    self._served[str(entry.get("id"))] = size
-        return self._served
-
-    async def context_tokens(self, settings: ModelSettings) -> int:
-        limits = (settings.context_tokens, (await self.served()).get(self.name))
-        return min((limit for limit in limits if limit), default=DEFAULT_CONTEXT_TOKENS)
-
-    async def chat(self, request: Request, settings: ModelSettings, name: str, wait: Wait) -> Reply:
-        """Asks again for less, for as long as the server refuses and there is less to ask for."""
-        url = self.connection.url
-        without, to_the_end = set(self.refused), False
-        named: set[str] = set()
-        last = None
-        while True:
-            body = chat_body(request, settings, name, without)
-            if to_the_end:
-                body.pop("max_tokens", None)
-                body.pop("max_completion_tokens", None)
-            try:
-                answer = await self.connection.request("/chat/completions", body, wait)
-                break
-            except RefusedError as error:
-                if not to_the_end and _only_the_output_is_too_long(error.reason):
-                    # With no limit the server writes what it has room for, which is less.
-                    to_the_end = True
-                    continue
-                if error.status == 413 or OVERFLOW.search(error.reason):
-                    raise ContextOverflowError(error.reason) from None
-                if error.status == 404 or _UNKNOWN_MODEL.search(error.reason):
-                    raise UnknownModelError(
-                        f"the model server {url} does not serve {name}: {error.reason}. "
-                        "Check model.name, and that model.url ends as in /v1."
-                    ) from None
-                last, is_named = next_concession(request, settings, without, error.reason)
-                if error.status not in (400, 422) or last is None:
-                    raise
-                without.add(last)
-                if is_named:
-                    named.add(last)
-        # Of the guesses only the last was surely needed, and tool_choice perhaps for one schema.
-        # Even that one must be needed twice running: some servers refuse a call that they sampled
-        # badly, and then any second try succeeds.
-        self._suspected -= body.keys()
-        if last and last != "tool_choice":
-            (named if last in self._suspected else self._suspected).add(last)
-        self.refused |= named - PER_REQUEST
-        try:
-            return read_reply(answer, body, wait.seconds)
-        except (ValueError, IndexError):
-            raise OutageError(
-                f"the answer of {url} is not a chat completion. Check that model.url is its API."
-            ) from None
-
-
-def _only_the_output_is_too_long(reason: str) -> bool:
-    if not _OUTPUT_LIMIT.search(reason) or re.search("without any output|at least 1, got", reason):
-        return False
-    context = re.search(r"context (?:length|limit)\D{0,8}(\d+)", reason)
-    prompt = re.search(r"(\d+) (?:input tokens|in the messages)", reason)
-    if context and prompt:
-        return int(prompt[1]) < int(context[1])
-    return bool(OVERFLOW.search(reason) or "too large" in reason)
-
-
-@dataclass(frozen=True)
 class ServerModel:
-    endpoint: Endpoint
+    replicas: Replicas
     adapters: ServerAdapters
     settings: ModelSettings
     adapter: str
+    merged: Callable[[], Awaitable[str]]
+    """Gives the digest of the base, or an empty string for the original."""
+    replica: Replica | None = None
+    fixed: bool = False
+    """Whether to fail, and not move, if that replica does."""
 
     async def context_tokens(self) -> int:
-        return await self.endpoint.context_tokens(self.settings)
+        async def ask(replica: Replica, merged: str) -> int:
+            return await replica.endpoint.context_tokens(self.settings, merged and base_name(merged))
+
+        return await self._somewhere(ask, Wait())
 
     async def chat(self, request: Request) -> Reply:
-        name, wait = served_name(self.settings, self.adapter), Wait()
-        if not self.adapter:
-            reply = await self.endpoint.chat(request, self.settings, name, wait)
-            return replace(reply, model=reply.model or name)
-        try:
-            return await self._chat_with_adapter(request, name, wait)
-        except UnknownModelError:
-            self.adapters.forget(name)  # A server that restarts loses its adapters.
-            return await self._chat_with_adapter(request, name, wait)
+        wait = Wait()
 
-    async def _chat_with_adapter(self, request: Request, name: str, wait: Wait) -> Reply:
-        await self.adapters.load(name, self.adapter, wait)
-        reply = await self.endpoint.chat(request, self.settings, name, wait)
-        if reply.model != name:
-            raise UnknownModelError(
-                f"the adapter {name} was asked for, but {reply.model or 'an unnamed model'} "
-                f"answered at {self.settings.url}. Point model.url at vLLM itself, not at a proxy."
-            )
-        return reply
+        async def ask(replica: Replica, merged: str) -> Reply:
+            name = served_name(self.settings, self.adapter)
+            if not self.adapter:
+                name = base_name(merged) if merged else name
+                reply = await replica.endpoint.chat(request, self.settings, name, wait)
+                return replace(reply, model=reply.model or name)
+            await self.adapters.load(replica, name, self.adapter, merged, wait)
+            reply = await replica.endpoint.chat(request, self.settings, name, wait)
+            if reply.model != name:
+                raise UnknownModelError(
+                    f"the adapter {name} was asked for, but {reply.model or 'an unnamed model'} "
+                    f"answered at {self.settings.url}. Point model.url at vLLM itself, not at a proxy."
+                )
+            return reply
+
+        return await self._somewhere(ask, wait)
+
+    async def _somewhere(self, ask: Callable[[Replica, str], Awaitable[T]], wait: Wait) -> T:
+        """Moves at once from a replica that is down, and waits a while if they all are."""
+        merged, before, started = await self.merged(), wait.seconds, time.monotonic()
+        failures, unknown_at = 0, set[Replica]()
+        down_since = None
+        while True:
+            try:
+                replica = await self._home(merged)
+                replica.active += 1
+                try:
+                    return await self.replicas.on(replica, ask(replica, merged))
+                except (UnknownModelError, OtherBaseError):
+                    if replica in unknown_at or not (self.adapter or self.replicas.several):
+                        raise
+                    unknown_at.add(replica)
+                    replica.forget()
+                    if not (self.fixed or await replica.has(merged)):
+                        self.replica = None
+                finally:
+                    replica.active -= 1
+            except (UnreachableError, BaseNotServedError):
+                down_since = down_since or time.monotonic()
+                waited = time.monotonic() - down_since >= connection.PATIENCE_SECONDS
+                # The connection to a single server has done the waiting.
+                if self.fixed or waited or not self.replicas.several:
+                    self.replica = self.replica if self.fixed else None
+                    raise
+                self.replica = None
+                await asyncio.sleep(min(failures / 2, 5))
+                failures += 1
+            wait.seconds = before + time.monotonic() - started
+
+    async def _home(self, merged: str) -> Replica:
+        await self.replicas.current()
+        if self.replica is None or (self.replica.left_at and not self.fixed):
+            known = merged or self.adapter or self.replicas.several
+            self.replica = await self.replicas.choose(merged if known else None)
+        return self.replica

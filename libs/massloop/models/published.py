@@ -1,0 +1,35 @@
+"""The adapters that may be served, by name. A replica fetches these, and drops any other."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from massloop.artifacts.shelf import Shelf
+from massloop.core.documents import Digest, Document
+
+SHELF = "served"
+
+
+class _Entry(Document):
+    format: Literal[1] = 1
+    adapter: Digest
+
+
+@dataclass(frozen=True)
+class Published:
+    """Each method blocks."""
+
+    shelf: Shelf
+
+    def add(self, name: str, adapter: str) -> None:
+        if self.adapter(name) != adapter:
+            self.shelf.put(name, _Entry(adapter=adapter).to_json().encode())
+
+    def withdraw(self, name: str) -> None:
+        self.shelf.delete(name)
+
+    def adapter(self, name: str) -> str | None:
+        data = self.shelf.get(name)
+        return _Entry.model_validate_json(data).adapter if data else None
+
+    def names(self) -> set[str]:
+        return {item.name for item in self.shelf.list()}

@@ -1,0 +1,108 @@
+"""What a Job and its pods say about why training has failed, or has not begun."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from massloop.core.documents import clip
+from massloop.errors import FatalError, MassloopError
+from massloop_trainer.cluster.objects import Event, Object
+from massloop_trainer.order import Failure
+from massloop_trainer.pod import TERMINATED
+
+BRIEF_SECONDS = 120.0
+"""For what is most likely a mistake, though a registry or a Secret may only be late."""
+_HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+_UNPULLED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
+_UNSTARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_FIX_TEMPLATE = "Correct the training Job's template, and resume."
+_FIX_IMAGE = "Check the image's name and pull secret, and resume."
+_WAIT_LONGER = "or raise limits.outage_seconds, and resume."
+
+
+@dataclass(frozen=True)
+class Hindrance:
+    """Why no pod is running."""
+
+    what: str
+    """The same for as long as it is the same hindrance, which the cluster's words are not."""
+    words: str = ""
+    advice: str = ""
+    """What to do once the wait is over. With none it is waited out however long it takes."""
+    seconds: float = math.inf
+    """The longest that it deserves, if limits.outage_seconds allows as much."""
+
+    def __str__(self) -> str:
+        words = clip(" ".join(self.words.split()), 700).rstrip(".")
+        return f"{self.what}: {words}" if words else self.what
+
+
+STARTING = Hindrance("the training Job's pod is starting")
+
+
+def live_pod(pods: Sequence[Object]) -> Object | None:
+    live = (pod for pod in pods if pod.status.phase != "Failed")
+    return next((pod for pod in live if not pod.metadata.deletion_timestamp), None)
+
+
+def hindrance(job: Object, pod: Object | None, warning: Event | None) -> Hindrance:
+    """`warning` is the last one about the pod, or with no pod about the Job."""
+    if job.condition("Suspended"):
+        return Hindrance("the training Job is suspended, or waits in a queue")
+    if pod is None:
+        return _refusal(warning.message) if warning and warning.reason == "FailedCreate" else STARTING
+    if unplaced := pod.condition("PodScheduled", "False"):
+        advice = f"Add nodes, ask for less in the Job's template, {_WAIT_LONGER}"
+        return Hindrance("the training Job's pod is unschedulable", unplaced.message, advice)
+    for container in pod.containers:
+        state = container.state.waiting
+        if state and state.reason in _HOPELESS_IMAGE + _UNPULLED:
+            what = f"the training Job's image {container.image} cannot be pulled"
+            seconds = BRIEF_SECONDS if state.reason in _UNPULLED else 0
+            return Hindrance(what, state.message or state.reason, _FIX_IMAGE, seconds)
+        if state and state.reason in _UNSTARTED:
+            what = "the training Job's container cannot be made"
+            return Hindrance(what, state.message, _FIX_TEMPLATE, BRIEF_SECONDS)
+    if warning and warning.reason in ("FailedMount", "FailedAttachVolume"):
+        advice = f"Correct the Job's template, {_WAIT_LONGER}"
+        return Hindrance("the training Job's volume cannot be mounted", warning.message, advice)
+    return STARTING
+
+
+def _refusal(words: str) -> Hindrance:
+    if "violates PodSecurity" in words:
+        return Hindrance("Pod Security refuses the training Job's pod", words, _FIX_TEMPLATE, 0)
+    if "exceeded quota" in words:
+        advice = f"Raise the quota, ask for less in the Job's template, {_WAIT_LONGER}"
+        return Hindrance("the training Job's pod exceeds a resource quota", words, advice)
+    what = "the cluster refuses the training Job's pod"
+    return Hindrance(what, words, _FIX_TEMPLATE, BRIEF_SECONDS)
+
+
+def failure(job: Object, pods: Sequence[Object], noted: Failure | None) -> MassloopError:
+    """Of a Job that has failed. Only what is not fatal is tried again."""
+    culprits = (pod for pod in pods if not pod.condition("DisruptionTarget"))
+    pod = max(culprits, key=lambda pod: pod.metadata.creation_timestamp or "", default=None)
+    states = [container.state.terminated for container in pod.containers] if pod else []
+    ended = next((s for s in states if s and s.exit_code not in (0, TERMINATED)), None)
+    if ended and ended.reason == "OOMKilled":
+        return FatalError(
+            "the training Job ran out of memory. Raise its memory limit and resume, or start a "
+            "run with a lower training.window_tokens or a smaller model."
+        )
+    if noted:
+        return FatalError(noted.cause) if noted.fatal else MassloopError(noted.cause)
+    failed = job.condition("Failed")
+    assert failed is not None
+    if failed.reason == "DeadlineExceeded":
+        return FatalError("the training Job ran past its activeDeadlineSeconds; resume to go on")
+    if pod and pod.status.reason == "Evicted":
+        return FatalError(f"the training Job passed a limit: {pod.status.message} {_FIX_TEMPLATE}")
+    if ended and (ended.exit_code <= 128 or ended.reason == "StartError"):
+        last = clip("\n".join(ended.message.strip().splitlines()[-5:]), 1_000)
+        return FatalError(
+            f"the training Job's container failed with status {ended.exit_code}. Check that its "
+            f"image has massloop[train] and that it can reach the artifact store.\n{last}".strip()
+        )
+    words = f"status {ended.exit_code}" if ended else (pod and pod.status.message) or failed.message
+    return MassloopError(f"the training Job lost its pod: {words}")

@@ -1,0 +1,158 @@
+"""Has an order carried out by a Job, which belongs to the work and not to one attempt or trainer."""
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from massloop.errors import FatalError, InputError, OutageError
+from massloop.job import Job
+from massloop_trainer.cluster.api import Cluster, RefusedError
+from massloop_trainer.cluster.diagnosis import STARTING, Hindrance, failure, hindrance, live_pod
+from massloop_trainer.cluster.objects import Object
+from massloop_trainer.cluster.template import Template
+from massloop_trainer.order import Mailbox, Notes, Order, Outcome
+from massloop_trainer.reporting import Reporter
+
+WATCH_SECONDS = 3
+PAUSE_SECONDS = 0.25
+RENEW_SECONDS = 30
+QUIET_SECONDS = 30
+"""How long a pod may take to start before that is worth an event."""
+
+logger = logging.getLogger(__name__)
+
+
+class Jobs:
+    def __init__(self, template: Path) -> None:
+        """Blocks. Fails on whatever would keep a Job from being made hours later."""
+        self.template = Template(template)
+        self.cluster = Cluster(self.template.namespace)
+        if missing := self.cluster.missing_permissions():
+            raise InputError(
+                f"the trainer may not {', '.join(missing)} in the namespace "
+                f"{self.cluster.namespace}; add that to its Role"
+            )
+        try:
+            self.cluster.try_out(self.template.manifest(secrets.token_hex(8), "", ""))
+        except RefusedError as error:
+            if "exceeded quota" not in error.reason:  # Which may pass.
+                raise self.template.problem(f"is refused: {error.reason}") from None
+
+    async def __call__(self, job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
+        watch = _Watch(self.cluster, self.template, job, mailbox, reporter)
+        try:
+            outcome = await watch.to_its_end()
+        except OutageError:
+            raise  # The Job may be doing well, and the next attempt finds it.
+        except BaseException:
+            if not job.goes_on:
+                await watch.remove()
+            raise
+        await watch.remove()
+        return outcome
+
+
+@dataclass
+class _Watch:
+    cluster: Cluster
+    template: Template
+    job: Job
+    mailbox: Mailbox
+    reporter: Reporter
+    _uid: str = ""
+    _renewed: float = -RENEW_SECONDS
+    _hindrance: Hindrance | None = None
+    _hindered_since: float = 0
+
+    @property
+    def name(self) -> str:
+        return self.template.name(self.mailbox.key)
+
+    async def to_its_end(self) -> Outcome:
+        """An outage of the API or the store is waited out here, so that the lease goes on."""
+        well = time.monotonic()
+        while True:
+            try:
+                if outcome := await self._look():
+                    return outcome
+                well = time.monotonic()
+            except _GoneError:
+                raise
+            except OutageError as error:
+                if time.monotonic() - well > self.job.settings.limits.outage_seconds:
+                    raise
+                if time.monotonic() - well > QUIET_SECONDS:
+                    await self.reporter.waits(str(error).partition(": ")[0])
+                await asyncio.sleep(1)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def remove(self) -> None:
+        """If the Job cannot be deleted, its pod still ends with the lease."""
+        steps = (asyncio.to_thread(self.cluster.delete, self.name), asyncio.to_thread(self.mailbox.end_lease))
+        for error in await asyncio.gather(*steps, return_exceptions=True):
+            if error:
+                logger.warning("while removing the Job %s: %s", self.name, error)
+
+    async def _look(self) -> Outcome | None:
+        if time.monotonic() - self._renewed >= RENEW_SECONDS:
+            await asyncio.to_thread(self.mailbox.put_lease, secrets.token_hex(8).encode())
+            self._renewed = time.monotonic()
+        # In this order, the notes hold all that a finished Job has written.
+        found = await asyncio.to_thread(self.cluster.job, self.name)
+        notes = await asyncio.to_thread(self.mailbox.notes)
+        await self._pass_on(notes)
+        if notes.outcome:
+            return notes.outcome
+        if found is None and self._uid:
+            raise _GoneError(f"the training Job {self.name} was deleted")
+        if found is None:
+            await asyncio.to_thread(self._create, notes)
+        elif found.condition("Complete"):  # Its lease ran out.
+            self._uid, self._renewed = "", -RENEW_SECONDS
+            await asyncio.to_thread(self.cluster.delete, self.name)
+        elif not found.metadata.deletion_timestamp:
+            self._uid = found.metadata.uid
+            await self._attend(found, notes)
+        return None
+
+    def _create(self, notes: Notes) -> None:
+        self.mailbox.put_order(Order.of(self.job))
+        if notes.failure or notes.starts:
+            self.mailbox.put_notes(Notes(reports=notes.reports))
+        run, work = self.job.assignment.run, self.job.work.id
+        self.cluster.create(self.template.manifest(self.mailbox.key, run, work))
+
+    async def _pass_on(self, notes: Notes) -> None:
+        if not self.reporter.at.step and (logged := notes.reports_up_to(self.job.assignment.resume_from)):
+            self.reporter.at = logged[-1].at
+        for report in notes.reports:
+            if report.at.step > self.reporter.at.step:
+                await self.reporter.reached(report)
+
+    async def _attend(self, found: Object, notes: Notes) -> None:
+        pods = await asyncio.to_thread(self.cluster.pods, found)
+        if found.condition("Failed"):
+            raise failure(found, pods.items, notes.failure)
+        pod = live_pod(pods.items)
+        if pod and pod.status.phase in ("Running", "Succeeded"):
+            self._hindrance = None
+            await self.reporter.waits("")
+        else:
+            warning = await asyncio.to_thread(self.cluster.last_warning, pod or found)
+            await self._wait_out(hindrance(found, pod, warning))
+        await asyncio.to_thread(self.cluster.await_change, found, pods, WATCH_SECONDS)
+
+    async def _wait_out(self, now: Hindrance) -> None:
+        if self._hindrance is None or self._hindrance.what != now.what:
+            self._hindrance, self._hindered_since = now, time.monotonic()
+        waited = time.monotonic() - self._hindered_since
+        if now.advice and waited >= min(now.seconds, self.job.settings.limits.outage_seconds):
+            raise FatalError(f"{now}. {now.advice}")
+        await self.reporter.waits("" if now == STARTING and waited < QUIET_SECONDS else str(self._hindrance))
+
+
+class _GoneError(OutageError):
+    """Only a new attempt makes it again: this one may have been called off without hearing it."""

@@ -1,0 +1,78 @@
+"""The few fields of Kubernetes objects that the trainer reads."""
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+
+
+class Metadata(_Part):
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class Condition(_Part):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class State(_Part):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class States(_Part):
+    waiting: State | None = None
+    terminated: State | None = None
+
+
+class Container(_Part):
+    name: str
+    image: str = ""
+    state: States = States()
+
+
+class Status(_Part):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[Container, ...] = ()
+    container_statuses: tuple[Container, ...] = ()
+
+
+class Object(_Part):
+    """A Job or a pod."""
+
+    metadata: Metadata
+    status: Status = Status()
+
+    def condition(self, kind: str, status: str = "True") -> Condition | None:
+        return next((c for c in self.status.conditions if (c.type, c.status) == (kind, status)), None)
+
+    @property
+    def containers(self) -> tuple[Container, ...]:
+        return (*self.status.init_container_statuses, *self.status.container_statuses)
+
+
+class Pods(_Part):
+    metadata: Metadata
+    items: tuple[Object, ...] = ()
+
+
+class Event(_Part):
+    reason: str = ""
+    message: str = ""
+    last_timestamp: str | None = None
+
+
+class Events(_Part):
+    items: tuple[Event, ...] = ()

@@ -1,0 +1,95 @@
+"""The operator's Job manifest, and what the trainer adds to it."""
+
+import copy
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from massloop.core.documents import JsonObject
+from massloop.errors import InputError
+from massloop_trainer.pod import PROCESSES, TERMINATED, processes_in
+
+CONTAINER = "trainer"
+LABEL = "massloop.io/training"
+COMMAND = ["python", "-P", "-m", "massloop_trainer.pod"]
+KEPT_SECONDS = 3_600
+_NAME = r"[a-z0-9]([-a-z0-9]{0,%d}[a-z0-9])?"
+_NOT_FOR_A_JOB = re.compile("MASSLOOP_(KEYS|LOG$|KAFKA_|SEALED)")
+
+
+class Template:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._manifest = yaml.safe_load(path.read_bytes())
+        except OSError as error:
+            raise self.problem(f"cannot be read: {error.strerror}") from None
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            raise self.problem(f"is not YAML{f', at line {mark.line + 1}' if mark else ''}") from None
+        try:
+            self._check()
+            self.manifest("0" * 16, "", "")
+        except (AttributeError, KeyError, TypeError, StopIteration):
+            raise self.problem(
+                f"must be a batch/v1 Job with metadata.name, metadata.namespace and a container "
+                f"named {CONTAINER}"
+            ) from None
+
+    @property
+    def namespace(self) -> str:
+        return str(self._manifest["metadata"]["namespace"])
+
+    def name(self, key: str) -> str:
+        return f"{self._manifest['metadata']['name']}-{key}"
+
+    def problem(self, text: str) -> InputError:
+        return InputError(f"the training Job's template {self._path} {text}")
+
+    def manifest(self, key: str, run: str, work: str) -> JsonObject:
+        job, name = copy.deepcopy(self._manifest), self.name(key)
+        spec = job["spec"]
+        job["metadata"]["name"] = name
+        _add(job["metadata"], "annotations", {"massloop.io/run": run, "massloop.io/work": work})
+        for metadata in (job["metadata"], _add(spec["template"], "metadata", {})):
+            _add(metadata, "labels", {LABEL: name})
+        spec.setdefault("ttlSecondsAfterFinished", KEPT_SECONDS)
+        # A pod that was evicted or deleted is replaced. Any other failure is for the trainer.
+        ended = {"containerName": CONTAINER, "operator": "In", "values": [int(TERMINATED)]}
+        rules = [{"onPodConditions": [{"type": "DisruptionTarget"}]}, {"onExitCodes": ended}]
+        spec["podFailurePolicy"] = {"rules": [{"action": "Ignore", **rule} for rule in rules]}
+        spec |= {"backoffLimit": 0, "parallelism": 1, "completions": 1}
+        spec["template"]["spec"]["restartPolicy"] = "Never"
+        container = _trainer(job)
+        container.setdefault("command", COMMAND)
+        container |= {"args": [name], "terminationMessagePolicy": "FallbackToLogsOnError"}
+        made: JsonObject = job
+        return made
+
+    def _check(self) -> None:
+        manifest = self._manifest
+        if (manifest["apiVersion"], manifest["kind"]) != ("batch/v1", "Job"):
+            raise KeyError
+        for field, most in (("name", 46), ("namespace", 63)):
+            if not re.fullmatch(_NAME % (most - 2), manifest["metadata"][field]):
+                raise self.problem(
+                    f"needs a metadata.{field} of at most {most} small letters, digits and dashes"
+                )
+        for variable in _trainer(manifest).get("env") or ():
+            if _NOT_FOR_A_JOB.match(variable["name"]):
+                raise self.problem(
+                    f"sets {variable['name']}; take it out, since a Job needs only the artifact store"
+                )
+            if variable["name"] == PROCESSES and "value" in variable:
+                processes_in(str(variable["value"]))
+
+
+def _trainer(job: Any) -> Any:
+    return next(c for c in job["spec"]["template"]["spec"]["containers"] if c["name"] == CONTAINER)
+
+
+def _add(parent: Any, key: str, entries: dict[str, str]) -> Any:
+    parent[key] = (parent.get(key) or {}) | entries
+    return parent[key]

@@ -1,0 +1,107 @@
+"""Carries out an order on this machine: in the trainer, in a Job's pod, or for a rebuild."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
+
+from massloop.artifacts.references import Reference, is_whole
+from massloop.artifacts.store import ArtifactStore
+from massloop.artifacts.trees import put_tree, restore_tree
+from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
+from massloop.errors import OutageError, UpgradeError
+from massloop.artifacts.merged import FOOTING_FILE, Footing, merged_under
+from massloop_trainer.child import run_child
+from massloop_trainer.failures import explained
+from massloop_trainer.order import OnReport, Order, Outcome, Report
+from massloop_trainer.spec import Progress, Spec
+
+STORE_PATIENCE_SECONDS = 600
+
+
+def patiently() -> AsyncRetrying:
+    """Hours of training are not thrown away because the store is down for minutes."""
+    return AsyncRetrying(
+        retry=retry_if_exception_type(OutageError),
+        wait=wait_exponential(max=30),
+        stop=stop_after_delay(STORE_PATIENCE_SECONDS),
+        reraise=True,
+    )
+
+
+async def carry_out(
+    order: Order,
+    artifacts: ArtifactStore,
+    scratch: Path,
+    on_report: OnReport | None,
+    processes: int = 1,
+) -> Outcome:
+    """With nobody to report to, checkpoints are not stored."""
+
+    async def stored(folder: Path) -> str:
+        digest: str = await patiently()(asyncio.to_thread, put_tree, artifacts, folder)
+        await asyncio.to_thread(shutil.rmtree, folder)
+        return digest
+
+    async def report(progress: Progress) -> None:
+        saved = progress.checkpoint
+        if on_report:
+            await on_report(Report(at=progress.at, checkpoint=saved and await stored(saved)))
+        elif saved:
+            await asyncio.to_thread(shutil.rmtree, saved)
+
+    with explained(scratch):
+        merged = await asyncio.to_thread(merged_under, artifacts, order.parent)
+        spec = await asyncio.to_thread(prepare, order, artifacts, scratch)
+        spec = spec.model_copy(
+            update={"processes": min(processes, order.training.windows_per_step)}
+        )
+        trained = await run_child(spec, scratch / "spec.json", report)
+        if trained.merged:
+            merged = await stored(trained.merged)
+        if merged:
+            footing = Footing(merged=merged).to_json()
+            await asyncio.to_thread((trained.adapter / FOOTING_FILE).write_text, footing)
+        adapter = await stored(trained.adapter)
+    return Outcome(
+        adapter=adapter,
+        merged=merged,
+        rank=trained.rank,
+        base=trained.base,
+        kept=trained.kept,
+        gpu=trained.gpu,
+    )
+
+
+def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
+    """Lay out what the training process reads."""
+
+    def restored(digest: str, name: str) -> Path | None:
+        if not digest:
+            return None
+        restore_tree(artifacts, digest, scratch / name)
+        return scratch / name
+
+    restored(order.dataset, "dataset")
+    require_known_format(order.dataset, (scratch / "dataset" / MANIFEST_FILE).read_bytes())
+    # A fork may inherit a checkpoint that has since been cleaned up, and then starts afresh.
+    whole = (c for c in reversed(order.checkpoints) if is_whole(artifacts, Reference("checkpoint", c)))
+    return Spec(
+        base=order.base,
+        revision=order.revision,
+        merged=restored(merged_under(artifacts, order.parent), "base"),
+        merge=order.merge,
+        training=order.training,
+        seed=order.seed,
+        dataset=scratch / "dataset",
+        parent=restored(order.parent, "parent"),
+        checkpoint=restored(next(whole, ""), "checkpoint"),
+        output=scratch / "output",
+    )
+
+
+def require_known_format(dataset: str, manifest: bytes) -> None:
+    if json.loads(manifest)["format"] > DatasetManifest.model_fields["format"].default:
+        raise UpgradeError(f"dataset {dataset} has a later format; upgrade massloop")

@@ -1,0 +1,117 @@
+"""`python -m massloop_trainer.pod JOB`: what a training Job's pod runs.
+
+It needs the artifact store and nothing else. It exits 0 when it has left an outcome, and also when
+no trainer wants one any more.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from massloop.artifacts.store import ArtifactStore
+from massloop.errors import FatalError, InputError, MassloopError, OutageError
+from massloop.home import Home
+from massloop_trainer.local import carry_out, patiently
+from massloop_trainer.order import SHELF, Failure, Mailbox, Report
+
+PROCESSES = "MASSLOOP_TRAINING_PROCESSES"
+TERMINATED = 128 + signal.SIGTERM
+LEASE_SECONDS = 600.0
+LOOK_SECONDS = 10.0
+MAX_STARTS = 10
+
+
+async def train(mailbox: Mailbox, artifacts: ArtifactStore, scratch: Path, processes: int) -> None:
+    order, notes = await asyncio.to_thread(mailbox.order), await asyncio.to_thread(mailbox.notes)
+    if order is None:
+        raise FatalError(
+            "the Job's pod finds no order in its artifact store. "
+            "Give it the same MASSLOOP_ARTIFACTS as the trainer."
+        )
+    if notes.outcome:
+        return
+
+    async def note(**changes: object) -> None:
+        nonlocal notes
+        notes = notes.model_copy(update=changes)
+        await patiently()(asyncio.to_thread, mailbox.put_notes, notes)
+
+    async def on_report(report: Report) -> None:
+        print(report.to_json(), flush=True)
+        starts = 1 if report.checkpoint else notes.starts
+        await note(reports=(*notes.reports, report), starts=starts)
+
+    saved = [report.checkpoint for report in notes.reports if report.checkpoint]
+    order = order.model_copy(update={"checkpoints": (*order.checkpoints, *saved)})
+    await note(reports=notes.reports_up_to(saved[-1] if saved else None), starts=notes.starts + 1)
+    try:
+        if notes.starts > MAX_STARTS:
+            raise FatalError(
+                f"training was evicted {MAX_STARTS} times with no checkpoint between. Give its Job "
+                "a higher priority or steadier nodes, or as much memory and disk as it uses."
+            )
+        await note(outcome=await carry_out(order, artifacts, scratch, on_report, processes))
+    except MassloopError as error:
+        fatal = type(error) not in (MassloopError, OutageError)
+        await note(failure=Failure(cause=str(error), fatal=fatal))
+        raise
+
+
+async def unwanted(mailbox: Mailbox) -> None:
+    """Returns when the lease has ended, or stood still. No two clocks are compared."""
+    last, since = None, time.monotonic()
+    while True:
+        await asyncio.sleep(LOOK_SECONDS)
+        try:
+            lease = await asyncio.to_thread(mailbox.lease)
+        except OutageError:
+            last = None  # The trainer may not reach the store either.
+            continue
+        if lease is None or (lease == last and time.monotonic() - since > LEASE_SECONDS):
+            return
+        if lease != last:
+            last, since = lease, time.monotonic()
+
+
+async def run(mailbox: Mailbox, artifacts: ArtifactStore, scratch: Path, processes: int) -> None:
+    training = asyncio.create_task(train(mailbox, artifacts, scratch, processes))
+    lapse = asyncio.create_task(unwanted(mailbox))
+    await asyncio.wait((training, lapse), return_when=asyncio.FIRST_COMPLETED)
+    if not training.done():
+        print("stopping, since no trainer wants this training now", file=sys.stderr)
+    for task in (training, lapse):
+        task.cancel()
+    for task in (training, lapse):
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+def processes_in(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and 0 < len(text) < 4 and int(text)):
+        raise InputError(f"{PROCESSES} is {text!r}; give the number of processes, 1 or more")
+    return int(text)
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        sys.exit("usage: python -m massloop_trainer.pod JOB")
+    # A container's first process ignores a signal that it has no handler for.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(TERMINATED))
+    try:
+        home, processes = Home.at(), processes_in(os.environ.get(PROCESSES, "1"))
+        mailbox = Mailbox(home.shelf(SHELF), arguments[0].rpartition("-")[2])
+        with TemporaryDirectory(dir=home.folder(), ignore_cleanup_errors=True) as scratch:
+            asyncio.run(run(mailbox, home.artifacts(), Path(scratch), processes))
+    except MassloopError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
