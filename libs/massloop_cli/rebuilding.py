@@ -6,40 +6,34 @@ Each line of input is a `Request`, and gets a line of output, an `Answer`.
 import asyncio
 import math
 import os
-import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from massloop.artifacts.store import ArtifactStore, ObjectArtifacts
-from massloop.artifacts.trees import put_tree, restore_tree
+from massloop.artifacts.trees import restore_tree
 from massloop.client.workshop import STORE, Answer, Request, WeightDifference
 from massloop.core.settings import Settings
 from massloop.errors import FatalError, MassloopError
 from massloop.job import Job
 from massloop.models.pool import ModelPool
 from massloop.v1.work_pb2 import Assignment
-from massloop_trainer.child import run_child
 from massloop_trainer.dataset import build_dataset
 from massloop_trainer.failures import explained
-from massloop_trainer.spec import Progress
-from massloop_trainer.training import prepare
+from massloop_trainer.local import carry_out
+from massloop_trainer.order import Order
 
 
 async def _make(store: ArtifactStore, assignment: Assignment, scratch: Path) -> Answer:
     async def unheard(_: object) -> None:
         """A rebuild records nothing."""
 
-    async def discard(progress: Progress) -> None:
-        if progress.checkpoint:
-            await asyncio.to_thread(shutil.rmtree, progress.checkpoint)
-
     settings = Settings.model_validate_json(assignment.settings_json)
     job = Job(assignment, settings, store, ModelPool(store, scratch), scratch, unheard)
     if job.work.HasField("dataset"):
         return Answer(made=(await build_dataset(job)).dataset)
-    trained = await run_child(prepare(job), scratch / "spec.json", discard)
-    return Answer(made=put_tree(store, trained.adapter), base=trained.base)
+    outcome = await carry_out(Order.of(job), store, scratch, on_report=None)
+    return Answer(made=outcome.adapter, base=outcome.base)
 
 
 def weight_difference(recorded: Path, rebuilt: Path) -> WeightDifference:

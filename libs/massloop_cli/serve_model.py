@@ -1,17 +1,81 @@
 """`massloop serve model`: vLLM as a config needs it, with adapters from the artifact store."""
 
+import ipaddress
 import os
 import re
 import shlex
 import shutil
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from massloop.artifacts.merged import unpacked_base
 from massloop.artifacts.trees import Tree
 from massloop.core.documents import DIGEST_PATTERN
+from massloop.core.settings import ModelSettings
 from massloop.errors import FatalError, InputError
 from massloop.home import Home
 from massloop.models.published import SHELF, Published
 from massloop.models.vllm import MergedBase, vllm_command
 from massloop.project.config import load_settings
 from massloop_cli.output import note
+
+
+def serve_model(
+    home: Home,
+    config: Path,
+    overrides: list[str],
+    listen: str | None,
+    python: str | None,
+    extra: list[str],
+    base: str | None = None,
+) -> None:
+    """Replace this process with vLLM."""
+    settings = load_settings(config, overrides)
+    host, port = _address(listen, settings.model)
+    program = shutil.which(python or "vllm")
+    if program is None:
+        raise FatalError(
+            f"cannot run {python or 'vllm'}; install massloop with its `vllm` extra, or give --python"
+        )
+    if settings.training.enabled:
+        Published(home.shelf(SHELF)).names()  # A wrong store fails now, not after hours of training.
+    merged = _fetch(home, base) if base else None
+    arguments, environment = vllm_command(settings, host, port, home.folder("cache"), python, merged)
+    note(shlex.join([*arguments, *extra]))
+    environment |= {"MASSLOOP_HOME": str(home.path)}
+    os.execve(program, [*arguments, *extra], {**os.environ, **environment})
+
+
+def _address(listen: str | None, model: ModelSettings) -> tuple[str, int]:
+    given = listen or urlsplit(model.url or "").netloc or "127.0.0.1:8000"
+    host, _, port = given.rpartition(":")
+    if not (host and re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65_536):
+        raise InputError(f"{given!r} is not HOST:PORT; give --listen, as in 127.0.0.1:8000")
+    host = host.strip("[]")
+    if not _is_loopback(host) and not os.environ.get(model.api_key_env, "").strip():
+        raise InputError(
+            f"{host} is not loopback, so the model server needs a key. Set {model.api_key_env}, "
+            "here and for the services."
+        )
+    return host, int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _fetch(home: Home, digest: str) -> MergedBase:
+    if not re.fullmatch(DIGEST_PATTERN, digest):
+        raise InputError(f"--base {digest!r} is not a digest; one is sha256: and 64 hex digits")
+    artifacts = home.artifacts()
+    try:
+        is_model = "config.json" in artifacts.get_document(digest, Tree).files()
+    except (ValueError, AttributeError):
+        is_model = False
+    if not is_model:
+        raise InputError(f"--base {digest} is not a merged base; `massloop status` gives its digest")
+    note(f"Fetching the merged base {digest}")
+    return MergedBase(digest, unpacked_base(artifacts, digest, home.folder("cache")))

@@ -16,7 +16,7 @@ from massloop_trainer.training import Runner, in_a_child, train_adapter
 @dataclass
 class Trainer(TrainerServiceServicer):
     replica: Replica
-    shelf: Shelf
+    shelf: Shelf | None = None
     runner: Runner = in_a_child
 
     async def BuildDataset(
@@ -28,7 +28,8 @@ class Trainer(TrainerServiceServicer):
     async def TrainAdapter(
         self, request: api.TrainAdapterRequest, context: Context
     ) -> api.TrainAdapterResponse:
-        train = partial(train_adapter, shelf=self.shelf, runner=self.runner)
+        shelf = self.shelf or Shelf.in_folder(self.replica.scratch / "training")
+        train = partial(train_adapter, shelf=shelf, runner=self.runner)
         await self.replica.perform(request.assignment, train, context)
         return api.TrainAdapterResponse()
 

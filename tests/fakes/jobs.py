@@ -32,6 +32,9 @@ class ScriptedModel:
         self.opened.append((settings.name, adapter))
         return self
 
+    async def everywhere(self, settings, adapter):
+        return [(self.open(settings, adapter), self.open(settings))]
+
     async def context_tokens(self):
         return self.context
 

@@ -19,6 +19,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from massloop.core.names import base_name
+
 _CALL_NUMBERS = itertools.count()
 
 
@@ -48,9 +50,13 @@ def logprobs(*tokens):
 
 class OpenAIServer:
     def __init__(
-        self, script, *, model="scripted", context=32_768, key=None, lora=True, lists=True, port=0
+        self, script, *, model="scripted", context=32_768, key=None, lora=True, lists=True, port=0, host="127.0.0.1", stock=None
     ):
-        """`lora` and `lists` say whether it can load adapters, and whether it has /v1/models."""
+        """`lora` and `lists` say whether it can load adapters, and whether it has /v1/models.
+
+        With a `Stock` it fetches them itself, as when `massloop serve model` has started it.
+        """
+        self.stock = stock
         self.script, self.model, self.context = script, model, context
         self.key, self.lora, self.lists = key, lora, lists
         self.requests = []
@@ -58,10 +64,10 @@ class OpenAIServer:
         self.adapters = {}
         """Folders by name. Clear it to play a restart."""
         self.loads = []
-        self._http = _Listener(("127.0.0.1", port), _Handler)
+        self._http = _Listener((host, port), _Handler)
         self._http.route = self._route
         self.port = self._http.server_port
-        self.url = f"http://127.0.0.1:{self.port}/v1"
+        self.url = f"http://{host}:{self.port}/v1"
 
     def __enter__(self):
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
@@ -77,7 +83,7 @@ class OpenAIServer:
         if path == "/v1/chat/completions":
             return self._chat(body)
         if path == "/v1/models" and self.lists:
-            names = (self.model, *self.adapters)
+            names = (*self._bases(), *self.adapters)
             return {"data": [{"id": name, "max_model_len": self.context} for name in names]}
         if path == "/v1/load_lora_adapter" and self.lora:
             return self._load(body.get("lora_name"), body.get("lora_path"))
@@ -85,6 +91,11 @@ class OpenAIServer:
             found = self.adapters.pop(body["lora_name"], None)
             return "Success" if found else Refusal(404, "The lora adapter cannot be found.")
         return Refusal(404, "Not Found")
+
+    def _bases(self):
+        if not self.stock:
+            return (self.model,)
+        return (base_name(self.stock.merged),) if self.stock.merged else (self.model, base_name())
 
     def _load(self, name, folder):
         if not name or not folder:
@@ -99,7 +110,12 @@ class OpenAIServer:
 
     def _chat(self, request):
         self.requests.append(request)
-        if request["model"] not in (self.model, *self.adapters):
+        if self.stock and (name := request["model"]) not in (*self._bases(), *self.adapters):
+            found = self.stock.answer(name)
+            if found.problem:
+                return Refusal(500 if found.outage else 400, found.problem)
+            self._load(name, found.folder)
+        if request["model"] not in (*self._bases(), *self.adapters):
             return Refusal(404, f"The model `{request['model']}` does not exist.")
         parts = self.script(request)
         if isinstance(parts, Refusal):

@@ -21,7 +21,7 @@ from massloop.models.pool import ModelPool
 from massloop.models.port import ContextOverflowError, Request
 from massloop.models.probe import probe
 from massloop.models.server.connection import Connection
-from massloop.models.server.model import Endpoint
+from massloop.models.server.endpoint import Endpoint
 from massloop.models.template import encode, load_tokenizer
 from tests.fakes.jobs import store_in
 from tests.fakes.tiny_model import make_adapter

@@ -61,7 +61,7 @@ def run(tmp_path, plain_folder):
         engine = Engine(settings.name, None, store_in(tmp_path))
 
         def chat(request, adapter=""):
-            return EmbeddedModel(engine, settings, adapter).chat(request)
+            return EmbeddedModel(lambda: asyncio.sleep(0, engine), settings, adapter).chat(request)
 
         async def main():
             try:

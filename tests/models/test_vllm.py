@@ -1,9 +1,6 @@
 from itertools import pairwise
 
-import pytest
-
 from massloop.core.settings import Settings
-from massloop.errors import InputError
 from massloop.models.template import TOOLS_TEMPLATE
 from massloop.models.vllm import vllm_command
 
@@ -33,8 +30,8 @@ def test_the_rank_covers_the_last_generation(plain_folder):
     flags, environment = command(plain_folder, generations=3, training={"rank": 16})
     assert flags["--max-lora-rank"] == "64"
     assert environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] == "True"
-    with pytest.raises(InputError, match="528"):
-        command(plain_folder, generations=33, training={"rank": 16})
+    assert command(plain_folder, generations=33)[0]["--max-lora-rank"] == "512"
+    assert command(plain_folder, training={"max_rank": 100})[0]["--max-lora-rank"] == "128"
 
 
 def test_a_search_only_server_loads_no_adapters(plain_folder):

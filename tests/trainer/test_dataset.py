@@ -210,3 +210,12 @@ def test_the_service_is_imported_without_pytorch():
         "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_decoded_windows_are_the_tokens_that_are_trained_on(tmp_path, base):
+    built = Built(tmp_path, base, [exchange("One?", "aaaa"), exchange("Two?", "bb")])
+    (path,) = (built.folder / "decoded").iterdir()
+    windows = json.loads(path.read_text())["windows"]
+    trained = [part for window in windows for part in window["stretches"] if part["supervised"]]
+    assert [part["text"] for part in trained] == texts(base, built.supervised)
+    assert sum(part["tokens"] for part in trained) == built.event.supervised_tokens

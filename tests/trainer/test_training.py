@@ -4,18 +4,23 @@ import sys
 
 import pytest
 
+from massloop.artifacts.shelf import Shelf
 from massloop.artifacts.trees import put_tree, restore_tree
 from massloop.core.conversation import Message
 from massloop.errors import FatalError, UpgradeError
 from massloop.models.pool import ModelPool
 from massloop.models.port import Reply, Token
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
-from massloop_trainer import dataset, entry, training
-from massloop_trainer.training import train_adapter
+from massloop_trainer import dataset, entry, local, training
+from massloop_trainer.order import Order
 from tests.fakes.jobs import ScriptedModel, make_job, store_in
 from tests.trainer.episodes import Built, exchange
 
 TRAINING = {"rank": 2, "steps": 4, "save_every": 2, "validate_every": 2, "learning_rate": 0.01}
+
+
+def train_adapter(job):
+    return training.train_adapter(job, Shelf.in_folder(job.scratch.parent / "training"))
 
 
 def unmoved(request):
@@ -68,7 +73,7 @@ def test_a_child_process_trains_an_adapter_that_is_served_and_can_be_made_again(
     assert "loss" not in "".join(capfd.readouterr())
 
     # Another process, with other folders and another order of sets, gives the same bytes.
-    monkeypatch.setattr(training, "run_child", in_this_process)
+    monkeypatch.setattr(local, "run_child", in_this_process)
     again, resumed = asyncio.run(served(resume_from=job.reported[1].checkpoint))
     assert [event.step for event in again.reported] == [3, 4]
     assert resumed == first
@@ -82,13 +87,13 @@ def test_a_child_process_trains_an_adapter_that_is_served_and_can_be_made_again(
 
 
 def test_an_adapter_that_changes_no_answer_has_no_shift(job_for, monkeypatch):
-    monkeypatch.setattr(training, "run_child", in_this_process)
+    monkeypatch.setattr(local, "run_child", in_this_process)
     models = ScriptedModel(unmoved)
     job = job_for(models)
     trained = asyncio.run(train_adapter(job))
 
     assert trained.shift == 0
-    assert [adapter for _, adapter in models.opened][-2:] == ["", trained.adapter]
+    assert [adapter for _, adapter in models.opened][1:3] == [trained.adapter, ""]
     (probe,) = set(models.requests)
     assert (probe.messages[0].content, probe.temperature, probe.tools) == ("One?", 0, ())
     assert job.output_tokens == len(models.requests)
@@ -123,4 +128,4 @@ def test_a_dataset_cannot_be_built_without_the_extra(job_for, monkeypatch):
 
 def test_training_starts_afresh_when_its_checkpoint_has_been_cleaned_up(job_for):
     job = job_for(ScriptedModel(unmoved), resume_from="sha256:" + "0" * 64)
-    assert training.prepare(job).checkpoint is None
+    assert local.prepare(Order.of(job), job.artifacts, job.scratch).checkpoint is None

@@ -32,9 +32,8 @@ Kind = Literal[
     "dataset",
     "checkpoint",
     "adapter",
-    "base",
 ]
-TREES: frozenset[Kind] = frozenset({"inputs", "workspace", "dataset", "checkpoint", "adapter", "base"})
+TREES: frozenset[Kind] = frozenset({"inputs", "workspace", "dataset", "checkpoint", "adapter"})
 
 
 class Reference(NamedTuple):
@@ -81,7 +80,6 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
             yield "checkpoint", payload.checkpoint
         case results.AdapterTrained():
             yield "adapter", payload.adapter
-            yield "base", payload.merged
 
 
 def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
@@ -96,9 +94,10 @@ def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
         return _in_snapshot(store, digest)
     entries = store.get_document(digest, Tree).entries
     parts = [Reference(kind, entry.content, part=True) for entry in entries if entry.content]
+    # A merged base is kept, bundled and made again together with the adapters that sit on it.
     with suppress(MissingArtifactError):  # Which is one of the parts, and shows as that.
         if kind == "adapter" and (merged := merged_under(store, digest)):
-            parts.append(Reference("base", merged))
+            parts.append(Reference("adapter", merged))
     return parts
 
 

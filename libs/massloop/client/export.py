@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from massloop.artifacts.merged import merged_under
 from massloop.artifacts.references import Reference, is_whole, reached
 from massloop.artifacts.store import ArtifactStore
 from massloop.artifacts.trees import Tree, restore_tree
@@ -67,9 +68,12 @@ def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> N
     with filled(target) as folder:
         for name, reference in contents.items():
             _write(artifacts, reference, folder / name, f"{status.run}/g{number}")
+        merged = "adapter" in contents and merged_under(artifacts, contents["adapter"].digest)
+        if merged:
+            restore_tree(artifacts, merged, folder / "base")
         template = Path(__file__).with_name("model_card.md.jinja").read_text()
         card = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-            run=status, generation=status.generations[number], lineage=lineage, gone=gone
+            run=status, generation=status.generations[number], lineage=lineage, gone=gone, merged=merged
         )
         (folder / "README.md").write_text(card, encoding="utf-8")
         statement = Statement(
