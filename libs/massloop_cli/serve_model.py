@@ -35,12 +35,17 @@ def serve_model(
     program = shutil.which(python or "vllm")
     if program is None:
         raise FatalError(
-            f"cannot run {python or 'vllm'}; install massloop with its `vllm` extra, or give --python"
+            f"cannot run {python or 'vllm'}; install massloop with its `vllm` extra, "
+            "or give --python"
         )
     if settings.training.enabled:
-        Published(home.shelf(SHELF)).names()  # A wrong store fails now, not after hours of training.
+        Published(
+            home.shelf(SHELF)
+        ).names()  # A wrong store fails now, not after hours of training.
     merged = _fetch(home, base) if base else None
-    arguments, environment = vllm_command(settings, host, port, home.folder("cache"), python, merged)
+    arguments, environment = vllm_command(
+        settings, host, port, home.folder("cache"), python, merged
+    )
     note(shlex.join([*arguments, *extra]))
     environment |= {"MASSLOOP_HOME": str(home.path)}
     os.execve(program, [*arguments, *extra], {**os.environ, **environment})
@@ -76,6 +81,8 @@ def _fetch(home: Home, digest: str) -> MergedBase:
     except (ValueError, AttributeError):
         is_model = False
     if not is_model:
-        raise InputError(f"--base {digest} is not a merged base; `massloop status` gives its digest")
+        raise InputError(
+            f"--base {digest} is not a merged base; `massloop status` gives its digest"
+        )
     note(f"Fetching the merged base {digest}")
     return MergedBase(digest, unpacked_base(artifacts, digest, home.folder("cache")))

@@ -18,8 +18,8 @@ from massloop_trainer import adapters
 from massloop_trainer.base import (
     Hardware,
     choose_hardware,
-    linear_layers,
     join_processes,
+    linear_layers,
     load_base,
     save_base,
     weights_digest,
@@ -85,7 +85,12 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     adapters.write_adapter(stacked, folder, *named)
     rank = adapters.rank_of(stacked)
     return Trained(
-        adapter=folder, merged=merged, rank=rank, base=base_digest, kept=keeper.kept(), gpu=hardware.gpu
+        adapter=folder,
+        merged=merged,
+        rank=rank,
+        base=base_digest,
+        kept=keeper.kept(),
+        gpu=hardware.gpu,
     )
 
 
@@ -129,7 +134,10 @@ def _steps(places: list[Place], per_step: int, processes: int) -> Dataset:
     """Every process needs as many windows, so a step is filled up with some that weigh nothing."""
     filled = processes * math.ceil(per_step / processes)
     rows = [
-        {"offset": places[start + n % per_step].offset, "weight": (n < per_step) * filled / per_step}
+        {
+            "offset": places[start + n % per_step].offset,
+            "weight": (n < per_step) * filled / per_step,
+        }
         for start in range(0, len(places), per_step)
         for n in range(filled)
     ]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
+from massloop.artifacts.merged import FOOTING_FILE, Footing, merged_under
 from massloop.artifacts.references import Reference, is_whole
 from massloop.artifacts.store import ArtifactStore
 from massloop.artifacts.trees import put_tree, restore_tree
 from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
 from massloop.errors import OutageError, UpgradeError
-from massloop.artifacts.merged import FOOTING_FILE, Footing, merged_under
 from massloop_trainer.child import run_child
 from massloop_trainer.failures import explained
 from massloop_trainer.order import OnReport, Order, Outcome, Report
@@ -87,7 +87,9 @@ def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
     restored(order.dataset, "dataset")
     require_known_format(order.dataset, (scratch / "dataset" / MANIFEST_FILE).read_bytes())
     # A fork may inherit a checkpoint that has since been cleaned up, and then starts afresh.
-    whole = (c for c in reversed(order.checkpoints) if is_whole(artifacts, Reference("checkpoint", c)))
+    whole = (
+        c for c in reversed(order.checkpoints) if is_whole(artifacts, Reference("checkpoint", c))
+    )
     return Spec(
         base=order.base,
         revision=order.revision,

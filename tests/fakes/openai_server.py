@@ -50,7 +50,17 @@ def logprobs(*tokens):
 
 class OpenAIServer:
     def __init__(
-        self, script, *, model="scripted", context=32_768, key=None, lora=True, lists=True, port=0, host="127.0.0.1", stock=None
+        self,
+        script,
+        *,
+        model="scripted",
+        context=32_768,
+        key=None,
+        lora=True,
+        lists=True,
+        port=0,
+        host="127.0.0.1",
+        stock=None,
     ):
         """`lora` and `lists` say whether it can load adapters, and whether it has /v1/models.
 

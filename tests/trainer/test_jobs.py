@@ -83,13 +83,22 @@ class Site:
         container = {
             "name": "trainer",
             "image": "massloop",
-            "env": [{"name": k, "value": v} for k, v in (variables | {"OMP_NUM_THREADS": "1"}).items()],
+            "env": [
+                {"name": k, "value": v} for k, v in (variables | {"OMP_NUM_THREADS": "1"}).items()
+            ],
             "volumeMounts": [{"name": "tmp", "mountPath": "/tmp/home"}],
-            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            },
             **({"command": ["python", "-c", program]} if program else {}),
             **container,
         }
-        safe = {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}
+        safe = {
+            "runAsNonRoot": True,
+            "runAsUser": 1000,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
         pod = {
             "containers": [container],
             "securityContext": safe,
@@ -114,7 +123,9 @@ class Site:
         self.home.shelf("test").put("finish", b"now")
 
     def jobs(self):
-        return self.plane.request("GET", f"/apis/batch/v1/namespaces/{self.namespace}/jobs")["items"]
+        return self.plane.request("GET", f"/apis/batch/v1/namespaces/{self.namespace}/jobs")[
+            "items"
+        ]
 
     def pods(self):
         return [pod["metadata"]["name"] for pod in self.plane.pods(self.namespace)]
@@ -201,7 +212,9 @@ def test_work_that_is_called_off_leaves_no_job_or_pod(site):
 
 
 def test_a_job_that_no_trainer_wants_ends_and_is_made_again_when_one_does(site):
-    hasty = LIGHT.replace("pod.carry_out =", "pod.LEASE_SECONDS = pod.LOOK_SECONDS = 1\npod.carry_out =")
+    hasty = LIGHT.replace(
+        "pod.carry_out =", "pod.LEASE_SECONDS = pod.LOOK_SECONDS = 1\npod.carry_out ="
+    )
 
     async def scenario():
         await call_off(*await running(site, site.trainer(hasty)), goes_on=True)
@@ -269,7 +282,7 @@ def test_running_out_of_memory_is_named(site):
         site.node.kill(site.pods()[0], "OOMKilled")
         await task
 
-    with pytest.raises(FatalError, match="ran out of memory. Raise its memory limit"):
+    with pytest.raises(FatalError, match="Job ran out of memory"):
         asyncio.run(scenario())
 
 

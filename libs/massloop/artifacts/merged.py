@@ -1,4 +1,4 @@
-"""Adapters that sit on a merged base. An adapter's tree names that base, so its digest is enough."""
+"""An adapter's tree names the merged base that it sits on, so its digest gives all the weights."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

@@ -73,7 +73,11 @@ def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> N
             restore_tree(artifacts, merged, folder / "base")
         template = Path(__file__).with_name("model_card.md.jinja").read_text()
         card = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-            run=status, generation=status.generations[number], lineage=lineage, gone=gone, merged=merged
+            run=status,
+            generation=status.generations[number],
+            lineage=lineage,
+            gone=gone,
+            merged=merged,
         )
         (folder / "README.md").write_text(card, encoding="utf-8")
         statement = Statement(

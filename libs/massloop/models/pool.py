@@ -82,11 +82,17 @@ class ModelPool:
         merged = await base()
         key, source = (settings.name, settings.revision, merged), (settings.name, settings.revision)
         if key not in self._engines:
-            for old in [other for other in self._engines if other[:2] == source][::-1][BASES_IN_MEMORY - 1 :]:
+            for old in [other for other in self._engines if other[:2] == source][::-1][
+                BASES_IN_MEMORY - 1 :
+            ]:
                 if old in self._engines and self._engines[old].idle:
                     await self._engines.pop(old).close()
             if merged:
-                folder = await asyncio.to_thread(unpacked_base, self._artifacts, merged, self._cache)
+                folder = await asyncio.to_thread(
+                    unpacked_base, self._artifacts, merged, self._cache
+                )
                 source = (str(folder), None)
-        self._engines[key] = self._engines.pop(key, None) or Engine(*source, self._artifacts)
-        return self._engines[key]
+        engine = self._engines.get(key) or Engine(*source, self._artifacts)
+        self._engines.pop(key, engine)
+        self._engines[key] = engine
+        return engine

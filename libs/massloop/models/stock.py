@@ -1,7 +1,7 @@
 """`python -m massloop.models.stock MAX_RANK [MERGED]`: fetches adapters for one vLLM replica.
 
-vLLM may run in another Python, so its plugin starts this and asks it, a line at a time. An adapter's
-name gets its folder, and an empty line gets the names that are published.
+vLLM may run in another Python, so its plugin starts this and asks it, a line at a time. An
+adapter's name gets its folder, and an empty line gets the names that are published.
 """
 
 import json
@@ -11,11 +11,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from massloop.artifacts.merged import merged_under, unpacked
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.documents import Document
 from massloop.errors import FatalError, MassloopError, OutageError
 from massloop.home import Home
-from massloop.artifacts.merged import merged_under, unpacked
 from massloop.models.published import SHELF, Published
 
 KEEP_SECONDS = 3_600

@@ -19,8 +19,11 @@ from massloop.core.documents import JsonObject, clip
 from massloop.errors import FatalError, InputError, OutageError
 from massloop_trainer.cluster.objects import Event, Events, Object, Pods
 
-NEEDED = {("batch", "jobs"): ("create", "get", "delete"), ("", "pods"): ("list", "watch")}
-NEEDED[("", "events")] = ("list",)
+NEEDED = {
+    ("batch", "jobs"): ("create", "get", "delete"),
+    ("", "pods"): ("list", "watch"),
+    ("", "events"): ("list",),
+}
 TIMEOUTS = (5, 20)
 
 
@@ -34,14 +37,17 @@ class Cluster:
     def __init__(self, namespace: str) -> None:
         """With KUBECONFIG, or else the pod's own service account. There is no default server."""
         settings = client.Configuration(retries=0)
+        loaders: Any = config  # They have no types.
         try:
             if path := os.environ.get("KUBECONFIG"):
-                config.load_kube_config(path, client_configuration=settings, persist_config=False)
+                loaders.load_kube_config(path, client_configuration=settings, persist_config=False)
             else:
-                config.load_incluster_config(settings)
+                loaders.load_incluster_config(settings)
         except (config.ConfigException, OSError, yaml.YAMLError) as error:
             # A parser's own words may quote a token.
-            cause = "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
+            cause = (
+                "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
+            )
             raise InputError(
                 f"training Jobs need a Kubernetes cluster: {cause}. Run the trainer in a pod "
                 "that has its service account's token, or set KUBECONFIG."

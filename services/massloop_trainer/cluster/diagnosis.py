@@ -50,7 +50,9 @@ def hindrance(job: Object, pod: Object | None, warning: Event | None) -> Hindran
     if job.condition("Suspended"):
         return Hindrance("the training Job is suspended, or waits in a queue")
     if pod is None:
-        return _refusal(warning.message) if warning and warning.reason == "FailedCreate" else STARTING
+        return (
+            _refusal(warning.message) if warning and warning.reason == "FailedCreate" else STARTING
+        )
     if unplaced := pod.condition("PodScheduled", "False"):
         advice = f"Add nodes, ask for less in the Job's template, {_WAIT_LONGER}"
         return Hindrance("the training Job's pod is unschedulable", unplaced.message, advice)

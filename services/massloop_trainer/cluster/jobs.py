@@ -1,4 +1,4 @@
-"""Has an order carried out by a Job, which belongs to the work and not to one attempt or trainer."""
+"""Has an order carried out by a Job, which belongs to the work, not to an attempt or a trainer."""
 
 import asyncio
 import logging
@@ -91,7 +91,10 @@ class _Watch:
 
     async def remove(self) -> None:
         """If the Job cannot be deleted, its pod still ends with the lease."""
-        steps = (asyncio.to_thread(self.cluster.delete, self.name), asyncio.to_thread(self.mailbox.end_lease))
+        steps = (
+            asyncio.to_thread(self.cluster.delete, self.name),
+            asyncio.to_thread(self.mailbox.end_lease),
+        )
         for error in await asyncio.gather(*steps, return_exceptions=True):
             if error:
                 logger.warning("while removing the Job %s: %s", self.name, error)
@@ -126,7 +129,9 @@ class _Watch:
         self.cluster.create(self.template.manifest(self.mailbox.key, run, work))
 
     async def _pass_on(self, notes: Notes) -> None:
-        if not self.reporter.at.step and (logged := notes.reports_up_to(self.job.assignment.resume_from)):
+        if not self.reporter.at.step and (
+            logged := notes.reports_up_to(self.job.assignment.resume_from)
+        ):
             self.reporter.at = logged[-1].at
         for report in notes.reports:
             if report.at.step > self.reporter.at.step:
@@ -151,7 +156,9 @@ class _Watch:
         waited = time.monotonic() - self._hindered_since
         if now.advice and waited >= min(now.seconds, self.job.settings.limits.outage_seconds):
             raise FatalError(f"{now}. {now.advice}")
-        await self.reporter.waits("" if now == STARTING and waited < QUIET_SECONDS else str(self._hindrance))
+        await self.reporter.waits(
+            "" if now == STARTING and waited < QUIET_SECONDS else str(self._hindrance)
+        )
 
 
 class _GoneError(OutageError):

@@ -56,7 +56,9 @@ class Object(_Part):
     status: Status = Status()
 
     def condition(self, kind: str, status: str = "True") -> Condition | None:
-        return next((c for c in self.status.conditions if (c.type, c.status) == (kind, status)), None)
+        return next(
+            (c for c in self.status.conditions if (c.type, c.status) == (kind, status)), None
+        )
 
     @property
     def containers(self) -> tuple[Container, ...]:

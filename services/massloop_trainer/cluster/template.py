@@ -28,7 +28,9 @@ class Template:
             raise self.problem(f"cannot be read: {error.strerror}") from None
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
-            raise self.problem(f"is not YAML{f', at line {mark.line + 1}' if mark else ''}") from None
+            raise self.problem(
+                f"is not YAML{f', at line {mark.line + 1}' if mark else ''}"
+            ) from None
         try:
             self._check()
             self.manifest("0" * 16, "", "")
@@ -58,7 +60,10 @@ class Template:
         spec.setdefault("ttlSecondsAfterFinished", KEPT_SECONDS)
         # A pod that was evicted or deleted is replaced. Any other failure is for the trainer.
         ended = {"containerName": CONTAINER, "operator": "In", "values": [int(TERMINATED)]}
-        rules = [{"onPodConditions": [{"type": "DisruptionTarget"}]}, {"onExitCodes": ended}]
+        rules: list[dict[str, object]] = [
+            {"onPodConditions": [{"type": "DisruptionTarget"}]},
+            {"onExitCodes": ended},
+        ]
         spec["podFailurePolicy"] = {"rules": [{"action": "Ignore", **rule} for rule in rules]}
         spec |= {"backoffLimit": 0, "parallelism": 1, "completions": 1}
         spec["template"]["spec"]["restartPolicy"] = "Never"
@@ -80,7 +85,7 @@ class Template:
         for variable in _trainer(manifest).get("env") or ():
             if _NOT_FOR_A_JOB.match(variable["name"]):
                 raise self.problem(
-                    f"sets {variable['name']}; take it out, since a Job needs only the artifact store"
+                    f"sets {variable['name']}; take it out: a Job needs only the artifact store"
                 )
             if variable["name"] == PROCESSES and "value" in variable:
                 processes_in(str(variable["value"]))

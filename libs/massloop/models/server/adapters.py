@@ -9,11 +9,11 @@ import shutil
 import time
 from pathlib import Path
 
+from massloop.artifacts.merged import unpacked
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.documents import JsonObject
 from massloop.core.names import base_name
 from massloop.errors import FatalError, MassloopError
-from massloop.artifacts.merged import unpacked
 from massloop.models.published import Published
 from massloop.models.server.connection import Connection, RefusedError, Wait
 from massloop.models.server.replicas import Replica, Replicas

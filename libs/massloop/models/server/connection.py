@@ -143,7 +143,9 @@ class Connection:
                 text = await client.post(path, cast_to=str, body=body)
         except APIConnectionError as error:
             reason = self._censored(str(error.__cause__ or "") or str(error))
-            raise UnreachableError(self.url, reason) if self._address else _BusyError(reason) from None
+            raise (
+                UnreachableError(self.url, reason) if self._address else _BusyError(reason)
+            ) from None
         except APIStatusError as error:
             raise self._classify(error, path) from None
         try:

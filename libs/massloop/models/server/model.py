@@ -32,7 +32,9 @@ class ServerModel:
 
     async def context_tokens(self) -> int:
         async def ask(replica: Replica, merged: str) -> int:
-            return await replica.endpoint.context_tokens(self.settings, merged and base_name(merged))
+            return await replica.endpoint.context_tokens(
+                self.settings, merged and base_name(merged)
+            )
 
         return await self._somewhere(ask, Wait())
 
@@ -50,7 +52,7 @@ class ServerModel:
             if reply.model != name:
                 raise UnknownModelError(
                     f"the adapter {name} was asked for, but {reply.model or 'an unnamed model'} "
-                    f"answered at {self.settings.url}. Point model.url at vLLM itself, not at a proxy."
+                    f"answered at {self.settings.url}. Point model.url at vLLM itself."
                 )
             return reply
 

@@ -77,7 +77,7 @@ class Replicas:
         return (await self._with(merged, replicas, most=1))[0]
 
     async def all_with(self, merged: str) -> list[Replica]:
-        """But for those that do not answer, which get an adapter when they are first asked for it."""
+        """But for those that do not answer, which get an adapter when first asked for it."""
         replicas = await self.current()
         for replica in replicas:
             replica.endpoint.forget()
@@ -153,8 +153,8 @@ def _unserved(settings: ModelSettings, merged: str | None) -> BaseNotServedError
             f"{settings.name} itself. Start one with `massloop serve model`."
         )
     return BaseNotServedError(
-        f"no replica of {settings.url} has the merged base {merged}. Start one with `massloop serve "
-        f"model --base {merged}`, or add that digest to the chart's model.mergedBases."
+        f"no replica of {settings.url} has the merged base {merged}. Start one with `massloop "
+        f"serve model --base {merged}`, or add that digest to the chart's model.mergedBases."
     )
 
 
