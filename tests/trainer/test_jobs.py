@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -25,6 +26,8 @@ from tests.trainer.episodes import Built, exchange
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
+# A server of the control plane ends with the thread that started it.
+LASTING_THREAD = ThreadPoolExecutor(1)
 DIGEST = "sha256:" + "0" * 64
 ROLE = [
     {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "delete"]},
@@ -192,7 +195,7 @@ def test_one_job_outlasts_two_trainers_and_a_restart_of_the_api(site):
         pods = site.pods()
         await call_off(old, stopping, goes_on=True)
         new, task = site.start(site.trainer(), attempt=2, resume_from=DIGEST)
-        await asyncio.to_thread(site.plane.restart_api)
+        await asyncio.wrap_future(LASTING_THREAD.submit(site.plane.restart_api))
         assert (len(site.jobs()), len(pods), site.pods()) == (1, 1, pods)
         site.finish()
         assert await task == await overlapping
