@@ -1,6 +1,5 @@
 """`massloop serve model`: vLLM as a config needs it, with adapters from the artifact store."""
 
-import ipaddress
 import os
 import re
 import shlex
@@ -17,6 +16,7 @@ from massloop.home import Home
 from massloop.models.published import SHELF, Published
 from massloop.models.vllm import MergedBase, vllm_command
 from massloop.project.config import load_settings
+from massloop.rpc.transport import is_loopback, split
 from massloop_cli.output import note
 
 
@@ -52,24 +52,13 @@ def serve_model(
 
 
 def _address(listen: str | None, model: ModelSettings) -> tuple[str, int]:
-    given = listen or urlsplit(model.url or "").netloc or "127.0.0.1:8000"
-    host, _, port = given.rpartition(":")
-    if not (host and re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65_536):
-        raise InputError(f"{given!r} is not HOST:PORT; give --listen, as in 127.0.0.1:8000")
-    host = host.strip("[]")
-    if not _is_loopback(host) and not os.environ.get(model.api_key_env, "").strip():
+    address = listen or urlsplit(model.url or "").netloc or "127.0.0.1:8000"
+    if not is_loopback(address) and not os.environ.get(model.api_key_env, "").strip():
         raise InputError(
-            f"{host} is not loopback, so the model server needs a key. Set {model.api_key_env}, "
-            "here and for the services."
+            f"{address} is not a loopback address, so the model server needs a key. "
+            f"Set {model.api_key_env}, here and for the services."
         )
-    return host, int(port)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return split(address)
 
 
 def _fetch(home: Home, digest: str) -> MergedBase:

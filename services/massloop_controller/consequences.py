@@ -8,6 +8,7 @@ from massloop.errors import MassloopError
 from massloop.v1.governance_pb2 import AncestorRevoked
 from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
+from massloop_controller.withdrawals import withdrawn
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +37,10 @@ class Consequences:
     async def unload(self, runs: Iterable[Run]) -> list[str]:
         """Take withdrawn adapters off their servers. Returns what could not be done."""
         warnings = []
-        for run in runs:
-            if run.settings.model.url and (adapters := run.withdrawn()):
-                try:
-                    await self._fleet.unload(run.settings, adapters)
-                except MassloopError as error:
-                    warnings.append(
-                        f"run {run.id}'s withdrawn adapters may still be loaded: {error}"
-                    )
-                    logger.warning("%s", warnings[-1])
+        for run, adapters in withdrawn(self._journal, runs):
+            try:
+                await self._fleet.unload(run.settings, adapters)
+            except MassloopError as error:
+                warnings.append(f"run {run.id}'s withdrawn adapters may still be loaded: {error}")
+                logger.warning("%s", warnings[-1])
         return warnings

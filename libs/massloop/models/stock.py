@@ -49,7 +49,10 @@ class Stock:
             return None
         if (needed := merged_under(self.artifacts, adapter)) != self.merged:
             how = f"--base {needed}" if needed else "no --base"
-            raise FatalError(f"{name} needs a replica that was started with {how}")
+            # In vLLM's own words, by which a client knows to try another replica.
+            raise FatalError(
+                f"The model {name} does not exist here: it needs a replica started with {how}"
+            )
         folder = unpacked(self.artifacts, adapter, self.folder / name)
         rank = json.loads((folder / "adapter_config.json").read_bytes())["r"]
         if rank > self.max_rank:

@@ -73,19 +73,23 @@ class _Watch:
 
     async def to_its_end(self) -> Outcome:
         """An outage of the API or the store is waited out here, so that the lease goes on."""
-        well = time.monotonic()
+        well, first = time.monotonic(), ""
         while True:
             try:
                 if outcome := await self._look():
                     return outcome
-                well = time.monotonic()
+                well, first = time.monotonic(), ""
             except _GoneError:
                 raise
-            except OutageError as error:
+            except (OutageError, RefusedError) as error:
+                # An API server that is starting refuses everyone, until it has read the roles.
+                if isinstance(error, RefusedError) and error.status not in (401, 403):
+                    raise
                 if time.monotonic() - well > self.job.settings.limits.outage_seconds:
                     raise
+                first = first or str(error)
                 if time.monotonic() - well > QUIET_SECONDS:
-                    await self.reporter.waits(str(error).partition(": ")[0])
+                    await self.reporter.waits(first)
                 await asyncio.sleep(1)
             await asyncio.sleep(PAUSE_SECONDS)
 

@@ -1,0 +1,40 @@
+"""Which adapters may no longer be served."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from massloop.core.names import served_name
+from massloop.core.state import Run
+from massloop.errors import MassloopError
+from massloop.models.published import Published
+from massloop_controller.journal import Journal
+
+LOOK_SECONDS = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+def withdrawn(journal: Journal, runs: Iterable[Run]) -> list[tuple[Run, list[str]]]:
+    """But for what another run still serves: a fork and its parent share adapters."""
+    found = [(run, gone) for run in runs if run.settings.model.url and (gone := run.withdrawn())]
+    kept = set()
+    for _, run in journal.ledger.runs() if found else ():
+        kept |= {each.weights.adapter for each in run.generations}.difference(run.withdrawn())
+    return [(run, left) for run, gone in found if (left := [a for a in gone if a not in kept])]
+
+
+async def keep_withdrawn(journal: Journal, published: Published) -> None:
+    """Replicas drop what is not published, so an act holds even if no trainer could tell them."""
+    while True:
+        await asyncio.sleep(LOOK_SECONDS)
+        names = {
+            served_name(run.settings.model, adapter)
+            for run, adapters in withdrawn(journal, (run for _, run in journal.ledger.runs()))
+            for adapter in adapters
+        }
+        try:
+            for name in names and names & await asyncio.to_thread(published.names):
+                await asyncio.to_thread(published.withdraw, name)
+        except MassloopError as error:
+            logger.warning("withdrawn adapters may still be served: %s", error)
