@@ -62,8 +62,10 @@ class Ports:
 
     def _offered(self, port: Port) -> list[str]:
         plan = self._plan
-        names = ["controller"] if port is self.main and plan.controls else []
-        names += ["replica", *plan.workers] if port is self.work and plan.workers else []
+        names = ["controller", "preflight"] if port is self.main and plan.controls else []
+        names += (
+            ["replica", "readiness", *plan.workers] if port is self.work and plan.workers else []
+        )
         own = (f"massloop.v1.{name.title()}Service" for name in names)
         return [*own, health.SERVICE_NAME, reflection.SERVICE_NAME]
 

@@ -12,6 +12,7 @@ from massloop.core.events import public_key
 from massloop.log.port import EventLog
 from massloop.rpc.dialing import Dialer
 from massloop.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
+from massloop.v1.readiness_pb2_grpc import add_PreflightServiceServicer_to_server
 from massloop_authority.notary import Notary
 from massloop_cli.plan import Plan
 from massloop_cli.ports import Ports, watch_expiry
@@ -22,6 +23,7 @@ from massloop_controller.driver import Driver
 from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
 from massloop_controller.metrics import WaitingChanges
+from massloop_controller.preflight import Preflight
 from massloop_controller.service import Controller
 
 
@@ -96,6 +98,7 @@ def _add_controller(ports: Ports, plan: Plan, log: EventLog) -> Driver:
     own = [] if home.keys or plan.embedded else [public_key(home.key("principal"))]
     driver = Driver(journal, fleet, claims, None if plan.embedded else {*plan.trusted, *own})
     add_ControllerServiceServicer_to_server(Controller(driver, home), ports.main.server)
+    add_PreflightServiceServicer_to_server(Preflight(fleet), ports.main.server)
     if plan.metrics:
         REGISTRY.register(WaitingChanges(journal.ledger))
     return driver

@@ -11,8 +11,10 @@ import grpc
 from massloop.home import Home
 from massloop.log.port import EventLog
 from massloop.models.pool import ModelPool
+from massloop.rpc.readiness import ReplicaReadiness
 from massloop.rpc.replica import Replica
 from massloop.v1 import services_pb2_grpc as stubs
+from massloop.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from massloop_authority.notary import Notary
 from massloop_authority.service import Authority
 from massloop_cli.plan import Plan
@@ -36,6 +38,7 @@ def add_workers(
 
     hidden = home.private_folders()
     stubs.add_ReplicaServiceServicer_to_server(replica, server)
+    add_ReadinessServiceServicer_to_server(ReplicaReadiness(), server)
     if "executor" in keys:
         stubs.add_ExecutorServiceServicer_to_server(Executor(replica, hidden), server)
     if "evaluator" in keys:

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from massloop.core.mandate import SERVICES
 from massloop.errors import MassloopError
@@ -62,15 +63,17 @@ class Endpoint:
                 await self.close()
 
     async def _describe(self, role: str) -> api.DescribeReplicaResponse:
+        request = api.DescribeReplicaRequest()
         reply: api.DescribeReplicaResponse = await self.call(
-            role, ReplicaServiceStub, "DescribeReplica", seconds=DESCRIBE_SECONDS
+            role, ReplicaServiceStub, request, DESCRIBE_SECONDS
         )
         return reply
 
     async def call(
-        self, role: str, stub: Any, method: str, *, seconds: float | None = None, **fields: object
+        self, role: str, stub: Any, request: Message, seconds: float | None = None
     ) -> Any:
-        request = getattr(api, f"{method}Request")(**fields)
+        """The request's type names the method."""
+        method = request.DESCRIPTOR.name.removesuffix("Request")
         if method != "DescribeReplica" and not self.replica:
             raise self._lost()
         try:

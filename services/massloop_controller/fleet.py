@@ -23,15 +23,15 @@ DNS_LAG_SECONDS = 10
 """Another controller's resolver may know of a new replica this long before ours does."""
 
 _CALLS = {
-    "episode": (stubs.ExecutorServiceStub, "RunEpisode"),
-    "verdict": (stubs.EvaluatorServiceStub, "JudgePair"),
-    "proposal": (stubs.OptimizerServiceStub, "ProposeWorkflow"),
-    "selection": (stubs.SelectorServiceStub, "SelectEpisodes"),
-    "dataset": (stubs.TrainerServiceStub, "BuildDataset"),
-    "training": (stubs.TrainerServiceStub, "TrainAdapter"),
-    "inspection": (stubs.AuthorityServiceStub, "InspectEpisode"),
-    "review": (stubs.AuthorityServiceStub, "ReviewChange"),
-    "trial": (stubs.AuthorityServiceStub, "TryChecks"),
+    "episode": (stubs.ExecutorServiceStub, api.RunEpisodeRequest),
+    "verdict": (stubs.EvaluatorServiceStub, api.JudgePairRequest),
+    "proposal": (stubs.OptimizerServiceStub, api.ProposeWorkflowRequest),
+    "selection": (stubs.SelectorServiceStub, api.SelectEpisodesRequest),
+    "dataset": (stubs.TrainerServiceStub, api.BuildDatasetRequest),
+    "training": (stubs.TrainerServiceStub, api.TrainAdapterRequest),
+    "inspection": (stubs.AuthorityServiceStub, api.InspectEpisodeRequest),
+    "review": (stubs.AuthorityServiceStub, api.ReviewChangeRequest),
+    "trial": (stubs.AuthorityServiceStub, api.TryChecksRequest),
 }
 
 
@@ -129,44 +129,28 @@ class Fleet:
     async def deliver(self, endpoint: Endpoint, assignment: Assignment) -> None:
         """Returns when the replica has appended the attempt's last event."""
         kind = kind_of(assignment.work)
-        await endpoint.call(SERVICE_FOR[kind], *_CALLS[kind], assignment=assignment)
+        stub, request = _CALLS[kind]
+        await endpoint.call(SERVICE_FOR[kind], stub, request(assignment=assignment))
 
     async def cancel(
         self, replica: str, run: str, work: str, attempt: int, goes_on: bool = False
     ) -> None:
         """A replica that cannot be reached is let be: what it reports will be set aside."""
         if endpoint := self.live.get(replica):
+            request = api.CancelAttemptRequest(run=run, work=work, attempt=attempt, goes_on=goes_on)
             with contextlib.suppress(MassloopError):
-                await endpoint.call(
-                    REPLICA,
-                    stubs.ReplicaServiceStub,
-                    "CancelAttempt",
-                    seconds=CANCEL_SECONDS,
-                    run=run,
-                    work=work,
-                    attempt=attempt,
-                    goes_on=goes_on,
-                )
+                await endpoint.call(REPLICA, stubs.ReplicaServiceStub, request, CANCEL_SECONDS)
 
     async def unload(self, settings: Settings, adapters: list[str]) -> None:
-        await (await self._any("trainer")).call(
-            "trainer",
-            stubs.TrainerServiceStub,
-            "UnloadAdapters",
-            settings_json=settings.to_json(),
-            adapters=adapters,
-        )
+        request = api.UnloadAdaptersRequest(settings_json=settings.to_json(), adapters=adapters)
+        await (await self._any("trainer")).call("trainer", stubs.TrainerServiceStub, request)
 
     async def checkpoint(self, mandate: str, events: int, subject: str) -> bytes:
-        reply = await (await self._any("authority")).call(
-            "authority",
-            stubs.AuthorityServiceStub,
-            "SignCheckpoint",
-            mandate=mandate,
-            events=events,
-            subject=subject,
+        request = api.SignCheckpointRequest(mandate=mandate, events=events, subject=subject)
+        authority = await self._any("authority")
+        return bytes(
+            (await authority.call("authority", stubs.AuthorityServiceStub, request)).record
         )
-        return bytes(reply.record)
 
     async def _any(self, service: Service) -> Endpoint:
         if not self.serving(service):

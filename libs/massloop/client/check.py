@@ -1,26 +1,31 @@
-"""`check`: whether a project can run here, and what it would cost."""
+"""`check`: whether a project can run, and what it would cost."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.util import find_spec
 
 from massloop.client.grant import draw_up
 from massloop.client.history import LoggedEvent
 from massloop.core.collection import most_verdicts
 from massloop.core.decide import most_output
 from massloop.core.documents import digest_of
-from massloop.core.mandate import GrantedTask, MandateLimits
-from massloop.core.settings import ModelSettings, Settings
+from massloop.core.mandate import SERVICES, GrantedTask, MandateLimits
 from massloop.core.status import View
 from massloop.core.strategies import lacking, strategy_named
-from massloop.errors import FatalError, InputError
-from massloop.models.probe import probe
+from massloop.errors import InputError
 from massloop.project.sources import Project
-from massloop.sandbox.open import sandbox_kind, try_sandbox
+from massloop.rpc.readiness import readiness
+from massloop.v1.readiness_pb2 import Needs, Readiness
 
 _CHARS_PER_TOKEN = 4
+
+Asker = Callable[[Needs], Readiness]
+"""Puts a run's needs to the machines that would do its work."""
+
+
+def _here(needs: Needs) -> Readiness:
+    return asyncio.run(readiness(needs, SERVICES))
 
 
 class Estimate(View):
@@ -45,14 +50,15 @@ class Checked(View):
     estimate: Estimate
 
 
-def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]] | None) -> Checked:
-    """With no `try_checks` the project is to run elsewhere, and nothing is tried here."""
-    notes = ["the models, the sandbox and the sealed checks are the server's, and were not tried"]
-    if try_checks:
-        notes = preflight(project, looping=True, deep=True)
+def check(
+    project: Project, try_checks: Callable[[Project], list[LoggedEvent]] | None, ask: Asker = _here
+) -> Checked:
+    ready = preflight(project, ask, looping=True, deep=True)
     settings, estimate = project.settings, _estimate(project)
-    if try_checks and _runs_commands(project):
-        try_sandbox(settings.sandbox)
+    notes = [
+        *(f"no {name} answers, so its work would wait" for name in ready.absent),
+        *ready.warnings,
+    ]
     problems = []
     if settings.budget.tokens and settings.budget.tokens < estimate.least_tokens:
         problems.append(
@@ -62,7 +68,9 @@ def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]] |
     if excess := excess_over_terms(project, looping=True):
         problems.append(excess)
     scripted = tuple(task for task in project.tasks if task.tests or task.guards)
-    if scripted and try_checks:
+    if scripted and (try_checks is None or "authority" in ready.absent):
+        notes.append("the sealed checks were not tried; a run tries them before its first episode")
+    elif scripted and try_checks:
         for event in try_checks(replace(project, tasks=scripted, terms=None)):
             task = str(event.attempt["work"]).split("/")[1] if event.attempt else ""
             if isinstance(passed := event.payload.get("passed"), list):
@@ -85,7 +93,7 @@ def check(project: Project, try_checks: Callable[[Project], list[LoggedEvent]] |
         problems=problems,
         notes=notes,
         tasks=dict(sorted(Counter(task.split for task in project.tasks).items())),
-        sandbox=sandbox_kind(settings.sandbox) if try_checks else None,
+        sandbox=ready.sandbox or None,
         estimate=estimate,
     )
 
@@ -100,8 +108,10 @@ def excess_over_terms(project: Project, *, looping: bool) -> str:
     return excess and f"mandate.yaml does not allow the config's {excess}"
 
 
-def preflight(project: Project, *, looping: bool, deep: bool = False) -> list[str]:
-    """Raise for what would stop a run at its first step. Returns what the models lack."""
+def preflight(
+    project: Project, ask: Asker = _here, *, looping: bool, deep: bool = False
+) -> Readiness:
+    """Raise for what would stop a run at its first step."""
     settings = project.settings
     if problem := lacking(settings.search.strategy):
         raise InputError(problem)
@@ -116,31 +126,10 @@ def preflight(project: Project, *, looping: bool, deep: bool = False) -> list[st
                     f"task {task.id} has no contract, so search.staged.score: checks would give "
                     "every workflow 0; write one, or score by the judge"
                 )
-    training = looping and settings.training.enabled
-    if training and not all(map(find_spec, ("torch", "trl", "peft"))):
-        raise FatalError(
-            "training needs PyTorch: install massloop with its `local` or `train` extra, "
-            "or set training.enabled: false for a search-only run"
-        )
-    if _runs_commands(project) and sandbox_kind(settings.sandbox) is None:
-        raise FatalError(
-            "this project runs commands, and this machine has no sandbox for them. Install "
-            "bubblewrap, or leave `run` out of episode.tools and the checks, or set "
-            "sandbox.kind: none to run what a model writes unconfined"
-        )
-    return [
-        f"{model.name}: {cost}"
-        for model in _models(settings, looping)
-        for cost in asyncio.run(
-            probe(model, training=training and model == settings.model, deep=deep)
-        ).warnings
-    ]
-
-
-def _models(settings: Settings, looping: bool) -> list[ModelSettings]:
-    if not looping:
-        return [settings.roles.executor or settings.model]
-    return list(dict.fromkeys([settings.model, *(model for _, model in settings.roles if model)]))
+    commands = _runs_commands(project)
+    return ask(
+        Needs(settings_json=settings.to_json(), looping=looping, commands=commands, deep=deep)
+    )
 
 
 def _runs_commands(project: Project) -> bool:

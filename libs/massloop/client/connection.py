@@ -19,6 +19,8 @@ from massloop.rpc.transport import error_from
 from massloop.v1 import controller_pb2 as api
 from massloop.v1.controller_pb2_grpc import ControllerServiceStub
 from massloop.v1.events_pb2 import Goal
+from massloop.v1.readiness_pb2 import CheckRunRequest, Needs, Readiness
+from massloop.v1.readiness_pb2_grpc import PreflightServiceStub
 
 
 class Connection:
@@ -43,6 +45,11 @@ class Connection:
     def service_keys(self) -> api.GetServiceKeysResponse:
         with self.calling():
             return self.stub.GetServiceKeys(api.GetServiceKeysRequest(), metadata=self.metadata)
+
+    def readiness(self, needs: Needs) -> Readiness:
+        stub, request = PreflightServiceStub(self._channel), CheckRunRequest(needs=needs)
+        with self.calling():
+            return stub.CheckRun(request, metadata=self.metadata).readiness
 
     def submit(self, record: bytes) -> list[str]:
         """Record a signed act. Returns what should have followed from it and did not."""

@@ -1,5 +1,6 @@
 """Where a client's calls go: to a server, or to a home and the services started on it."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator
@@ -8,11 +9,14 @@ from contextlib import closing, contextmanager
 from massloop.client.connection import Connection
 from massloop.client.embedded import embedded_services
 from massloop.client.source import LocalSource, Source
+from massloop.core.mandate import SERVICES
 from massloop.core.status import RunStatus
 from massloop.errors import InputError, MassloopError, OutageError
 from massloop.home import Home
 from massloop.rpc.dialing import Dialer
+from massloop.rpc.readiness import readiness
 from massloop.rpc.transport import explained
+from massloop.v1.readiness_pb2 import Needs, Readiness
 
 Watcher = Callable[[RunStatus], None]
 """Called with a run's status as it moves."""
@@ -61,6 +65,13 @@ class Session:
         else:
             with explaining():
                 yield LocalSource(self._home)
+
+    def _readiness(self, needs: Needs) -> Readiness:
+        """From the machines that would do the work."""
+        if not self._server:
+            return asyncio.run(readiness(needs, SERVICES))
+        with self._services() as connection:
+            return connection.readiness(needs)
 
     def _may_detach(self, detach: bool) -> None:
         if detach and not self._server:

@@ -18,7 +18,7 @@ from massloop.rpc.transport import Context
 READS = frozenset(("ListMandates", "GetRun", "ListRuns", "ReadLog", "GetArtifact", "GetCheckpoint"))
 """What a read-only token may call. GetServiceKeys is left out, as it gives the sealed salt."""
 
-_OPERATORS_API = "/massloop.v1.ControllerService/"
+_OPERATORS_API = ("/massloop.v1.ControllerService/", "/massloop.v1.PreflightService/")
 _HEALTH = "/grpc.health.v1.Health/"
 _REFLECTION = "/grpc.reflection."
 _SHAPES = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
@@ -124,10 +124,10 @@ class OperatorGate(Gate):
                 grpc.StatusCode.UNAUTHENTICATED,
                 "refused the token, which is unknown or withdrawn; see massloop secrets grant",
             )
-        name = method.removeprefix(_OPERATORS_API)
-        if method.startswith(_REFLECTION) or name in READS:
+        name, offered = method.rpartition("/")[2], method.startswith(_OPERATORS_API)
+        if method.startswith(_REFLECTION) or (offered and name in READS):
             return grant.name
-        if grant.read_only or name == method:
+        if grant.read_only or not offered:
             kind = "read-only" if grant.read_only else "an operator's"
             raise _Refusal(
                 grpc.StatusCode.PERMISSION_DENIED,
