@@ -1,22 +1,16 @@
-"""`massloop serve`: long-running services, and vLLM."""
+"""`massloop serve`: long-running services."""
 
 import asyncio
 import os
-import shlex
-import shutil
 import signal
 import threading
 from pathlib import Path
 
 from massloop.core.mandate import SERVICES, Service
-from massloop.errors import FatalError, InputError
+from massloop.errors import InputError
 from massloop.home import Home
 from massloop.keys import read_public_keys
-from massloop.models.vllm import vllm_command
-from massloop.project.config import load_settings
 from massloop.rpc.logs import announce, log_to_stderr
-from massloop.rpc.transport import loopback
-from massloop_cli.output import note
 from massloop_cli.plan import Plan
 from massloop_cli.stack import serving
 
@@ -63,7 +57,9 @@ async def _until_signalled(plan: Plan) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGINT, signal.SIGTERM)
     for number in signals:
-        loop.add_signal_handler(number, os._exit, 0)  # No work is in hand yet.
+        # No work is in hand yet. One handler wakes an idle loop; the other cuts into a busy one.
+        loop.add_signal_handler(number, os._exit, 0)
+        signal.signal(number, lambda *_: os._exit(0))
     async with serving(plan) as address:
         for number in signals:
             loop.add_signal_handler(number, stop.set)
@@ -82,25 +78,3 @@ async def _until_signalled(plan: Plan) -> None:
 def _give_up() -> None:
     announce("Stopping now. Work that the log has no result of will be handed out again.")
     os._exit(0)
-
-
-def serve_model(
-    home: Home,
-    config: Path,
-    overrides: list[str],
-    listen: str | None,
-    python: str | None,
-    extra: list[str],
-) -> None:
-    """Replace this process with vLLM."""
-    settings = load_settings(config, overrides)
-    served_at = (settings.model.url or "").partition("//")[2].partition("/")[0]
-    host, _, port = loopback(listen or served_at or "127.0.0.1:8000").rpartition(":")
-    arguments, environment = vllm_command(settings, host, int(port), home.folder("cache"), python)
-    program = shutil.which(arguments[0])
-    if program is None:
-        raise FatalError(
-            f"cannot run {arguments[0]}; install massloop with its `vllm` extra, or give --python"
-        )
-    note(shlex.join([*arguments, *extra]))
-    os.execve(program, [*arguments, *extra], {**os.environ, **environment})

@@ -10,6 +10,7 @@ from prometheus_client import REGISTRY
 
 from massloop.core.events import public_key
 from massloop.log.port import EventLog
+from massloop.models.published import SHELF, Published
 from massloop.rpc.dialing import Dialer
 from massloop.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
 from massloop.v1.readiness_pb2_grpc import add_PreflightServiceServicer_to_server
@@ -25,6 +26,7 @@ from massloop_controller.journal import Journal
 from massloop_controller.metrics import WaitingChanges
 from massloop_controller.preflight import Preflight
 from massloop_controller.service import Controller
+from massloop_controller.withdrawals import keep_withdrawn
 
 
 @asynccontextmanager
@@ -53,7 +55,9 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
         if plan.controls:
             driver = _add_controller(ports, plan, log)
             stack.push_async_callback(driver.fleet.close)
+            served = Published(home.shelf(SHELF))
             loops += [driver.fleet.watch, driver.drive]
+            loops.append(partial(keep_withdrawn, driver.journal, served))
 
         await ports.start()
         if driver and not plan.embedded:

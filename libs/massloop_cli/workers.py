@@ -10,6 +10,7 @@ import grpc
 
 from massloop.home import Home
 from massloop.log.port import EventLog
+from massloop.models import published
 from massloop.models.pool import ModelPool
 from massloop.rpc.readiness import ReplicaReadiness
 from massloop.rpc.replica import Replica
@@ -22,14 +23,15 @@ from massloop_evaluator.service import Evaluator
 from massloop_executor.service import Executor
 from massloop_optimizer.service import Optimizer
 from massloop_selector.service import Selector
-from massloop_trainer.service import Trainer
+from massloop_trainer import order
+from massloop_trainer.service import Trainer, configured_runner
 
 
 def add_workers(
     stack: AsyncExitStack, server: grpc.aio.Server, plan: Plan, log: EventLog, notary: Notary | None
 ) -> None:
     home, name = plan.home, secrets.token_hex(6)
-    models = ModelPool(home.artifacts(), home.folder("cache"))
+    models = ModelPool(home.artifacts(), home.folder("cache"), home.shelf(published.SHELF))
     stack.push_async_callback(models.close)
     scratch = stack.enter_context(_scratch(home, name))
     keys = {service: home.key(service) for service in plan.workers}
@@ -48,7 +50,8 @@ def add_workers(
     if "selector" in keys:
         stubs.add_SelectorServiceServicer_to_server(Selector(replica), server)
     if "trainer" in keys:
-        stubs.add_TrainerServiceServicer_to_server(Trainer(replica), server)
+        trainer = Trainer(replica, home.shelf(order.SHELF), configured_runner())
+        stubs.add_TrainerServiceServicer_to_server(trainer, server)
     if notary:
         stubs.add_AuthorityServiceServicer_to_server(
             Authority(replica, notary, home.sealed(), hidden), server

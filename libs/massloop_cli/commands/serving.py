@@ -44,6 +44,9 @@ def serve(
         int, typer.Option(min=0, max=604_800, help="After SIGTERM, how long work in hand may take.")
     ] = 25,
     python: Annotated[str | None, typer.Option(help="For model: the Python that has vLLM.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="For model: serve this merged base.")
+    ] = None,
     config: Annotated[Path, typer.Option(help="For model.")] = Path("massloop.yaml"),
     sets: Sets = None,
     home: Home = None,
@@ -51,7 +54,8 @@ def serve(
     """Start long-running services, or vLLM as a config needs it."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # The imports take seconds.
     from massloop.home import Home as Folder
-    from massloop_cli.serve import serve_model, serve_services
+    from massloop_cli.serve import serve_services
+    from massloop_cli.serve_model import serve_model
 
     folder = Folder.at(given.get("home"))
     if services[0] != "model":
@@ -62,4 +66,4 @@ def serve(
     extra = services[1:]
     if extra and not extra[0].startswith("-"):
         config = Path(extra.pop(0))
-    serve_model(folder, config, sets or [], listen, python, extra)
+    serve_model(folder, config, sets or [], listen, python, extra, base)
