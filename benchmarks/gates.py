@@ -50,9 +50,11 @@ def decisions(client: Client) -> dict[str, Counter[int]]:
         (c.origin, c.generation) for c in client.changes() if c.change_class == "scope_affecting"
     }
     winners = {
-        f"g{event.generation}/{event.payload['task_id']}/proposal-{event.payload['iteration']}"
+        trial["proposal_id"]
         for event in client.events()
         if event.type == "incumbent_chosen" and event.payload["result"] in ("won", "first")
+        for trial in event.payload["trials"]
+        if trial["workflow"] == event.payload["workflow"]
     }
     late = [number for origin, number in asked if origin in winners or origin.endswith("/training")]
     return {

@@ -42,7 +42,7 @@ _RANKED = {"judge": {"tests": 2}, "collection": {"reuse": True, "ranking": "adap
 _STAGES = {"blocks": ["reflect", "aggregate"], "rounds": 1, "topologies": 2, "repeats": 2}
 STRATEGIES = {
     "incumbent": {},
-    "pooled": {"search": {"strategy": "pooled", "iterations": 3}, **_RANKED},
+    "pooled": {"search": {"strategy": "pooled", "iterations": 3, "width": 2}, **_RANKED},
     "staged": {"search": {"strategy": "staged", "staged": _STAGES}, **_RANKED},
 }
 

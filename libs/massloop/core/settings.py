@@ -139,7 +139,7 @@ class SearchSettings(Document):
     """pooled, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
     iterations: int = Field(3, ge=0, le=200)
     """Proposals for each task in each cycle, after its first workflow. Invalid ones count."""
-    width: int = Field(2, ge=1, le=16)
+    width: int = Field(1, ge=1, le=16)
     """Proposals side by side in one round of a pooled or staged search."""
     opponents: int = Field(5, ge=1, le=8)
     """How many earlier episodes a pooled search judges each new one against."""

@@ -115,7 +115,9 @@ def _conclude(status: "RunStatus", as_json: bool) -> NoReturn:
     else:
         print_run(status)
         print_next_steps(status)
-    raise typer.Exit({"failed": 1, "revoked": 1, "waiting": 3, "paused": 3}.get(status.status, 0))
+    raise typer.Exit(
+        {"failed": 1, "revoked": 1, "cancelled": 1, "waiting": 3, "paused": 3}.get(status.status, 0)
+    )
 
 
 def execute(

@@ -6,6 +6,7 @@ if it is still ahead of the incumbent after a second run.
 """
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from pydantic import BaseModel
 
@@ -85,7 +86,8 @@ class Pooled:
     def effort(self, settings: SearchSettings, tasks: int) -> Effort:
         trials = settings.iterations + min(settings.iterations, SECOND_RUNS)
         verdicts = sum(min(earlier, settings.opponents) for earlier in range(1, trials + 1))
-        return Effort(1 + trials, verdicts, settings.iterations)
+        siblings = settings.iterations * (settings.width > 1)
+        return Effort(1 + trials, verdicts + siblings, settings.iterations)
 
     def next_round(self, cycle: TaskCycle) -> Asks[Round]:
         if not cycle.track.incumbent.workflow:
@@ -129,7 +131,7 @@ def _explore(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
             tried.trial.iteration, tried.trial.proposal_id = number, cycle.id(label)
         results.append(tried)
     closed = [tried for tried in results if tried]
-    if len(closed) < len(results):
+    if len(closed) < len(results) or not (yield from _meet_siblings(cycle, closed)):
         return None
 
     for tried in closed:
@@ -199,6 +201,19 @@ def _meet(cycle: TaskCycle, label: str, workflow: str, opponents: list[str]) -> 
         if meeting and meeting.result in SHARE
     }
     return _Tried(trial, _Candidate(episode=played.id), shares)
+
+
+def _meet_siblings(cycle: TaskCycle, tried: list[_Tried]) -> Asks[bool]:
+    """The next leader is likely one of a round's episodes, so each meets the one before it."""
+    meetings = []
+    for earlier, later in pairwise(one for one in tried if one.candidate):
+        ours, theirs = later.trial.episode_id, earlier.trial.episode_id
+        label = f"trial-{later.trial.iteration}-verdict-0"
+        meeting = yield from contest(cycle, label, cycle.played(ours), cycle.played(theirs))
+        if meeting and meeting.result in SHARE:
+            later.shares[theirs] = SHARE[meeting.result]
+        meetings.append(meeting)
+    return None not in meetings
 
 
 def _learn(pool: _Pool, tried: _Tried) -> None:
