@@ -70,10 +70,11 @@ class Scenario:
     judge: Judge = usual
     keep: int = 15
     both_orders: bool = False
+    trials: int = 400
 
 
 SCENARIOS = {
-    "usual": Scenario(),
+    "usual": Scenario(trials=2_000),
     "often-wrong": Scenario(often_wrong),
     "many-ties": Scenario(hesitant),
     "keep-4": Scenario(keep=4),
@@ -146,14 +147,14 @@ def summary(outcomes: list[Outcome], ring: list[Outcome]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1_000)
+    parser.add_argument("--trials", type=int, help="for each scenario")
     parser.add_argument("--development", action="store_true", help="use the seeds for tuning")
     parser.add_argument("--scenario", action="append", choices=SCENARIOS)
     arguments = parser.parse_args()
     family = "development" if arguments.development else "reported"
-    seeds = [f"{family} {number}" for number in range(arguments.trials)]
     for name in arguments.scenario or SCENARIOS:
         scenario = SCENARIOS[name]
+        seeds = [f"{family} {number}" for number in range(arguments.trials or scenario.trials)]
         ring = [trial(scenario, seed, None) for seed in seeds]
         unjudged = [trial(scenario, seed, None, unjudged=True) for seed in seeds]
         print(f"{name}: {len(seeds)} trials, 95% intervals")
