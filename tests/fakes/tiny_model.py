@@ -39,7 +39,7 @@ DROPS_REASONING = r"""
 CORPUS = ['system user assistant tool {"name": "write_file", "arguments": {"path": "a.txt"}} the']
 
 
-def make_tiny_model(folder, template="no_tools", seed=0) -> Path:
+def make_tiny_model(folder, template="no_tools", seed=0, head_dim=8) -> Path:
     """`no_tools` is shaped like SmolLM2, and `drops_reasoning` like Qwen3."""
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -74,12 +74,12 @@ def make_tiny_model(folder, template="no_tools", seed=0) -> Path:
     )
     config = kind(
         vocab_size=len(tokenizer),
-        hidden_size=32,
-        intermediate_size=64,
+        hidden_size=4 * head_dim,
+        intermediate_size=8 * head_dim,
         num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=2,
-        head_dim=8,
+        head_dim=head_dim,
         max_position_embeddings=4096,
         initializer_range=0.2,
         tie_word_embeddings=True,

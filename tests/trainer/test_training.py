@@ -1,18 +1,22 @@
 import asyncio
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
+from massloop.artifacts.merged import merged_under
+from massloop.artifacts.references import Reference, is_whole
 from massloop.artifacts.shelf import Shelf
 from massloop.artifacts.trees import put_tree, restore_tree
 from massloop.core.conversation import Message
 from massloop.errors import FatalError, UpgradeError
 from massloop.models.pool import ModelPool
-from massloop.models.port import Reply, Token
+from massloop.models.port import BaseNotServedError, Reply, Token
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
-from massloop_trainer import dataset, entry, local, training
-from massloop_trainer.order import Order
+from massloop_trainer import canary, dataset, entry, local, training
+from massloop_trainer.canary import ask, probe_from, shift
+from massloop_trainer.order import Mailbox, Order
 from tests.fakes.jobs import ScriptedModel, make_job, store_in
 from tests.trainer.episodes import Built, exchange
 
@@ -35,10 +39,13 @@ def built(tmp_path, base):
 
 @pytest.fixture
 def job_for(tmp_path, base, built):
-    def job_for(models, parent="", digest=built.event.dataset, **assignment):
+    def job_for(models, parent="", digest=built.event.dataset, merge=False, **assignment):
         weights = Weights(adapter=parent)
-        work = Work(id="train", seed=3, weights=weights, training=TrainingWork(dataset=digest))
+        work = Work(
+            id="train", seed=3, weights=weights, training=TrainingWork(dataset=digest, merge=merge)
+        )
         settings = {"model": {"name": str(base)}, "training": {**TRAINING, "dropout": 0.1}}
+        settings["limits"] = {"outage_seconds": 0.1}
         return make_job(tmp_path, work, models, settings, **assignment)
 
     return job_for
@@ -129,3 +136,74 @@ def test_a_dataset_cannot_be_built_without_the_extra(job_for, monkeypatch):
 def test_training_starts_afresh_when_its_checkpoint_has_been_cleaned_up(job_for):
     job = job_for(ScriptedModel(unmoved), resume_from="sha256:" + "0" * 64)
     assert local.prepare(Order.of(job), job.artifacts, job.scratch).checkpoint is None
+
+
+def test_past_the_rank_limit_the_parent_becomes_the_base_of_later_adapters(
+    tmp_path, job_for, monkeypatch
+):
+    monkeypatch.setattr(local, "run_child", in_this_process)
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+    store = store_in(tmp_path)
+    pool = ModelPool(store, tmp_path / "cache")
+
+    async def scenario():
+        first = await train_adapter(job_for(pool))
+        job = job_for(pool, first.adapter, merge=True)
+        second = await train_adapter(job)
+        stacked = await train_adapter(job_for(pool, first.adapter))
+        third = await train_adapter(job_for(pool, second.adapter))
+        fourth = await train_adapter(job_for(pool, third.adapter, merge=True))
+
+        assert [each.rank for each in (first, second, third, fourth)] == [2, 2, 4, 2]
+        assert first.merged == "" != second.merged == third.merged != fourth.merged
+        assert first.base != second.base == third.base
+        assert min(second.shift, third.shift, fourth.shift) > 0.001
+        assert merged_under(store, third.adapter) == second.merged
+        assert await train_adapter(job_for(pool, first.adapter, merge=True)) == second
+        probe, model = probe_from(job), job.settings.model
+        answers = [await ask(job, pool.open(model, t.adapter), probe) for t in (second, stacked)]
+        assert shift(*answers) < 0.001
+        assert len(pool._engines) == 2
+        await pool.close()
+        return third
+
+    third = asyncio.run(scenario())
+    store.delete(third.merged)
+    assert not is_whole(store, Reference("adapter", third.adapter))
+
+
+class Replicas(ScriptedModel):
+    """Each says the adapter's token with the given log-probability. The base gives it -1."""
+
+    def __init__(self, *logprobs, parent=-2.0):
+        super().__init__(self.answering(parent))
+        self.logprobs = logprobs
+
+    @staticmethod
+    def answering(logprob):
+        return lambda request: replace(unmoved(request), tokens=(Token("a", logprob),))
+
+    async def everywhere(self, settings, adapter):
+        if not self.logprobs:
+            raise BaseNotServedError("Start one.")
+        return [(ScriptedModel(self.answering(x)), ScriptedModel(unmoved)) for x in self.logprobs]
+
+
+def test_the_canary_heeds_the_worst_replica_and_a_wait_for_one_loses_no_training(
+    job_for, monkeypatch
+):
+    monkeypatch.setattr(local, "run_child", in_this_process)
+    monkeypatch.setattr(canary, "LOOK_SECONDS", 0.01)
+    job = job_for(Replicas())
+    with pytest.raises(FatalError, match=r"Start one\. Then resume"):
+        asyncio.run(train_adapter(job))
+    assert [(event.step, event.waiting) for event in job.reported[-2:]] == [
+        (4, ""),
+        (4, "Start one."),
+    ]
+
+    monkeypatch.setattr(local, "run_child", None)
+    monkeypatch.setattr(Mailbox, "clear", lambda _: None)
+    assert asyncio.run(train_adapter(job_for(Replicas(-5.0, -4.0)))).shift == 2
+    # The second has loaded an adapter that matches none of its layers.
+    assert asyncio.run(train_adapter(job_for(Replicas(-5.0, -1.0)))).shift == 0

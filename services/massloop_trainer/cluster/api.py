@@ -43,7 +43,7 @@ class Cluster:
                 loaders.load_kube_config(path, client_configuration=settings, persist_config=False)
             else:
                 loaders.load_incluster_config(settings)
-        except (config.ConfigException, OSError, yaml.YAMLError) as error:
+        except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
             # A parser's own words may quote a token.
             cause = (
                 "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
