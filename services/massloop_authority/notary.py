@@ -3,25 +3,21 @@
 import asyncio
 import logging
 import re
-from collections import defaultdict
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from massloop.artifacts.shelf import Shelf
 from massloop.audit.checkpoints import sign_checkpoint
 from massloop.audit.kept import Kept, read_kept
 from massloop.core.documents import DIGEST_PATTERN
 from massloop.core.events import public_key
-from massloop.core.ledger import Ledger
-from massloop.core.merkle import Frontier, leaf_hash, node_hash
 from massloop.core.state import State
-from massloop.errors import FatalError, InputError, MassloopError, UpgradeError
-from massloop.log.follower import Follower, read
+from massloop.errors import InputError, MassloopError, UpgradeError
 from massloop.log.port import DamagedLogError, EventLog
 from massloop.log.snapshots import Snapshots
-from massloop.artifacts.shelf import Shelf
-from massloop_authority.trees import Trees
 from massloop.rpc.transport import now_ms
+from massloop_authority.trees import Trees
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +37,9 @@ class Notary:
         if isinstance(checkpoints, Path):
             checkpoints = Shelf.in_folder(checkpoints)
         self._key, self._public, self._checkpoints = key, public_key(key), checkpoints
-        self._trees = Trees(log, checkpoints, snapshots and Snapshots(snapshots, "authority", key))
+        self._trees = Trees(
+            log, checkpoints, Snapshots(snapshots, "authority", key) if snapshots else None
+        )
         self._ledger = self._trees.ledger
         self._settled: dict[str, int] = {}
         """For each mandate, how long its log was when there was last nothing more to do."""

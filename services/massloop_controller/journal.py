@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
-from functools import partial
 from massloop.artifacts.shelf import Shelf
 from massloop.audit.kept import all_kept
-from massloop.log.snapshots import Snapshots
 from massloop.core.events import public_key, sign, with_payload
 from massloop.log.follower import Follower
 from massloop.log.port import EventLog, Record
+from massloop.log.snapshots import Snapshots
 from massloop.rpc.transport import now_ms
 from massloop.v1.events_pb2 import Event
 
@@ -28,7 +28,7 @@ class Journal(Follower):
         """It refuses a log that does not extend the authority's `checkpoints`."""
         super().__init__(
             log,
-            snapshots and Snapshots(snapshots, "controller", key),
+            Snapshots(snapshots, "controller", key) if snapshots else None,
             partial(all_kept, checkpoints) if checkpoints else dict,
         )
         self.key = public_key(key)

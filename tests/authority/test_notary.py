@@ -1,18 +1,23 @@
 import asyncio
 from contextlib import ExitStack, closing
 from functools import cache
+from pathlib import Path
 
 import pytest
 
+from massloop.artifacts.shelf import Shelf
 from massloop.audit.checkpoints import open_checkpoint
-from massloop.audit.kept import check_kept, read_kept
+from massloop.audit.kept import read_kept
 from massloop.core.events import public_key
 from massloop.core.merkle import leaf_hash
 from massloop.core.proofs import root_of
 from massloop.errors import FatalError, InputError, OutageError
+from massloop.log.fold import read
 from massloop.log.open import open_log
 from massloop_authority import notary as notaries
+from massloop_authority import trees
 from massloop_authority.notary import Notary
+from massloop_controller.journal import Journal
 from tests.audit.records import signed_again
 from tests.fakes.world import KEYS, World, named, task
 
@@ -25,7 +30,7 @@ def history():
 
 @pytest.fixture
 def folder(tmp_path):
-    return tmp_path / "checkpoints"
+    return Shelf.in_folder(tmp_path / "checkpoints")
 
 
 @pytest.fixture
@@ -46,11 +51,15 @@ def sign(log, folder, events=0, subject="", key="authority", mandate=None):
     )
 
 
-def test_it_signs_the_root_of_any_number_of_accepted_events(log_of, folder):
+def test_it_signs_the_root_of_any_number_of_accepted_events(log_of, folder, monkeypatch):
+    monkeypatch.setattr(trees, "RECENT_EVENTS", 7)
     mandate, records = history()
-    notary = Notary(log_of([*records[:3], b"noise", *records[3:]]), KEYS["authority"], folder)
+    log = log_of([*records[:3], b"noise", *records[3:6]])
+    notary = Notary(log, KEYS["authority"], folder)
 
     async def every_size():
+        await notary.settle()
+        log.append(mandate, *records[6:])
         return [await notary.sign(mandate, size, named("x")) for size in range(len(records) + 1)]
 
     for size, record in enumerate(asyncio.run(every_size())):
@@ -83,25 +92,25 @@ def test_a_log_that_does_not_extend_the_kept_checkpoint_is_refused(log_of, folde
     mandate, records = history()
     sign(log_of(records[:10]), folder)
     kept = read_kept(folder, mandate)
-    check_kept(log_of(records), folder, mandate)
+    asyncio.run(Journal(log_of(records), KEYS["controller"], folder).catch_up())
 
     other = [records[0], signed_again(records[1], "controller", time_ms=1), *records[2:]]
     log = log_of({"emptied": [], "shortened": records[:9], "rewritten": other}[how])
     with pytest.raises(FatalError, match="was shortened or rewritten"):
         sign(log, folder, events=1)
     with pytest.raises(FatalError, match="was shortened or rewritten"):
-        check_kept(log, folder, mandate)
+        asyncio.run(Journal(log, KEYS["controller"], folder).append(mandate, b"more"))
+    assert b"more" not in [record.data for record in read(log, mandate)]
     asyncio.run(Notary(log, KEYS["authority"], folder).settle())
     assert read_kept(folder, mandate) == kept
 
 
 def test_a_damaged_kept_checkpoint_is_not_replaced(log_of, folder):
     mandate, records = history()
-    folder.mkdir()
-    (folder / mandate).write_bytes(b"damaged")
+    folder.put(mandate, b"damaged")
     with pytest.raises(FatalError, match="Restore it from a backup"):
         sign(log_of(records[:2]), folder)
-    assert (folder / mandate).read_bytes() == b"damaged"
+    assert folder.get(mandate) == b"damaged"
 
 
 def test_notaries_that_share_a_folder_only_move_it_forward(log_of, folder):
@@ -125,18 +134,17 @@ def test_watching_outlives_a_log_that_is_down_and_a_failed_write(
 ):
     mandate, records = history()
     log = log_of(records[:5])
-    reader, outages = log.reader(), [OutageError("the log is down")]
-    poll = reader.poll
+    reader, outages = log.reader, [OutageError("the log is down")]
 
-    def flaky(timeout):
+    def flaky():
         if outages:
             raise outages.pop()
-        return poll(timeout)
+        return reader()
 
-    monkeypatch.setattr(reader, "poll", flaky)
-    monkeypatch.setattr(log, "reader", lambda: reader)
+    monkeypatch.setattr(log, "reader", flaky)
     monkeypatch.setattr(notaries, "WATCH_SECONDS", 0.001)
-    (folder / ".draft").mkdir(parents=True)
+    draft = Path(folder.place(".draft"))
+    draft.mkdir(parents=True)
 
     async def until(condition, watching):
         while not condition():
@@ -146,7 +154,7 @@ def test_watching_outlives_a_log_that_is_down_and_a_failed_write(
     async def watch():
         watching = asyncio.create_task(Notary(log, KEYS["authority"], folder).watch())
         await until(lambda: len(caplog.records) == 2, watching)
-        (folder / ".draft").rmdir()
+        await asyncio.to_thread(draft.rmdir)
         await until(lambda: read_kept(folder, mandate).events == 5, watching)
         watching.cancel()
 

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from massloop.artifacts.shelf import Shelf
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.core.merkle import Frontier
 from massloop.errors import FatalError, InputError
-from massloop.log.port import DamagedLogError
+from massloop.log.fold import ledger_over, read
+from massloop.log.port import DamagedLogError, EventLog
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,13 @@ def read_kept(shelf: Shelf, mandate: str) -> Kept:
 def all_kept(shelf: Shelf) -> dict[str, Kept]:
     names = (item.name for item in shelf.list() if re.fullmatch("[0-9a-f]{64}", item.name))
     return {mandate: read_kept(shelf, mandate) for mandate in names}
+
+
+def check_kept(log: EventLog, folder: Path, mandate: str) -> None:
+    """Raises FatalError unless the log extends its kept checkpoint. Blocks while it folds."""
+    kept, ledger = read_kept(Shelf.in_folder(folder), mandate), ledger_over(log)
+    for record in read(log, mandate):
+        if ledger.state(mandate).sequence == kept.events:
+            break
+        ledger.land(mandate, record.data)
+    kept.require(ledger.state(mandate).tree)

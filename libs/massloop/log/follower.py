@@ -115,7 +115,8 @@ class Follower:
         while self._unfolded:
             reason = await self._land(self._unfolded[0])
             self._tail += 1
-            self.accepted, self.set_aside = self.accepted + (not reason), self.set_aside + bool(reason)
+            self.accepted += not reason
+            self.set_aside += bool(reason)
             self.landed(self._unfolded.popleft(), reason)
             if time.monotonic() > pause:
                 await asyncio.sleep(0)

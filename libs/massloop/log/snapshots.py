@@ -10,7 +10,10 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import entry_points
 from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
 
 import google.protobuf
 import pydantic
@@ -19,6 +22,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from massloop.artifacts.shelf import Shelf
 from massloop.core.state import State
+from massloop.core.strategies import ENTRY_POINTS
 from massloop.errors import MassloopError
 from massloop.log.codec import decode, encode
 from massloop.log.port import Mark
@@ -31,9 +35,14 @@ _SIGNATURE_BYTES = 64
 
 @cache
 def fingerprint() -> bytes:
-    """Of all that decides what a fold holds and how it is stored, the state's types included."""
+    """Of all that decides what a fold holds and how it is stored: types, code and plug-ins."""
     versions = (sys.version_info[:2], pydantic.VERSION, google.protobuf.__version__)
     hasher = hashlib.sha256(repr(versions).encode())
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: each.name):
+        module, version = find_spec(entry.module), entry.dist and entry.dist.version
+        hasher.update(repr((entry.name, entry.value, version)).encode())
+        if module and module.origin:
+            hasher.update(Path(module.origin).read_bytes())
     places = [files("massloop") / name for name in ("core", "v1", "log")]
     while places:
         place = places.pop()
