@@ -66,6 +66,7 @@ def place_in_round(iteration: int, trials: Sequence[Trial]) -> int:
     return max(iteration - max(known, default=-1) - 1, invalid)
 
 
-def has_stalled(trials: Sequence[Trial]) -> bool:
+def has_stalled(trials: Sequence[Trial], width: int) -> bool:
+    """True of one round in each run of losses."""
     since = takewhile(lambda trial: trial.result not in ("first", "won"), reversed(trials))
-    return len(list(since)) % (STALL + 1) == STALL
+    return len(list(since)) % (STALL + width) >= STALL

@@ -54,13 +54,16 @@ def briefings(job: Job, limits: Limits) -> Callable[[int, str], Briefing]:
     # Not the work's seed, which differs between the proposals of a round.
     kinds = aims.ranked(offers, trials, own, derive_seed(job.settings.seed, job.task.id))
     place = aims.place_in_round(work.iteration, trials)
+    is_first = work.iteration <= max((trial.iteration for trial in trials), default=0) + 1
 
     def brief(attempt: int, repeat: str) -> Briefing:
         briefing = replace(plain, stock=stock, repeat=repeat)
         if search.proposals == "whole":
             return replace(briefing, focus=kinds[place % len(kinds)] if search.width > 1 else "")
+        if limits.roomy and is_first and aims.has_stalled(trials, search.width):
+            return briefing
         if limits.roomy and search.width == 1:
-            return briefing if aims.has_stalled(trials) else replace(briefing, offers=offers)
+            return replace(briefing, offers=offers)
         # Given every edit, a small model makes the same one each time.
         choices = [*kinds, aims.WHOLE] if limits.roomy else kinds
         kind = choices[(place + attempt * search.width) % len(choices)]

@@ -72,8 +72,11 @@ class Tuning:
             if design.instruct:
                 wording = replace(wording, instruction=await self._instruction(name, cast))
             cast = cast.reworded(name, wording)
+        return self._compiled(cast)
+
+    def _compiled(self, cast: Cast) -> Workflow:
         try:
-            return compile_design(design, cast, self.job.settings.episode)
+            return compile_design(self.design, cast, self.job.settings.episode)
         except ValidationError as error:
             raise UnusableAnswerError(f"the design is no workflow: {explained(error)}") from None
 
@@ -113,11 +116,18 @@ class Tuning:
         return written
 
     def _rewording(self, name: str, cast: Cast) -> Rewording:
-        store = self.job.artifacts
+        store, settings = self.job.artifacts, self.job.settings.episode
+        team = [agent.id for agent in self._compiled(cast).agents]
+        # The score of another team says little about this instruction.
+        trials = [
+            trial
+            for trial in read_history(store, self.job.work.proposal.history)
+            if trial.workflow and [agent.id for agent in trial.workflow.agents] == team
+        ]
         return Rewording(
             name,
             cast.wording(name).instruction,
-            cast.agent(name, self.job.settings.episode) if name != PREDICTOR else cast.predictor,
+            cast.agent(name, settings) if name != PREDICTOR else cast.predictor,
             [store.get_document(digest, Task) for digest in self.design.tasks],
-            read_history(store, self.job.work.proposal.history),
+            trials,
         )

@@ -47,6 +47,12 @@ class Proposed:
     proposal: Proposal
     requests: list[Request]
 
+    def offers(self, request=0):
+        """The edits on offer, each with the schemas of its fields. None for a whole workflow."""
+        edits = self.requests[request].schema["properties"].get("edits")
+        variants = [each["properties"] for each in edits["items"]["anyOf"]] if edits else []
+        return {each["edit"]["enum"][0]: each for each in variants} or None
+
     @property
     def prompt(self):
         return "\n".join(message.content for message in self.requests[-1].messages)
@@ -54,9 +60,11 @@ class Proposed:
 
 def proposed(folder, answer, incumbent=SOLO, last=None, history=(), context=32_768, **settings):
     store = store_in(folder)
+    task, fields = settings.pop("task", TASK), settings.pop("work", {})
+    settings["search"] = {"width": 1, **settings.get("search", {})}
     digests = [store.put_document(each) if each else "" for each in (incumbent, last or incumbent)]
-    proposal = ProposalWork(incumbent=digests[0], last=digests[1], history=history)
-    work = Work(id="p", task=store.put_document(TASK), proposal=proposal)
+    proposal = ProposalWork(incumbent=digests[0], last=digests[1], history=history, **fields)
+    work = Work(id="p", task=store.put_document(task), proposal=proposal)
     model = ScriptedModel(answer if callable(answer) else lambda _: answer, context)
     job = make_job(folder, work, model, settings)
     result = asyncio.run(propose_workflow(job))

@@ -79,6 +79,28 @@ def test_a_return_goes_with_its_cycle():
     assert edited(LOOP, {"edit": "remove_hop", "hop": "a -> b"}) == team(*"abc", hops=["bc"])
 
 
+def test_a_hop_can_be_moved_and_a_return_keeps_its_condition():
+    move = {"edit": "move_hop", "hop": "a -> b", "to": "b -> a"}
+    assert edited(team("a", "b", hops=["ab"]), move) == team("a", "b", hops=["ba"])
+    after = edited(LOOP, {"edit": "move_hop", "hop": "c -> a", "to": "c -> b"})
+    assert after == team(*"abc", hops=["ab", "bc", RETURN | {"to": "b"}])
+
+
+def test_an_agent_that_is_removed_is_no_longer_seen():
+    seeing = edited(team(*"abc"), {"edit": "set_sees", "agent": "c", "sees": ["a", "b"]})
+    assert edited(seeing, {"edit": "remove_agent", "agent": "a"}).agents[-1].sees == ("b",)
+
+
+def test_a_written_exemplar_reports_as_the_contract_wants():
+    written = {"edit": "write_exemplar", "agent": "a", "prompt": "Count.", "reports": '{"rows": 2}'}
+    before = team(agent("a", contract={"report": {"type": "object"}}))
+    (exemplar,) = edited(before, written | {"path": "x", "content": "2"}).agents[0].exemplars
+    assert [call.arguments for call in exemplar.calls] == [
+        {"path": "x", "content": "2"},
+        {"report": {"rows": 2}},
+    ]
+
+
 def test_hops_and_returns_can_be_added():
     back = {"edit": "add_return", "hop": "c -> a", "when": RETURN["when"], "times": 2}
     assert edited(team(*"abc", hops=["ab"]), {"edit": "add_hop", "hop": "b -> c"}, back) == LOOP
