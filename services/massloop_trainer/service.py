@@ -31,7 +31,7 @@ def configured_runner() -> Runner:
 @dataclass
 class Trainer(TrainerServiceServicer):
     replica: Replica
-    shelf: Shelf | None = None
+    shelf: Shelf
     runner: Runner = in_a_child
 
     async def BuildDataset(
@@ -43,8 +43,7 @@ class Trainer(TrainerServiceServicer):
     async def TrainAdapter(
         self, request: api.TrainAdapterRequest, context: Context
     ) -> api.TrainAdapterResponse:
-        shelf = self.shelf or Shelf.in_folder(self.replica.scratch / "training")
-        train = partial(train_adapter, shelf=shelf, runner=self.runner)
+        train = partial(train_adapter, shelf=self.shelf, runner=self.runner)
         await self.replica.perform(request.assignment, train, context)
         return api.TrainAdapterResponse()
 
