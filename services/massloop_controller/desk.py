@@ -3,6 +3,8 @@
 import asyncio
 import re
 import secrets
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from google.protobuf.message import Message
@@ -15,10 +17,13 @@ from massloop.core.mandate import APPROVER, PRINCIPAL, Mandate
 from massloop.core.state import Run, State
 from massloop.errors import InputError, MassloopError, UpgradeError
 from massloop.home import Home
-from massloop.log.port import MAX_RECORD_BYTES
-from massloop.v1.events_pb2 import RunResumed
+from massloop.v1.events_pb2 import RunCancelled, RunPaused, RunResumed
 from massloop_controller.driver import Driver
 from massloop_controller.erasure import Erasure
+
+
+class _Overtaken(MassloopError):
+    """The fold would have taken a record when it was sent, and did not when it landed."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,8 @@ class Desk:
             event, key = open_record(record)
         except SetAside as reason:
             raise InputError(f"the act is refused: {reason}") from None
-        if event.emitter not in (PRINCIPAL, APPROVER) or len(record) > MAX_RECORD_BYTES:
-            raise InputError("that is not a person's act, or it is too large for the log")
+        if event.emitter not in (PRINCIPAL, APPROVER):
+            raise InputError("that is not a person's act")
         if event.HasField("artifact_erased") and not re.fullmatch(
             DIGEST_PATTERN, event.artifact_erased.digest
         ):
@@ -73,19 +78,45 @@ class Desk:
         await self._record(state, record)
         return run
 
-    async def switch(self, run: Run, what: Message) -> None:
+    async def pause(self, run: Run, operator: str) -> None:
+        await self._switch(run, RunPaused(operator=operator), lambda: run.active)
+
+    async def cancel(self, run: Run, operator: str) -> None:
+        await self._switch(run, RunCancelled(operator=operator), lambda: not run.cancelled)
+
+    async def resume(self, run: Run, settings_json: str, operator: str) -> None:
+        """A run that another process is driving can still be given new settings."""
+        resumed = RunResumed(settings_json=settings_json, operator=operator)
+        await self._require_whole_log(await self._trusted(run.state.id))
+        if run.active and settings_json != run.settings.to_json():
+            await self._switch(run, resumed)
+            with suppress(InputError):
+                await self.driver.claims.take(run.id)
+        else:
+            await self.driver.claims.take(run.id)
+            await self._switch(run, resumed)
+
+    async def _switch(
+        self, run: Run, what: Message, wanted: Callable[[], bool] = lambda: True
+    ) -> None:
+        """The run may stop by itself just then, which makes the request stale, not wrong."""
         journal, state = self.driver.journal, await self._trusted(run.state.id)
-        if isinstance(what, RunResumed):
-            await self._require_whole_log(state)
-        record = journal.record(state.id, run.id, run.generations[-1].number, run.switched, what)
-        _put_to(state, record)
-        await self._record(state, record)
+        while wanted():
+            cause = run.switched
+            record = journal.record(state.id, run.id, run.generations[-1].number, cause, what)
+            _put_to(state, record)
+            try:
+                await self._record(state, record)
+                return
+            except _Overtaken:
+                if run.switched == cause:
+                    raise
 
     async def _record(self, state: State, record: bytes) -> None:
         reason = await self.driver.journal.outcome(state.id, record)
         self.driver.wake()
         if reason:
-            raise MassloopError(f"something else came first, and it was set aside: {reason}")
+            raise _Overtaken(f"something else came first, and it was set aside: {reason}")
 
     async def _trusted(self, mandate: str, signer: str = "") -> State:
         await self.driver.journal.catch_up()

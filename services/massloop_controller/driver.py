@@ -2,37 +2,36 @@
 
 import asyncio
 import contextlib
-import logging
-from collections import Counter
-from collections.abc import Collection, Coroutine, Iterator
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from massloop.core.decide import decide
-from massloop.core.mandate import Service
-from massloop.core.state import OpenWork, Run, State
-from massloop.errors import FatalError, MassloopError
+from massloop.core.decide import affordable, decide, reservation
+from massloop.core.state import OpenWork, Run
+from massloop.errors import MassloopError
+from massloop.rpc.logs import about
 from massloop.rpc.transport import now_ms
 from massloop.v1.events_pb2 import WorkAbandoned, WorkAssigned
 from massloop.v1.work_pb2 import Assignment
+from massloop_controller.calls import RETRY_SECONDS, Calls, noted
 from massloop_controller.claims import Claims
 from massloop_controller.consequences import Consequences
-from massloop_controller.fleet import Endpoint, Fleet, absent
+from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
+from massloop_controller.roster import Roster
+from massloop_controller.slots import Offer, Slots
 
 IDLE_SECONDS = 0.25
-RETRY_SECONDS = 1
-LONGEST_BACKOFF_SECONDS = 30
-
-logger = logging.getLogger(__name__)
 
 
-@dataclass
-class _Call:
-    run: Run
-    replica: str
-    service: Service
-    task: asyncio.Task[None]
-    called_off: bool = False
+@dataclass(frozen=True)
+class Setback:
+    """Why one run's last turn failed. The others go on."""
+
+    error: MassloopError
+    retry_at: float
 
 
 class Driver:
@@ -42,11 +41,23 @@ class Driver:
         """`trusted` are the principals whose mandates count. A user's own process trusts any."""
         self.journal, self.fleet, self.claims, self._trusted = journal, fleet, claims, trusted
         self.consequences = Consequences(journal, fleet)
-        self._errands: set[asyncio.Task[object]] = set()
-        self._calls: dict[tuple[str, str, int], _Call] = {}
-        self._errors: dict[str, MassloopError] = {}
-        """What the log cannot record, by the address where it arose; empty for this process."""
+        self.roster = Roster(journal, claims)
+        self.calls = Calls(fleet, self.consequences, self.wake)
+        self.slots = Slots(fleet, self.calls.load)
+        self.driven: dict[Run, None] = {}
+        self.setbacks: dict[Run, Setback] = {}
+        self.error: MassloopError | None = None
+        """What holds up every run, such as a log that is down."""
+        self.loaded = False
+        """Whether the log has been read to its end once."""
+        self._read_at = time.monotonic()
+        self._revocations_error: MassloopError | None = None
         self._wake = asyncio.Event()
+
+    @property
+    def lag(self) -> float:
+        """Seconds since the driver last had the whole log."""
+        return time.monotonic() - self._read_at
 
     def wake(self) -> None:
         self._wake.set()
@@ -54,168 +65,115 @@ class Driver:
     def trusts(self, principal: str) -> bool:
         return self._trusted is None or principal in self._trusted
 
-    def trouble(self, run: Run) -> MassloopError | None:
-        """What keeps a run from moving, apart from what its state says."""
-        if not run.active:
-            return None
-        if not run.mandate.names("controller", self.journal.key):
-            return FatalError("the mandate names other keys; its principal can amend it")
-        for service, queue in run.queued.items():
-            if queue and not self._errors and not self.fleet.serving(service):
-                return absent(service)
-        return max(self._errors.values(), key=lambda e: isinstance(e, FatalError), default=None)
+    def may_drive(self, run: Run) -> bool:
+        state = run.state
+        ours = self.trusts(state.founder) and state.terms.names("controller", self.journal.key)
+        return ours and not state.halted
 
     async def drive(self) -> None:
         await self.fleet.look_for_newcomers()
-        while True:
-            self._wake.clear()
-            try:
-                moved = await self._turn()
-                self._errors.pop("", None)
-            except MassloopError as error:
-                self._note("", error)
-                await asyncio.sleep(RETRY_SECONDS)
-                continue
-            if not moved:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), IDLE_SECONDS)
-
-    def _send(self, errand: Coroutine[None, None, object]) -> None:
-        """Start something that the loop need not wait for."""
-        task = asyncio.create_task(errand)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
-
-    def _note(self, source: str, error: MassloopError) -> None:
-        if str(self._errors.get(source)) != str(error):
-            logger.warning("%s", error)
-        self._errors[source] = error
-
-    async def _turn(self) -> bool:
-        # Noted before catching up, so that whatever these calls appended is then in the state.
-        returned = {name for name, call in self._calls.items() if call.task.done()}
-        await self.journal.catch_up()
-        await self.consequences.pass_on_revocations()
-        driven = list(self._driven())
-        holding = {
-            (run.id, work, held.attempt) for _, run in driven for work, held in run.running.items()
-        }
-        for name in self._calls.keys() - holding:
-            call = self._calls.pop(name)
-            call.task.cancel()
-            if name[1:] in call.run.abandoned:
-                self._send(self._call_off(call, *name[1:]))
-
-        moved = False
-        for state, run in driven:
-            known = self.fleet.live
-            if any(held.replica not in known for held in run.running.values()):
-                await self.fleet.look_for_newcomers()
-            records = self._attend(state, run, returned) or list(self._advance(state, run))
-            if records:
-                before = state.sequence
-                await self.journal.append(state.id, *records)
-                moved |= state.sequence > before
-                # At once, so that the next run sees these slots as taken.
-                self._attend(state, run, set())
-        return moved
-
-    async def _call_off(self, call: _Call, work: str, attempt: int) -> None:
-        await self.fleet.cancel(call.replica, call.run.id, work, attempt)
-        # Until it stopped, the attempt may have loaded a withdrawn adapter again.
-        await self.consequences.unload([call.run])
-
-    def _driven(self) -> Iterator[tuple[State, Run]]:
-        for state in self.journal.ledger.states.values():
-            if state.halted or not self.trusts(state.founder):
-                continue
-            if not state.terms.names("controller", self.journal.key):
-                continue
-            for run in state.runs.values():
-                if not run.active and not run.running:
-                    self.claims.release(run.id)
-                elif self.claims.covers(run.id):
-                    yield state, run
-
-    def _attend(self, state: State, run: Run, returned: set[tuple[str, str, int]]) -> list[bytes]:
-        """Call the replica of each attempt. Returns the records that give up on the hopeless."""
-        live, records = self.fleet.live, []
-        for work, held in run.running.items():
-            name = (run.id, work, held.attempt)
-            lost = WorkAbandoned(work=work, attempt=held.attempt)
-            if held.replica not in live:
-                lost.detail = "its replica is gone"
-            elif name in returned:
-                lost.fault = True
-                lost.detail = (
-                    f"the log accepted no result of {work}; check that the {held.service} has "
-                    "the controller's home and log, and the key that the mandate names"
-                )
-            elif name not in self._calls:
-                delivery = self._deliver(live[held.replica], _assignment(state, run, held))
-                self._calls[name] = _Call(
-                    run, held.replica, held.service, asyncio.create_task(delivery)
-                )
-                self._calls[name].task.add_done_callback(lambda _: self.wake())
-            elif state.suspended and not self._calls[name].called_off:
-                self._calls[name].called_off = True
-                self._send(self.fleet.cancel(held.replica, *name))
-            if lost.detail:
-                records.append(
-                    self.journal.record(state.id, run.id, held.generation, held.cause, lost)
-                )
-        return records
-
-    async def _deliver(self, endpoint: Endpoint, assignment: Assignment) -> None:
         try:
             while True:
+                self._wake.clear()
                 try:
-                    return await self.fleet.deliver(endpoint, assignment)
-                except MassloopError as error:
-                    self._note(endpoint.address, error)
-                await asyncio.sleep(RETRY_SECONDS)
+                    moved, self.error = await self.turn(), None
+                except Exception as error:
+                    self.error = noted(error, self.error)
+                    await asyncio.sleep(RETRY_SECONDS)
+                    continue
+                if not moved:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(IDLE_SECONDS):
+                            await self._wake.wait()
         finally:
-            self._errors.pop(endpoint.address, None)
+            await self.calls.close()
 
-    def _advance(self, state: State, run: Run) -> Iterator[bytes]:
-        slots = {service: self._free_slots(run, service) for service in run.queued}
-        agenda = decide(run, {service: len(free) for service, free in slots.items()}, now_ms())
+    async def turn(self) -> bool:
+        """Returns whether the log accepted anything."""
+        self.calls.note_returns()
+        await self.journal.catch_up()
+        self.loaded, self._read_at = True, time.monotonic()
+        await self._pass_on_revocations()
+
+        # Nothing is awaited from here to the appends, so all of this sees one state.
+        changed = self.roster.changed()
+        self.driven = {
+            run: None
+            for run in self.roster.open
+            if self.may_drive(run) and self.claims.covers(run.id)
+        }
+        self.setbacks = {run: why for run, why in self.setbacks.items() if run in self.driven}
+        lost: dict[Run, list[tuple[OpenWork, WorkAbandoned]]] = {}
+        for run in self.calls.due(self.driven, changed):
+            with self._apart(run):
+                lost[run] = self.calls.attend(run)
+        rooms, wants = self.slots.rooms(self.driven), dict[Run, list[OpenWork]]()
+        for run in self.driven:
+            wants[run] = []
+            if self._ready(run) and not lost.get(run):
+                with self._apart(run):
+                    wants[run] = self.slots.wanted(run, rooms)
+        offers = self.slots.offers(wants, rooms)
+
+        mandates = defaultdict[str, list[Run]](list)
+        for run in filter(self._ready, self.driven):
+            mandates[run.state.id].append(run)
+
+        async def advance(runs: list[Run]) -> bool:
+            """One after another, since a mandate's runs draw on the same tokens."""
+            return any([await self._advance(r, lost.get(r, []), offers.get(r, [])) for r in runs])
+
+        return any(await asyncio.gather(*map(advance, mandates.values())))
+
+    async def _advance(
+        self, run: Run, lost: list[tuple[OpenWork, WorkAbandoned]], offer: Offer
+    ) -> bool:
+        state, before = run.state, run.sequence
+        with self._apart(run):
+            records = [
+                self.journal.record(state.id, run.id, held.generation, held.cause, loss)
+                for held, loss in lost
+                if held.attempt == loss.attempt and run.running.get(loss.work) is held
+            ] or list(self._due(run, offer))
+            if records:
+                await self.journal.append(state.id, *records)
+            self.setbacks.pop(run, None)
+        return run.sequence > before
+
+    def _due(self, run: Run, offer: Offer) -> Iterator[bytes]:
+        mandate, now, promised = run.state.id, now_ms(), 0
+        agenda = decide(run, dict.fromkeys((waiting.service for waiting, _ in offer), 1), now)
         for due in agenda.decisions:
-            yield self.journal.record(state.id, run.id, due.generation, due.cause, due.decision)
-        for waiting in agenda.work:
-            replica = slots[waiting.service].pop()
-            assigned = WorkAssigned(work=waiting.work, attempt=waiting.attempt + 1, replica=replica)
-            yield self.journal.record(state.id, run.id, waiting.generation, waiting.cause, assigned)
+            yield self.journal.record(mandate, run.id, due.generation, due.cause, due.decision)
+        # Other runs have been recorded since the offer was made.
+        for waiting, replica in offer if agenda.work else ():
+            queued = run.queued[waiting.service].get(waiting.work.id) is waiting
+            if queued and affordable(run, waiting, promised):
+                promised += reservation(run, waiting)
+                event = WorkAssigned(
+                    work=waiting.work, attempt=waiting.attempt + 1, replica=replica
+                )
+                yield self.journal.record(mandate, run.id, waiting.generation, waiting.cause, event)
 
-    def _free_slots(self, run: Run, service: Service) -> list[str]:
-        """A replica's id for each of its free slots, with those of the least busy last."""
-        if (streak := run.streaks.get(service)) and streak.outages:
-            pause = min(2 ** min(streak.outages - 1, 10), LONGEST_BACKOFF_SECONDS)
-            if now_ms() < streak.last_ms + pause * 1000:
-                return []
-        busy = Counter(call.replica for call in self._calls.values() if call.service == service)
-        wanted = 1 if service == "trainer" else run.settings.executors.slots
-        free = [
-            (place, replica.replica)
-            for replica in self.fleet.serving(service)
-            for place in range(busy[replica.replica], min(wanted, replica.slots or wanted))
-        ]
-        return [replica for _, replica in sorted(free, reverse=True)]
+    async def _pass_on_revocations(self) -> None:
+        if self.roster.acts_landed:
+            self.roster.acts_landed = False
+            try:
+                await self.consequences.pass_on_revocations()
+                self._revocations_error = None
+            except Exception as error:
+                self.roster.acts_landed = True
+                self._revocations_error = noted(error, self._revocations_error)
 
+    def _ready(self, run: Run) -> bool:
+        return run not in self.setbacks or time.monotonic() >= self.setbacks[run].retry_at
 
-def _assignment(state: State, run: Run, held: OpenWork) -> Assignment:
-    assignment = Assignment(
-        mandate=state.id,
-        run=run.id,
-        generation=held.generation,
-        cause=held.cause,
-        work=held.work,
-        attempt=held.attempt,
-        replica=held.replica,
-        settings_json=run.settings.to_json(),
-        resume_from=held.resume_from,
-    )
-    if held.work.HasField("dataset"):
-        tracks = sorted(run.generations[held.generation].tracks.items())
-        assignment.chosen.extend(t.chosen for _, t in tracks if t.chosen and t.chosen.train)
-    return assignment
+    @contextmanager
+    def _apart(self, run: Run) -> Iterator[None]:
+        """Whatever goes wrong in here holds up this run alone."""
+        try:
+            yield
+        except Exception as error:
+            before = self.setbacks[run].error if run in self.setbacks else None
+            with about(Assignment(mandate=run.state.id, run=run.id)):
+                self.setbacks[run] = Setback(noted(error, before), time.monotonic() + RETRY_SECONDS)

@@ -1,93 +1,101 @@
 """The operator's API."""
 
 import asyncio
-import tempfile
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from pydantic import ValidationError
 
-from massloop.core.events import public_key
-from massloop.core.mandate import SERVICES
 from massloop.core.settings import Settings
 from massloop.core.state import RULES, Run, State
 from massloop.core.status import mandate_status, status_of
-from massloop.errors import FatalError, InputError
+from massloop.errors import InputError, OutageError
 from massloop.home import Home
+from massloop.rpc.guard import operator
 from massloop.rpc.transport import Context, errors_as_status
 from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.controller_pb2_grpc import ControllerServiceServicer
 from massloop_controller.desk import Desk
-from massloop_controller.driver import IDLE_SECONDS, Driver
+from massloop_controller.driver import Driver
+from massloop_controller.limits import Limits, require_size
+from massloop_controller.streams import Streams
+from massloop_controller.trouble import SLOW_LOG_SECONDS, Trouble, trouble
 
 
-@dataclass
 class Controller(ControllerServiceServicer):
-    driver: Driver
-    home: Home
+    def __init__(self, driver: Driver, home: Home) -> None:
+        self.driver, self.home, self.limits = driver, home, Limits()
+        self._desk, self._streams = Desk(driver, home), Streams(driver.journal, home)
 
     async def GetServiceKeys(
         self, request: api.GetServiceKeysRequest, context: Context
     ) -> api.GetServiceKeysResponse:
-        async with errors_as_status(context):
-            keys: dict[str, str] = {name: public_key(self.home.key(name)) for name in SERVICES}
-            return api.GetServiceKeysResponse(keys=keys, sealed_salt=self.home.sealed_salt())
+        async with self._call(context):
+            keys, salt = self.home.service_keys(), self.home.sealed_salt()
+            return api.GetServiceKeysResponse(keys=keys, sealed_salt=salt)
 
     async def SubmitAct(
         self, request: api.SubmitActRequest, context: Context
     ) -> api.SubmitActResponse:
-        async with errors_as_status(context):
+        async with self._call(context):
+            require_size("act", len(request.record))
             return api.SubmitActResponse(warnings=await self._desk.submit(request.record))
 
     async def StartRun(
         self, request: api.StartRunRequest, context: Context
     ) -> api.StartRunResponse:
-        async with errors_as_status(context):
+        async with self._call(context, request.mandate, request.operator):
+            if request.goal not in events.Goal.values()[1:]:
+                raise InputError("the server does not know that goal; give one, or upgrade it")
             started = events.RunStarted(
                 goal=request.goal,
                 rules=RULES,
                 settings_json=_settings(request.settings_json),
-                operator=request.operator,
+                operator=operator(request.operator),
             )
             return api.StartRunResponse(run=await self._desk.open_run(request.mandate, started))
 
     async def ForkRun(self, request: api.ForkRunRequest, context: Context) -> api.ForkRunResponse:
-        async with errors_as_status(context):
+        async with self._call(context, request.run, request.operator):
             state, parent = await self._find(request.run)
             forked = events.RunForked(
                 parent=parent.id,
                 at=request.at,
                 settings_json=_settings(request.settings_json or parent.settings.to_json()),
-                operator=request.operator,
+                operator=operator(request.operator),
             )
             return api.ForkRunResponse(run=await self._desk.open_run(state.id, forked))
 
     async def PauseRun(
         self, request: api.PauseRunRequest, context: Context
     ) -> api.PauseRunResponse:
-        async with errors_as_status(context):
+        async with self._call(context, request.run, request.operator):
             _, run = await self._find(request.run)
-            if run.active:
-                await self._desk.switch(run, events.RunPaused(operator=request.operator))
+            await self._desk.pause(run, operator(request.operator))
         return api.PauseRunResponse()
 
     async def ResumeRun(
         self, request: api.ResumeRunRequest, context: Context
     ) -> api.ResumeRunResponse:
-        async with errors_as_status(context):
+        async with self._call(context, request.run, request.operator):
             _, run = await self._find(request.run)
             settings = _settings(request.settings_json or run.settings.to_json())
-            await self.driver.claims.take(run.id)
-            await self._desk.switch(
-                run, events.RunResumed(settings_json=settings, operator=request.operator)
-            )
+            await self._desk.resume(run, settings, operator(request.operator))
         return api.ResumeRunResponse()
+
+    async def CancelRun(
+        self, request: api.CancelRunRequest, context: Context
+    ) -> api.CancelRunResponse:
+        async with self._call(context, request.run, request.operator):
+            _, run = await self._find(request.run)
+            await self._desk.cancel(run, operator(request.operator))
+        return api.CancelRunResponse()
 
     async def GetCheckpoint(
         self, request: api.GetCheckpointRequest, context: Context
     ) -> api.GetCheckpointResponse:
-        async with errors_as_status(context):
+        async with self._call(context, request.mandate, request.subject):
             record = await self.driver.fleet.checkpoint(
                 request.mandate, request.events, request.subject
             )
@@ -96,79 +104,95 @@ class Controller(ControllerServiceServicer):
     async def ListMandates(
         self, request: api.ListMandatesRequest, context: Context
     ) -> AsyncIterator[api.ListMandatesResponse]:
-        async with errors_as_status(context):
+        async with self._call(context), self.limits.stream("log", context):
             await self.driver.journal.catch_up()
-        for state in self.driver.journal.ledger.granted():
-            yield api.ListMandatesResponse(mandate_json=mandate_status(state).model_dump_json())
+            for state in self.driver.journal.ledger.granted():
+                yield api.ListMandatesResponse(mandate_json=mandate_status(state).model_dump_json())
 
     async def GetRun(self, request: api.GetRunRequest, context: Context) -> api.GetRunResponse:
-        async with errors_as_status(context):
-            state, run = await self._find(request.run)
-        trouble = self.driver.trouble(run)
+        async with self._call(context, request.run):
+            fresh = await self._freshen()
+            try:
+                _, run = self.driver.journal.ledger.find(request.run)
+            except InputError:
+                if fresh:
+                    raise
+                _, run = await self._find(request.run)
+        cause = trouble(self.driver, run)
         return api.GetRunResponse(
-            status_json=status_of(state, run).model_dump_json(),
-            trouble=str(trouble or ""),
-            trouble_is_fatal=isinstance(trouble, FatalError),
+            status_json=_status_json(run, cause),
+            trouble=cause.words if cause else "",
+            trouble_is_fatal=bool(cause and cause.fatal),
         )
 
     async def ListRuns(
         self, request: api.ListRunsRequest, context: Context
     ) -> AsyncIterator[api.ListRunsResponse]:
-        async with errors_as_status(context):
-            await self.driver.journal.catch_up()
-        for state, run in self.driver.journal.ledger.runs():
-            yield api.ListRunsResponse(status_json=status_of(state, run).model_dump_json())
+        async with self._call(context), self.limits.stream("log", context):
+            await self._freshen()
+            for _, run in self.driver.journal.ledger.runs():
+                yield api.ListRunsResponse(status_json=_status_json(run, trouble(self.driver, run)))
 
     async def ReadLog(
         self, request: api.ReadLogRequest, context: Context
     ) -> AsyncIterator[api.ReadLogResponse]:
-        async with errors_as_status(context):
-            reader = await asyncio.to_thread(self.driver.journal.log.reader, request.mandate)
-            polling = None
-            try:
-                while True:
-                    polling = asyncio.ensure_future(asyncio.to_thread(reader.poll, 0))
-                    records = await asyncio.shield(polling)
-                    for record in records:
-                        yield api.ReadLogResponse(record=record.data)
-                    if not records and not request.follow:
-                        return
-                    await asyncio.sleep(0 if records else IDLE_SECONDS)
-            finally:
-                # A reader serves one thread at a time, and the caller may leave in mid-poll.
-                if polling:
-                    polling.add_done_callback(lambda _: reader.close())
+        async with (
+            self._call(context, request.mandate),
+            self.limits.stream("log", context),
+            aclosing(self._streams.records(request.mandate, request.follow)) as records,
+        ):
+            async for record in records:
+                yield record
 
     async def PutArtifact(
         self, request_iterator: AsyncIterator[api.PutArtifactRequest], context: Context
     ) -> api.PutArtifactResponse:
-        async with errors_as_status(context):
-            store = None
-            with tempfile.SpooledTemporaryFile(8 << 20) as file:
-                async for part in request_iterator:
-                    store = store or (self.home.sealed() if part.sealed else self.home.artifacts())
-                    file.write(part.chunk)
-                digest = await asyncio.to_thread((store or self.home.artifacts()).put_file, file)  # type: ignore[arg-type]
-        return api.PutArtifactResponse(digest=digest)
+        async with errors_as_status(context), self.limits.stream("artifact", context):
+            return api.PutArtifactResponse(digest=await self._streams.put(request_iterator))
 
     async def GetArtifact(
         self, request: api.GetArtifactRequest, context: Context
     ) -> AsyncIterator[api.GetArtifactResponse]:
-        async with errors_as_status(context):
-            chunks = self.home.artifacts().chunks(request.digest)
-            while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
+        async with errors_as_status(context), self.limits.stream("artifact", context):
+            require_size("name", len(request.digest))
+            async for chunk in self._streams.get(request.digest):
                 yield api.GetArtifactResponse(chunk=chunk)
+
+    @asynccontextmanager
+    async def _call(self, context: Context, *names: str) -> AsyncIterator[None]:
+        await self.limits.call(context)
+        async with errors_as_status(context):
+            for name in names:
+                require_size("name", len(name.encode()))
+            yield
 
     async def _find(self, name: str) -> tuple[State, Run]:
         await self.driver.journal.catch_up()
         return self.driver.journal.ledger.find(name)
 
-    @property
-    def _desk(self) -> Desk:
-        return Desk(self.driver, self.home)
+    async def _freshen(self) -> bool:
+        """Catch up, if the log allows. Status is wanted most when it does not."""
+        driver = self.driver
+        if not driver.loaded:
+            await driver.journal.catch_up()
+            return True
+        if not isinstance(driver.error, OutageError) and driver.lag <= SLOW_LOG_SECONDS:
+            with suppress(OutageError, TimeoutError):
+                async with asyncio.timeout(SLOW_LOG_SECONDS):
+                    await driver.journal.catch_up()
+                return True
+        return False
+
+
+def _status_json(run: Run, cause: Trouble | None) -> str:
+    status = status_of(run.state, run)
+    return (
+        status.model_copy(update={"detail": cause.words}) if cause else status
+    ).model_dump_json()
 
 
 def _settings(text: str) -> str:
+    require_size("settings", len(text.encode()))
     try:
         return Settings.model_validate_json(text).to_json()
     except ValidationError as error:
