@@ -29,7 +29,7 @@ from massloop.keys import (
     read_secret,
 )
 from massloop.log.open import open_log
-from massloop.log.port import EventLog
+from massloop.log.port import EventLog, Use
 
 STORE_LOCK = "store"
 """Shared by whoever writes artifacts. A clean-up has it alone."""
@@ -84,8 +84,8 @@ class Home:
     def has_log(self) -> bool:
         return bool(self.log) or (self.path / "events.sqlite").exists()
 
-    def open_log(self) -> EventLog:
-        return open_log(self.log or str(self.folder() / "events.sqlite"))
+    def open_log(self, use: Use = "own") -> EventLog:
+        return open_log(self.log or str(self.folder() / "events.sqlite"), use)
 
     def artifacts(self) -> ObjectArtifacts:
         return ObjectArtifacts(self._artifacts or Folder.at(self.folder("artifacts")))

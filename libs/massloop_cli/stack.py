@@ -8,7 +8,9 @@ from functools import partial
 
 from prometheus_client import REGISTRY
 
+from massloop.artifacts.shelf import Shelf
 from massloop.core.events import public_key
+from massloop.home import Home
 from massloop.log.port import EventLog
 from massloop.models.published import SHELF, Published
 from massloop.rpc.dialing import Dialer
@@ -40,14 +42,14 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
             stack.enter_context(probes(plan.metrics, vitals))
         await asyncio.to_thread(stack.enter_context, home.in_use())
         await asyncio.to_thread(_check_stores, plan)
-        log = await asyncio.to_thread(home.open_log)
+        log = await asyncio.to_thread(home.open_log, "own" if plan.holds_sealed else "append")
         stack.callback(log.close)
         stack.push_async_callback(ports.stop)
 
         loops: list[Callable[[], Coroutine[None, None, None]]] = [partial(watch_expiry, plan)]
         notary = driver = None
         if "authority" in plan.services:
-            notary = Notary(log, home.key("authority"), home.folder("checkpoints"))
+            notary = Notary(log, home.key("authority"), *_shelves(home))
             stack.push_async_callback(notary.settle)
             loops.append(notary.watch)
         if plan.workers:
@@ -94,11 +96,16 @@ def _check_stores(plan: Plan) -> None:
             shelf.delete(name)
 
 
+def _shelves(home: Home) -> tuple[Shelf, Shelf]:
+    return home.shelf("checkpoints", sealed=True), home.shelf("snapshots", sealed=True)
+
+
 def _add_controller(ports: Ports, plan: Plan, log: EventLog) -> Driver:
     home = plan.home
     targets = [*plan.replicas, *([ports.work.address] if plan.workers else [])]
     fleet = Fleet(targets, Dialer.of_controller(home))
-    journal, claims = Journal(log, home.key("controller")), Claims(home, embedded=plan.embedded)
+    journal = Journal(log, home.key("controller"), *_shelves(home))
+    claims = Claims(home, embedded=plan.embedded)
     own = [] if home.keys or plan.embedded else [public_key(home.key("principal"))]
     driver = Driver(journal, fleet, claims, None if plan.embedded else {*plan.trusted, *own})
     add_ControllerServiceServicer_to_server(Controller(driver, home), ports.main.server)
