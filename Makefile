@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance bench
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -48,11 +48,16 @@ seeds: $(VENV)/.installed
 
 ## Try a running model server: make conformance SERVER=http://127.0.0.1:8000/v1
 conformance: $(VENV)/.installed
-	MASSLOOP_TEST_SERVER=$(SERVER) $(BIN)/pytest -q -m server
+	MASSLOOP_TEST_SERVER=$(SERVER) $(BIN)/pytest -q -m server tests/models/test_conformance.py
+
+## Try two real vLLM replicas, with seaweedfs on PATH: make replicas VLLM=/path/to/python
+replicas: $(VENV)/.installed
+	MASSLOOP_TEST_VLLM=$(VLLM) $(BIN)/pytest -q -m server tests/trainer/test_on_vllm.py
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.harness
 	$(BIN)/python -m benchmarks.audit
+	$(BIN)/python -m benchmarks.ranking
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "massloop needs Python 3.11 or later; name one with make PYTHON=...")'

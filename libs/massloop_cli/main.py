@@ -8,7 +8,16 @@ from typing import Annotated
 import typer
 
 from massloop.errors import MassloopError
-from massloop_cli.commands import audit, governing, lineage, looking, running, secrets, serving
+from massloop_cli.commands import (
+    audit,
+    governing,
+    lineage,
+    looking,
+    operating,
+    running,
+    secrets,
+    serving,
+)
 from massloop_cli.options import Home, Server
 from massloop_cli.output import note, say
 
@@ -18,6 +27,8 @@ for command in (
     running.check,
     running.run,
     running.resume,
+    operating.pause,
+    operating.cancel,
     running.fork,
     running.execute,
     serving.serve,

@@ -145,10 +145,19 @@ def print_shown(shown: Shown) -> None:
             say(f"Handoff of {handoff.agent}{', recalled' if handoff.recall else ''}")
             _print_checks(list(handoff.checks), "  ")
         _print_checks(list(shown.episode.checks))
-        for entry in shown.files or ():
-            say(f"{entry.kind.title()} {entry.path}: {entry.size:,} bytes {entry.content or ''}")
+        _print_files(shown)
     elif shown.verdict and shown.result and shown.work:
-        say(json.dumps(shown.work["verdict"]["pair"]))  # type: ignore[index, call-overload]
+        asked = shown.work["verdict"]
+        assert isinstance(asked, dict)
+        say(json.dumps(asked["pair"]))
+        if shown.result.get("untestable"):
+            say("A test of the judge, which was not asked: the episode made nothing to damage.")
+            return
+        if shown.episode:
+            side = "B" if asked.get("a") else "A"
+            say(f"A test of the judge: {side} is a damaged copy ({asked['damage']}).")
+            say(f"Its answer: {json.dumps(shown.episode.answer, ensure_ascii=False)}")
+            _print_files(shown)
         say(f"Winner: {shown.result['winner']} (A's chance: {shown.result['preference']})")
         for opinion in shown.verdict.opinions:
             order = "With the two swapped" if opinion.swapped else "In this order"
@@ -167,6 +176,11 @@ def _print_checks(checks: list[CheckResult], indent: str = "") -> None:
     for check in checks:
         result = "passed" if check.passed else f"failed: {check.detail}"
         say(f"{indent}Check {check.name}{'' if check.verified else ' (claimed)'} {result}")
+
+
+def _print_files(shown: Shown) -> None:
+    for entry in shown.files or ():
+        say(f"{entry.kind.title()} {entry.path}: {entry.size:,} bytes {entry.content or ''}")
 
 
 def _print_conversation(conversation: Conversation) -> None:

@@ -27,13 +27,13 @@ from massloop.client.mandates import (
     stored_tasks,
     task_differences,
 )
+from massloop.client.operating import Operating
 from massloop.client.past import past_of
 from massloop.client.provisioning import Provisioning
 from massloop.client.quickstart import write_quickstart
 from massloop.client.rebuild import Rebuilt, rebuild
 from massloop.client.session import Watcher, explaining
 from massloop.client.show import Shown, show
-from massloop.client.source import LocalSource
 from massloop.core.events import public_key
 from massloop.core.settings import Settings
 from massloop.core.status import MandateStatus, RunStatus
@@ -45,7 +45,7 @@ from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
 
 
-class Client(Provisioning, Governing, Auditing):
+class Client(Operating, Provisioning, Governing, Auditing):
     """Works on a home, starting the services when it needs them, or talks to `server`.
 
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is
@@ -66,7 +66,10 @@ class Client(Provisioning, Governing, Auditing):
         """Validate a project, reach its models, try its sealed checks, and estimate its cost."""
         with explaining():
             project = load_project(Path(config), listed(overrides))
-            return check(project, None if self._deployed else _try_sealed_checks)
+            if not self._server:
+                return check(project, _try_sealed_checks, self._readiness)
+            # A server runs nothing without a mandate, and only the principal can grant these terms.
+            return check(project, None if project.terms else self._trial, self._readiness)
 
     def run(
         self,
@@ -93,8 +96,7 @@ class Client(Provisioning, Governing, Auditing):
                 )
             with self._source() as source:
                 granted = granted_for(source, project, mandate)
-        if not self._deployed:
-            preflight(project, looping=True)
+        preflight(project, self._readiness, looping=True)
         return self._start(project, GOAL_LOOP, granted, parent, detach, watch)
 
     def resume(
@@ -169,8 +171,7 @@ class Client(Provisioning, Governing, Auditing):
             require_empty(Path(out))
         if problem := excess_over_terms(project, looping=False):
             raise InputError(problem)
-        if not self._deployed:
-            preflight(project, looping=False)
+        preflight(project, self._readiness, looping=False)
         status = self._start(replace(project, terms=None), GOAL_EPISODE, watch=watch)
         with self._source() as source:
             return execution_of(source, status, optional_path(out))
@@ -181,8 +182,7 @@ class Client(Provisioning, Governing, Auditing):
             return source.runs()
 
     def status(self, run: str = "last") -> RunStatus:
-        with self._source() as source:
-            return source.status(run)
+        return self._explained(self._status(run))
 
     def events(self, run: str = "last", *, follow: bool = False) -> Iterator[LoggedEvent]:
         """A run's accepted events in order. With `follow`, until it stops or is paused."""
@@ -263,6 +263,10 @@ class Client(Provisioning, Governing, Auditing):
 
         return self._drive(begin, detach, watch)
 
+    def _trial(self, project: Project) -> list[LoggedEvent]:
+        """The events of a run that only tries the sealed checks."""
+        return list(self.events(self._start(project, GOAL_TRIAL).run))
+
     def _follow_settings(self, connection: Connection, run: RunStatus, settings: Settings) -> None:
         """A derived mandate is amended, on record, by the key that derived it."""
         mandate = find_mandate(connection, run.mandate)
@@ -276,9 +280,8 @@ class Client(Provisioning, Governing, Auditing):
 
 
 def _try_sealed_checks(project: Project) -> list[LoggedEvent]:
-    """The events of a run that does only that, in a home that is thrown away."""
+    """In a home that is thrown away."""
     with tempfile.TemporaryDirectory() as folder:
         client = Client(folder)
         client._home, client._server = Home(Path(folder)), None
-        status = client._start(project, GOAL_TRIAL)
-        return list(History(LocalSource(client._home), status).events(follow=False))
+        return client._trial(project)

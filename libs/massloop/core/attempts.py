@@ -141,6 +141,8 @@ def report(run: Run, held: OpenWork, event: Event) -> None:
         case results.TrainingProgressed():
             held.resume_from = payload.checkpoint or held.resume_from
             held.deaths = 0
+            if payload.checkpoint:
+                run.streaks[held.service].outages = 0
             run.generations[held.generation].progress = payload
         case events.WorkFailed():
             _fail(run, held, event)
@@ -188,7 +190,7 @@ def _finish(run: Run, held: OpenWork, event: Event) -> None:
     run.input_by_kind[kind] += held.charged.input
     if problem := _why_useless(result):
         _fault(run.streaks[held.service], problem, event)
-    else:
+    elif not event.verdict_reached.untestable:
         run.streaks.pop(held.service, None)
 
     generation = run.generations[held.generation]
