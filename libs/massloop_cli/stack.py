@@ -25,7 +25,7 @@ from massloop_controller.claims import Claims
 from massloop_controller.driver import Driver
 from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
-from massloop_controller.metrics import WaitingChanges
+from massloop_controller.metrics import ControllerMetrics
 from massloop_controller.preflight import Preflight
 from massloop_controller.service import Controller
 from massloop_controller.withdrawals import keep_withdrawn
@@ -111,5 +111,5 @@ def _add_controller(ports: Ports, plan: Plan, log: EventLog) -> Driver:
     add_ControllerServiceServicer_to_server(Controller(driver, home), ports.main.server)
     add_PreflightServiceServicer_to_server(Preflight(fleet), ports.main.server)
     if plan.metrics:
-        REGISTRY.register(WaitingChanges(journal.ledger))
+        REGISTRY.register(ControllerMetrics(driver))
     return driver

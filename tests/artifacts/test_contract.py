@@ -10,6 +10,7 @@ import pytest
 
 from massloop.artifacts import leases
 from massloop.artifacts.store import CHUNK_BYTES, PART_BYTES, MissingArtifactError
+from massloop.artifacts.trees import put_tree, restore_tree
 from massloop.core.task import Task
 from massloop.errors import FatalError, InputError, OutageError, UpgradeError
 
@@ -70,6 +71,15 @@ def test_a_document_comes_back_unless_its_format_is_later(store):
     assert store.get_document(task.digest(), Task) == task
     with pytest.raises(UpgradeError, match="upgrade massloop"):
         store.get_document(store.put(b'{"format": 2, "new": 1}'), Task)
+
+
+def test_a_folder_of_many_files_comes_back(store, tmp_path):
+    files = {f"{number % 7}/{number}.txt": str(number % 40) for number in range(50)}
+    for name, text in files.items():
+        (tmp_path / "a" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "a" / name).write_text(text)
+    restore_tree(store, put_tree(store, tmp_path / "a"), tmp_path / "b")
+    assert {name: (tmp_path / "b" / name).read_text() for name in files} == files
 
 
 def test_a_shelf_keeps_the_last_bytes_of_each_name(any_home, shelf):

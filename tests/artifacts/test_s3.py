@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from massloop.artifacts import backend
@@ -14,7 +16,7 @@ def user(name):
 
 @pytest.mark.s3
 def test_the_loops_credentials_do_not_open_the_sealed_store(on_s3):
-    home = on_s3(AWS_SESSION_TOKEN="")
+    home = on_s3()
     digest = home.sealed().put(b"the answer")
     assert not home.artifacts().has(digest)
     assert not home.path.exists()
@@ -57,10 +59,12 @@ def test_a_server_that_is_down_is_an_outage_and_is_used_again_once_it_is_back(
     s3.stop()
     try:
         for call in (store.get, store.has, store.delete, lambda _: store.put(b"new")):
+            time.sleep(backend.RETRY_SECONDS)  # Or the last outage would answer.
             with pytest.raises(OutageError, match=f"does not answer at {s3.url}"):
                 call(digest)
     finally:
         s3.start()
+    time.sleep(backend.RETRY_SECONDS)
     assert store.get(digest) == b"kept"
 
 

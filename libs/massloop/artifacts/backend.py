@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ def sync(root: Path, key: Path) -> None:
             os.close(descriptor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bucket:
     address: str
     objects: S3Store
@@ -77,18 +78,25 @@ class Bucket:
     endpoint: str
     credentials: str
     """Where they came from, in words."""
+    _outage: tuple[float, str] = (0, "")
 
     def __str__(self) -> str:
         return self.address
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Just after an outage, calls fail at once, so that a queue of them does not each wait."""
+        until, message = self._outage
+        if time.monotonic() < until:
+            raise OutageError(message)
         try:
             yield
         except (BaseError, OSError) as error:
             if getattr(error, "errno", None):
                 raise  # It arose on this machine, in the file that was being sent.
-            raise self._failure(error) from None
+            if isinstance(failure := self._failure(error), OutageError):
+                self._outage = (time.monotonic() + RETRY_SECONDS / 4, str(failure))
+            raise failure from None
 
     def _failure(self, error: Exception) -> MassloopError:
         # A server's reply can repeat the request's credentials, so only its code is passed on.

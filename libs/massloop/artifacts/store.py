@@ -37,6 +37,9 @@ class Stored(NamedTuple):
 class ArtifactStore(ABC):
     """Immutable bytes, named by their SHA-256. Safe to use from several threads and processes."""
 
+    parallel = 1
+    """How many calls are worth making at once."""
+
     @abstractmethod
     def put_file(self, file: BinaryIO) -> str:
         """Store a seekable file from its start, unless it is there, and return its digest."""
@@ -85,6 +88,7 @@ class ObjectArtifacts(ArtifactStore):
         self._backend = backend
         self._store = backend.objects
         self._explained = backend.explained
+        self.parallel = 1 if isinstance(backend, Folder) else 16
 
     @classmethod
     def in_folder(cls, folder: Path) -> "ObjectArtifacts":
