@@ -1,0 +1,66 @@
+"""The web console, and the report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from massloop_cli.options import Home, Json, Run, Server, given
+from massloop_cli.output import note, print_json, say
+
+Trust = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="KEY.pub", help="A principal's key to verify against. May be repeated."),
+]
+
+
+def console(
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:7420",
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An approver's key, to sign answers.")
+    ] = None,
+    trust: Trust = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS, as is needed beyond loopback.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its key, unless that file has it too.")
+    ] = None,
+    home: Home = None,
+    server: Server = None,
+) -> None:
+    """Serve the web console, and print the link that opens it."""
+    from massloop_console.reach import Reach
+    from massloop_console.server import Options, serve
+
+    reach = Reach(**given)
+
+    def announce(link: str) -> None:
+        note(f"The console of {reach.place}{'' if key else ', read-only'}. Ctrl-C stops it.")
+        say(link)
+
+    serve(reach, Options(listen, key, trust or [], tls_cert, tls_key), announce)
+
+
+def report(
+    run: Run,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="A new HTML file.")],
+    trust: Trust = None,
+    as_json: Json = False,
+    home: Home = None,
+    server: Server = None,
+) -> None:
+    """Write one self-contained HTML file: mandate, tasks, results, costs, approvals and audit."""
+    from massloop.keys import read_public_keys
+    from massloop_console.reach import Reach
+    from massloop_console.report import write_report
+
+    trusted = [key for path in trust or () for key in read_public_keys(path)]
+    found = write_report(Reach(**given), run, to, trusted)
+    holds = bool(found.audit and found.audit.ok)
+    if as_json:
+        print_json({"file": str(to), "audit_ok": holds})
+    else:
+        say(f"Wrote {to}.")
+    if not holds:
+        note("massloop: the audit does not hold, and the report says so")

@@ -1,0 +1,85 @@
+"""A change, from its events: its class, where it stands, and who decided."""
+
+from dataclasses import dataclass
+
+from massloop.core.events import enum_word
+from massloop.v1.governance_pb2 import ChangeClass
+from massloop_console.index.store import Fact
+from massloop_console.index.tags import about_change, track_of
+from massloop_console.index.views import RunView, last_of
+
+ASPECTS = {
+    "wording": "A role, an instruction or an exemplar is reworded.",
+    "contract_addition": "A contract gains files, checks, bounds or a first report schema.",
+    "contract_change": "A contract is altered, or loses something.",
+    "team": "Agents or hops differ.",
+    "tools": "An agent's tools differ.",
+    "reading": "The stated reading of the task differs.",
+    "weights": "New weights would go into service.",
+    "base": "The weights in service would be merged into a new base model.",
+    "divergence": "The loop rates it higher while a holdout measure fell. A person must decide.",
+}
+_ANSWERS = {
+    "change_approved": "approved",
+    "standing_grant_used": "approved",
+    "change_rejected": "rejected",
+}
+_UNREQUESTED = {"within_mandate": "went_ahead", "mandate_exceeding": "refused"}
+
+
+@dataclass(frozen=True)
+class Change:
+    id: str
+    facts: list[Fact]
+    change_class: str
+    status: str
+    summary: str
+    aspects: list[str]
+    generation: int
+    track: str
+    origin: str
+    before: str
+    subject: str
+    request: Fact | None
+    answer: Fact | None
+
+
+def change_in(run: RunView, id: str) -> Change | None:
+    facts = run.tagged(about_change(id))[::-1]
+    classified, request = last_of(facts, "change_classified"), last_of(facts, "change_requested")
+    answer = next((fact for fact in facts if fact.type in _ANSWERS), None)
+    if request:
+        said = request.event.change_requested
+        change_class, origin = "scope_affecting", said.origin
+        summary, aspects, before, subject = said.summary, said.aspects, said.before, said.subject
+        status = _ANSWERS[answer.type] if answer else "waiting" if id in run.waiting else "void"
+    elif classified:
+        found, work = classified.event.change_classified, classified.event.attempt.work
+        assigned = last_of(run.work(work), "work_assigned")
+        assert assigned is not None
+        review = assigned.event.work_assigned.work.review
+        change_class, origin = enum_word(ChangeClass, found.change_class), work.rpartition("-")[0]
+        summary, aspects, before, subject = (
+            found.summary,
+            found.aspects,
+            review.before,
+            review.after,
+        )
+        status = _UNREQUESTED.get(change_class, "not_requested")
+    else:
+        return None
+    return Change(
+        id=id,
+        facts=facts,
+        change_class=change_class,
+        status=status,
+        summary=summary,
+        aspects=list(aspects),
+        generation=facts[0].event.generation,
+        track=track_of(origin),
+        origin=origin,
+        before=before,
+        subject=subject,
+        request=request,
+        answer=answer,
+    )

@@ -1,0 +1,43 @@
+"""What one console holds: caches, and an approver's key if it was started with one."""
+
+from collections.abc import Sequence
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from massloop.core.events import public_key
+from massloop.core.mandate import Mandate
+from massloop_console.documents import Documents
+from massloop_console.guard import Secret
+from massloop_console.index.follower import Follower
+from massloop_console.reach import Reach
+from massloop_console.verifier import Verifier
+
+
+class Console:
+    def __init__(
+        self,
+        reach: Reach,
+        secret: Secret,
+        key: Ed25519PrivateKey | None = None,
+        trusted: Sequence[str] = (),
+    ) -> None:
+        self.reach, self.secret, self.key = reach, secret, key
+        self.follower = Follower(reach.feed)
+        self.documents = Documents(reach.artifacts, self._erased)
+        self.verifier = Verifier(reach, trusted)
+
+    @property
+    def pulse(self) -> str:
+        """Changes whenever a page may have."""
+        follower = self.follower
+        read = follower.snapshot.records if follower.snapshot else -1 - follower.records_read
+        return f"{read}.{self.verifier.finished}.{len(follower.trouble)}"
+
+    def approver_in(self, terms: Mandate) -> str:
+        """The name that a mandate gives this console's key, if it has both."""
+        own = public_key(self.key) if self.key else ""
+        return next((name for name, key in terms.approvers.items() if key == own), "")
+
+    def _erased(self) -> frozenset[str]:
+        snapshot = self.follower.snapshot
+        return snapshot.erased if snapshot else frozenset()

@@ -1,0 +1,90 @@
+"""Artifacts for pages, parsed once and kept while there is room."""
+
+import json
+import threading
+from collections.abc import Callable, Container, Iterator
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+from pydantic import ValidationError
+
+from massloop.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.core.documents import Document
+from massloop.errors import InputError, MassloopError, UpgradeError
+
+D = TypeVar("D", bound=Document)
+T = TypeVar("T")
+
+MAX_DOCUMENT_BYTES = 64 << 20
+"""Also how many stored bytes the cache stands for."""
+_LEAST_BYTES = 4_096
+
+
+class Documents:
+    def __init__(
+        self, artifacts: Callable[[], ArtifactStore], erased: Callable[[], Container[str]]
+    ) -> None:
+        self._artifacts, self._erased = artifacts, erased
+        self._kept: LRUCache[object, tuple[Any, int]] = LRUCache(
+            MAX_DOCUMENT_BYTES, getsizeof=lambda entry: max(entry[1], _LEAST_BYTES)
+        )
+        self._lock = threading.Lock()
+
+    def get(self, digest: str, kind: type[D]) -> D:
+        return self.digested(digest, kind, _itself)
+
+    def digested(self, digest: str, kind: type[D], prepare: Callable[[D], T]) -> T:
+        """What `prepare` makes of a document, which is kept in its place."""
+        self._refuse_erased(digest)
+        with self._lock:
+            entry = self._kept.get((digest, kind, prepare))
+        if entry is None:
+            data = self.part(digest, 0, MAX_DOCUMENT_BYTES + 1)
+            entry = prepare(_parsed(digest, data, kind)), len(data)
+            with self._lock:
+                self._kept[digest, kind, prepare] = entry
+        prepared: T = entry[0]
+        return prepared
+
+    def find(self, digest: str, kind: type[D]) -> D | None:
+        """For a page that is still of use without it."""
+        try:
+            return self.get(digest, kind) if digest else None
+        except MassloopError:
+            return None
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        self._refuse_erased(digest)
+        return self._artifacts().chunks(digest)
+
+    def part(self, digest: str, start: int, end: int) -> bytes:
+        taken, place = [], 0
+        for chunk in self.chunks(digest):
+            if place >= end:
+                break
+            taken.append(chunk[max(start - place, 0) : end - place])
+            place += len(chunk)
+        return b"".join(taken)
+
+    def _refuse_erased(self, digest: str) -> None:
+        if digest in self._erased():
+            raise MissingArtifactError(f"the principal has erased artifact {digest}")
+
+
+def _itself(document: D) -> D:
+    return document
+
+
+def _parsed(digest: str, data: bytes, kind: type[D]) -> D:
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise InputError(
+            f"artifact {digest} is over {MAX_DOCUMENT_BYTES >> 20} MB, which is more than the "
+            "console shows; use massloop show"
+        )
+    try:
+        fields = json.loads(data)
+        if fields["format"] > kind.model_fields["format"].default:
+            raise UpgradeError(f"artifact {digest} has a later format; upgrade massloop")
+        return kind.model_validate(fields)
+    except (ValueError, ValidationError, LookupError, TypeError, RecursionError):
+        raise InputError(f"artifact {digest} is no {kind.__name__.lower()}") from None

@@ -1,0 +1,1 @@
+"""Charts, graphs and timelines, as SVG that the style sheet colours."""

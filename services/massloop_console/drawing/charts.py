@@ -1,0 +1,148 @@
+"""Charts by matplotlib. Titles and legends are the page's, so no user's text comes here."""
+
+import io
+import math
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from xml.etree import ElementTree
+
+from markupsafe import Markup
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from massloop_console.measures import Estimate
+
+# Stand-ins, which become classes: the style sheet has each theme's colours.
+INK, GRID, LOOP, OUTSIDE, SECOND, FAINT = (f"#00000{n}" for n in range(1, 7))
+_CLASSES = {
+    INK: "ink",
+    GRID: "grid",
+    LOOP: "loop",
+    OUTSIDE: "outside",
+    SECOND: "second",
+    FAINT: "faint",
+}
+_KEPT_STYLES = {"stroke-width", "stroke-dasharray", "stroke-linecap", "opacity", "text-anchor"}
+_LARGEST = 1e100
+
+Points = tuple[tuple[int, float], ...]
+_drawing = threading.Lock()
+
+
+@lru_cache(256)
+def estimates_chart(points: tuple[tuple[int, Estimate], ...], outside: bool, last: int) -> Markup:
+    """A figure by generation, with its intervals."""
+    colour = OUTSIDE if outside else LOOP
+
+    def draw(axes: Axes) -> None:
+        numbers, means = [n for n, _ in points], [_tame(each.mean) for _, each in points]
+        spans = [(n, _tame(e.low), _tame(e.high)) for n, e in points if e.low is not None]
+        few = last <= 20
+        for number, low, high in spans if few else ():
+            axes.plot([number] * 2, [low, high], color=colour, linewidth=9, alpha=0.22)
+        if spans and not few:
+            places, lows, highs = zip(*spans, strict=True)
+            axes.fill_between(places, lows, highs, color=colour, alpha=0.22, linewidth=0)
+        axes.plot(numbers, means, color=colour, linewidth=2, marker="o" * few, clip_on=False)
+        if all(0 <= value <= 1 for value in (*means, *(v for span in spans for v in span[1:]))):
+            axes.set_ylim(-0.04, 1.04)
+            axes.set_yticks([0, 0.25, 0.5, 0.75, 1])
+            if not outside:
+                axes.axhline(0.5, color=FAINT, linewidth=1, linestyle=(0, (4, 4)))
+        axes.set_xlim(-0.35, max(last, 1) + 0.35)
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+        axes.set_xlabel("Generation")
+
+    return _chart(draw, 480, 230, (points, outside, last))
+
+
+@lru_cache(64)
+def loss_chart(training: Points, validation: Points) -> Markup:
+    def draw(axes: Axes) -> None:
+        for points, colour, marker in ((training, LOOP, ""), (validation, SECOND, "D")):
+            steps, losses = [step for step, _ in points], [_tame(loss) for _, loss in points]
+            axes.plot(steps, losses, color=colour, linewidth=2, marker=marker, clip_on=False)
+        axes.set_ylim(bottom=0)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.set_xlabel("Step")
+
+    return _chart(draw, 480, 230, (training, validation))
+
+
+@lru_cache(64)
+def strengths_chart(
+    standings: tuple[tuple[float, float | None], ...], first: int, cut: int, validating: int
+) -> Markup:
+    """Strengths and their standard deviations, from rank `first` on. Ranks to `cut` train."""
+
+    def draw(axes: Axes) -> None:
+        for rank, (strength, spread) in enumerate(standings, first):
+            colour = OUTSIDE if rank <= cut else LOOP if rank <= cut + validating else FAINT
+            if spread is not None:
+                ends = [_tame(strength - spread), _tame(strength + spread)]
+                axes.plot([rank] * 2, ends, color=colour, linewidth=9, alpha=0.25)
+            axes.plot(rank, _tame(strength), color=colour, marker="o", clip_on=False)
+        last = first + len(standings) - 1
+        if first <= cut < last:
+            axes.axvline(cut + 0.5, color=INK, linewidth=1, linestyle=(0, (4, 4)))
+            axes.annotate(
+                "the cut", (cut + 0.5, 1), (6, -10), ("data", "axes fraction"), "offset points"
+            )
+        low, high = axes.get_ylim()
+        axes.set(xlim=(first - 0.6, last + 0.6), ylim=(min(low, -0.5), max(high, 0.5)))
+        axes.xaxis.set_major_locator(MaxNLocator(20, integer=True, min_n_ticks=1))
+        axes.set_xlabel("Rank")
+
+    return _chart(draw, 980, 250, (standings, first, cut))
+
+
+def _tame(value: float | None) -> float:
+    """An axis cannot span the whole range of a float, and a task's own script gives its scores."""
+    return math.nan if value is None else max(min(value, _LARGEST), -_LARGEST)
+
+
+def _chart(draw: Callable[[Axes], None], width: int, height: int, content: object) -> Markup:
+    text = io.StringIO()
+    # Settings are global, and matplotlib is not safe in threads.
+    with _drawing, rc_context({"svg.fonttype": "none", "svg.hashsalt": repr(content)}):
+        figure = Figure(figsize=(width / 72, height / 72), frameon=False)
+        axes = figure.add_axes((48 / width, 42 / height, 1 - 58 / width, 1 - 56 / height))
+        axes.set_frame_on(False)
+        axes.set_axisbelow(True)
+        axes.tick_params(length=0, pad=7, labelsize=12)
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_formatter("{x:.4g}")
+        axes.grid(axis="y", color=GRID, linewidth=1)
+        draw(axes)
+        figure.savefig(text, format="svg")
+    return _themed(text.getvalue())
+
+
+def _themed(svg: str) -> Markup:
+    """With no inline style, which the pages' policy forbids."""
+    root = ElementTree.fromstring(svg)
+    for element in list(root.iter()):
+        element.tag = element.tag.rpartition("}")[2]
+        given = dict(element.attrib)
+        element.attrib = {name.rpartition("}")[2]: value for name, value in given.items()}
+        parts = (part.partition(":") for part in element.attrib.pop("style", "").split(";"))
+        style = {name.strip(): value.strip() for name, _, value in parts}
+        element.attrib |= {name: style[name] for name in _KEPT_STYLES & style.keys()}
+        classes = [
+            f"{k}-{_CLASSES[style[k]]}" for k in ("fill", "stroke") if style.get(k) in _CLASSES
+        ]
+        if classes:
+            element.set("class", " ".join(classes))
+        if style.get("fill") == "none":
+            element.set("fill", "none")
+        for name in {"stroke-opacity", "fill-opacity"} & style.keys():
+            element.set(name, style[name])
+        if element.tag == "g":
+            element.attrib.pop("id", None)
+    for parent in list(root.iter()):
+        parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
+    root.attrib = {"viewBox": root.attrib["viewBox"], "class": "chart", "aria-hidden": "true"}
+    return Markup(ElementTree.tostring(root, encoding="unicode"))

@@ -1,0 +1,136 @@
+"""Who may ask the console anything. docs/console.md gives the reason for each rule."""
+
+import hmac
+import ipaddress
+import json
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, quote, urlencode
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from massloop_console.rendering import render
+
+MAX_FORM_BYTES = 32_768
+HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    # With no-referrer a browser would send a form's Origin as null.
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+_PROBES = ("/healthz", "/readyz")
+
+
+@dataclass(frozen=True)
+class Secret:
+    text: str = field(repr=False)
+
+    def is_given(self, given: str) -> bool:
+        return _same(given.strip(), self.text)
+
+    def seal(self, *what: object) -> str:
+        """A token that only this console can make, and that is good for exactly `what`."""
+        return hmac.digest(self.text.encode(), json.dumps(what).encode(), "sha256").hex()
+
+    def seals(self, token: str, *what: object) -> bool:
+        return _same(token, self.seal(*what))
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+async def form_of(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
+            raise HTTPException(413, "That form is too long. Go back and shorten it.")
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+@dataclass
+class Guard:
+    app: ASGIApp
+    secret: Secret
+    local: bool
+    """Whether the console listens on loopback."""
+    signs: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(HEADERS)
+                kept = scope["path"].startswith("/static/")
+                headers["cache-control"] = "no-cache" if kept else "no-store"
+            await send(message)
+
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
+        request = Request(scope, receive)
+        answer = None
+        if scope["path"] not in _PROBES:
+            answer = self._refusal(request) or await self._sign_in(request)
+        await (answer or self.app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        headers, host = request.headers, request.headers.get("host", "")
+        name, _, port = host.rpartition(":")
+        if self.local and not is_loopback(name if port.isdecimal() else host):
+            return PlainTextResponse("This console answers only at a loopback address.", 403)
+        reads = request.method in ("GET", "HEAD")
+        # A link from elsewhere may open a page, since reading changes nothing.
+        follows_link = reads and headers.get("sec-fetch-dest") == "document"
+        foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+        origin = headers.get("origin", "")
+        wrong_origin = (origin or not reads) and origin != f"{request.scope['scheme']}://{host}"
+        if wrong_origin or (foreign and not follows_link):
+            return PlainTextResponse("Requests from other sites are refused.", 403)
+        return None
+
+    async def _sign_in(self, request: Request) -> Response | None:
+        if request.scope["path"].startswith("/static/"):
+            return None
+        # Cookies are not kept apart by port, so two consoles need two names.
+        port = request.headers.get("host", "").rpartition(":")[2]
+        cookie = f"massloop-{port}" if port.isdecimal() else "massloop"
+        known = self.secret.seals(request.cookies.get(cookie, ""), "cookie")
+        given = request.query_params.get("secret")
+        if known and given is None:
+            return None
+        if given is None and request.method == "POST":
+            try:
+                given = (await form_of(request)).get("secret")
+            except HTTPException as error:
+                return PlainTextResponse(error.detail, error.status_code)
+        right = self.secret.is_given(given or "")
+        if not right and not known:
+            page = render("sign_in.html", wrong=given is not None, local=self.local)
+            return HTMLResponse(page, 401)
+
+        rest = urlencode(
+            [pair for pair in request.query_params.multi_items() if pair[0] != "secret"]
+        )
+        target = f"/{quote(request.scope['path'].lstrip('/'), safe='/@:')}{'?' * bool(rest)}{rest}"
+        if right and self.signs:
+            # The page's script moves it to storage that, unlike a cookie, no other port can read.
+            target += f"#secret={quote(self.secret.text)}"
+        response = RedirectResponse(target, 303)
+        secure = request.scope["scheme"] == "https"
+        response.set_cookie(cookie, self.secret.seal("cookie"), httponly=True, secure=secure)
+        return response

@@ -1,0 +1,1 @@
+"""A cache of the fold that follows the log, so that no page folds it again."""

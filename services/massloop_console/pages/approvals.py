@@ -1,0 +1,118 @@
+"""Changes, and an approver's answer to one."""
+
+import time
+
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse, Response
+
+from massloop.client.governing import MAX_REASON_CHARS
+from massloop.core.records import Proposal
+from massloop.core.workflow import Workflow
+from massloop.errors import InputError, MassloopError
+from massloop_console.changes import ASPECTS, Change, change_in
+from massloop_console.difference import parts_of
+from massloop_console.drawing.graph import graph_of
+from massloop_console.episode import Played
+from massloop_console.index.tags import CHANGES, change_of, listed
+from massloop_console.index.views import last_of
+from massloop_console.links import link
+from massloop_console.verdicts import judged
+from massloop_console.visit import Visit
+
+_SETTLING_SECONDS = 10
+_VERDICTS_SEARCHED = 40
+
+
+def changes(visit: Visit) -> Response:
+    run = visit.run
+    waiting, record = visit.paged(run.status.changes_waiting, size=10), visit.tagged(CHANGES)
+    return visit.page(
+        "approvals",
+        waiting=waiting,
+        record=record,
+        waiting_changes=[change_in(run, id) for id in waiting.rows],
+        changes=[change_in(run, change_of(fact.event)) for fact in record.rows],
+    )
+
+
+def change(visit: Visit) -> Response:
+    if (found := change_in(visit.run, visit.named("id"))) is None:
+        raise HTTPException(404, f"This run has no change {visit.named('id')}.")
+    if visit.request.method != "POST":
+        return _shown(visit, found)
+    visit.require_token(*_terms(found))
+    try:
+        warnings = _answer(visit, found)
+    except MassloopError as error:
+        return _shown(visit, found, 409, f"Nothing was signed: {error}.")
+    if warnings:
+        raise HTTPException(502, f"Your answer is on record, but: {'; '.join(warnings)}")
+    return RedirectResponse(link(visit.run.id, "approvals", found.id), 303)
+
+
+def _terms(found: Change) -> tuple[str, ...]:
+    """A form's token covers these, so it can answer nothing but what its page showed."""
+    return found.id, found.before, found.subject
+
+
+def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") -> Response:
+    run, documents = visit.run, visit.documents
+    graph, parts, missing = None, [], ""
+    if found.track:
+        try:
+            after = documents.get(found.subject, Workflow)
+            before = documents.get(found.before, Workflow) if found.before else None
+            graph, parts = graph_of(after, before), parts_of(before, after)
+        except MassloopError as error:
+            missing = str(error)
+    proposed = last_of(run.work(found.origin), "workflow_proposed")
+    request = found.request.event.change_requested if found.request else None
+    episodes = list(request.episodes) if request else []
+    tag = listed("search verdict", found.generation, found.track)
+    facts = run.tagged(tag, _VERDICTS_SEARCHED, found.facts[-1].sequence) if episodes else []
+    verdicts = filter(None, (judged(run, documents, fact.event.attempt.work) for fact in facts))
+    return visit.page(
+        "change",
+        status,
+        change=found,
+        request=request,
+        aspects=ASPECTS,
+        graph=graph,
+        parts=parts,
+        missing=missing,
+        proposal=proposed and documents.find(proposed.event.workflow_proposed.proposal, Proposal),
+        episodes=[Played(run, documents, id) for id in episodes],
+        judged=[one for one in verdicts if episodes[0] in (one.asked.pair.a, one.asked.pair.b)][:8],
+        approver=visit.console.approver_in(visit.mandate.status.terms),
+        token=visit.token(*_terms(found)),
+        problem=problem,
+        max_reason=MAX_REASON_CHARS,
+    )
+
+
+def _answer(visit: Visit, found: Change) -> list[str]:
+    console, form = visit.console, visit.form
+    if console.key is None or not console.approver_in(visit.mandate.status.terms):
+        raise HTTPException(403, "Only a console started with an approver's --key can sign.")
+    if not console.secret.is_given(form.get("secret", "")):
+        raise InputError("the console's secret is wrong. It ends the link that the console printed")
+    if found.request is None or found.status != "waiting":
+        raise InputError("this change is not waiting for an answer")
+    reason = form.get("reason", "").replace("\r\n", "\n").strip()
+    if len(reason) > MAX_REASON_CHARS:
+        raise InputError(f"a reason has at most {MAX_REASON_CHARS:,} characters")
+    if form.get("answer") not in ("approve", "reject"):
+        raise InputError("choose Approve or Reject")
+    approve = form["answer"] == "approve"
+    if approve and found.track:
+        for digest in filter(None, (found.before, found.subject)):
+            visit.documents.get(digest, Workflow)  # What cannot be shown cannot be approved.
+    warnings = console.reach.answer(found.request, console.key, approve, reason)
+
+    # The next page must not offer the same change again.
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while (now := console.follower.snapshot) and time.monotonic() < deadline:
+        if (run := now.runs.get(visit.run.id)) and found.id not in run.waiting:
+            break
+        time.sleep(0.05)
+    return warnings

@@ -1,0 +1,51 @@
+"""Which episodes were chosen to learn from, and how far the judge can be trusted."""
+
+from starlette.responses import Response
+
+from massloop.v1.results_pb2 import EpisodesRanked
+from massloop_console.drawing.charts import strengths_chart
+from massloop_console.index.tags import JUDGE_TESTS, listed
+from massloop_console.index.views import RunView
+from massloop_console.verdicts import judged
+from massloop_console.visit import Visit
+
+
+def ranking_of(run: RunView, generation: int, task: str) -> EpisodesRanked | None:
+    facts = run.tagged(listed("episodes_ranked", generation, task), 1)
+    return facts[0].event.episodes_ranked if facts else None
+
+
+def tasks(visit: Visit) -> Response:
+    run, one = visit.run, visit.generation()
+    tracks = visit.paged(run.tracks[one.number].searched)
+    tests = visit.tagged(JUDGE_TESTS, size=5)
+    return visit.page(
+        "ranking",
+        generation=one,
+        tracks=tracks,
+        rankings={row.id: ranking_of(run, one.number, row.id) for row in tracks.rows},
+        tests=tests,
+        judged=[judged(run, visit.documents, fact.event.attempt.work) for fact in tests.rows],
+    )
+
+
+def task(visit: Visit) -> Response:
+    run, number, track = visit.run, visit.generation().number, visit.track()
+    ranked = ranking_of(run, number, track.id) or EpisodesRanked()
+    shown = visit.paged(ranked.standings)
+    figures = tuple(
+        (one.strength, one.uncertainty if one.HasField("uncertainty") else None)
+        for one in shown.rows
+    )
+    places = (shown.start + 1, len(ranked.train), len(ranked.validation))
+    verdicts = visit.tagged(listed("ranking verdict", number, track.id), size=10)
+    return visit.page(
+        "ranking_task",
+        number=number,
+        track=track,
+        ranked=ranked,
+        standings=shown,
+        chart=strengths_chart(figures, *places) if figures else None,
+        verdicts=verdicts,
+        judged=[judged(run, visit.documents, fact.event.attempt.work) for fact in verdicts.rows],
+    )

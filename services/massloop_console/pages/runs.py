@@ -1,0 +1,31 @@
+"""The list of runs, one run at a glance, and its mandate."""
+
+from starlette.responses import Response
+
+from massloop_console.drawing.charts import estimates_chart
+from massloop_console.index.tags import NEWS
+from massloop_console.visit import Visit
+
+
+def runs(visit: Visit) -> Response:
+    newest_first = [*visit.snapshot.runs.values()][::-1]
+    return visit.page(
+        "runs",
+        runs=visit.paged(newest_first),
+        waiting=[run for run in newest_first if run.status.changes_waiting][:5],
+    )
+
+
+def overview(visit: Visit) -> Response:
+    run = visit.run
+    outside = [series for series in run.series if series.outside]
+    return visit.page(
+        "overview",
+        news=run.tagged(NEWS, 8),
+        headline=next(iter(outside or run.series), None),
+        chart=estimates_chart,
+    )
+
+
+def mandate(visit: Visit) -> Response:
+    return visit.page("mandate", tasks=visit.paged(visit.mandate.status.terms.tasks))

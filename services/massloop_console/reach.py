@@ -1,0 +1,94 @@
+"""The console's way to a home or a controller."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from massloop.artifacts.store import ArtifactStore
+from massloop.audit.report import Audit
+from massloop.audit.verify import verify_log
+from massloop.client.client import Client
+from massloop.client.connection import Connection
+from massloop.client.mandates import Signer
+from massloop.client.source import Source
+from massloop.core.mandate import APPROVER
+from massloop.errors import OutageError
+from massloop.keys import read_public_key
+from massloop.log.port import Record
+from massloop.v1.controller_pb2 import ReadLogRequest
+from massloop.v1.events_pb2 import Event
+from massloop.v1.governance_pb2 import ChangeApproved, ChangeRejected
+from massloop_console.index.store import Fact
+
+_POLL_SECONDS = 0.25
+
+
+class Reach(Client):
+    """A client that stays open, as a context manager."""
+
+    source: Source
+
+    def __enter__(self) -> "Reach":
+        self._open = ExitStack()
+        self.source = self._open.enter_context(self._source())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def served(self) -> bool:
+        return bool(self._server)
+
+    @property
+    def place(self) -> str:
+        return self._server or str(self._home.path)
+
+    def artifacts(self) -> ArtifactStore:
+        return self.source.artifacts
+
+    def own_principal(self) -> list[str]:
+        """The key that signs this home's derived mandates, if it has one."""
+        path = self._home.path / "keys" / "principal.pub"
+        return [read_public_key(path)] if path.is_file() else []
+
+    def feed(self) -> Iterator[Record | None]:
+        if isinstance(source := self.source, Connection):
+            with source.calling():
+                request = ReadLogRequest(follow=True)
+                for reply in source.stub.ReadLog(request, metadata=source.metadata):
+                    yield Record(reply.mandate, reply.record) if reply.record else None
+            raise OutageError(f"the server at {self.place} has stopped")
+        while not self._home.has_log:
+            yield None
+            time.sleep(_POLL_SECONDS)
+        with closing(self._home.open_log()) as log, closing(log.reader()) as reader:
+            while True:
+                yield from reader.poll(0) or (None,)
+
+    def verify(self, mandate: str, trust: str) -> Audit:
+        source = self.source
+        latest = source.checkpoint if isinstance(source, Connection) else self._kept_checkpoint
+        return verify_log(
+            source.records, source.artifacts, mandate, trust, (), partial(latest, mandate)
+        )
+
+    def answer(
+        self, request: Fact, key: Ed25519PrivateKey, approve: bool, reason: str
+    ) -> list[str]:
+        """Sign an answer to this very request. Returns what should have followed and did not."""
+        event, asked = request.event, request.event.change_requested
+        kind = ChangeApproved if approve else ChangeRejected
+        header = Event(
+            mandate=event.mandate,
+            run=event.run,
+            generation=event.generation,
+            cause=request.sequence,
+            emitter=APPROVER,
+        )
+        with self._services() as connection:
+            answer = kind(change=asked.change, subject=asked.subject, reason=reason)
+            return Signer(connection, key).submit(header, answer).warnings

@@ -1,0 +1,56 @@
+"""The templates, which escape every value."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from massloop.core.documents import clip
+from massloop.core.events import as_json, enum_word
+from massloop.v1 import governance_pb2, results_pb2, work_pb2
+from massloop_console import links, wording
+from massloop_console.index.tags import track_of, work_of
+from massloop_console.transcript import arguments_of
+
+_ENUMS = {
+    "outcome": results_pb2.Outcome,
+    "winner": results_pb2.Winner,
+    "trial": work_pb2.TrialResult,
+    "damage": work_pb2.Damage,
+    "class": governance_pb2.ChangeClass,
+}
+_WORDING = "counted duration instant label number pretty sentence short size task_name tone"
+
+
+def _shown(value: object) -> object:
+    """Markup that a macro gives has been through here already, value by value."""
+    return wording.visible(value) if isinstance(value, str) and type(value) is not Markup else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("massloop_console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        finalize=_shown,
+    )
+    environment.filters |= {name: getattr(wording, name) for name in _WORDING.split()}
+    environment.filters |= {
+        "word": lambda value, enum: enum_word(_ENUMS[enum], value),
+        "clip": clip,
+        "as_json": as_json,
+        "arguments": arguments_of,
+        "track": track_of,
+        "work": work_of,
+        "last_part": lambda id: id.rpartition("/")[2],
+    }
+    environment.globals |= {"link": links.link, "subject_of": links.subject_of}
+    return environment
+
+
+def render(template: str, /, **values: object) -> str:
+    return _environment().get_template(template).render(values)

@@ -1,0 +1,94 @@
+"""`massloop report`: a run in one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from markupsafe import Markup
+
+from massloop.audit.export import require_new
+from massloop.core.task import Task
+from massloop.core.workflow import Workflow
+from massloop.errors import UpgradeError
+from massloop.rpc.transport import now_ms
+from massloop_console.changes import change_in
+from massloop_console.documents import Documents
+from massloop_console.drawing.charts import estimates_chart, loss_chart
+from massloop_console.drawing.graph import graph_of
+from massloop_console.drawing.lineage import COLUMNS, lineage_of
+from massloop_console.index.fold import Index
+from massloop_console.index.tags import CHANGES, change_of
+from massloop_console.index.views import RunView
+from massloop_console.losses import losses_of
+from massloop_console.reach import Reach
+from massloop_console.rendering import render
+from massloop_console.verifier import Verification, verify
+
+_GRAPHS = 4
+_LOSS_CHARTS = 8
+_ACTS = ("amended", "suspended", "resumed", "revoked")
+
+
+def write_report(reach: Reach, name: str, path: Path, trusted: Sequence[str]) -> Verification:
+    require_new(path)
+    with reach:
+        status, index = reach.source.status(name), Index()
+        for record in reach.source.records(status.mandate):
+            index.land(status.mandate, record)
+        snapshot = index.snapshot()
+        run, mandate = snapshot.runs[status.run], snapshot.mandates[status.mandate]
+        if mandate.halted:
+            raise UpgradeError(mandate.halted)
+        documents = Documents(reach.artifacts, lambda: snapshot.erased)
+        verification = verify(reach, mandate.status, trusted)
+        generations = run.status.generations
+        trained = [one.number for one in generations if one.training][-_LOSS_CHARTS:]
+        changes = [change_in(run, change_of(f.event)) for f in reversed(run.tagged(CHANGES))]
+        kinds = [*(f"mandate_{act}" for act in _ACTS), "generation_rolled_back", "artifact_erased"]
+        acts = [
+            f for kind in kinds for f in mandate.search("", [kind], mandate.status.events + 1, -1)
+        ]
+        style = (files("massloop_console") / "static" / "console.css").read_text(encoding="utf-8")
+        text = render(
+            "report.html",
+            run=run,
+            mandate=mandate,
+            verification=verification,
+            tasks=[(one, documents.find(one.task, Task)) for one in mandate.status.terms.tasks],
+            teams=[
+                (digest, users, graph_of(workflow))
+                for digest, users in _commonest_workflows(run)
+                if (workflow := documents.find(digest, Workflow))
+            ],
+            changes=list(filter(None, changes)),
+            acts=sorted(acts, key=lambda fact: fact.sequence),
+            lineage=lineage_of(
+                run,
+                snapshot.runs,
+                range(max(len(generations) - COLUMNS, 0), max(len(generations), COLUMNS)),
+            ),
+            losses={number: losses_of(run, number) for number in trained},
+            chart=estimates_chart,
+            loss_chart=loss_chart,
+            style=Markup(style),
+            style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+            written_ms=now_ms(),
+            version=version("massloop"),
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        Path(folder, "report").write_text(text, encoding="utf-8")
+        Path(folder, "report").rename(path)
+    return verification
+
+
+def _commonest_workflows(run: RunView) -> list[tuple[str, list[str]]]:
+    """Of the search that made the generation in service, each with the tasks that have it."""
+    users: dict[str, list[str]] = {}
+    for task, digest in run.status.generations[run.status.serving].workflows.items():
+        users.setdefault(digest, []).append(task)
+    return sorted(users.items(), key=lambda pair: -len(pair[1]))[:_GRAPHS]

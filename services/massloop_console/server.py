@@ -1,0 +1,106 @@
+"""`massloop console`: where it may listen, and with what."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from massloop.errors import FatalError, InputError
+from massloop.keys import read_private_key, read_public_keys
+from massloop_console.app import application
+from massloop_console.console import Console
+from massloop_console.guard import Secret, is_loopback
+from massloop_console.reach import Reach
+
+SECRET = "MASSLOOP_CONSOLE_SECRET"
+LEAST_SECRET_CHARS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    listen: str
+    key: Path | None
+    trust: list[Path]
+    tls_cert: Path | None
+    tls_key: Path | None
+
+
+def serve(reach: Reach, options: Options, announce: Callable[[str], None]) -> None:
+    """Until a signal. `announce` gets the link to open, once it answers."""
+    host, _, port = options.listen.rpartition(":")
+    if not host or not (port.isascii() and port.isdecimal()) or int(port) > 65_535:
+        raise InputError(
+            f"{options.listen!r} is not an address; write HOST:PORT, as in 127.0.0.1:7420"
+        )
+    local, chosen = is_loopback(host), os.environ.get(SECRET, "").strip()
+    _check(options, local, chosen)
+    # A secret that outlived the console could be phished by whoever took its port next.
+    fresh = not chosen or options.key is not None
+    secret = Secret(secrets.token_urlsafe(24) if fresh else chosen)
+    key = read_private_key(options.key) if options.key else None
+    trusted = [one for path in options.trust for one in read_public_keys(path)]
+
+    with reach, closing(_listener(host, int(port))) as listener:
+        console = Console(reach, secret, key, trusted)
+        config = uvicorn.Config(
+            application(console, local),
+            log_level="warning",
+            access_log=False,  # The first request has the secret in its address.
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise InputError(
+                f"cannot use the certificate {options.tls_cert}: {error.strerror}. Give PEM files "
+                "that belong together"
+            ) from None
+        console.follower.start()
+        address = f"http{'s' * config.is_ssl}://{host}:{listener.getsockname()[1]}/"
+        try:
+            announce(f"{address}?secret={secret.text}" if fresh else address)
+            uvicorn.Server(config).run([listener])
+        except KeyboardInterrupt:
+            pass  # uvicorn raises its signal again once it has shut down.
+        finally:
+            console.follower.stop()
+
+
+def _check(options: Options, local: bool, chosen: str) -> None:
+    if options.tls_key and not options.tls_cert:
+        raise InputError("--tls-key needs --tls-cert")
+    if chosen and len(chosen) < LEAST_SECRET_CHARS:
+        raise InputError(f"{SECRET} needs at least {LEAST_SECRET_CHARS} characters")
+    if local:
+        return
+    if options.key:
+        raise InputError(
+            "a console that can sign listens only on loopback; leave out --listen, and use "
+            "--server to reach a deployment"
+        )
+    if not (options.tls_cert and chosen):
+        raise InputError(
+            f"beyond loopback the console needs --tls-cert, and a secret for viewers in {SECRET}"
+        )
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise FatalError(
+            f"cannot listen on {host}:{port}: {cause}. Give another address with --listen"
+        ) from None

@@ -1,0 +1,79 @@
+"""A trajectory, with what its pages need worked out once."""
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from massloop.core.conversation import Conversation, ToolCall, Trajectory, Turn
+from massloop_console.wording import pretty
+
+MAX_TICKS = 40
+
+
+class Thread(NamedTuple):
+    """One conversation."""
+
+    number: int
+    conversation: Conversation
+    calls: int
+    output_tokens: int
+    times: tuple[int, ...]
+    """When its model calls returned. Of many, an even sample with the first and the last."""
+    delegated_ms: int
+    first_own: int
+    """Its first turn after any exemplars."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    threads: list[Thread]
+    delegations: dict[str, list[int]]
+    """From an orchestrator's call to the conversations that it led to."""
+
+
+def transcript_of(trajectory: Trajectory) -> Transcript:
+    asked = {
+        call.id: turn.sample.time_ms
+        for conversation in trajectory.conversations
+        if not conversation.delegated_by
+        for turn in conversation.turns
+        if turn.sample
+        for call in turn.message.tool_calls
+    }
+    threads, delegations = [], dict[str, list[int]]()
+    for number, conversation in enumerate(trajectory.conversations, 1):
+        turns = conversation.turns
+        samples = [turn.sample for turn in turns if turn.sample]
+        times = [sample.time_ms for sample in samples if sample.time_ms]
+        own = next((n for n, turn in enumerate(turns) if turn.sample), len(turns))
+        prompts = [n for n, turn in enumerate(turns[:own]) if turn.message.role == "user"]
+        threads.append(
+            Thread(
+                number,
+                conversation,
+                calls=len(samples),
+                output_tokens=sum(sample.output_tokens for sample in samples),
+                times=(*times[: -1 : len(times) // MAX_TICKS + 1], *times[-1:]),
+                delegated_ms=asked.get(conversation.delegated_by, 0),
+                first_own=max(prompts, default=0),
+            )
+        )
+        if conversation.delegated_by:
+            delegations.setdefault(conversation.delegated_by, []).append(number)
+    return Transcript(threads, delegations)
+
+
+def arguments_of(call: ToolCall) -> list[tuple[str, str]]:
+    """Each argument's name and text. What is not a JSON object is shown as the model wrote it."""
+    try:
+        return [(name, pretty(value)) for name, value in json.loads(call.arguments).items()]
+    except (ValueError, AttributeError, RecursionError):
+        return [("as written", call.arguments)]
+
+
+def answers_to(turns: tuple[Turn, ...], place: int) -> list[tuple[int, Turn]]:
+    """The tools' results that follow a turn."""
+    end = place + 1
+    while end < len(turns) and turns[end].message.role == "tool":
+        end += 1
+    return [(n, turns[n]) for n in range(place + 1, end)]

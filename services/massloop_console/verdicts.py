@@ -1,0 +1,26 @@
+"""A verdict, with the pair that it is about and the judge's reasons."""
+
+from typing import NamedTuple
+
+from massloop.core.records import Verdict
+from massloop.v1.results_pb2 import VerdictReached
+from massloop.v1.work_pb2 import VerdictWork
+from massloop_console.documents import Documents
+from massloop_console.index.views import RunView, last_of
+
+
+class Judged(NamedTuple):
+    id: str
+    asked: VerdictWork
+    reached: VerdictReached
+    verdict: Verdict | None
+
+
+def judged(run: RunView, documents: Documents, work: str) -> Judged | None:
+    facts = run.work(work)
+    assigned, answered = last_of(facts, "work_assigned"), last_of(facts, "verdict_reached")
+    if assigned is None or answered is None:
+        return None
+    reached = answered.event.verdict_reached
+    asked = assigned.event.work_assigned.work.verdict
+    return Judged(work, asked, reached, documents.find(reached.verdict, Verdict))

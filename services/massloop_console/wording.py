@@ -1,0 +1,137 @@
+"""Numbers, times and events in words."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+from massloop.core.events import enum_word
+from massloop.core.state import SHARED
+from massloop.v1 import events_pb2 as events
+from massloop.v1 import governance_pb2 as governance
+from massloop.v1 import results_pb2 as results
+from massloop.v1.work_pb2 import TrialResult
+from massloop_console.index.store import Fact
+
+_TONES = {
+    "good": "completed promoted searched approved won active passed went_ahead train "
+    "better_than_chance",
+    "busy": "running searching collecting training measuring first validation",
+    "warn": "waiting paused suspended scope_affecting rolled_back recalled diverged max_tokens "
+    "max_turns timeout loop malformed context_full workspace_full",
+    "bad": "failed revoked rejected refused disqualified invalid mandate_exceeding empty set_aside "
+    "at_chance",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+# Controls, half a surrogate pair, and what reorders or hides text: an approver must see them.
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff"
+    "\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
+)
+
+
+def visible(text: str) -> str:
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def tone(word: str) -> str:
+    return _TONE_OF.get(word, "plain")
+
+
+def label(word: str) -> str:
+    return word.replace("_", " ").capitalize()
+
+
+def task_name(track: str) -> str:
+    return "All training tasks" if track == SHARED else track
+
+
+def short(digest: str | None) -> str:
+    return (digest or "").removeprefix("sha256:")[:12]
+
+
+def number(value: float) -> str:
+    if value == round(value) and abs(value) < 1e15:
+        return f"{int(value):,}"
+    return f"{value:,.2f}" if 0.1 <= abs(value) < 1e9 else f"{value:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.{2 if 0 < seconds < 1 else 1}f} s".replace(".0 ", " ")
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def instant(time_ms: int) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    except (ValueError, OverflowError, OSError):
+        return "an impossible time"  # A person's act bears whatever time its signer's clock gave.
+
+
+def pretty(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def sentence(fact: Fact) -> str:
+    """What an event says, less its type and its work."""
+    generation = fact.event.generation
+    match said := fact.payload:
+        case events.WorkAssigned():
+            return f"attempt {said.attempt}, on {said.replica}"
+        case results.EpisodeFinished():
+            met = f", {said.checks_passed} of {said.checks_total} checks" * bool(said.checks_total)
+            return enum_word(results.Outcome, said.outcome).replace("_", " ") + met
+        case results.HandoffChecked():
+            return f"{said.agent} {'passed' if said.passed else 'failed'} its gate"
+        case results.RecallIssued():
+            return f"{said.target_agent}, for {', '.join(said.failed_checks)}"
+        case results.EpisodeInspected():
+            scores = ", ".join(f"{k} {number(v)}" for k, v in sorted(said.measures.items()))
+            return "disqualified" if said.disqualified else said.measure_error or scores
+        case results.VerdictReached():
+            winner = enum_word(results.Winner, said.winner)
+            return said.problem or {"a": "A wins", "b": "B wins"}.get(winner, winner)
+        case results.WorkflowProposed():
+            return said.problem or f"workflow {short(said.workflow)}"
+        case results.PairsChosen():
+            return counted(len(said.pairs), "pair")
+        case results.EpisodesRanked():
+            return f"{len(said.train)} of {len(said.standings)} chosen to train on"
+        case results.DatasetBuilt():
+            return counted(said.supervised_tokens, "supervised token")
+        case results.TrainingProgressed():
+            return said.waiting or f"step {said.step} of {said.steps}, loss {said.loss:.3g}"
+        case results.AdapterTrained():
+            return f"adapter {short(said.adapter)}, rank {said.rank}"
+        case events.IncumbentChosen():
+            result = enum_word(TrialResult, said.result).replace("_", " ")
+            return f"{said.task_id}, round {said.iteration}: {result}"
+        case events.SearchClosed():
+            return f"{said.task_id}, with workflow {short(said.workflow) or 'none'}"
+        case events.GenerationPromoted() | governance.DivergenceDetected():
+            return f"generation {generation}"
+        case events.RunForked():
+            return f"from run {said.parent} after event {said.at}"
+        case events.RunStopped():
+            return said.detail or enum_word(events.StopReason, said.reason).replace("_", " ")
+        case governance.StandingGrantUsed():
+            return f"change {said.change}, under {', '.join(said.grants)}"
+        case governance.ChangeApproved() | governance.ChangeRejected():
+            return f"change {said.change}, by {fact.signer}"
+        case governance.GenerationRolledBack():
+            return f"to generation {said.to}. {said.reason}"
+    texts = (getattr(said, name, "") for name in ("summary", "detail", "reason", "operator"))
+    return next(filter(None, texts), "")

@@ -1,0 +1,71 @@
+"""A console on a home, asked over HTTP with no socket and no browser."""
+
+import html
+import re
+from contextlib import contextmanager
+from html.parser import HTMLParser
+
+from starlette.testclient import TestClient
+
+from massloop_console.app import application
+from massloop_console.console import Console
+from massloop_console.guard import Secret
+from massloop_console.reach import Reach
+from tests.fakes.project import wait_for
+
+SECRET = "the-secret-of-this-console"
+ORIGIN = "http://127.0.0.1:7420"
+
+
+@contextmanager
+def browsing(home, server=None, key=None, trusted=(), signed_in=True):
+    with Reach(home, server) as reach:
+        console = Console(reach, Secret(SECRET), key, trusted)
+        console.follower.start()
+        try:
+            wait_for(lambda: console.follower.snapshot)
+            with TestClient(application(console), ORIGIN) as browser:
+                browser.console = console
+                if signed_in:
+                    browser.get("/", params={"secret": SECRET})
+                yield browser
+        finally:
+            console.follower.stop()
+
+
+def caught_up(browser, scene):
+    scene.save()
+    wait_for(lambda: browser.console.follower.snapshot.records >= len(scene.log))
+
+
+def submit(browser, path, **fields):
+    """Send a page's own form, as a browser would."""
+    token = re.search(r'name="token" value="(\w+)"', browser.get(path).text)[1]
+    return browser.post(path, data={"token": token, **fields}, headers={"origin": ORIGIN})
+
+
+def text_of(response):
+    main = response.text.partition("<main")[2].partition(">")[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())
+
+
+class Parsed(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.elements = []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def values(self, name):
+        return [attributes[name] for _, attributes in self.elements if name in attributes]
+
+    def active(self):
+        """Whatever could run, or load something."""
+        return [
+            (tag, attributes)
+            for tag, attributes in self.elements
+            if tag in ("script", "img", "iframe", "object", "embed", "link", "image")
+            or any(name.startswith("on") or name == "style" for name in attributes)
+        ]

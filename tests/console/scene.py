@@ -1,0 +1,182 @@
+"""A simulated run in a real home, with every document that the console reads."""
+
+import json
+import random
+from contextlib import closing
+from pathlib import Path
+
+from massloop.artifacts.trees import Entry, Tree
+from massloop.core.classifier import classify
+from massloop.core.conversation import Conversation, Message, Sample, ToolCall, Trajectory, Turn
+from massloop.core.dataset import DecodedWindow, DecodedWindows, Stretch, decoded_file
+from massloop.core.records import CheckResult, Episode, Handoff, Opinion, Proposal, Recall, Verdict
+from massloop.core.state import kind_of
+from massloop.core.task import Task
+from massloop.core.workflow import Workflow
+from massloop.home import Home
+from massloop.v1 import results_pb2 as results
+from tests.fakes.world import STRATEGIES, World, result_of, task
+
+HOSTILE = '"><script>window.hacked=1</script><img src=x onerror="window.hacked=1">{{7*7}}'
+PAGE_FILE = "<!doctype html><h1>Owned</h1><script>window.hacked=1</script>"
+SVG_FILE = '<svg xmlns="http://www.w3.org/2000/svg" onload="window.hacked=1"><circle r="9"/></svg>'
+FILES = {"answer.txt": "apple", "page.html": PAGE_FILE, "plot.svg": SVG_FILE, "raw.bin": "\0\1"}
+SPLITS = {"a": "train", "b": "train", "h": "holdout", "t": "test"}
+
+
+def team(words, variant=0):
+    """Each variant adds to the one before: a check, then an agent, then a return."""
+    checks = [{"name": "no_leak", "claim": "clean"}] * (variant > 0)
+    agents = [
+        {"id": "data", "role": words, "instruction": f"{words}\nSplit it."},
+        {"id": "writer", "role": "Writer", "instruction": "Write.", "contract": {"checks": checks}},
+        *[{"id": "critic", "role": "Critic", "instruction": "Check."}] * (variant > 1),
+    ]
+    hops = [
+        {"from": "data", "to": "writer"},
+        *[{"from": "writer", "to": "critic"}, {"from": "data", "to": "critic"}] * (variant > 1),
+        *[{"from": "critic", "to": "writer", "times": 2}] * (variant > 2),
+    ]
+    return Workflow.model_validate({"agents": agents, "hops": hops})
+
+
+def trajectory(words, start_ms=0, exchanges=1, output="ok"):
+    """An orchestrator, and a writer that is recalled once."""
+
+    def calling(name, id, time_ms, **arguments):
+        call = ToolCall(id=id, name=name, arguments=json.dumps(arguments))
+        sample = Sample(model="simulated", input_tokens=9, output_tokens=3, time_ms=time_ms)
+        said = Message(role="assistant", reasoning=words, tool_calls=[call])
+        answer = Message(role="tool", content=f"{output} {id}", tool_call_id=id)
+        return [Turn(message=said, sample=sample, supervised=True), Turn(message=answer)]
+
+    def conversation(id, agent, turns, **fields):
+        turns = [Turn(message=Message(role="user", content=words)), *turns]
+        return Conversation(id=id, agent=agent, tools=(), bare_tools=(), turns=turns, **fields)
+
+    def writing(time_ms):
+        calls = (
+            calling("write_file", f"write-{n}", time_ms + n, path="answer.txt", content=words)
+            for n in range(exchanges)
+        )
+        return [turn for pair in calls for turn in pair]
+
+    leading = calling("delegate", "go", start_ms + 100, agent="writer")
+    leading += calling("finish", "end", start_ms + 900, report=words)
+    return Trajectory(
+        task_id="a",
+        conversations=[
+            conversation("orchestrator", "orchestrator", leading),
+            conversation(
+                "w-1", "writer", writing(start_ms + 400), delegated_by="go", recalled=True
+            ),
+            conversation("w-2", "writer", writing(start_ms + 700), delegated_by="go"),
+        ],
+    )
+
+
+class Scene(World):
+    """`words` stand wherever a model or a user could have written something."""
+
+    def __init__(self, folder, splits=SPLITS, strategy="pooled", words="Plain words", **options):
+        self.home, self._saved, self.words = Home(Path(folder) / "home"), 0, words
+        self.store, self._stored = self.home.artifacts(), {}
+        self.trajectory = options.pop("trajectory", None)
+        first = self.put(team(words))
+        tasks = [
+            task(name, split, task=self.put(Task(id=name, instruction=words)), workflow=first)
+            for name, split in splits.items()
+        ]
+        settings = {"name": words[:100], **STRATEGIES[strategy], **options}
+        super().__init__(tasks, self._result, **settings)
+
+    def put(self, document):
+        text = document if isinstance(document, str) else document.to_json()
+        if text not in self._stored:
+            self._stored[text] = self.store.put(text.encode())
+        return self._stored[text]
+
+    def tree(self, files):
+        entries = [
+            Entry(path=path, content=self.put(text), size=len(text.encode()))
+            for path, text in sorted(files.items())
+        ]
+        return self.put(Tree(entries=entries))
+
+    def _result(self, work):
+        result, words = result_of(work), self.words
+        match kind_of(work):
+            case "episode":
+                self._play(work, result)
+            case "verdict":
+                opinions = [Opinion(swapped=False, winner="a", reasons=words)]
+                result.verdict = self.put(Verdict(model=words, opinions=opinions))
+                result.preference = {1: 0.8, 2: 0.2}.get(result.winner, 0.5)
+            case "proposal":
+                result.workflow = self.put(team(words, random.Random(work.seed).randint(1, 3)))
+                result.proposal = self.put(Proposal(model="m", text=words, rationale=words))
+                result.problem = ""
+            case "review":
+                review = work.review
+                pair = [self.store.get_document(d, Workflow) for d in (review.before, review.after)]
+                result = classify(*pair, review.max_agents, review.tools)
+            case "dataset":
+                result.dataset = self._dataset()
+            case "training":
+                result.adapter, held = self.tree({"weights": work.id}), self.run.running[work.id]
+                for step in range(1, 4):
+                    progress = results.TrainingProgressed(step=step, steps=3, loss=1 / step)
+                    progress.validation_loss = 1.5 / step
+                    self.in_flight.append(self.report(held, progress, step))
+        return result
+
+    def _play(self, work, result):
+        failed = CheckResult(name="no_leak", passed=False, detail=self.words)
+        recall = Recall(
+            target_agent="writer",
+            failed_checks=["no_leak"],
+            error_context=self.words,
+            narrowed_scope=self.words,
+            acceptance_criteria=[],
+            code_patch_hint="",
+            max_retries=3,
+            retry=1,
+        )
+        result.trajectory = self.trajectory or self.put(trajectory(self.words, self.clock))
+        result.workspace = self.tree({**FILES, f"{self.words}.txt".replace("/", ""): self.words})
+        episode = Episode(
+            task_id="a",
+            workflow=work.episode.workflow or None,
+            outcome="completed",
+            answer=self.words,
+            handoffs=[
+                Handoff(agent="writer", conversation="w-1", checks=[failed], recall=recall),
+                Handoff(agent="writer", conversation="w-2"),
+            ],
+            workspace=result.workspace,
+            trajectory=result.trajectory,
+        )
+        result.episode = self.put(episode)
+
+    def _dataset(self):
+        stretches = [
+            Stretch(text="Only context. ", tokens=3, supervised=False),
+            Stretch(text=f"Learnt: {self.words}", tokens=4, supervised=True),
+        ]
+        decoded = DecodedWindows(windows=[DecodedWindow(conversation="w-2", stretches=stretches)])
+        chosen = [track.chosen for track in self.run.generations[-1].tracks.values()]
+        digests = [d for one in filter(None, chosen) for d in (*one.train, *one.validation)]
+        return self.tree({decoded_file(digest): decoded.to_json() for digest in digests})
+
+    def step(self):
+        """Hand out what is due, and land one report."""
+        self.control(self.due())
+        if self.in_flight:
+            self.land(self.in_flight.pop(0))
+
+    def save(self):
+        with closing(self.home.open_log()) as log:
+            for record in self.log[self._saved :]:
+                log.append(self.state.id, record)
+        self._saved = len(self.log)
+        return self
