@@ -81,7 +81,8 @@ class Guard:
             await send(message)
 
         if scope["type"] == "lifespan":
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
         request = Request(scope, receive)
         answer = None
         if scope["path"] not in _PROBES:

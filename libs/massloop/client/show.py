@@ -33,6 +33,7 @@ class Shown(View):
     """The payload of the event that answered."""
     workflow: Workflow | None = None
     episode: Episode | None = None
+    """In a test of the judge, this and `files` are the damaged copy's."""
     trajectory: Trajectory | None = None
     files: list[Entry] | None = None
     """The final workspace."""
@@ -85,11 +86,12 @@ def _gathered(artifacts: ArtifactStore, work: Work, event: Event) -> Shown:
         result=as_json(payload_of(event)),
     )
     finished, proposed = event.episode_finished, event.workflow_proposed
+    judged = event.verdict_reached
     documents: dict[str, tuple[str, type[Document]]] = {
         "workflow": (work.episode.workflow or proposed.workflow, Workflow),
-        "episode": (finished.episode, Episode),
+        "episode": (finished.episode or judged.damaged_episode, Episode),
         "trajectory": (finished.trajectory, Trajectory),
-        "verdict": (event.verdict_reached.verdict, Verdict),
+        "verdict": (judged.verdict, Verdict),
         "proposal": (proposed.proposal, Proposal),
     }
     found: dict[str, object] = {
@@ -97,6 +99,6 @@ def _gathered(artifacts: ArtifactStore, work: Work, event: Event) -> Shown:
         for field, (digest, kind) in documents.items()
         if digest
     }
-    if finished.workspace:
-        found["files"] = list(artifacts.get_document(finished.workspace, Tree).entries)
+    if workspace := finished.workspace or judged.damaged_workspace:
+        found["files"] = list(artifacts.get_document(workspace, Tree).entries)
     return shown.model_copy(update=found)
