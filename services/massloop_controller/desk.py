@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from google.protobuf.message import Message
 
-from massloop.audit.kept import check_kept
 from massloop.core.documents import DIGEST_PATTERN
 from massloop.core.events import LaterRelease, SetAside, open_record
 from massloop.core.evolve import referee
@@ -71,7 +70,6 @@ class Desk:
         run, journal = secrets.token_hex(6), self.driver.journal
         await self.driver.consequences.pass_on_revocations()
         state = await self._trusted(mandate)
-        await self._require_whole_log(state)
         record = journal.record(state.id, run, 0, getattr(start, "at", state.last_act), start)
         _put_to(state, record)
         await self.driver.claims.take(run)
@@ -87,7 +85,6 @@ class Desk:
     async def resume(self, run: Run, settings_json: str, operator: str) -> None:
         """A run that another process is driving can still be given new settings."""
         resumed = RunResumed(settings_json=settings_json, operator=operator)
-        await self._require_whole_log(await self._trusted(run.state.id))
         if run.active and settings_json != run.settings.to_json():
             await self._switch(run, resumed)
             with suppress(InputError):
@@ -126,11 +123,6 @@ class Desk:
                 "this server does not trust that principal; see massloop serve --trust"
             )
         return state
-
-    async def _require_whole_log(self, state: State) -> None:
-        if state.mandate:
-            kept = self.home.folder("checkpoints")
-            await asyncio.to_thread(check_kept, self.driver.journal.log, kept, state.id)
 
     def _check_ancestor(self, mandate: Mandate) -> None:
         if pinned := mandate.ancestor:

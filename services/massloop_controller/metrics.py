@@ -47,6 +47,7 @@ class ControllerMetrics(Collector):
     def families(self) -> Iterator[Metric]:
         driver = self._driver
         yield _one("log_lag_seconds", "Time since the log was last read to its end.", driver.lag)
+        yield _one("log_lag_records", "Records in the log that are not folded.", driver.journal.lag)
         # Half a log would show runs that ended long ago as pending, and scale up for them.
         if not driver.loaded:
             return
@@ -173,11 +174,3 @@ def _counts(name: str, words: str, label: str, values: Mapping[str, int]) -> Met
     for key, value in values.items():
         family.add_metric([key], value)
     return family
-
-
-class WaitingChanges(Collector):
-    def __init__(self, ledger: object) -> None:
-        """Until the stack registers ControllerMetrics."""
-
-    def collect(self) -> Iterable[Metric]:
-        return ()
