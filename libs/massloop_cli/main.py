@@ -10,6 +10,7 @@ import typer
 from massloop.errors import MassloopError
 from massloop_cli.commands import (
     audit,
+    console,
     governing,
     lineage,
     looking,
@@ -38,6 +39,8 @@ for look in (looking.status, looking.events, looking.show, looking.replay, looki
     app.command(rich_help_panel="Look")(look)
 for trace in (lineage.lineage, lineage.rebuild, lineage.clean):
     app.command(rich_help_panel="Look")(trace)
+for view in (console.console, console.report):
+    app.command(rich_help_panel="Look")(view)
 app.command(rich_help_panel="Govern")(governing.keygen)
 app.command(rich_help_panel="Govern")(governing.rollback)
 app.add_typer(governing.mandate, name="mandate", rich_help_panel="Govern")

@@ -32,6 +32,7 @@ from massloop.client.past import past_of
 from massloop.client.provisioning import Provisioning
 from massloop.client.quickstart import write_quickstart
 from massloop.client.rebuild import Rebuilt, rebuild
+from massloop.client.reporting import Reporting
 from massloop.client.session import Watcher, explaining
 from massloop.client.show import Shown, show
 from massloop.core.events import public_key
@@ -45,7 +46,7 @@ from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
 
 
-class Client(Operating, Provisioning, Governing, Auditing):
+class Client(Operating, Provisioning, Governing, Auditing, Reporting):
     """Works on a home, starting the services when it needs them, or talks to `server`.
 
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is
