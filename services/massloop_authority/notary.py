@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -31,11 +30,9 @@ class Notary:
         self,
         log: EventLog,
         key: Ed25519PrivateKey,
-        checkpoints: Shelf | Path,
+        checkpoints: Shelf,
         snapshots: Shelf | None = None,
     ) -> None:
-        if isinstance(checkpoints, Path):
-            checkpoints = Shelf.in_folder(checkpoints)
         self._key, self._public, self._checkpoints = key, public_key(key), checkpoints
         self._trees = Trees(
             log, checkpoints, Snapshots(snapshots, "authority", key) if snapshots else None

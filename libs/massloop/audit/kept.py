@@ -1,20 +1,18 @@
 """Each mandate's latest checkpoint, kept outside the log, so that a shortened log shows."""
 
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from massloop.artifacts.shelf import Shelf
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.core.merkle import Frontier
 from massloop.errors import FatalError, InputError
-from massloop.log.fold import ledger_over, read
-from massloop.log.port import DamagedLogError, EventLog
+from massloop.log.port import DamagedLogError
 
 
 @dataclass(frozen=True)
 class Kept:
-    shelf: Shelf
+    shelf: Shelf = field(compare=False)
     mandate: str
     record: bytes = b""
     """Empty when none has been kept yet."""
@@ -60,13 +58,3 @@ def read_kept(shelf: Shelf, mandate: str) -> Kept:
 def all_kept(shelf: Shelf) -> dict[str, Kept]:
     names = (item.name for item in shelf.list() if re.fullmatch("[0-9a-f]{64}", item.name))
     return {mandate: read_kept(shelf, mandate) for mandate in names}
-
-
-def check_kept(log: EventLog, folder: Path, mandate: str) -> None:
-    """Raises FatalError unless the log extends its kept checkpoint. Blocks while it folds."""
-    kept, ledger = read_kept(Shelf.in_folder(folder), mandate), ledger_over(log)
-    for record in read(log, mandate):
-        if ledger.state(mandate).sequence == kept.events:
-            break
-        ledger.land(mandate, record.data)
-    kept.require(ledger.state(mandate).tree)

@@ -1,6 +1,7 @@
 """The client's methods for auditors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from massloop.audit.verify import verify_bundle, verify_log
 from massloop.client.arguments import AnyPath
 from massloop.client.connection import Connection
 from massloop.client.session import Session, explaining
+from massloop.client.source import LocalSource, Source
 from massloop.keys import read_public_key
 
 
@@ -19,7 +21,7 @@ class Auditing(Session):
     def audit_export(self, run: str, file: AnyPath, *, without_bulk: bool = False) -> Exported:
         """Write a sealed bundle of a run's whole mandate, and its ancestors, to a new file."""
         require_new(Path(file))
-        with self._source() as source:
+        with self._whole_log() as source:
             mandate = source.status(run).mandate
             with self._services() as connection:
                 sign = connection.checkpoint
@@ -30,7 +32,7 @@ class Auditing(Session):
     def audit_checkpoint(self, run: str, file: AnyPath) -> SavedCheckpoint:
         """Write a checkpoint of a run's mandate to a new file. Later logs must extend it."""
         require_new(Path(file))
-        with self._source() as source:
+        with self._whole_log() as source:
             mandate = source.status(run).mandate
         with self._services() as connection:
             return save_checkpoint(connection.checkpoint, mandate, Path(file))
@@ -48,12 +50,17 @@ class Auditing(Session):
         if Path(target).is_file() or not isinstance(target, str) or {".", "/"} & set(target):
             with explaining():
                 return verify_bundle(Path(target), key, kept)
-        with self._source() as source:
+        with self._whole_log() as source:
             mandate = source.status(target).mandate
             latest = source.checkpoint if isinstance(source, Connection) else self._kept_checkpoint
             return verify_log(
                 source.records, source.artifacts, mandate, key, kept, partial(latest, mandate)
             )
+
+    @contextmanager
+    def _whole_log(self) -> Iterator[Source]:
+        with self._source() as source:
+            yield source if self._server else LocalSource(self._home, snapshots=False)
 
     def _kept_checkpoint(self, mandate: str) -> bytes:
         return read_kept(self._home.shelf("checkpoints", sealed=True), mandate).record

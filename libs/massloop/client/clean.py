@@ -4,11 +4,12 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 from massloop.artifacts.references import Kind, Reference, is_whole, named_by, reached
 from massloop.artifacts.store import ArtifactStore
+from massloop.audit.kept import all_kept
 from massloop.client.past import past_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
@@ -17,8 +18,8 @@ from massloop.core.ledger import Ledger
 from massloop.core.state import Generation, Run
 from massloop.core.status import View
 from massloop.errors import FatalError, InputError, UpgradeError
-from massloop.home import STORE_LOCK, Home
-from massloop.log.follower import ledger_over, read
+from massloop.home import Home
+from massloop.log.fold import ledger_over, read
 
 GRACE_SECONDS = 3_600
 """An artifact is stored before the event that names it, so a young one may be no orphan."""
@@ -50,7 +51,7 @@ def clean(home: Home, derived: bool, dry_run: bool) -> Cleaned:
             f"{home.path} has a log of its own besides MASSLOOP_LOG, and cleaning by one would "
             "remove what the other needs; give each log its own home"
         )
-    with _alone(home):
+    with home.alone():
         ledger, named = _read_in_full(home)
         store = home.artifacts()
         erased = {digest for state in ledger.granted() for digest in state.erased}
@@ -78,43 +79,44 @@ def clean(home: Home, derived: bool, dry_run: bool) -> Cleaned:
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)
 
 
-@contextmanager
-def _alone(home: Home) -> Iterator[None]:
-    with ExitStack() as held:
-        for name in sorted({STORE_LOCK, *(path.name for path in home.folder("locks").iterdir())}):
-            lock = home.lock(name)
-            if lock is None:
-                raise FatalError(
-                    f"another massloop process is using {home.path}; let it end, or stop it, "
-                    "and clean then"
-                )
-            if name == STORE_LOCK:
-                held.enter_context(lock)
-            else:
-                lock.close()
-        yield
-
-
 def _read_in_full(home: Home) -> tuple[Ledger, set[Reference]]:
     """A log with a hole makes the fold set aside what follows, whose artifacts are no orphans."""
-    named, attempts = set(), set()
-    with closing(home.open_log()) as log:
+    named, attempts, doubts = set(), set(), dict[str, str]()
+    kept = all_kept(home.shelf("checkpoints", sealed=True))
+    if home.artifacts_at and not (home.sealed_at and kept):
+        raise InputError(
+            "nothing was removed: only the checkpoints in MASSLOOP_SEALED show that this log is "
+            "the one that MASSLOOP_ARTIFACTS serves, and there are none; set it as the controller's"
+        )
+    with closing(home.open_log("read")) as log:
         ledger = ledger_over(log)
         for record in read(log, None):
             accepted = not ledger.land(record.mandate, record.data)
-            if halted := ledger.state(record.mandate).halted:
-                raise UpgradeError(f"nothing was removed: {halted}")
+            state = ledger.state(record.mandate)
+            if state.halted:
+                raise UpgradeError(f"nothing was removed: {state.halted}")
+            if state.id in kept and state.sequence == kept[state.id].events:
+                kept[state.id].require(state.tree)
             try:
                 event, _ = open_record(record.data)
             except SetAside as reason:
-                raise _unreadable(record.mandate, f"a damaged record ({reason})") from None
+                doubts.setdefault(record.mandate, f"a damaged record ({reason})")
+                continue
             attempt = (record.mandate, event.run, event.attempt.work, event.attempt.number)
             if accepted:
                 named.update(named_by(event))
                 assigned = event.work_assigned
                 attempts.add((record.mandate, event.run, assigned.work.id, assigned.attempt))
             elif event.HasField("attempt") and attempt not in attempts:
-                raise _unreadable(record.mandate, "a report of work that it never handed out")
+                doubts.setdefault(record.mandate, "a report of work that it never handed out")
+    for mandate, checkpoint in kept.items():
+        if ledger.state(mandate).sequence < checkpoint.events:
+            checkpoint.require(ledger.state(mandate).tree)
+    for mandate, doubt in doubts.items():
+        # Where the authority vouches for every event, the rest is another program's rubbish.
+        vouched = kept[mandate].events if mandate in kept else 0
+        if not kept or vouched != ledger.state(mandate).sequence:
+            raise _unreadable(mandate, doubt)
     if not ledger.granted():
         raise InputError(f"the log of {home.path} is empty, so nothing tells what to keep")
     return ledger, named
@@ -151,7 +153,7 @@ def _kept(store: ArtifactStore, needed: list[Reference], erased: set[str]) -> se
 
 def _rebuildable(home: Home, ledger: Ledger, erased: set[str]) -> set[Reference]:
     """The datasets and adapters that `rebuild` can make again, and that nothing is using."""
-    source, spare, needed = LocalSource(home), set[Reference](), set()
+    source, spare, needed = LocalSource(home, snapshots=False), set[Reference](), set()
     store, again = source.artifacts, set[str]()
     for state in ledger.granted():
         if state.terms.ancestor:

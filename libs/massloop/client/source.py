@@ -1,15 +1,22 @@
 """Where the client reads from: a home's own log and artifacts, or a controller."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Protocol
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.ledger import Ledger
 from massloop.core.status import MandateStatus, RunStatus, mandate_status, status_of
+from massloop.errors import MassloopError
 from massloop.home import Home
-from massloop.log.follower import read
+from massloop.keys import read_public_key
+from massloop.log.fold import Fold, read
 from massloop.log.port import Record
+from massloop.log.snapshots import Snapshots
+
+_KEY = "keys/controller.pub"
 
 
 class Source(Protocol):
@@ -29,8 +36,8 @@ class Source(Protocol):
 class LocalSource:
     """Reads a home with no service running, and writes nothing."""
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, *, snapshots: bool = True) -> None:
+        self._home, self._use_snapshots = home, snapshots
 
     @property
     def artifacts(self) -> ArtifactStore:
@@ -49,12 +56,29 @@ class LocalSource:
         return [mandate_status(state) for state in self._ledger().granted()]
 
     def _ledger(self) -> Ledger:
-        ledger = Ledger(self.records)
-        for record in self._read(None, follow=False):
-            ledger.land(record.mandate, record.data)
-        return ledger
+        if not self._home.has_log:
+            return Ledger(self.records)
+        with (
+            closing(self._home.open_log("read")) as log,
+            closing(Fold(log, self._snapshots())) as fold,
+        ):
+            fold.advance()
+        return fold.ledger
+
+    def _snapshots(self) -> Snapshots | None:
+        """The controller's, if this home has its public key."""
+        with suppress(MassloopError):
+            if self._use_snapshots and (self._home.keys or (self._home.path / _KEY).exists()):
+                key = bytes.fromhex(
+                    self._home.service_keys()["controller"]
+                    if self._home.keys
+                    else read_public_key(self._home.path / _KEY)
+                )
+                shelf = self._home.shelf("snapshots", sealed=True)
+                return Snapshots(shelf, "controller", Ed25519PublicKey.from_public_bytes(key))
+        return None
 
     def _read(self, mandate: str | None, follow: bool) -> Iterator[Record]:
         if self._home.has_log:
-            with closing(self._home.open_log()) as log:
+            with closing(self._home.open_log("read")) as log:
                 yield from read(log, mandate, follow)

@@ -88,8 +88,8 @@ class _Encoder:
     def _content(self, value: Any, kind: type, arguments: tuple[Any, ...]) -> list[Any]:
         if issubclass(kind, Message):
             return [value.DESCRIPTOR.full_name, self.write(value.SerializeToString(), bytes)]
-        if value.__class__ is not kind:
-            raise TypeError(f"a {type(value).__name__} would come back as a {kind.__name__}")
+        if (own := type(value)) is not kind:
+            raise TypeError(f"a {own.__name__} would come back as a {kind.__name__}")
         if issubclass(kind, BaseModel):
             return [json.dumps(value.model_dump(mode="json", exclude_unset=True))]
         if dataclasses.is_dataclass(kind):

@@ -1,0 +1,50 @@
+"""Commands for backups."""
+
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from massloop_cli.options import Home, Json, client, command_line
+from massloop_cli.output import note, print_json, say
+
+Place = Annotated[str, typer.Argument(help="A folder, or s3://BUCKET/PREFIX.")]
+
+
+def backup(place: Place, as_json: Json = False, home: Home = None) -> None:
+    """Copy the log, artifacts and checkpoints, while runs go on. Again, it adds what is new."""
+    made = client().backup(place)
+    if as_json:
+        print_json(made)
+    else:
+        say(f"{made.place} holds {made.events:,} events and {made.artifacts:,} artifacts.")
+        say(f"Copied {made.copied:,} artifacts ({decimal(made.copied_bytes)}), and no keys.")
+    for problem in made.problems:
+        note(f"massloop: {problem}")
+    raise typer.Exit(1 if made.problems else 0)
+
+
+def restore(
+    place: Place,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Allow a log that has other mandates, or is in use.")
+    ] = False,
+    accept_loss: Annotated[
+        bool,
+        typer.Option("--accept-loss", help="Go on although events or artifacts are known lost."),
+    ] = False,
+    as_json: Json = False,
+    home: Home = None,
+) -> None:
+    """Check a backup, and write it to an empty or matching log. Again, it goes on."""
+    done = client().restore(place, merge=merge, accept_loss=accept_loss)
+    if as_json:
+        print_json(done)
+    else:
+        say(
+            f"Restored the backup of {done.time}: added {done.records:,} records and "
+            f"{done.copied:,} artifacts ({decimal(done.copied_bytes)})."
+        )
+        say(f"Next: {command_line('status')}")
+    for loss in done.lost:
+        note(f"massloop: lost: {loss}")
