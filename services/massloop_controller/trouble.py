@@ -35,7 +35,7 @@ def _troubles(driver: Driver, run: Run) -> Iterator[Trouble]:
         yield Trouble("log", run.state.halted, fatal=True)
     if driver.error:
         yield _from_error("log", driver.error)
-    if driver.lag > SLOW_LOG_SECONDS:
+    if driver.loaded and driver.lag > SLOW_LOG_SECONDS:
         yield Trouble("log", "the log is slow or down, so this status may be out of date")
     if not driver.trusts(run.state.founder):
         yield Trouble(

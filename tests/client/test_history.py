@@ -1,7 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
 from massloop import InputError
+from massloop.client import history
+from massloop.errors import FatalError, OutageError
 from tests.fakes.stored_world import StoredWorld
+from tests.fakes.world import World
 
 
 def test_a_replay_stops_at_its_event_even_if_that_is_another_runs(tmp_path):
@@ -16,3 +21,30 @@ def test_a_replay_stops_at_its_event_even_if_that_is_another_runs(tmp_path):
     assert (replayed.events, replayed.usage.episodes) == (forked, 0)
     with pytest.raises(InputError, match="had not started"):
         client.replay("f", until=forked - 1)
+
+
+def flaky(*readings):
+    """A source that gives each reading in turn, and is cut off after every one."""
+    readings = iter(readings)
+
+    def records(mandate, follow=False):
+        yield from next(readings, ())
+        raise OutageError("away")
+
+    return SimpleNamespace(records=records)
+
+
+def test_following_goes_on_where_it_was_after_an_outage_but_not_in_another_log(monkeypatch):
+    monkeypatch.setattr(history, "_RETRY_SECONDS", 0)
+    world = World().finish()
+    log = world.log
+
+    def followed(*readings):
+        return list(history.History(flaky(*readings), world.status).accepted(follow=True))
+
+    assert followed(log[:9], [], log[:3], log) == world.accepted
+    with pytest.raises(FatalError, match="replaced"):
+        followed(log[:9], log[1:])
+    monkeypatch.setattr(history, "PATIENCE_SECONDS", 0)
+    with pytest.raises(OutageError):
+        followed(log[:9])

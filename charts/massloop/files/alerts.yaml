@@ -25,7 +25,7 @@ groups:
         expr: max by (namespace) (massloop_mandates_halted) > 0
         labels: {severity: critical}
         annotations:
-          summary: A mandate's log is damaged, or was written by a later release.
+          summary: A mandate's log cannot be read on, as when a later release wrote to it.
       - alert: MassloopForeignRecords
         expr: max by (namespace) (increase(massloop_log_records_total{fate="foreign"}[15m])) > 0
         labels: {severity: warning}

@@ -1,17 +1,21 @@
 """A run's past, folded again from the log by the reader."""
 
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
+from massloop.client.session import PATIENCE_SECONDS
 from massloop.client.source import Source
 from massloop.core.documents import JsonObject
 from massloop.core.events import SetAside, as_json, payload_of
 from massloop.core.evolve import evolve
 from massloop.core.state import State
 from massloop.core.status import RunStatus, View, status_of
-from massloop.errors import InputError, UpgradeError
+from massloop.errors import FatalError, InputError, OutageError, UpgradeError
 from massloop.v1.events_pb2 import Event, SignedEvent
+
+_RETRY_SECONDS = 1
 
 
 class LoggedEvent(View):
@@ -43,7 +47,7 @@ class History:
 
         Following ends when the run cannot move.
         """
-        for record in self._source.records(self.state.id, follow):
+        for record in self._following() if follow else self._source.records(self.state.id):
             try:
                 event = evolve(self.state, record)
             except SetAside:
@@ -59,6 +63,25 @@ class History:
             if follow and sequence >= self._known and run and (not run.active or run.blocked):
                 return
 
+    def _following(self) -> Iterator[bytes]:
+        """Outlasts a restart of the server or the log, and gives each record once."""
+        given, last, away_since = 0, b"", None
+        while True:
+            try:
+                for count, record in enumerate(self._source.records(self.state.id, True), 1):
+                    away_since = None
+                    if count == given and record != last:
+                        raise FatalError("the log was replaced while it was followed; start again")
+                    if count > given:
+                        given, last = count, record
+                        yield record
+                return
+            except OutageError:
+                away_since = away_since or time.monotonic()
+                if not given or time.monotonic() > away_since + PATIENCE_SECONDS:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+
     @property
     def record(self) -> bytes:
         """The latest event as the log stores it."""
@@ -73,7 +96,7 @@ class History:
 
     def events(self, follow: bool) -> Iterator[LoggedEvent]:
         for event in self.accepted(follow):
-            time = datetime.fromtimestamp(event.time_ms / 1000, UTC)
+            when = datetime.fromtimestamp(event.time_ms / 1000, UTC)
             yield LoggedEvent(
                 sequence=self.state.sequence,
                 type=event.WhichOneof("payload") or "",
@@ -84,7 +107,7 @@ class History:
                 cause=event.cause,
                 emitter=event.emitter,
                 key=SignedEvent.FromString(self._record).key.hex(),
-                time=time.isoformat(timespec="milliseconds"),
+                time=when.isoformat(timespec="milliseconds"),
                 attempt=as_json(event.attempt) if event.HasField("attempt") else None,
                 payload=as_json(payload_of(event)),
             )

@@ -1,5 +1,7 @@
 """The client's methods for stopping a run that something else is driving."""
 
+from contextlib import suppress
+
 from massloop.client.session import Session
 from massloop.core.status import RunStatus
 from massloop.errors import InputError
@@ -7,7 +9,7 @@ from massloop.errors import InputError
 
 class Operating(Session):
     def pause(self, run: str) -> RunStatus:
-        """Hand out no more of a run's work. What is in hand finishes, and `resume` goes on."""
+        """Hand out no more of a run's work. Finished work is kept, and `resume` goes on."""
         status = self._status(run)
         if status.status not in ("running", "paused") and status.stop_reason != "approval":
             raise InputError(
@@ -34,9 +36,10 @@ class Operating(Session):
         """A home's log cannot tell a run that is being driven from one whose process died."""
         if self._server or status.status != "running" or self._home.log:
             return status
-        lock = self._home.lock(f"run-{status.run}")
-        if lock is None:
-            return status
-        lock.close()
-        words = f"no process is driving it; go on with massloop resume {status.run}"
-        return status.model_copy(update={"detail": words})
+        # A copy of a home may be read-only.
+        with suppress(OSError):
+            if lock := self._home.lock(f"run-{status.run}"):
+                lock.close()
+                words = f"no process is driving it; go on with massloop resume {status.run}"
+                return status.model_copy(update={"detail": words})
+        return status

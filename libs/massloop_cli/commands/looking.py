@@ -32,6 +32,9 @@ def status(
         print_json([found.model_dump(mode="json") for found in client().runs()])
     elif runs := client().runs():
         out.print(runs_table(runs))
+        for one in runs:
+            if one.detail and one.status in ("running", "waiting", "failed"):
+                say(f"{one.run}: {one.detail}")
     else:
         say(f"No runs yet. Start one: {command_line('run CONFIG')}")
 

@@ -10,7 +10,7 @@ def pause(run: Run, as_json: Json = False, home: Home = None, server: Server = N
     if as_json:
         print_json(status)
     else:
-        say(f"Run {status.run} is {status.status}. Work in hand finishes, and is kept.")
+        say(f"Run {status.run} is {status.status}. Finished work is kept.")
         say(f"To go on: {command_line(f'resume {status.run}')}")
 
 
