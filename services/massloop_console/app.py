@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from massloop.artifacts.store import MissingArtifactError
 from massloop.errors import InputError, MassloopError, OutageError
 from massloop_console.console import Console
-from massloop_console.guard import Guard, form_of
+from massloop_console.guard import Guard, form_of, is_public
 from massloop_console.pages import approvals, audit, episodes, generations, ranking, runs, search
 from massloop_console.visit import Visit
 
@@ -101,7 +101,7 @@ def _opened(page: Page, visit: Visit) -> Response:
 
 
 def _failure(visit: Visit, status: int, message: str) -> Response:
-    # Static files need no secret, and a page tells where the log is.
-    if visit.request.scope["path"].startswith("/static"):
+    # A page tells where the log is.
+    if is_public(visit.request.scope["path"]):
         return PlainTextResponse(message, status)
     return visit.page("error", status, code=status, message=message)

@@ -47,6 +47,10 @@ def _same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
+def is_public(path: str) -> bool:
+    return path in _PROBES or path.startswith("/static/")
+
+
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
@@ -105,7 +109,7 @@ class Guard:
         return None
 
     async def _sign_in(self, request: Request) -> Response | None:
-        if request.scope["path"].startswith("/static/"):
+        if is_public(request.scope["path"]):
             return None
         # Cookies are not kept apart by port, so two consoles need two names.
         port = request.headers.get("host", "").rpartition(":")[2]

@@ -81,7 +81,10 @@ def _values(generation: Generation) -> Iterator[tuple[_Kind, float]]:
             yield _OVER_BARE, track.search.against_bare == TRIAL_RESULT_WON
         split = track.task.split
         for name, score in track.scores.items():
-            yield _Kind(True, split, f"{name} on {split} tasks", "A sealed measure"), score
+            yield (
+                _Kind(True, split, f"{split.capitalize()} tasks: {name}", "A sealed measure"),
+                score,
+            )
 
 
 @lru_cache(256)

@@ -19,7 +19,7 @@ _ENUMS = {
     "damage": work_pb2.Damage,
     "class": governance_pb2.ChangeClass,
 }
-_WORDING = "counted duration instant label number pretty sentence short size task_name tone"
+_WORDING = "counted duration figure instant label number pretty sentence short size task_name tone"
 
 
 def _shown(value: object) -> object:

@@ -55,6 +55,11 @@ def number(value: float) -> str:
     return f"{value:,.2f}" if 0.1 <= abs(value) < 1e9 else f"{value:.2g}"
 
 
+def figure(value: float) -> str:
+    """An estimate, with as many decimals as those beside it."""
+    return f"{value:,.2f}" if value == 0 or 0.01 <= abs(value) < 1000 else number(value)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -69,7 +74,7 @@ def size(count: float) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 60:
-        return f"{seconds:.{2 if 0 < seconds < 1 else 1}f} s".replace(".0 ", " ")
+        return f"{round(seconds, 3 if seconds < 0.1 else 2 if seconds < 1 else 1):g} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 

@@ -8,7 +8,15 @@ from pathlib import Path
 from massloop.artifacts.trees import Entry, Tree
 from massloop.core.classifier import classify
 from massloop.core.conversation import Conversation, Message, Sample, ToolCall, Trajectory, Turn
-from massloop.core.dataset import DecodedWindow, DecodedWindows, Stretch, decoded_file
+from massloop.core.dataset import (
+    MANIFEST_FILE,
+    DatasetManifest,
+    DecodedWindow,
+    DecodedWindows,
+    Source,
+    Stretch,
+    decoded_file,
+)
 from massloop.core.records import CheckResult, Episode, Handoff, Opinion, Proposal, Recall, Verdict
 from massloop.core.state import kind_of
 from massloop.core.task import Task
@@ -165,8 +173,18 @@ class Scene(World):
         ]
         decoded = DecodedWindows(windows=[DecodedWindow(conversation="w-2", stretches=stretches)])
         chosen = [track.chosen for track in self.run.generations[-1].tracks.values()]
-        digests = [d for one in filter(None, chosen) for d in (*one.train, *one.validation)]
-        return self.tree({decoded_file(digest): decoded.to_json() for digest in digests})
+        sources = [
+            Source(task_id=one.task_id, split=split, trajectory=digest)
+            for one in sorted(filter(None, chosen), key=lambda one: one.task_id)
+            for split in ("train", "validation")
+            for digest in getattr(one, split)
+        ]
+        counts = ("conversations", "train_windows", "validation_windows", "supervised_tokens")
+        manifest = DatasetManifest(
+            model="simulated", revision=None, sources=sources, **dict.fromkeys(counts, 1)
+        )
+        files = {decoded_file(source.trajectory): decoded.to_json() for source in sources}
+        return self.tree({MANIFEST_FILE: manifest.to_json(), **files})
 
     def step(self):
         """Hand out what is due, and land one report."""
@@ -176,7 +194,6 @@ class Scene(World):
 
     def save(self):
         with closing(self.home.open_log()) as log:
-            for record in self.log[self._saved :]:
-                log.append(self.state.id, record)
+            log.append(self.state.id, *self.log[self._saved :])
         self._saved = len(self.log)
         return self

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 from xml.etree import ElementTree
 
 from markupsafe import Markup
@@ -27,6 +28,7 @@ _CLASSES = {
 }
 _KEPT_STYLES = {"stroke-width", "stroke-dasharray", "stroke-linecap", "opacity", "text-anchor"}
 _LARGEST = 1e100
+_BAND: dict[str, Any] = {"linewidth": 9, "alpha": 0.25, "solid_capstyle": "butt"}
 
 Points = tuple[tuple[int, float], ...]
 _drawing = threading.Lock()
@@ -42,7 +44,7 @@ def estimates_chart(points: tuple[tuple[int, Estimate], ...], outside: bool, las
         spans = [(n, _tame(e.low), _tame(e.high)) for n, e in points if e.low is not None]
         few = last <= 20
         for number, low, high in spans if few else ():
-            axes.plot([number] * 2, [low, high], color=colour, linewidth=9, alpha=0.22)
+            axes.plot([number] * 2, [low, high], color=colour, **_BAND)
         if spans and not few:
             places, lows, highs = zip(*spans, strict=True)
             axes.fill_between(places, lows, highs, color=colour, alpha=0.22, linewidth=0)
@@ -83,7 +85,7 @@ def strengths_chart(
             colour = OUTSIDE if rank <= cut else LOOP if rank <= cut + validating else FAINT
             if spread is not None:
                 ends = [_tame(strength - spread), _tame(strength + spread)]
-                axes.plot([rank] * 2, ends, color=colour, linewidth=9, alpha=0.25)
+                axes.plot([rank] * 2, ends, color=colour, **_BAND)
             axes.plot(rank, _tame(strength), color=colour, marker="o", clip_on=False)
         last = first + len(standings) - 1
         if first <= cut < last:
@@ -113,7 +115,7 @@ def _chart(draw: Callable[[Axes], None], width: int, height: int, content: objec
         axes.set_frame_on(False)
         axes.set_axisbelow(True)
         axes.tick_params(length=0, pad=7, labelsize=12)
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter("{x:.4g}")
         axes.grid(axis="y", color=GRID, linewidth=1)
         draw(axes)

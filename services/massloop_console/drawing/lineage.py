@@ -64,11 +64,10 @@ def lineage_of(run: RunView, runs: Mapping[str, RunView], numbers: range) -> Lin
         status = other.status
         for one in status.generations[max(other.own_from, numbers.start) : numbers.stop]:
             x, y = place(other, one.number)
-            revoked = status.status == "revoked" and one.number > 0
-            word, serving = "revoked" if revoked else one.status, one.number == status.serving
-            dots.append(
-                Dot(other.id, one.number, word, serving and not revoked, one.diverged, x, y)
-            )
+            revoked = status.status == "revoked"
+            word = "revoked" if revoked and one.number else one.status
+            serving = one.number == status.serving and not revoked
+            dots.append(Dot(other.id, one.number, word, serving, one.diverged, x, y))
             if one.parent is not None:
                 gone = word in ("revoked", "rolled_back", "rejected", "abandoned")
                 lines.append((_line(*place(other, one.parent), x, y), gone))

@@ -145,5 +145,6 @@ addEventListener("DOMContentLoaded", () => {
   });
   if (byId("scrubber")) scrub(document.querySelector("#scrubber input"));
   dress();
-  follow();
+  // What answers a form would be lost in an update.
+  if (!("still" in document.body.dataset)) follow();
 });

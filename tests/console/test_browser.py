@@ -1,0 +1,216 @@
+"""The real command in real Chromium: on a served run of a scripted model, and on a hostile home."""
+
+import shutil
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from massloop import Client
+from tests.console.scene import HOSTILE, PAGE_FILE, SVG_FILE
+from tests.fakes.openai_server import OpenAIServer
+from tests.fakes.project import Cli, capable_model, write_project
+
+pytestmark = pytest.mark.browser
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    program = shutil.which("chromium")
+    assert program, "these tests need chromium on PATH"
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@contextmanager
+def console_of(folder, *flags):
+    process = Cli(folder).start("console", "--listen", "127.0.0.1:0", *flags)
+    try:
+        link = process.stdout.readline().strip()
+        assert link, process.stderr.read()
+        yield link
+    finally:
+        process.terminate()
+        _, errors = process.communicate()
+    assert (process.returncode, "Traceback" in errors) == (0, False), errors
+
+
+@pytest.fixture
+def opened(chromium):
+    """Opens a link. No page may raise an error, break its policy or ask another origin."""
+    faults, contexts = [], []
+
+    def open_link(link, **options):
+        base = link.partition("/?")[0]
+        contexts.append(chromium.new_context(base_url=base, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
+        page.on("request", lambda asked: asked.url.startswith(base) or faults.append(asked.url))
+        page.goto(link)
+        if link.startswith("http"):
+            expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
+        return page
+
+    yield open_link
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    folder, flowing = tmp_path_factory.mktemp("served"), threading.Event()
+    key = folder / "boss"
+    Client().keygen(key)
+
+    def model(request):
+        if "write_file" in str(request.get("tools")):
+            flowing.wait()
+        return capable_model(request)
+
+    with (
+        OpenAIServer(model) as endpoint,
+        Cli(folder).serving("all", "--trust", "boss.pub") as server,
+        console_of(folder, "--server", server.address, "--key", key, "--trust", "boss.pub") as link,
+    ):
+        client = Client(folder / ".massloop", server.address)
+
+        def start(name, terms):
+            config = write_project(folder / name, endpoint.url, name=name, generations=1)
+            (folder / name / "mandate.yaml").write_text(terms)
+            client.grant(config, key=key)
+            return client.run(config, detach=True).run
+
+        yield SimpleNamespace(link=link, client=client, start=start, flowing=flowing, key=key)
+        flowing.set()
+
+
+@pytest.fixture(scope="module")
+def hostile(scene):
+    with console_of(scene.home.path.parent, "--home", "home") as link:
+        yield link
+
+
+def test_a_run_is_followed_live_and_then_down_to_one_tool_call(served, opened):
+    served.flowing.clear()
+    page = opened(served.link)
+    served.start("live", "standing: {contracts: any, agents: 9, tools: true, reading: true}")
+    page.get_by_role("link", name="live").click()
+    expect(page.get_by_role("row", name="Executor")).to_be_visible()
+    page.get_by_role("link", name="All events").focus()
+    page.evaluate("window.sameDocument = true")
+    served.flowing.set()
+    expect(page.locator("#heading .badge")).to_have_text("Completed")
+    expect(page.get_by_text("No executor is in use")).to_be_visible()
+    expect(page.get_by_role("link", name="All events")).to_be_focused()
+    assert page.evaluate("window.sameDocument")
+
+    for name in ("Generations", "Generation 1", "one"):
+        page.get_by_role("link", name=name, exact=True).click()
+    page.get_by_role("link", name="Episode", exact=True).first.click()
+    page.locator(".timeline").get_by_role("link", name="writer").click()
+    page.get_by_role("link", name="Open write_file call").click()
+    expect(page.locator("div.call dd")).to_have_text(["answer.txt", "apple"])
+    expect(page.get_by_role("heading", name="Result")).to_be_visible()
+
+
+def test_a_change_is_approved_and_the_bundle_then_verifies(served, opened, tmp_path):
+    served.flowing.set()
+    run, page = served.start("governed", "gate: before_trial"), opened(served.link)
+    assert "secret" not in page.url
+    page.get_by_role("link", name="Review").click()
+    page.locator("tbody a").first.click()
+    expect(page.locator(".graph .agent.added")).to_be_visible()
+    change, digest = page.url.rpartition("/")[2], page.locator(".facts code").last.inner_text()
+    page.get_by_label("Reason").fill("Looks right")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_text("Approved by principal")).to_be_visible()
+    [signed] = [e.payload for e in served.client.events(run) if e.type == "change_approved"]
+    assert signed == {"change": change, "subject": digest, "reason": "Looks right"}
+
+    page.get_by_role("link", name="Audit").click()
+    page.get_by_role("button", name="Verify").click()
+    expect(page.get_by_text("The audit holds")).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download the bundle").click()
+    download.value.save_as(tmp_path / "bundle.zip")
+    assert served.client.audit_verify(tmp_path / "bundle.zip", trust=f"{served.key}.pub").ok
+
+
+def test_the_keyboard_alone_steps_back_through_history(hostile, scene, opened):
+    page, last = opened(hostile), len(scene.accepted)
+    page.goto("/runs/fork/history")
+    status, press = page.locator(".stat strong").first, page.keyboard.press
+    expect(status).to_have_text("Completed")
+    for key in ("Tab", "Enter", "Tab", "Tab", "Tab"):
+        press(key)
+    expect(page.get_by_role("slider")).to_be_focused()
+    press("ArrowLeft")
+    expect(status).to_have_text("Running")
+    assert page.url.endswith(f"?at={last - 1}")
+    press("Home")
+    expect(page.get_by_text("The run had not started")).to_be_visible()
+    press("ArrowRight")
+    expect(page.get_by_role("heading", name="Run started")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("slider")).to_have_value("2")
+
+    page.goto("/runs/r/audit")
+    press("/")
+    page.keyboard.type("run forked")
+    press("Enter")
+    expect(page.locator(".events tbody th")).to_have_text(["Run forked"])
+
+
+def test_hostile_text_and_html_and_svg_files_stay_text(hostile, opened):
+    page, episode = opened(hostile), "/runs/r/episodes/g1/a/trial-0"
+    for address, text in (
+        ("/runs/r/search/1/a", HOSTILE),
+        (f"{episode}?conversation=2", HOSTILE),
+        (f"{episode}?file=page.html", PAGE_FILE),
+        (f"{episode}?file=plot.svg", SVG_FILE),
+    ):
+        page.goto(address)
+        expect(page.locator("#content")).to_contain_text(text)
+        assert page.locator("main img, main script, main [onload]").count() == 0
+        assert page.evaluate("window.hacked") is None
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert download.value.suggested_filename == "plot.svg"
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(hostile, opened):
+    page = opened(hostile, color_scheme="dark")
+    expect(page.locator(".card")).to_have_css("background-color", "rgb(21, 24, 33)")
+    page.get_by_role("button", name="Theme").click()
+    page.reload()
+    expect(page.locator(".card")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_pages_work_without_the_script(hostile, opened):
+    page = opened(hostile, java_script_enabled=False)
+    page.goto("/runs/r/history")
+    page.get_by_role("slider").fill("2")
+    page.get_by_role("button", name="Show").click()
+    expect(page.get_by_role("heading", name="Run started")).to_be_visible()
+
+
+def test_the_report_is_styled_under_its_own_policy(scene, opened, tmp_path):
+    page = opened(Client(scene.home.path).report("r", to=tmp_path / "run.html").as_uri())
+    expect(page.locator(".card").first).to_have_css("border-radius", "12px")
+    expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)

@@ -1,0 +1,106 @@
+"""The index against the fold."""
+
+import threading
+
+import pytest
+
+from massloop.core.status import status_of
+from massloop.errors import OutageError
+from massloop.log.port import Record
+from massloop.v1.governance_pb2 import GenerationRolledBack, MandateRevoked
+from massloop_console.index import follower
+from massloop_console.index.fold import Index
+from massloop_console.index.store import SPAN
+from massloop_console.index.tags import listed
+from tests.fakes.project import wait_for
+from tests.fakes.world import STRATEGIES, World, task
+
+
+class Noting(World):
+    """Keeps each run's whole status after every event."""
+
+    def __init__(self, *arguments, **options):
+        self.statuses = []
+        super().__init__(*arguments, **options)
+
+    def land(self, record):
+        if not (reason := super().land(record)):
+            self.statuses += [status_of(self.state, run) for run in self.state.runs.values()]
+        return reason
+
+
+def indexed(*worlds):
+    index = Index()
+    for world in worlds:
+        for record in world.log:
+            index.land(world.state.id, record)
+    return index.snapshot()
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_the_state_after_each_event_is_the_one_that_the_fold_had(strategy):
+    tasks = [task("a"), task("h", "holdout")]
+    world = Noting(tasks, generations=1, **STRATEGIES[strategy]).finish()
+    assert not world.act(GenerationRolledBack(to=0), run="r")
+    assert not world.fork("fork", 12, seed=1)
+    assert not world.finish().act(MandateRevoked())
+    runs = indexed(world).runs
+    for status in world.statuses:
+        run = runs[status.run]
+        moment, usage = run.moment(status.events)._asdict(), status.usage.model_dump()
+        assert {name: moment[name] for name in usage} == usage
+        assert (moment["status"], moment["serving"]) == (status.status, status.serving)
+        assert list(map(tuple, run.stages.at(status.events))) == [
+            (g.number, g.status, g.parent, g.adapter_digest) for g in status.generations
+        ]
+    assert runs["fork"].status == world.status
+    assert runs["r"].moment(1) is None
+
+
+def test_a_fork_has_its_parents_events_as_far_as_the_fork_point_and_no_further(scene, console):
+    fork = console.console.follower.snapshot.runs["fork"]
+    at = fork.status.inherits["r"]
+    expected = [
+        number
+        for number, event in enumerate(scene.accepted, 1)
+        if event.HasField("episode_finished") and (event.run == "fork" or number <= at)
+    ]
+    assert [fact.sequence for fact in fork.tagged(listed("episode_finished"))] == expected[::-1]
+
+
+def test_search_finds_words_ids_and_digests_in_one_mandate_only():
+    world, other = World([task("north-7")]).finish(), World([task("south-7")]).finish()
+    mandate = indexed(world, other).mandates[world.state.id]
+
+    def types(text, *filters):
+        return {fact.type for fact in mandate.search(text, list(filters), SPAN, 1000)}
+
+    adapter = world.payloads("adapter_trained")[0].adapter
+    assert "adapter_trained" in types(adapter) & types(adapter[7:15])
+    assert types("g1/north-7/trial-0 COMPLETED") == {"episode_finished"}
+    assert types("north-7", "search_closed", "r") == {"search_closed"}
+    assert types("south-7") == types("north", "no_such_type") == set()
+    assert types('" OR text:* NEAR(') == types("***") == set()
+
+
+def test_after_an_outage_the_old_view_is_kept_until_the_log_has_been_read_again(monkeypatch):
+    monkeypatch.setattr(follower, "_RETRY_SECONDS", 0)
+    world, back, lengths = World().finish(), threading.Event(), [30, 20]
+
+    def feed():
+        first = len(lengths) == 2
+        assert first or back.wait()
+        yield from (Record(world.state.id, record) for record in world.log[: lengths.pop(0)])
+        yield None
+        while not first:
+            yield None
+        raise OutageError("the server is away")
+
+    following = follower.Follower(feed)
+    following.start()
+    wait_for(lambda: following.trouble == "the server is away")
+    assert following.snapshot.runs["r"].status.events == 30
+    back.set()
+    wait_for(lambda: not following.trouble)
+    following.stop()
+    assert following.snapshot.runs["r"].status.events == 20

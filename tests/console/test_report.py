@@ -1,0 +1,42 @@
+"""The report."""
+
+import html
+
+import pytest
+
+from massloop import Client, InputError
+from massloop.core.events import public_key
+from massloop_console.reach import Reach
+from massloop_console.report import write_report
+from tests.console.browsing import Parsed
+from tests.console.scene import HOSTILE, Scene
+from tests.fakes.world import KEYS
+
+
+def test_the_client_writes_one_file_that_needs_and_runs_nothing(scene, tmp_path):
+    text = Client(scene.home.path).report("fork", to=tmp_path / "out/run.html").read_text()
+    parsed = Parsed(text)
+    assert parsed.active() == []
+    assert {href[0] for href in parsed.values("href")} == {"#"}
+    assert "url(" not in text.partition("</style>")[0]
+    assert parsed.values("class").count("chart") >= 4
+    said = html.unescape(text)
+    status, usage = scene.status, scene.status.usage
+    for fact in (HOSTILE, status.state_digest, f"{usage.input_tokens:,}", "Standing grant"):
+        assert fact in said
+    assert "Audit holds" in said
+    assert {"results", "costs", "mandate", "tasks", "approvals", "audit"} <= {*parsed.values("id")}
+
+
+def test_a_report_says_at_its_top_that_the_grant_is_not_the_trusted_keys(tmp_path):
+    scene, path = Scene(tmp_path).save(), tmp_path / "run.html"
+    write_report(Reach(scene.home.path), "r", path, [public_key(KEYS["stranger"])])
+    assert "Audit does not hold" in path.read_text().partition("<h2")[0]
+    assert "not the trusted key" in path.read_text()
+
+
+def test_a_file_is_never_overwritten(scene, tmp_path):
+    (path := tmp_path / "run.html").write_text("mine")
+    with pytest.raises(InputError, match="exists"):
+        write_report(Reach(scene.home.path), "r", path, [])
+    assert path.read_text() == "mine"
