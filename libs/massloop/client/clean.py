@@ -73,8 +73,9 @@ def clean(home: Home, derived: bool, dry_run: bool) -> Cleaned:
             files[kind], sizes[kind] = files[kind] + 1, sizes[kind] + size
             if not dry_run:
                 store.delete(digest)
-        for size in _clear(home.path / "cache" / "adapters", dry_run):
-            files["cache"], sizes["cache"] = files["cache"] + 1, sizes["cache"] + size
+        for unpacked in ("adapters", "bases"):
+            for size in _clear(home.path / "cache" / unpacked, dry_run):
+                files["cache"], sizes["cache"] = files["cache"] + 1, sizes["cache"] + size
     removed = {kind: Removed(files=files[kind], bytes=sizes[kind]) for kind in sorted(files)}
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)
 

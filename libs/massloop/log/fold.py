@@ -1,13 +1,11 @@
 """Folding a log to its present end, from a snapshot where there is a good one. All of it blocks."""
 
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Protocol
 
 from massloop.core.ledger import Ledger
 from massloop.core.merkle import Frontier
-from massloop.errors import OutageError
 from massloop.log.port import DamagedLogError, EventLog, Reader, Record
 from massloop.log.snapshots import Snapshots
 
@@ -45,8 +43,15 @@ class Fold:
     def close(self) -> None:
         self.reader.close()
 
-    def advance(self, witnesses: Mapping[str, Witness] | None = None) -> None:
-        """Fold to the end, and write a snapshot if one is due. Read `witnesses` before this."""
+    def advance(
+        self,
+        witnesses: Mapping[str, Witness] | None = None,
+        wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """Fold to the end, and write a snapshot if one is due. Read `witnesses` before this.
+
+        It gives up once it is no longer `wanted`.
+        """
         witnesses = witnesses or {}
 
         def compare(mandate: str, at_end: bool = False) -> None:
@@ -59,8 +64,8 @@ class Fold:
         for mandate in witnesses:
             compare(mandate)
         while records := self.reader.poll(0):
-            if not threading.main_thread().is_alive():
-                raise OutageError("the process is ending")
+            if not wanted():
+                return
             for record in records:
                 self.ledger.land(record.mandate, record.data)
                 compare(record.mandate)

@@ -156,7 +156,8 @@ class Follower:
         began = time.monotonic()
         try:
             with closing(Fold(self.log, self._snapshots)) as shadow:
-                shadow.advance()
+                shadow.tail = fold.SNAPSHOT_RECORDS
+                shadow.advance(wanted=threading.main_thread().is_alive)
         except MassloopError as error:
             logger.info("no snapshot was written: %s", error)
         finally:
