@@ -11,6 +11,9 @@ import typer
 if TYPE_CHECKING:
     from massloop import Client
 
+# gRPC's core would print each failed handshake, beside the message that explains it.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
 given: dict[str, str] = {}
 
 

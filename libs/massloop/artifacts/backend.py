@@ -111,7 +111,7 @@ class Bucket:
         if isinstance(error, PermissionDeniedError | UnauthenticatedError) or status == "403":
             return FatalError(
                 f"{store} refuses {self.credentials} ({code or 'denied'}). They must be valid at "
-                f"{at}, and allow listing, reading, writing and deleting there"
+                f"{at}, with leave to list, read, write and delete. Check the bucket's name too"
             )
         if "InvalidCertificate" in text:
             return FatalError(f"the certificate of {at} is not trusted; set AWS_CA_BUNDLE")

@@ -1,6 +1,5 @@
 """`check`: whether a project can run, and what it would cost."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,22 +9,17 @@ from massloop.client.history import LoggedEvent
 from massloop.core.collection import most_verdicts
 from massloop.core.decide import most_output
 from massloop.core.documents import digest_of
-from massloop.core.mandate import SERVICES, GrantedTask, MandateLimits
+from massloop.core.mandate import GrantedTask, MandateLimits
 from massloop.core.status import View
 from massloop.core.strategies import lacking, strategy_named
 from massloop.errors import InputError
 from massloop.project.sources import Project
-from massloop.rpc.readiness import readiness
 from massloop.v1.readiness_pb2 import Needs, Readiness
 
 _CHARS_PER_TOKEN = 4
 
 Asker = Callable[[Needs], Readiness]
 """Puts a run's needs to the machines that would do its work."""
-
-
-def _here(needs: Needs) -> Readiness:
-    return asyncio.run(readiness(needs, SERVICES))
 
 
 class Estimate(View):
@@ -51,7 +45,7 @@ class Checked(View):
 
 
 def check(
-    project: Project, try_checks: Callable[[Project], list[LoggedEvent]] | None, ask: Asker = _here
+    project: Project, try_checks: Callable[[Project], list[LoggedEvent]] | None, ask: Asker
 ) -> Checked:
     ready = preflight(project, ask, looping=True, deep=True)
     settings, estimate = project.settings, _estimate(project)
@@ -108,9 +102,7 @@ def excess_over_terms(project: Project, *, looping: bool) -> str:
     return excess and f"mandate.yaml does not allow the config's {excess}"
 
 
-def preflight(
-    project: Project, ask: Asker = _here, *, looping: bool, deep: bool = False
-) -> Readiness:
+def preflight(project: Project, ask: Asker, *, looping: bool, deep: bool = False) -> Readiness:
     """Raise for what would stop a run at its first step."""
     settings = project.settings
     if problem := lacking(settings.search.strategy):

@@ -40,11 +40,6 @@ class Session:
         self._home = home
         self._server = server
 
-    @property
-    def _deployed(self) -> bool:
-        """Whether the work is done elsewhere, so that what this machine lacks does not matter."""
-        return bool(self._server and self._home.keys)
-
     @contextmanager
     def _services(self) -> Iterator[Connection]:
         """For what must be recorded or signed."""

@@ -30,6 +30,11 @@ class Dialer:
             return cls(home.token(create=False))
         if not token:
             source = str(home.keys.path / "token")
+            if not os.path.lexists(source):
+                raise InputError(
+                    f"there is no {source}; set MASSLOOP_KEYS to an operator's folder, "
+                    "operators/NAME from massloop secrets"
+                )
             token = read_secret(home.keys.path / "token").strip()
         if not re.fullmatch(r"[!-~]{1,200}", token):
             raise InputError(f"{source} does not hold a token; massloop secrets grant makes one")

@@ -1,0 +1,34 @@
+from types import SimpleNamespace
+
+import pytest
+
+from massloop.client import session
+from massloop.core.status import RunStatus
+from massloop.errors import OutageError
+from massloop.home import Home
+
+AWAY = OutageError("nobody answers")
+
+
+def follow(tmp_path, *replies):
+    """The details that a watcher sees, when a server gives these replies in turn."""
+    left, seen = iter(replies), []
+
+    def watch(run):
+        if isinstance(reply := next(left), Exception):
+            raise reply
+        return RunStatus.model_construct(status=reply, detail="")
+
+    client = session.Session(Home(tmp_path), "127.0.0.1:1")
+    client._follow(SimpleNamespace(watch=watch), "r1", lambda status: seen.append(status.detail))
+    return seen
+
+
+def test_a_watched_run_outlasts_its_servers_restart(tmp_path):
+    assert follow(tmp_path, "running", AWAY, "completed") == ["", "nobody answers", ""]
+
+
+def test_a_server_that_stays_away_ends_the_watch_and_not_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "PATIENCE_SECONDS", 0)
+    with pytest.raises(OutageError, match="Run r1 goes on whenever the server is up"):
+        follow(tmp_path, "running", AWAY, "completed")
