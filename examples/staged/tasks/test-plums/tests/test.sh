@@ -1,0 +1,1 @@
+if [ "$(python -I sum.py)" = 90 ]; then echo 1; else echo 0; fi > "$REWARD_DIR/reward.txt"
