@@ -52,17 +52,13 @@ def hesitant(lead: float, dice: random.Random) -> tuple[Winner.ValueType, float]
     return (WINNER_TIE, 0.5) if abs(seen) < 2 else (WINNER_A, 1.0) if seen > 0 else (WINNER_B, 0.0)
 
 
-def with_probabilities(boldness: float) -> Judge:
-    """Asked in both orders, in which it perceives the same gap, and scales it by `boldness`."""
-
-    def judge(lead: float, dice: random.Random) -> tuple[Winner.ValueType, float]:
-        seen = boldness * perceived(lead, dice)
-        preference = round(fmean(1 / (1 + exp(-seen - lean)) for lean in (BIAS, -BIAS)), 6)
-        if abs(preference - 0.5) <= 0.02:
-            return WINNER_TIE, preference
-        return WINNER_A if preference > 0.5 else WINNER_B, preference
-
-    return judge
+def timid(lead: float, dice: random.Random) -> tuple[Winner.ValueType, float]:
+    """It perceives the same gap in both orders, and its probabilities show a fifth of it."""
+    seen = 0.2 * perceived(lead, dice)
+    preference = round(fmean(1 / (1 + exp(-seen - lean)) for lean in (BIAS, -BIAS)), 6)
+    if abs(preference - 0.5) <= 0.02:
+        return WINNER_TIE, preference
+    return WINNER_A if preference > 0.5 else WINNER_B, preference
 
 
 @dataclass(frozen=True)
@@ -78,8 +74,7 @@ SCENARIOS = {
     "often-wrong": Scenario(often_wrong),
     "many-ties": Scenario(hesitant),
     "keep-4": Scenario(keep=4),
-    "probabilities": Scenario(with_probabilities(1), both_orders=True),
-    "timid-probabilities": Scenario(with_probabilities(0.2), both_orders=True),
+    "timid-probabilities": Scenario(timid, both_orders=True),
 }
 
 
