@@ -157,6 +157,9 @@ class Calls:
                     if isinstance(error, UnreachableError) and reached and not draining:
                         call.cut_at = time.monotonic()
                     call.error, call.failed_at = noted(error, call.error), time.monotonic()
+                    # A call-off may have been lost in the same way.
+                    call.called_off = False
+                    self._unsettled.add(call.run)
                 await asyncio.sleep(RETRY_SECONDS)
                 endpoint = self._fleet.live.get(call.replica, endpoint)
         self._ended.append(call)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from massloop.core.mandate import PRINCIPAL
 from massloop.core.state import Run
 from massloop.log.port import Record
 from massloop.v1.events_pb2 import Event, SignedEvent
@@ -42,9 +43,8 @@ class Roster:
             return
         runs = self._journal.ledger.state(record.mandate).runs
         event = Event.FromString(SignedEvent.FromString(record.data).body)
-        kind = event.WhichOneof("payload") or ""
         # An act may name a run and still be about them all.
-        if event.run in runs and event.emitter != "principal" and kind != "ancestor_revoked":
+        if event.run in runs and event.emitter != PRINCIPAL:
             self._touched[runs[event.run]] = None
         else:
             self._touched.update(dict.fromkeys(runs.values()))
