@@ -15,7 +15,7 @@ def reading(metrics):
 @on_a_rig
 async def test_pending_work_is_what_is_queued_or_running_and_needs_no_replica(rig):
     metrics, rig.script = ControllerMetrics(rig.driver), forever
-    assert list(reading(metrics)) == ["log_lag_seconds"]
+    assert list(reading(metrics)) == ["log_lag_seconds", "log_lag_records"]
     run = await rig.start(tasks=5)
     await until(lambda: rig.driver.driven)
     names = ["pending_work executor", "replicas executor", "slots executor", "slots_used executor"]
