@@ -14,7 +14,7 @@ build:
       docker: {dockerfile: deploy/Dockerfile, target: train}
 deploy:
   statusCheckDeadlineSeconds: 3600
-  # The services exit and restart until Kafka and S3 answer.
+  # On a first install the services restart until the controller has made the topic.
   tolerateFailuresUntilDeadline: true
   helm:
     releases:

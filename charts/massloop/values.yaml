@@ -147,7 +147,7 @@ model:
   base: ""  # a hub name or a folder; by default `name`
   revision: ""
   contextTokens: null
-  maxRank: 128
+  maxRank: 128  # at least the training.max_rank of your runs
   toolCallParser: ""  # by default chosen from the chat template, as is the next
   reasoningParser: ""
   args: []  # more flags for vLLM

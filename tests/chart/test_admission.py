@@ -89,7 +89,7 @@ def test_only_the_trainer_has_a_token_and_it_can_only_run_jobs(plane, production
 
     anyone = rights("default")
     assert rights("massloop-trainer") - anyone == {
-        "jobs.batch [] [] [create get patch delete]",
+        "jobs.batch [] [] [create get delete]",
         "pods [] [] [list watch]",
         "events [] [] [list]",
     }

@@ -19,7 +19,7 @@ class Network:
         first = ipaddress.ip_address(f"127.{chance.randint(1, 254)}.{chance.randint(0, 250)}.1")
         self._addresses = (str(first + number) for number in itertools.count())
         self._lock = threading.RLock()
-        self._services, self._proxies, self._pods = {}, {}, {}
+        self._services, self._cluster_ips, self._proxies, self._pods = {}, {}, {}, {}
         self._turn = itertools.count()
         self.folder = folder / "etc"
         self.folder.mkdir()
@@ -36,7 +36,7 @@ class Network:
 
     def address(self, namespace, service):
         """Where a Service with a cluster IP answers, from the host too."""
-        return self._proxies[namespace, service][0]
+        return self._cluster_ips[namespace, service]
 
     def on_pod(self, pod, running=True):
         """Call when a pod starts, ends, or becomes ready or unready."""
@@ -55,10 +55,8 @@ class Network:
             if gone:
                 del self._services[key]
                 self._close_proxy(key)
-            elif spec.get("clusterIP") != "None" and key not in self._proxies:
-                address = self.new_address()
-                listeners = [self._listen(key, address, port) for port in spec["ports"]]
-                self._proxies[key] = address, listeners
+            elif spec.get("clusterIP") != "None" and key not in self._cluster_ips:
+                self._cluster_ips[key] = self.new_address()
             self._publish()
 
     def close(self):
@@ -66,7 +64,7 @@ class Network:
             self._close_proxy(key)
 
     def _close_proxy(self, key):
-        for listener in self._proxies.pop(key, (None, []))[1]:
+        for listener in self._proxies.pop(key, []):
             listener.shutdown(socket.SHUT_RDWR)
             listener.close()
 
@@ -89,16 +87,22 @@ class Network:
             namespace, name = key
             suffixes = ("", f".{namespace}", f".{namespace}.svc", f".{namespace}.svc.cluster.local")
             names = " ".join(name + suffix for suffix in suffixes)
-            if key in self._proxies:
-                lines.append(f"{self._proxies[key][0]} {names}")
+            if key in self._cluster_ips:
+                lines.append(f"{self._cluster_ips[key]} {names}")
+                # As with kube-proxy, a Service with no ready pod refuses connections.
+                if not self._endpoints(key):
+                    self._close_proxy(key)
+                elif key not in self._proxies:
+                    ports = self._services[key]["ports"]
+                    self._proxies[key] = [self._listen(key, port) for port in ports]
             else:
                 lines += [f"{pod.address} {names}" for pod in self._endpoints(key)]
         # In place and in one write, since containers have this very file mounted.
         with (self.folder / "hosts").open("r+b") as file:
             os.pwrite(file.fileno(), "\n".join(lines).encode().ljust(HOSTS_BYTES, b"\n"), 0)
 
-    def _listen(self, key, address, port):
-        listener = socket.create_server((address, port["port"]))
+    def _listen(self, key, port):
+        listener = socket.create_server((self._cluster_ips[key], port["port"]))
 
         def accept():
             with contextlib.suppress(OSError):

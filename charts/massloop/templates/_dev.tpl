@@ -60,3 +60,13 @@ spec:
   ports:
     - {name: {{ .name }}, port: {{ .port }}}
 {{- end }}
+
+{{/* HOST/PORT of each development store that a part needs, as JSON. */}}
+{{- define "massloop.devAddresses" -}}
+{{- $needs := include "massloop.needs" . | splitList " " }}
+{{- $name := include "massloop.name" .top }}
+{{- $addresses := list }}
+{{- if and .top.Values.kafka.dev.enabled (has "kafka" $needs) }}{{ $addresses = append $addresses (print $name "-kafka/9092") }}{{ end }}
+{{- if and .top.Values.s3.dev.enabled (has "artifacts" $needs) }}{{ $addresses = append $addresses (print $name "-s3/8333") }}{{ end }}
+{{- toJson $addresses }}
+{{- end }}

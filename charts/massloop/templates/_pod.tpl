@@ -57,6 +57,17 @@ spec:
       maxSkew: 1
       whenUnsatisfiable: ScheduleAnyway
       labelSelector: {matchLabels: {{ toJson $selector }}}
+  {{- with include "massloop.devAddresses" . | fromJsonArray }}
+  # A service exits if a store is away, and Kubernetes would then back off for minutes.
+  initContainers:
+    - name: wait-for-stores
+      image: {{ $own.image | default $.image | quote }}
+      imagePullPolicy: {{ $.top.Values.images.pullPolicy | default "IfNotPresent" }}
+      command: [bash, -c, 'for store; do until (: <"/dev/tcp/$store") 2>/dev/null; do sleep 1; done; done', wait]
+      args: {{ toJson . }}
+      resources: {requests: {cpu: 10m, memory: 16Mi}, limits: {memory: 64Mi}}
+      securityContext: {{- include "massloop.containerSecurity" . | nindent 8 }}
+  {{- end }}
   containers:
     - image: {{ $own.image | default .image | quote }}
       imagePullPolicy: {{ .top.Values.images.pullPolicy | default "IfNotPresent" }}

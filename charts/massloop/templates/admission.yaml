@@ -19,7 +19,7 @@ spec:
   matchConstraints:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}}
     resourceRules:
-      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
   matchConditions:
     - name: by-the-trainer
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}-trainer"

@@ -8,8 +8,8 @@ command:
   shell() { echo "$1" | weed shell -master=127.0.0.1:9333 2>&1; }
   (
     for bucket in artifacts sealed; do
-      until shell s3.bucket.list | grep -q "^ *$bucket[[:space:]]"; do
-        shell "s3.bucket.create -name $bucket" || sleep 1
+      until shell s3.bucket.list | grep -qw $bucket; do
+        shell "s3.bucket.create -name $bucket" | grep created || sleep 1
       done
     done
     touch /tmp/buckets

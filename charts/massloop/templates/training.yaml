@@ -28,7 +28,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "massloop.metadata" $trainer | nindent 2 }}
 rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
