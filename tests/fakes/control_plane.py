@@ -193,6 +193,8 @@ class ControlPlane:
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
+            # Its cache can lag for minutes on a kind that seldom changes, and then refuses watches.
+            "--watch-cache=false",
             f"--secure-port={self.port}",
             f"--tls-cert-file={self.certificate}",
             f"--tls-private-key-file={key}",
