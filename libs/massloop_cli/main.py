@@ -10,6 +10,7 @@ import typer
 from massloop.errors import MassloopError
 from massloop_cli.commands import (
     audit,
+    backups,
     console,
     governing,
     lineage,
@@ -41,6 +42,8 @@ for trace in (lineage.lineage, lineage.rebuild, lineage.clean):
     app.command(rich_help_panel="Look")(trace)
 for view in (console.console, console.report):
     app.command(rich_help_panel="Look")(view)
+for keep in (backups.backup, backups.restore):
+    app.command(rich_help_panel="Run")(keep)
 app.command(rich_help_panel="Govern")(governing.keygen)
 app.command(rich_help_panel="Govern")(governing.rollback)
 app.add_typer(governing.mandate, name="mandate", rich_help_panel="Govern")

@@ -128,7 +128,13 @@ def test_a_file_saved_on_windows_reads_the_same(project):
 
 
 @pytest.mark.parametrize(
-    "entry", ["url: http://u:SECRET@h/v1", "api_key_env: sk-SECRET", "api_key: SECRET"]
+    "entry",
+    [
+        "url: http://u:SECRET@h/v1",
+        "api_key_env: sk-SECRET",
+        "api_key: SECRET",
+        "api_key_env: AWS_SECRET_ACCESS_KEY",
+    ],
 )
 def test_a_pasted_key_is_not_repeated(project, entry):
     assert "SECRET" not in project.refusal("model." + entry.replace(": ", "="))

@@ -11,6 +11,7 @@ from massloop.audit.lineage import Lineage
 from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.auditing import Auditing
+from massloop.client.backups import Backups
 from massloop.client.check import Checked, check, excess_over_terms, preflight
 from massloop.client.clean import Cleaned, clean
 from massloop.client.connection import Connection
@@ -46,7 +47,7 @@ from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
 
 
-class Client(Operating, Provisioning, Governing, Auditing, Reporting):
+class Client(Backups, Operating, Provisioning, Governing, Auditing, Reporting):
     """Works on a home, starting the services when it needs them, or talks to `server`.
 
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is
@@ -180,7 +181,7 @@ class Client(Operating, Provisioning, Governing, Auditing, Reporting):
     def runs(self) -> list[RunStatus]:
         """Every run, oldest first."""
         with self._source() as source:
-            return source.runs()
+            return [self._explained(status) for status in source.runs()]
 
     def status(self, run: str = "last") -> RunStatus:
         return self._explained(self._status(run))
@@ -272,12 +273,15 @@ class Client(Operating, Provisioning, Governing, Auditing, Reporting):
         """A derived mandate is amended, on record, by the key that derived it."""
         mandate = find_mandate(connection, run.mandate)
         endless = settings.generations is None and mandate.terms.limits.generations
-        if mandate.terms.derived and (
-            endless or mandate.terms.forbids(settings) not in ("", "model")
-        ):
+        narrow = endless or mandate.terms.forbids(settings) not in ("", "model")
+        moved = dict(connection.service_keys().keys) != mandate.terms.services
+        if mandate.terms.derived and (narrow or moved):
             key = self._home.key("principal")
             if public_key(key) == mandate.terms.principal:
-                Signer(connection, key).widen(mandate, settings)
+                if moved:
+                    mandate = Signer(connection, key).hand_over(mandate).mandate
+                if narrow:
+                    Signer(connection, key).widen(mandate, settings)
 
 
 def _try_sealed_checks(project: Project) -> list[LoggedEvent]:

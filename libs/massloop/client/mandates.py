@@ -168,6 +168,12 @@ class Signer:
         }
         self._replace(mandate, old.model_copy(update=wider), "derived from new settings")
 
+    def hand_over(self, mandate: MandateStatus) -> Act:
+        """Name this connection's services in a mandate that has come from other ones."""
+        services = dict(sorted(self.connection.service_keys().keys.items()))
+        terms = mandate.terms.model_copy(update={"services": services})
+        return self._replace(mandate, terms, "moved to other services")
+
     def act(self, mandate: MandateStatus, what: Message, run: str = "") -> Act:
         if mandate.terms.principal != public_key(self.key):
             raise InputError(f"that key is not the principal's of mandate {mandate.mandate[:12]}")

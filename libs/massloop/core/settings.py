@@ -36,6 +36,16 @@ class ModelSettings(Document):
         """Where the base model's files are."""
         return self.base or self.name
 
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_not_the_services_own(cls, name: str) -> str:
+        if name.startswith(("AWS_", "MASSLOOP_")):
+            raise ValueError(
+                "its value is sent to `url`, so it cannot be an AWS_ or MASSLOOP_ variable; "
+                "put the model's key in another"
+            )
+        return name
+
     @field_validator("url")
     @classmethod
     def _is_a_plain_url(cls, url: str | None) -> str | None:
