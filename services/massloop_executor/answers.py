@@ -23,11 +23,12 @@ class Answer:
     attempt: Attempt
     files: dict[str, str]
     """By path: its text, less leading and trailing white space, or else its size and digest."""
+    is_sound: bool
+    """Whether it passed its gate, and has one of the files that a contract names, if any."""
 
-    def parts(self) -> Iterator[tuple[str, str]]:
-        """What is compared. A report in words beside the files would seldom equal another."""
+    def parts(self, with_words: bool) -> Iterator[tuple[str, str]]:
         yield from self.files.items()
-        if not self.files or isinstance(self.attempt.handoff.report, dict):
+        if with_words or isinstance(self.attempt.handoff.report, dict):
             yield "", self.attempt.said
 
 
@@ -45,7 +46,8 @@ def answer_of(job: Job, agent: Agent, attempt: Attempt) -> Answer:
         entry.path: _content(store, entry, number < MAX_FILES_READ)
         for number, entry in enumerate(changed)
     }
-    return Answer(agent, attempt, files)
+    is_sound = not attempt.handoff.failed_checks and bool(files or not named)
+    return Answer(agent, attempt, files, is_sound)
 
 
 def _content(store: ArtifactStore, entry: Entry, read: bool) -> str:
@@ -57,13 +59,13 @@ def _content(store: ArtifactStore, entry: Entry, read: bool) -> str:
 
 
 def commonest(answers: Sequence[Answer]) -> list[str]:
-    """The agents who agree most with the others, file by file.
-
-    One that failed its gate has no vote, unless all did.
-    """
-    voters = [each for each in answers if not each.attempt.handoff.failed_checks] or answers
-    counts = Counter(part for answer in voters for part in answer.parts())
-    support = {each.agent.id: sum(counts[part] - 1 for part in each.parts()) for each in voters}
+    """The agents who agree most with the others, file by file."""
+    voters = [each for each in answers if each.is_sound] or answers
+    # Where all have files, the words beside them are no part of the answer.
+    with_words = not all(each.files for each in voters)
+    parts = {each.agent.id: list(each.parts(with_words)) for each in voters}
+    counts = Counter(part for own in parts.values() for part in own)
+    support = {name: sum(counts[part] - 1 for part in own) for name, own in parts.items()}
     return [name for name, votes in support.items() if votes == max(support.values())]
 
 

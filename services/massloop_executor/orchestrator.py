@@ -117,6 +117,9 @@ class GuidedOrchestrator(Orchestrator):
         returns = self._schedule.advance(
             {each.agent: each.attempts[-1].handoff.report for each in started}
         )
+        last = {each.agent: each for each in self.stage.progress.delegations}
+        for hop in returns:
+            last[hop.target].sent_back |= hop.when is not None and hop.target != hop.source
         # A result that the model has not seen yet is replaced. The rest come with the last one.
         unseen = {made.id for made in self.dialogue.last_exchange()[0].message.tool_calls}
         results = [(each, self._result(each, returns)) for each in started]

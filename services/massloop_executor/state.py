@@ -115,6 +115,8 @@ class Delegation(_Live):
     """The attempt in progress."""
     answered: bool = False
     """Whether the orchestrator has been given its result."""
+    sent_back: bool = False
+    """Whether a later report met the `when` of a return to it."""
 
     @property
     def choices(self) -> tuple[str, ...]:

@@ -37,7 +37,11 @@ def trajectory_of(job: Job, workflow: Workflow | None, progress: Progress) -> Tr
         if delegation.dialogue and delegation.dialogue.replies:
             conversations += parts(delegation.dialogue)
     untrained = _untrained(workflow, progress) if workflow else set()
-    conversations = [_unsupervised(c) if c.agent in untrained else c for c in conversations]
+    failed = {each.call_id for each in progress.delegations if each.sent_back and not keep_loss}
+    conversations = [
+        _unsupervised(each) if each.agent in untrained or each.delegated_by in failed else each
+        for each in conversations
+    ]
     return Trajectory(task_id=job.task.id, conversations=tuple(conversations))
 
 

@@ -12,7 +12,8 @@ from massloop.core.workflow import Agent, Exemplar, ToolName, Workflow
 
 PREDICTOR = "predictor"
 _READING: tuple[ToolName, ...] = ("read_file", "list_files", "run")
-_RUN_SCRIPT = Check(name="no_script_to_run", file="run.sh")
+# Not a file check: a file that a contract names is taken for the answer, and voted on.
+_RUN_SCRIPT = Check(name="no_script_to_run", run="test -s run.sh")
 _WRITE_SCRIPT = " Also write run.sh, which runs and tests your code and prints the results."
 
 
@@ -147,7 +148,7 @@ def with_code(predictor: Agent) -> tuple[Agent, str]:
         "instruction": predictor.instruction + _WRITE_SCRIPT,
         "contract": predictor.contract.model_copy(update={"checks": checks}),
     }
-    return predictor.model_copy(update=changes), f"sh {_RUN_SCRIPT.file}"
+    return predictor.model_copy(update=changes), "sh run.sh"
 
 
 def _as_predictor(agent: Agent) -> Agent:

@@ -135,6 +135,25 @@ def test_a_summary_is_short_and_puts_wording_last():
     assert len(summary) == MAX_SUMMARY
 
 
+@pytest.mark.parametrize(
+    ("fields", "aspect"),
+    [
+        ({"sees": ["a", "b"]}, "team"),
+        ({"branch": "y"}, "team"),
+        ({"picks": True}, "team"),
+        ({"runs": "make"}, "tools"),
+    ],
+)
+def test_what_an_agent_sees_runs_or_picks_is_never_mere_wording(fields, aspect):
+    def pair(**own):
+        plain = {"role": "r", "instruction": "i"}
+        last = Agent(id="b", **plain, **{"sees": ["a"], **own})
+        return Workflow(agents=[Agent(id="a", branch="x", **plain), last])
+
+    found = classify(pair(), pair(**fields), 2, TOOLS)
+    assert (found.change_class, found.aspects) == (SCOPE, [aspect])
+
+
 def test_the_classifier_has_been_taught_every_field():
     """When this fails, decide which aspect the new field is, in core/classifier.py."""
     assert set(Workflow.model_fields) == {*WORKFLOW_FIELDS, "agents"}

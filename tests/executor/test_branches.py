@@ -133,6 +133,12 @@ def test_only_the_files_that_a_contract_names_are_votes(tmp_path):
     assert choices_of(played) == ["b", "c"]
 
 
+def test_those_who_deliver_nothing_do_not_outvote_one_who_does(tmp_path):
+    script = lines(c=answering("Lima"), z=choosing("c"))
+    played = play(tmp_path, script, voting(), task={"contract": {"files": ["answer.txt"]}})
+    assert choices_of(played) == ["c"]
+
+
 def test_with_no_files_the_reports_vote(tmp_path):
     script = lines(a=[finish("7")], b=[finish("9")], c=[finish("7")], z=choosing("c"))
     assert choices_of(play(tmp_path, script, voting())) == ["a", "c"]

@@ -69,7 +69,8 @@ def test_a_design_stays_within_the_runs_tools(tmp_path):
     blocks = {"summarise": 1, "reflect": 1, "debate": 1, "aggregate": 3}
     settings = {"episode": {"tools": ["write_file"]}}
     assert compiled(tmp_path, settings=settings, **blocks).exceeds(11, ["write_file"]) == ""
-    executing = compiled(tmp_path, settings=settings, execute=True)
+    coder = team(agent("coder", contract={"files": ["sum.py"]}))
+    executing = compiled(tmp_path, {"predictor": coder}, settings=settings, execute=True)
     assert "tester runs a new command" in classify(FIRST, executing, 10, ["write_file"]).summary
 
 
@@ -94,6 +95,8 @@ def test_a_reflection_brings_a_second_pass_and_an_approval_ends_it(tmp_path):
     )
     played = play(tmp_path, script, compiled(tmp_path, reflect=4))
     assert [name for name, _ in played.handoffs] == ["predictor", "reflector"] * 2
+    passes = [each for each in played.conversations if each.agent == "predictor"]
+    assert [any(turn.supervised for turn in each.turns) for each in passes] == [False, True]
     assert played.files == {"answer.txt": b"Lima"}
 
 
