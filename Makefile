@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -16,12 +16,14 @@ run: $(VENV)/.installed
 ## The tests that need only Python.
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 -m "not ($(NEEDS_MORE))"
-	@echo "Left out: tests of Kafka, the sandbox, a real model, Harbor's validator and installation"
-	@echo "(make test-all, which .ci/run sets up), and of a real model server (make conformance)."
+	@echo "Left out: tests of Kafka, S3, Kubernetes, alerts, the browser, the sandbox, a real model,"
+	@echo "Harbor's validator and installation (make test-all, which .ci/run sets up), and of real"
+	@echo "model servers (make conformance, make replicas)."
 
 ## The tests that `make test` leaves out, but for a real model server's.
 test-all: $(VENV)/.installed
-	$(BIN)/pytest -q --durations=5 -m "($(NEEDS_MORE)) and not server"
+	$(BIN)/pytest -q --durations=10 -n 2 --dist loadfile -m "($(NEEDS_MORE)) and not (model or server)"
+	$(BIN)/pytest -q --durations=3 -m "model and not server"
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check
@@ -58,6 +60,14 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.harness
 	$(BIN)/python -m benchmarks.audit
 	$(BIN)/python -m benchmarks.ranking
+	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.driver
+	$(BIN)/python -m benchmarks.restart
+	$(BIN)/python -m benchmarks.console
+
+## 10,000 episodes through served processes, which fails unless their memory, files and scratch stay flat.
+soak: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.soak
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "massloop needs Python 3.11 or later; name one with make PYTHON=...")'

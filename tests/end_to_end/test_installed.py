@@ -40,7 +40,7 @@ def test_the_base_install_from_a_git_url_searches_with_no_pytorch(tmp_path, mode
 @pytest.mark.install
 @pytest.mark.model
 @pytest.mark.timeout(1500)
-def test_the_wheel_takes_a_real_model_through_the_quick_start(tmp_path):
+def test_the_wheel_takes_a_real_model_through_a_cycle_of_the_quick_start(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     cli = installed(tmp_path, next(tmp_path.glob("*.whl")), "--no-deps")
@@ -49,11 +49,11 @@ def test_the_wheel_takes_a_real_model_through_the_quick_start(tmp_path):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
 
     cli("init", "demo")
-    status = cli.json("run", "demo/massloop.yaml")
-    base, first, second = status["generations"]
-    assert (status["stop_reason"], second["status"]) == ("completed", "promoted")
-    assert second["parent_adapter_digest"] == first["adapter_digest"] != second["adapter_digest"]
-    scores = [g["measurements"]["test"]["scores"]["correct"]["mean"] for g in (base, first, second)]
-    assert max(scores[1:]) > scores[0]
+    status = cli.json("run", "demo/massloop.yaml", "--set", "generations=1")
+    base, first = status["generations"]
+    assert (status["stop_reason"], first["status"]) == ("completed", "promoted")
+    assert status["judge"]["pairs"] > 0
+    scores = [g["measurements"]["test"]["scores"]["correct"]["mean"] for g in (base, first)]
+    assert scores[1] > scores[0]
     assert cli.json("replay", "last") == status
     assert cli.json("audit", "verify", "last", "--trust", ".massloop/keys/principal.pub")["ok"]

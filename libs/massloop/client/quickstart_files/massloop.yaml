@@ -25,12 +25,14 @@ executors:
   slots: 24               # episodes at once; the model answers them in one batch
 
 search:
+  strategy: pooled        # or staged, or the paper's: incumbent
   iterations: 1           # proposals for each task in each cycle
   max_agents: 1           # workers, beside the orchestrator
   max_tokens: 96
 
 judge:
   max_tokens: 32
+  tests: 1                # pairs with a known answer, for each task in each cycle
 
 collection:
   episodes: 3             # of each task's best workflow
