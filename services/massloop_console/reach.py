@@ -67,7 +67,10 @@ class Reach(Client):
             time.sleep(_POLL_SECONDS)
         with closing(self._home.open_log()) as log, closing(log.reader()) as reader:
             while True:
-                yield from reader.poll(0) or (None,)
+                if not (records := reader.poll(0)):
+                    yield None
+                    records = reader.poll(_POLL_SECONDS)
+                yield from records
 
     def verify(self, mandate: str, trust: str) -> Audit:
         source = self.source

@@ -85,15 +85,16 @@ def test_search_finds_words_ids_and_digests_in_one_mandate_only():
 
 def test_after_an_outage_the_old_view_is_kept_until_the_log_has_been_read_again(monkeypatch):
     monkeypatch.setattr(follower, "_RETRY_SECONDS", 0)
-    world, back, lengths = World().finish(), threading.Event(), [30, 20]
+    world, lengths = World().finish(), [30, 20]
+    back, done = threading.Event(), threading.Event()
 
     def feed():
         first = len(lengths) == 2
         assert first or back.wait()
         yield from (Record(world.state.id, record) for record in world.log[: lengths.pop(0)])
         yield None
-        while not first:
-            yield None
+        if not first:
+            done.wait()
         raise OutageError("the server is away")
 
     following = follower.Follower(feed)
@@ -103,4 +104,5 @@ def test_after_an_outage_the_old_view_is_kept_until_the_log_has_been_read_again(
     back.set()
     wait_for(lambda: not following.trouble)
     following.stop()
+    done.set()
     assert following.snapshot.runs["r"].status.events == 20

@@ -150,7 +150,9 @@ class _Plane:
             middle = (a + c) / 2
             steps.append(f"{point(a, b)} C{point(middle, b)} {point(middle, d)} {point(c, d)}")
         tip = f"translate({point(c, d)}) rotate({90 * self._down})"
-        return Edge("M" + " L".join(steps), f"{source.strip()} to {target.strip()}", mark, False, tip)
+        return Edge(
+            "M" + " L".join(steps), f"{source.strip()} to {target.strip()}", mark, False, tip
+        )
 
     def back(self, hop: Hop, lane: int, mark: Mark) -> Edge:
         (a, b), (c, d), point = self._centres[hop.source], self._centres[hop.target], self._point

@@ -1,9 +1,10 @@
-"""Keeps an index in step with the log, on a thread of its own."""
+"""Keeps an index in step with the log. One thread folds, and another takes the snapshots."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from massloop.errors import MassloopError
 from massloop.log.port import Record
@@ -12,11 +13,10 @@ from massloop_console.index.fold import Index, Snapshot
 logger = logging.getLogger(__name__)
 
 Feed = Callable[[], Iterator[Record | None]]
-"""Every record of the log from the first, and None each time that it reaches the end."""
+"""Every record of the log from the first, and None whenever it has reached the end."""
 
 _RETRY_SECONDS = 2.0
 _LEAST_REST_SECONDS = 0.2
-_MOST_STALE_SECONDS = 5.0
 
 
 class Follower:
@@ -26,43 +26,57 @@ class Follower:
         self.trouble = ""
         """Why the snapshot may be out of date."""
         self._feed, self._index = feed, Index()
-        self._stop = threading.Event()
+        self._whole = False
+        """Whether this index has reached the end of the log."""
+        self._lock, self._stop = threading.Lock(), threading.Event()
 
     @property
     def records_read(self) -> int:
         return self._index.records
 
     def start(self) -> None:
-        threading.Thread(target=self._keep_up, name="follower", daemon=True).start()
+        for work in (self._keep_folding, self._keep_publishing):
+            threading.Thread(target=work, daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
 
-    def _keep_up(self) -> None:
+    def _keep_folding(self) -> None:
         while not self._stop.is_set():
-            try:
-                self._follow()
-            except MassloopError as error:
-                self.trouble = str(error)
-            except Exception as error:
-                if not self._stop.is_set():
-                    logger.exception("cannot follow the log")
-                self.trouble = f"the console failed to read the log: {error}"
-            self._stop.wait(_RETRY_SECONDS)
+            with self._noting_trouble():
+                self._fold()
             # The log that comes back may have been restored from a backup, so it is read afresh.
-            self._index = Index()
+            with self._lock:
+                self._index, self._whole = Index(), False
+            self._stop.wait(_RETRY_SECONDS)
 
-    def _follow(self) -> None:
-        due = float("inf")
+    def _fold(self) -> None:
         for record in self._feed():
             if self._stop.is_set():
                 return
-            if record:
-                self._index.land(record.mandate, record.data)
-            if record is None or time.monotonic() > due:
-                began = time.monotonic()
-                self.snapshot, self.trouble = self._index.snapshot(), ""
+            with self._lock:
+                if record:
+                    self._index.land(record.mandate, record.data)
+                elif not self._whole:
+                    self.snapshot, self.trouble, self._whole = self._index.snapshot(), "", True
+
+    def _keep_publishing(self) -> None:
+        rest = _LEAST_REST_SECONDS
+        while not self._stop.wait(rest):
+            with self._noting_trouble(), self._lock:
+                began = time.thread_time()
+                if self._whole:
+                    self.snapshot = self._index.snapshot()
                 # A snapshot walks every task of a run that moved, so a large run gets fewer.
-                rest = max(_LEAST_REST_SECONDS, 4 * (time.monotonic() - began))
-                self._stop.wait(0 if record else rest)
-                due = time.monotonic() + rest + _MOST_STALE_SECONDS
+                rest = max(_LEAST_REST_SECONDS, 10 * (time.thread_time() - began))
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except MassloopError as error:
+            self.trouble = str(error)
+        except Exception as error:
+            if not self._stop.is_set():
+                logger.exception("cannot follow the log")
+            self.trouble = f"the console failed to read the log: {error}"
