@@ -45,10 +45,19 @@ def disturbed():
     walker = Walk(1)
     for step in range(100):
         walker.fork() if step == 70 else walker.step()
+    assert walker.world.state.fork_points
     return walker.world
 
 
-@pytest.mark.parametrize("history", [governed, disturbed])
+def pooled():
+    return World([task("a")], generations=1, search={"strategy": "pooled"}).finish()
+
+
+def staged():
+    return World([task("a")], generations=1, search={"strategy": "staged"}).finish()
+
+
+@pytest.mark.parametrize("history", [governed, disturbed, pooled, staged])
 def test_a_state_stored_after_any_event_goes_on_as_the_whole_fold_does(history):
     world = history()
     whole, stored = (Ledger(lambda mandate: world.log) for _ in range(2))
@@ -59,7 +68,7 @@ def test_a_state_stored_after_any_event_goes_on_as_the_whole_fold_does(history):
         stored.adopt([decode(encode(stored.states[name]), State)])
         assert likeness(stored.states[name], {}) == likeness(whole.states[name], {})
     assert not whole.crashed
-    assert whole.states[name].fork_points
+    assert whole.states[name].sequence == world.state.sequence
 
 
 def test_a_value_that_belies_its_hint_is_refused():
