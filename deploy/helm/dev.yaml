@@ -11,6 +11,7 @@ controller:
   resources: {requests: {cpu: 100m, memory: 256Mi}}
 executor:
   replicas: 1
+  slots: 24  # the model answers them in one batch
   drainSeconds: 60
   resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 4Gi}}
 evaluator:

@@ -174,6 +174,7 @@ def test_hostile_text_stays_text(tmp_path):
         ("s3.artifacts.url", "artifacts"),
         ("s3.sealed.url", "s3://artifacts/lab/sealed"),
         ("s3.sealed.secret", "s3-artifacts"),
+        ("s3.sealed.secret", ""),
         ("s3.endpoint", "https://user:password@s3.example"),
         ("model.name", ""),
         ("model.maxRank", 100),

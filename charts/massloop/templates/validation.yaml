@@ -44,6 +44,8 @@
 {{- end }}
 {{- if and $s3.sealed.secret (has $s3.sealed.secret (list $s3.artifacts.secret $s3.readOnlySecret)) }}
 {{- $problems = append $problems "s3.sealed.secret is also used for artifacts, so executors could read sealed checks. Give it credentials of its own." }}
+{{- else if and $s3.artifacts.secret (not $s3.sealed.secret) }}
+{{- $problems = append $problems "s3.sealed.secret is empty, so the executors' credentials would open the sealed store too. Give it its own." }}
 {{- end }}
 
 {{- if and (eq .Values.model.server "vllm") (not .Values.model.name) }}
