@@ -75,6 +75,8 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         callbacks=[keeper] if keeper else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)
+    if spec.processes > 1:
+        torch.distributed.destroy_process_group()
     if keeper is None:
         return None
 

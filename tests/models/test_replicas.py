@@ -229,10 +229,18 @@ def test_an_adapter_past_the_servers_rank_says_what_to_raise(service):
 
 def test_a_withdrawn_adapters_files_go_once_no_request_can_need_them(service, monkeypatch):
     own = service.servers["127.0.0.2"].stock
-    own.published.add("massloop-1", service.adapter())
-    folder = Path(own.answer("massloop-1").folder)
-    own.published.withdraw("massloop-1")
+    adapter = service.adapter()
+    name = served_name(service.settings, adapter)
+    own.published.add(name, adapter)
+    folder = Path(own.answer(name).folder)
+    own.published.withdraw(name)
     assert (own.answer("").published, folder.exists()) == ((), True)
     monkeypatch.setattr(stock, "KEEP_SECONDS", 0)
     own.answer("")
     assert not folder.exists()
+
+
+def test_a_name_is_never_served_with_other_weights(service):
+    own, name = service.servers["127.0.0.2"].stock, served_name(service.settings, service.adapter())
+    own.published.add(name, service.adapter(rank=2))
+    assert own.answer(name) == stock.Answer()

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import ValidationError
+
 from massloop.artifacts.shelf import Shelf
 from massloop.core.documents import Digest, Document
+from massloop.core.names import adapter_name
 
 SHELF = "served"
 
@@ -28,8 +31,12 @@ class Published:
         self.shelf.delete(name)
 
     def adapter(self, name: str) -> str | None:
-        data = self.shelf.get(name)
-        return _Entry.model_validate_json(data).adapter if data else None
+        """An entry that names other weights than its name says counts for nothing."""
+        try:
+            adapter = _Entry.model_validate_json(self.shelf.get(name) or b"").adapter
+        except ValidationError:
+            return None
+        return adapter if adapter_name(adapter) == name else None
 
     def names(self) -> set[str]:
         return {item.name for item in self.shelf.list()}

@@ -13,7 +13,7 @@ from massloop.models.template import TOOLS_TEMPLATE
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 PARSER_PLUGIN = Path(__file__).with_name("vllm_parser.py")
-ADAPTER_PLUGIN = Path(__file__).with_name("plugin")
+PLUGIN_FOLDER = Path(__file__).with_name("plugin")
 
 # A template's tool format, by text that only templates of that format hold. The first match wins.
 _TOOL_PARSERS = {
@@ -61,19 +61,19 @@ def vllm_command(
     if revision:
         argv += ["--revision", revision, "--tokenizer-revision", revision]
     environment = {"VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(cache.resolve() / "vllm")}
+    argv += ["--middleware", "massloop_vllm.Middleware"]
+    paths = filter(None, [str(PLUGIN_FOLDER), os.environ.get("PYTHONPATH")])
+    environment["PYTHONPATH"] = os.pathsep.join(paths)
     # In the environment, since any user can read a process's arguments.
-    if key := os.environ.get(model.api_key_env):
+    if key := os.environ.get(model.api_key_env, "").strip():
         environment["VLLM_API_KEY"] = key
     if settings.training.enabled:
         rank = str(_max_rank(settings))
         # A generation and its parent are compared side by side.
         argv += ["--enable-lora", "--max-loras", "2", "--max-lora-rank", rank]
-        argv += ["--middleware", "massloop_vllm.Sweeper"]
         stock = [sys.executable, "-P", "-m", "massloop.models.stock", rank]
-        paths = filter(None, [str(ADAPTER_PLUGIN), os.environ.get("PYTHONPATH")])
         environment |= {
             "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
-            "PYTHONPATH": os.pathsep.join(paths),
             "MASSLOOP_STOCK": json.dumps([*stock, merged.digest] if merged else stock),
         }
     return argv, environment

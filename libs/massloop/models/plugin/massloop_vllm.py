@@ -5,17 +5,20 @@ It is alone in its folder, which goes on vLLM's PYTHONPATH. `massloop.models.sto
 """
 
 import asyncio
+import hmac
 import json
 import os
 import re
 import subprocess
 import threading
 
+from starlette.responses import JSONResponse
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.lora.resolver import LoRAResolver, LoRAResolverRegistry
 
 SWEEP_SECONDS = 5
+OPEN_ROUTES = ("/health", "/metrics")
 _NAME = re.compile("massloop-[0-9a-f]{16}")
 
 logger = init_logger("vllm.massloop")
@@ -60,8 +63,17 @@ resolver = Resolver()
 LoRAResolverRegistry.register_resolver("massloop", resolver)
 
 
-class Sweeper:
-    """A middleware that changes no request. It drops withdrawn adapters, told to or not."""
+def _lacks_key(scope):
+    """vLLM asks for its key under /v1, but not on /invocations or /adapters, which do the same."""
+    key = os.environ.get("VLLM_API_KEY")
+    if not key or scope["path"] in OPEN_ROUTES or scope["path"].startswith("/v1/"):
+        return False
+    shown = dict(scope["headers"]).get(b"authorization", b"")
+    return not hmac.compare_digest(shown, f"Bearer {key}".encode())
+
+
+class Middleware:
+    """Guards the routes that vLLM leaves open, and drops withdrawn adapters, told to or not."""
 
     def __init__(self, app):
         self._app = app
@@ -70,7 +82,9 @@ class Sweeper:
     async def __call__(self, scope, receive, send):
         if self._task is None and scope["type"] == "http":
             self._task = asyncio.create_task(self._sweep(scope["app"].state.openai_serving_models))
-        await self._app(scope, receive, send)
+        refused = scope["type"] == "http" and _lacks_key(scope)
+        app = JSONResponse({"error": "Unauthorized"}, 401) if refused else self._app
+        await app(scope, receive, send)
 
     async def _sweep(self, models):
         while True:

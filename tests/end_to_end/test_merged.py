@@ -1,0 +1,46 @@
+"""A run that passes its rank limit, with the real trainer and scripted replicas."""
+
+import json
+import shutil
+
+import pytest
+
+from massloop.home import Home
+from massloop.models.published import SHELF, Published
+from massloop.models.stock import Stock
+from tests.fakes.openai_server import OpenAIServer
+from tests.fakes.project import capable_model, write_project
+from tests.fakes.tiny_model import make_tiny_model
+
+pytestmark = [pytest.mark.model, pytest.mark.timeout(1_200)]
+
+
+def test_a_run_waits_for_its_merged_base_which_is_then_exported_and_rebuilt(tmp_path, cli, client):
+    home = Home(tmp_path / ".massloop")
+    stock = Stock(home.artifacts(), Published(home.shelf(SHELF)), tmp_path / "replica", 2)
+    with OpenAIServer(capable_model, stock=stock) as server:
+        config = write_project(
+            tmp_path,
+            server.url,
+            model={"base": str(make_tiny_model(tmp_path / "tiny"))},
+            search={"iterations": 0},
+            collection={"against_bare": "skip"},
+            training={"enabled": True, "steps": 2, "rank": 2, "max_rank": 2},
+            limits={"outage_seconds": 1},
+        )
+        shutil.rmtree(tmp_path / "tasks" / "hold")  # Its episodes are judged on the old base.
+        stopped = cli.json("run", config, status=1)
+        stock.merged = stopped["detail"].split("massloop serve model --base ")[1][:71]
+        server.adapters.clear()
+        done = cli.json("resume", "last")
+
+    assert (done["stop_reason"], done["served_as"]) == ("completed", *server.adapters)
+    assert [each["merged_base"] for each in done["generations"][1:]] == [None, stock.merged]
+    cli("export", "last", "--generation", 2, "--to", "out")
+    adapter = json.loads((tmp_path / "out/adapter/adapter_config.json").read_text())
+    assert (tmp_path / "out" / adapter["base_model_name_or_path"] / "model.safetensors").exists()
+    assert "on `base/`" in (tmp_path / "out/README.md").read_text()
+
+    home.artifacts().delete(stock.merged)
+    assert client.rebuild("last", generation=2).matches
+    assert home.artifacts().has(stock.merged)
