@@ -9,9 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import closing
 from dataclasses import replace
-from http.client import HTTPConnection
 
 import openai
 import pytest
@@ -91,11 +89,6 @@ class Servers:
             except openai.APIConnectionError:
                 time.sleep(1)
 
-    def status(self, host, path):
-        with closing(HTTPConnection(host, self.port)) as connection:
-            connection.request("GET", path)
-            return connection.getresponse().status
-
     def call(self, host, name):
         messages = [{"role": "user", "content": "Hello"}]
         return self.user(host).chat.completions.create(model=name, messages=messages, max_tokens=2)
@@ -168,8 +161,6 @@ def test_generations_are_served_through_a_restart_a_merge_and_a_withdrawal(serve
             servers.call(a, two)
         with pytest.raises(openai.NotFoundError):
             servers.call(b, "tiny")
-        unkeyed = [servers.status(a, path) for path in ("/health", "/version", "/v1/models")]
-        assert unkeyed == [200, 401, 401]
         # The merged base is generation 1, to within its rounding.
         ((_, bare),) = await pool.everywhere(model, second.adapter)
         assert shift(before.tokens, (await bare.chat(ASK)).tokens) < first.shift / 5

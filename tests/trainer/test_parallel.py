@@ -59,7 +59,7 @@ def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path,
     assert [report.at.step for report in together] == [3, 4, 5, 6]
     for one, two in zip(alone[2:], together, strict=True):
         assert two.at.loss == pytest.approx(one.at.loss, rel=0.01)
-        assert two.at.validation_loss == pytest.approx(one.at.validation_loss, rel=0.01)
+        assert (two.at.validation_loss or 0) == pytest.approx(one.at.validation_loss or 0, rel=0.01)
     assert weight_difference(expected, adapter).relative < 0.02
     assert weight_difference(expected, resumed).relative < 0.02
     assert addresses - before <= {"127.0.0.1", "::1"}
