@@ -1,5 +1,6 @@
 """What differs between two workflows, part by part."""
 
+import json
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
@@ -50,6 +51,11 @@ def _texts(workflow: Workflow) -> Iterator[tuple[tuple[str, str], str]]:
     fields = workflow.model_dump(mode="json", exclude_defaults=True)
     agents = fields.pop("agents")
     yield ("", "agents"), "\n".join(agent["id"] for agent in agents)
+    if hops := fields.pop("hops", None):
+        lines = (
+            f"{hop.pop('from')} → {hop.pop('to')} {json.dumps(hop) if hop else ''}" for hop in hops
+        )
+        yield ("", "hops"), "\n".join(map(str.rstrip, lines))
     yield from ((("", name), as_yaml(value)) for name, value in fields.items())
     for agent in agents:
         for name, value in agent.items():

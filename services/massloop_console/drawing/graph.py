@@ -1,5 +1,7 @@
 """A workflow laid out in layers from the task to the answer, with what a change did marked."""
 
+import cmath
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -123,8 +125,8 @@ class _Plane:
                 self._centres[place] = (along + length / 2, across + self._extent(place)[1] / 2)
                 self._lengths[place] = length
                 across += self._extent(place)[1] + _GAP
-            along += length + (_STEP - 14 * self._down)
-        along -= _STEP - 14 * self._down
+            along += length + (_STEP - 6 * self._down)
+        along -= _STEP - 6 * self._down
         self.size = self._turned(
             along + _MARGIN, self._edge + _MARGIN + _LANE * (lanes + bool(lanes))
         )
@@ -155,16 +157,33 @@ class _Plane:
         )
 
     def back(self, hop: Hop, lane: int, mark: Mark) -> Edge:
-        (a, b), (c, d), point = self._centres[hop.source], self._centres[hop.target], self._point
-        half = self._extent(hop.source)[1] / 2
-        a, b, c, d, far = a + 14, b + half, c - 14, d + half, self._edge + _LANE * (lane + 0.5)
-        path = (
-            f"M{point(a, b)} L{point(a, far - 10)} Q{point(a, far)} {point(a - 10, far)} "
-            f"L{point(c + 10, far)} Q{point(c, far)} {point(c, far - 10)} L{point(c, d)}"
-        )
+        far = self._edge + _LANE * (lane + 0.5)
+        corners = [*self._way_out(hop.source, 1, far), *self._way_out(hop.target, -1, far)[::-1]]
+        points = [complex(*self._turned(*corner)) for corner in corners]
         title = f"{hop.source} returns to {hop.target}, at most {counted(hop.times, 'time')}"
-        tip = f"translate({point(c, d)}) rotate({180 if self._down else -90})"
-        return Edge(path, title, mark, True, tip)
+        angle = math.degrees(cmath.phase(points[-1] - points[-2]))
+        tip = f"translate({self._point(*corners[-1])}) rotate({angle:g})"
+        return Edge(_rounded(points), title, mark, True, tip)
+
+    def _way_out(self, name: str, side: int, far: float) -> list[tuple[float, float]]:
+        """From a box to a return's lane: straight, or between the layers if a box is in the way."""
+        (along, across), (length, breadth) = self._centres[name], self._extent(name)
+        if not any(a == along and b > across for a, b in self._centres.values()):
+            return [(along + 14 * side, across + breadth / 2), (along + 14 * side, far)]
+        face, level = along + side * length / 2, across + breadth / 3
+        return [(face, level), (face + 14 * side, level), (face + 14 * side, far)]
+
+
+def _rounded(points: list[complex]) -> str:
+    def at(point: complex) -> str:
+        return f"{point.real:g},{point.imag:g}"
+
+    def near(corner: complex, other: complex) -> str:
+        return at(corner + cmath.rect(7, cmath.phase(other - corner)))
+
+    turns = zip(points, points[1:], points[2:], strict=False)
+    bends = (f"L{near(b, a)} Q{at(b)} {near(b, c)}" for a, b, c in turns)
+    return f"M{at(points[0])} {' '.join(bends)} L{at(points[-1])}"
 
 
 def _size(place: Place) -> tuple[int, int]:
