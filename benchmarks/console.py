@@ -2,8 +2,9 @@
 
     python -m benchmarks.console [tasks|generations]
 
-The large log has a hundred times the tasks, or the generations, of the small one, and its episodes
-have a transcript of 10 MB in place of 100 kB. Times are CPU time, with no socket and no browser.
+The large log has over a hundred times the tasks, or the generations, of the small one, and its
+episodes have a transcript of 10 MB in place of 100 kB.
+Times are CPU time, with no socket and no browser.
 """
 
 import asyncio
@@ -22,12 +23,15 @@ import psutil
 from massloop.home import Home
 from massloop_console.app import application
 from massloop_console.console import Console
+from massloop_console.drawing.charts import estimates_chart, loss_chart
 from massloop_console.guard import Secret
 from massloop_console.reach import Reach
 from tests.console.scene import Scene, trajectory
 
 TARGET = 2
 ROUNDS = 15
+SHAPES = {"tasks": (1_600, 2), "generations": (13, 250)}
+"""The large log's tasks and generations."""
 SECRET = Secret("benchmark")
 EPISODE = "/runs/r/episodes/g1/task-1/trial-0"
 PAGES = {
@@ -55,7 +59,7 @@ PAGES = {
 
 def simulate(folder, scale, shape):
     """Runs in a process of its own, so that its memory is not taken for the console's."""
-    tasks, generations = (13 * scale, 2) if shape == "tasks" else (13, 2 * scale)
+    tasks, generations = SHAPES[shape] if scale > 1 else (13, 2)
     splits = {f"task-{n}": "train" if n % 3 else "holdout" for n in range(tasks)}
     exchanges, home = 30 * scale, Home(Path(folder) / "home")
     long = trajectory("Words. " * 20, exchanges=exchanges, output="x" * 900).to_json().encode()
@@ -106,10 +110,15 @@ async def measure(apps, sizes):
         return address.format(turn=turn, page=turn // 20, event=event)
 
     for name, address in PAGES.items():
-        rounds = [
-            [await milliseconds(a, somewhere(address, s)) for a, s in zip(apps, sizes, strict=True)]
-            for _ in range(ROUNDS + 1)
-        ]
+        rounds = [[] for _ in range(ROUNDS + 1)]
+        for app, size in zip(apps, sizes, strict=True):
+            # Charts are kept by their data, which two consoles in one process could share.
+            estimates_chart.cache_clear()
+            loss_chart.cache_clear()
+            rounds[0].append(await milliseconds(app, somewhere(address, size)))
+        for times in rounds[1:]:
+            for app, size in zip(apps, sizes, strict=True):
+                times.append(await milliseconds(app, somewhere(address, size)))
         _, small, large = (statistics.median(times) for times in zip(*rounds[1:], strict=True))
         ratios.append(large / small)
         result = {"page": name, "small_ms": round(small, 1), "large_ms": round(large, 1)}

@@ -82,9 +82,13 @@ def _parsed(digest: str, data: bytes, kind: type[D]) -> D:
             "console shows; use massloop show"
         )
     try:
+        return kind.model_validate_json(data)
+    except ValidationError:
+        pass  # Python's own parser also takes half a surrogate pair, and deeper nesting.
+    try:
         fields = json.loads(data)
         if fields["format"] > kind.model_fields["format"].default:
             raise UpgradeError(f"artifact {digest} has a later format; upgrade massloop")
         return kind.model_validate(fields)
-    except (ValueError, ValidationError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"artifact {digest} is no {kind.__name__.lower()}") from None

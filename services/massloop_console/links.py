@@ -3,7 +3,7 @@
 from urllib.parse import quote, urlencode
 
 from massloop_console.index.store import Fact
-from massloop_console.index.tags import change_of, track_of, work_of
+from massloop_console.index.tags import change_of, task_of, work_of
 
 
 def link(run: str, *parts: object, **query: object) -> str:
@@ -14,8 +14,7 @@ def link(run: str, *parts: object, **query: object) -> str:
 
 def subject_of(run: str, fact: Fact) -> str:
     """The page of what an event is about, if there is one."""
-    event, work = fact.event, work_of(fact.event)
-    track = track_of(work) or getattr(fact.payload, "task_id", "")
+    event, work, track = fact.event, work_of(fact.event), task_of(fact.event)
     if change := change_of(event):
         return link(run, "approvals", change)
     if event.work_assigned.work.HasField("episode") or (work and event.emitter == "executor"):

@@ -12,7 +12,7 @@ from massloop.core.status import mandate_status, status_of
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Store, as_filter
-from massloop_console.index.tags import CHANGES, change_of, tags_of, words_of
+from massloop_console.index.tags import CHANGES, change_of, tags_of, task_of, words_of
 from massloop_console.index.views import MandateView, RunView, Tracks, in_hand, loads_of
 from massloop_console.measures import series_of
 
@@ -76,7 +76,8 @@ class Index:
         row, kind = folding.base + state.sequence, event.WhichOneof("payload") or ""
         signer = _signer(state, event, record)
         self._store.add("events", row, signer, record)
-        filters = f"{as_filter(kind)} {as_filter(event.run)}"
+        tasks = (f"/{task}" for task in (task_of(event), event.work_assigned.work.task_id))
+        filters = " ".join(map(as_filter, (kind, event.run, *tasks)))
         words = (kind, signer, event.run, event.attempt.work, *words_of(payload_of(event)))
         self._store.add("words", row, filters, "\n".join(words))
         for run in (state.runs[event.run],) if event.run in state.runs else state.runs.values():

@@ -35,6 +35,10 @@ def work_of(event: Event) -> str:
     return event.attempt.work or event.work_assigned.work.id or event.work_abandoned.work
 
 
+def task_of(event: Event) -> str:
+    return track_of(work_of(event)) or getattr(payload_of(event), "task_id", "")
+
+
 def listed(kind: str, generation: int | None = None, track: str = "") -> str:
     return f"{kind} {'' if generation is None else generation} {track}"
 
@@ -54,8 +58,7 @@ def change_of(event: Event) -> str:
 
 
 def tags_of(event: Event, kind: str, tests_judge: bool) -> Iterator[str]:
-    work, generation = work_of(event), event.generation
-    track = track_of(work) or getattr(payload_of(event), "task_id", "")
+    work, generation, track = work_of(event), event.generation, task_of(event)
     if kind not in _ROUTINE:
         yield NEWS
     if kind == "training_progressed" and not event.training_progressed.waiting:

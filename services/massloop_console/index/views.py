@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -109,7 +110,15 @@ class MandateView:
         return self.store.between(self.base + sequence - 1, self.base + sequence + 1, 1)[0]
 
     def search(self, text: str, filters: list[str], before: int, limit: int) -> list[Fact]:
-        return self.store.matching(text, filters, self.base, self.base + before, limit)
+        # As a phrase, an id such as task-1 would be sought among all that have both its words.
+        tasks = [word for word in text.split() if word in self._ids_of_several_words]
+        rest = " ".join(word for word in text.split() if word not in tasks)
+        filters = [*filters, *(f"/{task}" for task in tasks)]
+        return self.store.matching(rest, filters, self.base, self.base + before, limit)
+
+    @cached_property
+    def _ids_of_several_words(self) -> frozenset[str]:
+        return frozenset(task.id for task in self.status.terms.tasks if not task.id.isalnum())
 
 
 @dataclass(frozen=True)
