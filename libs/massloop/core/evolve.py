@@ -91,7 +91,7 @@ def _check_new_run(state: State, event: Event) -> tuple[Run, Effect]:
         raise SetAside("that run has started already")
     if event.HasField("run_forked"):
         settings = allowed_settings(state, event, event.run_forked.settings_json)
-        parent = _fork_point(state, event)
+        parent = fork_point(state, event)
         run = forks.fork(state, parent, event, settings)
         return run, partial(forks.begin, run, parent)
     started, time = event.run_started, event.time_ms
@@ -102,7 +102,7 @@ def _check_new_run(state: State, event: Event) -> tuple[Run, Effect]:
     return run, partial(planning.begin, run)
 
 
-def _fork_point(state: State, event: Event) -> Run:
+def fork_point(state: State, event: Event) -> Run:
     """The parent as it stood, found by folding the log again as far as that."""
     name, at = event.run_forked.parent, event.run_forked.at
     if name not in state.runs:

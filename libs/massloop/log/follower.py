@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from google.protobuf.message import DecodeError
 
 from massloop.core.events import SetAside, open_record
-from massloop.core.evolve import _fork_point as fork_point
+from massloop.core.evolve import fork_point
 from massloop.errors import MassloopError
 from massloop.log import fold
 from massloop.log.fold import Fold, Witness, ledger_over, read
