@@ -10,6 +10,7 @@ from massloop.core.settings import Settings
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import EpisodesRanked
 from massloop_cli.provenance import lineage_lines
+from tests.core.test_long_runs import killing
 from tests.fakes.stored_world import StoredWorld
 from tests.fakes.world import KEYS
 
@@ -112,3 +113,13 @@ def test_a_ranking_that_is_signed_and_wrong_is_named(tmp_path):
     assert not recipe(world, 2).misranked
     with pytest.raises(InputError, match="those with one: 1, 2"):
         recipe(world, 0)
+
+
+def test_a_task_whose_trial_of_the_shared_winner_was_set_aside_gets_no_blank_link(tmp_path):
+    search = {"strategy": "staged", "staged": {"blocks": [], "rounds": 0, "repeats": 1}}
+    world = StoredWorld(tmp_path, search=search, generations=1, seed=1)
+    killing(world, lambda name: name == "g1/a/trial-0", rounds=40)
+    assert list(world.status.set_aside) == ["g1/a/trial-0"]
+    a, b = world.saved().lineage("r", generation=1).generations[0].tasks
+    assert [link.origin for link in a.workflows] == ["g1/@all/proposal-0"]
+    assert a.workflows == b.workflows

@@ -54,10 +54,13 @@ def changes_of(source: Source, status: RunStatus, detailed: str = "") -> list[Ch
     history, found = History(source, status), _Gathered(status.run)
     for event in history.accepted():
         found.note(event, history)
-    waiting = history.state.runs[status.run].waiting
+    run = history.state.runs[status.run]
     result = []
     for change in found.changes.values():
-        if change.status == "waiting" and change.id not in waiting:
+        over = run.state.revocation or run.generations[change.generation].fate
+        if (change.status == "waiting" and change.id not in run.waiting) or (
+            change.status == "on_trial" and over
+        ):
             change = change.model_copy(update={"status": "void"})
         if change.status == "waiting" or change.id == detailed:
             try:
@@ -159,6 +162,9 @@ class _Gathered:
         evidence: JsonObject = {}
         names = self._episodes.get(change.id, [])
         for side, name in zip(("proposed", "incumbent"), names, strict=False):
+            if name not in self._results:
+                evidence[side] = {"episode": name, "outcome": "set_aside"}
+                continue
             episode = artifacts.get_document(self._results[name], Episode)
             evidence[side] = {
                 "episode": name,

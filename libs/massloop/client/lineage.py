@@ -190,7 +190,7 @@ def _workflows(
         origins |= {
             trial.workflow: trial.proposal_id for trial in chosen.trials if trial.episode_id
         }
-        if chosen.workflow == workflow:
+        if chosen.workflow in (workflow, ""):
             continue
         workflow, origin = chosen.workflow, origins.get(chosen.workflow, "")
         if not origin:
