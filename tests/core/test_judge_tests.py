@@ -58,3 +58,14 @@ def test_a_search_only_run_tests_its_judge_too():
 def test_an_episode_with_nothing_to_damage_counts_for_nothing():
     world = judged_by(lambda w: results.VerdictReached(winner=results.WINNER_TIE, untestable=True))
     assert (world.status.judge, world.status.stop_reason) == (None, "completed")
+
+
+def test_a_judge_can_recover_in_a_cycle_that_its_ties_left_without_data():
+    world = judged_by(
+        lambda w: always_a(w) if w.id.startswith("g1") else right(w),
+        generations=None,
+        terms={"limits": {"generations": 2}},
+        collection={"against_bare": "win"},
+    )
+    found = [(each.status, each.judge_heeded) for each in world.status.generations[1:]]
+    assert found == [("promoted", True), ("abandoned", False), ("promoted", True)]

@@ -30,6 +30,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     if not run.generations[-1].fate:
         run.generations[-1].changes.clear()
     _keep_or_restart_search(run, old.settings.search)
+    _give_up_wider_teams(run, old.settings)
     for generation in run.generations:
         for track in generation.tracks.values():
             # A ranking that has begun is of the episodes that were collected for it.
@@ -56,6 +57,16 @@ def _keep_or_restart_search(run: Run, old: SearchSettings) -> None:
         latest.search = latest.search or old
     else:
         run.generations.pop()
+
+
+def _give_up_wider_teams(run: Run, old: Settings) -> None:
+    """The fold cannot see into a workflow, so none that was admitted under wider limits goes on."""
+    new, latest = run.settings, run.generations[-1]
+    if new.search.max_agents < old.search.max_agents or {*old.episode.tools} - {*new.episode.tools}:
+        for generation in run.generations:
+            generation.within_limits = False
+        if not latest.fate and latest.unfinished["train"]:
+            latest.fate = "abandoned"
 
 
 def begin(run: Run, parent: Run) -> None:

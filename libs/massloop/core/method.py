@@ -72,7 +72,9 @@ def generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
     parent = run.generations[generation.parent_number]
     if generation.fate or generation.unfinished["train"] or parent.unfinished["holdout"]:
         return
-    if not run.settings.training.enabled and generation.trained is None:
+    # With no task to search, an endless run would promote as fast as it can write.
+    spins = run.settings.generations is None and not generation.tracks
+    if not run.settings.training.enabled and generation.trained is None and not spins:
         yield GenerationPromoted()
     elif not generation.episodes_chosen:
         yield _without_data(run, generation)
@@ -94,8 +96,11 @@ def generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
 def _train(run: Run, generation: Generation, dataset: str) -> Iterator[Step]:
     """Past the server's rank limit the parent is merged into a new base, which needs consent."""
     parent, settings = run.generations[generation.parent_number], run.settings.training
-    rank = parent.trained.rank if parent.trained else 0
-    if run.mandate.ancestor and not parent.trained:
+    maker = parent
+    while maker.number and not maker.trained:  # A search-only cycle hands its parent's weights on.
+        maker = run.generations[maker.parent_number]
+    rank = maker.trained.rank if maker.trained else 0
+    if run.mandate.ancestor and not maker.trained:
         rank = run.mandate.ancestor.rank
     training = TrainingWork(dataset=dataset, merge=rank + settings.rank > settings.max_rank)
     request = ChangeRequested(

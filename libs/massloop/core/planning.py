@@ -8,7 +8,7 @@ from massloop.core.cycle import TaskCycle, exhaust, work_id
 from massloop.core.mandate import GrantedTask
 from massloop.core.method import generation_steps, task_steps
 from massloop.core.proposals import MAX_LESSONS, telling
-from massloop.core.state import SHARED, Due, Generation, OpenWork, Run, Step, Track, Wait
+from massloop.core.state import SHARED, Decision, Due, Generation, OpenWork, Run, Step, Track, Wait
 from massloop.core.strategies import strategy_named
 from massloop.v1 import events_pb2 as events
 from massloop.v1.work_pb2 import Chosen, TrialWork, Weights, Work
@@ -81,12 +81,14 @@ def _open_cycle(run: Run) -> None:
     parent, latest = run.generations[run.serving], run.generations[-1]
     generation = Generation(len(run.generations), parent.number, parent.weights, run.mandate.tasks)
     # From a cycle that is over, so that it does not matter which of this one's tests come first.
-    tested = parent if latest.fate == "abandoned" else latest
+    tested = parent if latest.unfinished["train"] else latest
     generation.heeds_judge = {"unproven": tested.heeds_judge, "at_chance": False}.get(
         tested.judge.standing, True
     ) or not run.settings.judge.tests
     run.generations.append(generation)
-    earlier = parent.tracks if run.settings.search.start == "incumbent" else {}
+    _forget_old_attempts(run, min(parent.number, latest.number - 1))
+    carry = run.settings.search.start == "incumbent" and parent.within_limits
+    earlier = parent.tracks if carry else {}
     tasks = [task for task in generation.tasks if task.split == "train"]
     tracks = [_track(task, earlier.get(task.id)) for task in tasks]
     if tasks and strategy_named(run.settings.search.strategy).shared:
@@ -97,6 +99,12 @@ def _open_cycle(run: Run) -> None:
         tracks.insert(0, replace(_track(alike, earlier.get(SHARED)), id=SHARED))
     _open_tracks(run, generation, tracks)
     plan_generation(run, generation)
+
+
+def _forget_old_attempts(run: Run, oldest: int) -> None:
+    """A replica that has slept through a whole cycle is not waited for."""
+    recent = tuple(f"g{number}/" for number in range(oldest, len(run.generations)))
+    run.abandoned = {key: cost for key, cost in run.abandoned.items() if key[0].startswith(recent)}
 
 
 def _track(task: GrantedTask, earlier: Track | None) -> Track:
@@ -143,7 +151,7 @@ def plan_track(run: Run, generation: Generation, track: Track) -> None:
         generation.episodes_chosen += len(outcome.train)
     elif outcome:
         track.measured, track.opinion = outcome
-    track.done, track.notes = True, ""
+    track.done, track.notes, track.reusable = True, "", ()
     taught = [trial for trial in track.history if trial.proposal_id and trial.episode]
     track.lessons = tuple(telling([*track.lessons, *taught], MAX_LESSONS))
     for working_notes in (track.results, track.history, track.changes):
@@ -204,7 +212,7 @@ def _call_off(run: Run, held: OpenWork) -> None:
 
 
 def _enqueue(run: Run, scope: tuple[int, str], steps: Iterable[Step]) -> None:
-    run.decisions.pop(scope, None)
+    was, decisions = run.decisions.pop(scope, None), list[Decision]()
     for step in steps:
         if isinstance(step, Work):
             if step.id not in run.running:
@@ -215,4 +223,8 @@ def _enqueue(run: Run, scope: tuple[int, str], steps: Iterable[Step]) -> None:
                     waiting = known if known.work == step else waiting
                 run.queued[waiting.service].setdefault(step.id, waiting)
         elif not isinstance(step, Wait):
-            run.decisions[scope] = Due(step, scope[0], run.sequence)
+            decisions.append(step)
+    if decisions:
+        # One that was due stays so, since its record may be on its way to the log.
+        due = was.decision if was and was.decision in decisions else decisions[-1]
+        run.decisions[scope] = Due(due, scope[0], run.sequence)

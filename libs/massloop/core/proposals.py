@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from massloop.core.changes import consent
 from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.documents import clip
+from massloop.core.state import SHARED
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import work_pb2 as work
 from massloop.v1.results_pb2 import WorkflowProposed
@@ -17,6 +18,8 @@ from massloop.v1.work_pb2 import Design, Feedback, ProposalWork, ReviewWork, Wor
 MAX_HISTORY = 32
 """How many trials the optimizer is told of."""
 MAX_LESSONS = 6
+_MAX_PROBLEM = 500
+"""Characters. A round's decision, and later proposals' work, repeat many in one event."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ def admit(
 ) -> Asks[Admission]:
     """Whether the proposal called `label` may be executed, as a change to the cleared `before`."""
     if not proposed.workflow:
-        return Admission(Feedback(result=work.TRIAL_RESULT_INVALID, problem=proposed.problem))
+        problem = clip(proposed.problem, _MAX_PROBLEM)
+        return Admission(Feedback(result=work.TRIAL_RESULT_INVALID, problem=problem))
     if proposed.workflow in tried:
         return Admission(Feedback(result=work.TRIAL_RESULT_DUPLICATE, workflow=proposed.workflow))
     # A request that is on record gets its answer, even if an amendment has since moved the gate.
@@ -110,11 +114,16 @@ def _review(
         )
         yield cycle.ask(f"{label}-{step}", Work(review=review))
         return None
-    if classified.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE:
-        return Admission(cleared=True)
-    if classified.change_class != governance.CHANGE_CLASS_SCOPE_AFFECTING:
+    aspects, summary = list(classified.aspects), clip(classified.summary, _MAX_PROBLEM)
+    within = classified.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE
+    if not within and classified.change_class != governance.CHANGE_CLASS_SCOPE_AFFECTING:
         refused = work.TRIAL_RESULT_REFUSED
-        return Admission(Feedback(result=refused, workflow=workflow, problem=classified.summary))
+        return Admission(Feedback(result=refused, workflow=workflow, problem=summary))
+    if displaced := _displaced(cycle):
+        aspects = sorted({*aspects, "contract_change", "reading", "team", "tools"})
+        summary = f"replaces the workflows of {displaced} tasks that have their own; {summary}"
+    elif within:
+        return Admission(cleared=True)
     if ask_later:
         return Admission()
 
@@ -123,9 +132,9 @@ def _review(
         origin=cycle.id(label),
         before=before,
         subject=workflow,
-        aspects=classified.aspects,
+        aspects=aspects,
         agents=classified.agents,
-        summary=classified.summary,
+        summary=summary,
         episodes=filter(None, episodes),
     )
     change = yield from consent(cycle.run, cycle.track.changes, request)
@@ -133,5 +142,17 @@ def _review(
         return None
     if change.approved:
         return Admission(cleared=True)
-    rejected, reason = work.TRIAL_RESULT_REJECTED, clip(change.reason, 500)
+    rejected, reason = work.TRIAL_RESULT_REJECTED, clip(change.reason, _MAX_PROBLEM)
     return Admission(Feedback(result=rejected, workflow=workflow, problem=reason))
+
+
+def _displaced(cycle: TaskCycle) -> int:
+    """How many tasks would lose, to a shared search, a workflow that no review has compared.
+
+    Anything may differ from those, so its first workflow needs consent for everything.
+    """
+    shared = cycle.track
+    if shared.id != SHARED or shared.incumbent.workflow:
+        return 0
+    compared = ("", shared.first_workflow)
+    return sum(track.first_workflow not in compared for track in cycle.generation.tracks.values())

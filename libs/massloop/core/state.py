@@ -172,6 +172,8 @@ class Generation:
     """How many tracks of each split are not done."""
     search: SearchSettings | None = None
     """In a fork: the parent's, under which this cycle's search had begun."""
+    within_limits: bool = True
+    """False in a fork that allows fewer agents or tools than its workflows were admitted under."""
     judge: JudgeRecord = field(default_factory=JudgeRecord)
     heeds_judge: bool = True
     """False if the judge was at chance in the last cycle that showed either way."""

@@ -8,6 +8,7 @@ from massloop.core.proposals import admit, clear, executed, propose
 from massloop.core.settings import SearchSettings
 from massloop.core.strategy import Effort, Round
 from massloop.v1 import work_pb2 as work
+from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Feedback
 
 
@@ -57,6 +58,9 @@ def _try_a_proposal(cycle: TaskCycle) -> Asks[Feedback]:
         trial = (admission.refusal or trial) if admission else None
     if trial:
         trial.proposal_id = cycle.id(label)
+        # One that was rejected after its trial has been executed, so a repeat is a duplicate.
+        if cycle.result(f"trial-{number}", EpisodeFinished):
+            trial.episode_id = cycle.id(f"trial-{number}")
     return trial
 
 

@@ -18,6 +18,7 @@ from massloop.core.settings import SearchSettings
 from massloop.core.state import Played
 from massloop.core.strategies.incumbent import Incumbent
 from massloop.core.strategy import Effort, Round
+from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Feedback
 
 DRIFT = -0.3
@@ -142,7 +143,8 @@ def _explore(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
     for tried in closed:
         if tried.candidate:
             tried.trial.score = pool.belief.mean(tried.trial.workflow)
-    incumbent = track.incumbent
+    # A fork may add iterations after the second runs, and what those find gets its own.
+    incumbent, pool.second_runs = track.incumbent, 0
     notes = pool.notes([*pool.ranked()[:POOL], incumbent.workflow])
     trials = [tried.trial for tried in closed]
     return Round(trials, incumbent.workflow, incumbent.episode, track.reusable, notes)
@@ -152,7 +154,7 @@ def _confirm(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
     track, leader, number = cycle.track, pool.ranked()[0], len(cycle.track.history)
     incumbent, candidate = track.incumbent, pool.candidates[leader]
     opponents = pool.opponents(incumbent.workflow, but=leader)[: cycle.search.opponents]
-    tried = yield from _meet(cycle, f"again-{number}", leader, opponents)
+    tried = yield from _run_again(cycle, f"again-{number}", leader, candidate, opponents)
     if tried is None:
         return None
     trial, struck = tried.trial, tried.candidate is None
@@ -178,6 +180,25 @@ def _confirm(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
     pool.second_runs = pool.second_runs + 1 if struck else SECOND_RUNS
     notes = pool.notes([name for name in pool.candidates if name != leader])
     return Round([trial], incumbent.workflow, incumbent.episode, track.reusable, notes)
+
+
+def _run_again(
+    cycle: TaskCycle, label: str, leader: str, candidate: _Candidate, opponents: list[str]
+) -> Asks[_Tried]:
+    """If the gate has moved to before_trial since its first run, a second needs consent first."""
+    asked = cycle.id(candidate.proposal) in cycle.track.changes
+    gated = asked or cycle.run.mandate.gate == "before_trial"
+    if gated and not candidate.cleared and not cycle.result(label, EpisodeFinished):
+        incumbent = cycle.track.incumbent
+        episodes = (candidate.episode, incumbent.episode)
+        admission = yield from clear(
+            cycle, candidate.proposal, incumbent.workflow, leader, episodes
+        )
+        if admission is None:
+            return None
+        if admission.refusal:
+            return _Tried(admission.refusal)
+    return (yield from _meet(cycle, label, leader, opponents))
 
 
 def _meet(cycle: TaskCycle, label: str, workflow: str, opponents: list[str]) -> Asks[_Tried]:
