@@ -3,6 +3,7 @@
 import pytest
 
 from massloop.core.decide import decide
+from massloop.log.port import MAX_RECORD_BYTES
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import results_pb2 as results
 from tests.core.test_method import scripted
@@ -120,3 +121,46 @@ def test_past_the_rank_limit_a_merge_needs_consent():
     world.answer_change(change.request)
     assert world.finish().status.generations[3].merged_base == named("base")
     assert [world.work()[f"g{n}/training"].training.merge for n in (1, 2, 3)] == [0, 0, 1]
+
+
+def test_an_endless_search_with_no_training_task_stops_rather_than_spins():
+    world = World([task("t", "test")], generations=None, training={"enabled": False})
+    for _ in range(10):
+        world.control(world.due())
+        while world.in_flight:
+            world.land(world.in_flight.pop(0))
+    assert world.status.stop_reason == "no_data"
+
+
+def test_abandoned_attempts_are_forgotten_a_whole_cycle_later():
+    world = World(ONE, scripted(), generations=2, terms={"limits": {}})
+    world.control(world.due())
+    world.abandon(next(iter(world.run.running.values())))
+    assert world.finish().run.abandoned
+    world.resume(generations=4)
+    assert not world.finish().run.abandoned
+
+
+def test_long_complaints_cannot_add_up_to_an_event_that_the_log_refuses():
+    def answer(asked):
+        if asked.HasField("proposal"):
+            return results.WorkflowProposed(problem="x" * (MAX_RECORD_BYTES // 2))
+        return scripted()(asked)
+
+    world = World(ONE, answer, generations=1, search={"iterations": 4}).finish()
+    assert max(map(len, world.log)) < MAX_RECORD_BYTES
+
+
+def test_a_selector_cannot_buy_more_verdicts_than_it_was_offered():
+    def answer(asked):
+        if asked.selection.round == 1:
+            a, b, _ = asked.selection.episodes
+            return results.PairsChosen(pairs=[results.Pair(a=a, b=b)])
+        return scripted()(asked)
+
+    world, reasons = World(ONE, answer, generations=1), set()
+    for _ in range(40):
+        world.control(world.due())
+        while world.in_flight:
+            reasons.add(world.land(world.in_flight.pop(0)))
+    assert "it does not answer its work" in reasons

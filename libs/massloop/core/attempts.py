@@ -114,7 +114,8 @@ def _is_well_formed(held: OpenWork, payload: Message) -> bool:
     offered = set(held.work.selection.episodes)
     match payload:
         case results.PairsChosen(pairs=pairs):
-            return bool(pairs) and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
+            affords = 0 < len(pairs) <= held.work.selection.verdicts - held.work.selection.spent
+            return affords and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
         case results.EpisodesRanked():
             picked = [*payload.train, *payload.validation]
             return len(set(picked)) == len(picked) and set(picked) <= offered
