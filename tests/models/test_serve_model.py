@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -35,7 +36,10 @@ def test_a_merged_base_is_fetched_and_does_not_answer_to_the_originals_name(serv
     folder, _, name, after = arguments[arguments.index("--model") + 1 :][:4]
     assert folder.endswith(digest[7:])
     assert (name, after) == (base_name(digest), "--host")
-    assert json.loads(environment["MASSLOOP_STOCK"])[-1] == digest
+    command = json.loads(environment["MASSLOOP_STOCK"])
+    assert command[-1] == digest
+    asked = subprocess.run(command, input=b"\n", env=environment, capture_output=True, check=True)
+    assert json.loads(asked.stdout)["published"] == []
 
 
 def test_a_base_that_is_no_model_is_refused(serve):

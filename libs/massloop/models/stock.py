@@ -1,12 +1,7 @@
-"""`python -m massloop.models.stock MAX_RANK [MERGED]`: fetches adapters for one vLLM replica.
-
-vLLM may run in another Python, so its plugin starts this and asks it, a line at a time. An
-adapter's name gets its folder, and an empty line gets the names that are published.
-"""
+"""The adapters that one vLLM replica has fetched from the artifact store."""
 
 import json
 import shutil
-import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +10,7 @@ from massloop.artifacts.merged import merged_under, unpacked
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.documents import Document
 from massloop.errors import FatalError, MassloopError, OutageError
-from massloop.home import Home
-from massloop.models.published import SHELF, Published
+from massloop.models.published import Published
 
 KEEP_SECONDS = 3_600
 """vLLM reads a folder again for a request that it accepted before the adapter was withdrawn."""
@@ -39,6 +33,7 @@ class Stock:
     _withdrawn: dict[Path, float] = field(default_factory=dict)
 
     def answer(self, name: str) -> Answer:
+        """A name gets its folder, and an empty one gets the names that are published."""
         try:
             return Answer(folder=self._fetch(name)) if name else Answer(published=self._tidy())
         except MassloopError as error:
@@ -70,15 +65,3 @@ class Stock:
             if now - since >= KEEP_SECONDS:
                 shutil.rmtree(path, ignore_errors=True)
         return tuple(names)
-
-
-def main(max_rank: str, merged: str = "") -> None:
-    home = Home.at()
-    folder = home.folder("cache") / "served"
-    stock = Stock(home.artifacts(), Published(home.shelf(SHELF)), folder, int(max_rank), merged)
-    for line in sys.stdin:
-        print(stock.answer(line.strip()).to_json(), flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,7 +1,7 @@
 # mypy: ignore-errors
 """What vLLM imports, in its own environment, to get adapters from the artifact store.
 
-It is alone in its folder, which goes on vLLM's PYTHONPATH. `massloop.models.stock` does the work.
+It is alone in its folder, which goes on vLLM's PYTHONPATH. `massloop_cli.stocking` does the work.
 """
 
 import asyncio
@@ -56,7 +56,7 @@ class Resolver(LoRAResolver):
             print(line, file=self._stock.stdin, flush=True)
             if answer := self._stock.stdout.readline():
                 return json.loads(answer)
-            raise OSError(f"massloop.models.stock ended with status {self._stock.wait()}")
+            raise OSError(f"massloop_cli.stocking ended with status {self._stock.wait()}")
 
 
 resolver = Resolver()
