@@ -17,6 +17,8 @@ class Ledger:
         self.states: dict[str, State] = {}
         self.crashed = False
         """Whether a bug, rather than the log, has halted a mandate."""
+        self.trusts: Callable[[str], bool] = lambda founder: True
+        """Whose mandates are listed. Whoever can write to the log can grant one of their own."""
         self._reread = reread
 
     def adopt(self, states: Iterable[State]) -> None:
@@ -31,7 +33,7 @@ class Ledger:
 
     def granted(self) -> list[State]:
         """Oldest first."""
-        return sorted((s for s in self.states.values() if s.mandate), key=lambda s: s.granted_ms)
+        return sorted((s for s in self._trusted() if s.mandate), key=lambda s: s.granted_ms)
 
     def land(self, mandate: str, record: bytes) -> str:
         """Fold one record. Returns why it was set aside, or an empty string."""
@@ -51,26 +53,36 @@ class Ledger:
             )
             return state.halted
         finally:
-            if state.mandate or (state.halted and _is_grant(mandate, record)):
+            if state.halted and not state.founder:
+                state.founder = _granter(mandate, record)
+            if state.founder:
                 self.states[mandate] = state
         return ""
 
     def runs(self) -> list[tuple[State, Run]]:
         """Oldest first."""
-        found = [(state, run) for state in self.states.values() for run in state.runs.values()]
+        found = [(state, run) for state in self._trusted() for run in state.runs.values()]
         return sorted(found, key=lambda pair: (pair[1].started_ms, pair[1].id))
 
     def find(self, name: str) -> tuple[State, Run]:
-        """A run by its id, a unique prefix of it, or `last`."""
-        for state in self.states.values():
+        """A run by its id, a unique prefix of it, or `last`. An untrusted one, by its id alone."""
+        for state in self._trusted():
             if name in state.runs and not state.halted:
                 return state, state.runs[name]
         runs = self.runs()
         found = runs[-1:] if name == "last" else [p for p in runs if p[1].id.startswith(name)]
         # The run that is meant may lie in a part of the log that this release cannot read.
-        suspects = self.states.values() if name == "last" or not found else [found[0][0]]
+        suspects = self._trusted() if name == "last" or not found else [found[0][0]]
         if halted := next((state.halted for state in suspects if state.halted), ""):
             raise UpgradeError(halted)
+        for state in () if found else self.states.values():
+            if state.runs and name == "last":
+                raise InputError(
+                    "this server has runs only of principals that it does not trust; see "
+                    "massloop serve --trust"
+                )
+            if name in state.runs and not state.halted:
+                return state, state.runs[name]
         if not runs:
             raise InputError("there are no runs yet; check --home, or start one with massloop run")
         if not found or not name:
@@ -80,9 +92,14 @@ class Ledger:
             raise InputError(f"{name!r} fits several runs ({ids}); give more of the id")
         return found[0]
 
+    def _trusted(self) -> list[State]:
+        return [state for state in self.states.values() if self.trusts(state.founder)]
 
-def _is_grant(mandate: str, record: bytes) -> bool:
+
+def _granter(mandate: str, record: bytes) -> str:
     """Before a grant any key is as good as another, so only the grant itself can halt the fold."""
     with suppress(SetAside):
-        return mandate_id(open_record(record)[0].mandate_granted.mandate_json) == mandate
-    return False
+        event, key = open_record(record)
+        if mandate_id(event.mandate_granted.mandate_json) == mandate:
+            return key
+    return ""
