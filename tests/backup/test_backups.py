@@ -10,6 +10,7 @@ from massloop.audit.kept import read_kept
 from massloop.backup import restoring, saving
 from massloop.backup.restoring import restore
 from massloop.backup.saving import back_up
+from massloop.core import control
 from massloop.core.state import State
 from massloop.errors import FatalError, OutageError, UpgradeError
 from massloop.home import Home
@@ -195,6 +196,23 @@ def test_a_backup_that_lacks_an_artifact_writes_no_log_unless_told_to(
     assert records(new) == records(world.home)
 
 
+def test_an_artifact_that_the_source_had_lost_already_is_a_loss_too(world, place, new):
+    world.store.delete(an_episode(world))
+    assert back_up(world.home, place).problems
+    with pytest.raises(FatalError, match=f"missing in the backup: 1, such as {an_episode(world)}"):
+        plain(new, place)
+
+
+def test_a_backup_made_without_a_runs_plug_in_says_so_and_restores_in_full(world, place, new):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(control, "lacking", lambda strategy: "no such strategy is installed")
+        made = back_up(world.home, place)
+    assert made.events == 1
+    assert plain(new, place).lost == []
+    assert contents(new) == contents(world.home)
+    assert "no such strategy" in made.problems[0]
+
+
 def test_a_damaged_backup_is_refused(world, place, new, tmp_path):
     back_up(world.home, place)
     path, absent = tmp_path / "backup/manifest/latest.json", "sha256:" + "0" * 64
@@ -205,6 +223,7 @@ def test_a_damaged_backup_is_refused(world, place, new, tmp_path):
         (lambda m: m["mandates"][0].update(events=3), FatalError, "do not give its 3 events"),
         (lambda m: m["mandates"][0].update(segments=[m["sealed"]]), FatalError, "cannot be read"),
         (lambda m: m["mandates"][0]["segments"].append(absent), FatalError, "has no artifact"),
+        (lambda m: m["mandates"][0].update(records=3), FatalError, "not those that its manifest"),
     ):
         change(manifest := json.loads(text))
         path.write_text(json.dumps(manifest))

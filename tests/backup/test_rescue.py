@@ -5,6 +5,7 @@ import pytest
 
 from massloop.backup.restoring import restore
 from massloop.backup.saving import back_up
+from massloop.errors import InputError
 from massloop.home import Home
 from massloop.log.fold import read
 from massloop.log.port import DamagedLogError
@@ -25,7 +26,10 @@ def test_a_topic_that_gained_partitions_is_rescued_to_a_new_one(tmp_path):
         with pytest.raises(DamagedLogError, match="had 8 partitions and now has 13"):
             old.open_log()
         back_up(old, str(place))
-        restore(new, str(place), merge=False, accept_loss=False)
+        with pytest.raises(InputError, match="Set MASSLOOP_ARTIFACTS and MASSLOOP_SEALED as the"):
+            restore(new, str(place), merge=False, accept_loss=True)
+        new.key("controller")
+        restore(new, str(place), merge=False, accept_loss=True)  # Its tasks were never stored.
         with closing(new.open_log()) as log:
             for world in worlds:
                 assert [record.data for record in read(log, world.state.id)] == world.log

@@ -3,6 +3,7 @@
 The manifest is replaced last, so a backup that is cut off leaves the one before it whole.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -106,6 +107,18 @@ def part_of(log: ObjectArtifacts, digest: str) -> bytes:
     except FatalError as error:
         cause = str(error).removesuffix("; restore it from a backup")
         raise FatalError(f"the backup's log cannot be read: {cause}. Use another backup") from None
+
+
+def require_whole(log: ObjectArtifacts, entry: Entry) -> None:
+    hasher, count = hashlib.sha256(), 0
+    for record in records_of(log, entry):
+        hasher.update(framed(record))
+        count += 1
+    if (count, hasher.hexdigest()) != (entry.records, entry.sha256):
+        raise FatalError(
+            f"the backup's log cannot be read: the records of mandate {entry.mandate[:12]} are not "
+            "those that its manifest lists. Use another backup"
+        )
 
 
 def records_of(log: ObjectArtifacts, entry: Entry) -> Iterator[bytes]:

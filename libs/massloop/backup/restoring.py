@@ -9,7 +9,7 @@ from itertools import islice
 
 from massloop.artifacts.store import ObjectArtifacts, Stored
 from massloop.audit.kept import Kept, all_kept, kept_in
-from massloop.backup.archive import Archive, Manifest, part_of, records_of
+from massloop.backup.archive import Archive, Manifest, part_of, records_of, require_whole
 from massloop.backup.copying import Copier, is_intact, listed
 from massloop.backup.review import Review
 from massloop.backup.saving import described
@@ -39,6 +39,7 @@ def restore(home: Home, place: str, merge: bool, accept_loss: bool) -> Restored:
     archive = Archive(place)
     if not (manifest := archive.manifest):
         raise InputError(f"{archive.place} holds no finished backup; massloop backup makes one")
+    _require_stores(home)
     with ExitStack() as held:
         try:
             held.enter_context(home.alone())
@@ -53,6 +54,17 @@ def restore(home: Home, place: str, merge: bool, accept_loss: bool) -> Restored:
             live = True
         log = held.enter_context(closing(home.open_log()))
         return _Restore(home, log, archive, manifest, merge, accept_loss, live).run()
+
+
+def _require_stores(home: Home) -> None:
+    """Services would get the log, while what it names lay in a folder that none of them reads."""
+    stores = {"MASSLOOP_ARTIFACTS": home.artifacts_at, "MASSLOOP_SEALED": home.sealed_at}
+    unset = [name for name, address in stores.items() if not address]
+    if home.log and unset and not (home.path / "keys").exists():
+        raise InputError(
+            f"nothing was restored: MASSLOOP_LOG is set, and {home.path} is no controller's home. "
+            f"Set {' and '.join(unset)} as the controller has them, or give its --home"
+        )
 
 
 @dataclass
@@ -78,8 +90,11 @@ class _Restore:
         }
 
     def run(self) -> Restored:
+        for entry in self._entries.values():
+            require_whole(self._parts, entry)
         review, present = self._rehearse()
-        objections = review.objections()
+        checkpoints = {*self._ours.values(), *self._theirs.values()}
+        objections = {k: why for k, why in review.objections().items() if k in checkpoints}
         self._lose(objections.values())
         copier = self._copy_stores(review)
         # First, where it can be: services then refuse the log until it is whole.
@@ -120,7 +135,12 @@ class _Restore:
                 else self._records(mandate)
             )
 
-        review = Review(reread, [*self._ours.values(), *self._theirs.values()])
+        # A backup's own fold may have halted early, for lack of a plug-in or a later release.
+        ends = {
+            mandate: Kept(self._shelf, mandate, b"", entry.events, bytes.fromhex(entry.root))
+            for mandate, entry in self._entries.items()
+        }
+        review = Review(reread, [*self._ours.values(), *self._theirs.values(), *ends.values()])
         present = self._compare(review)
         others = [state for state in review.granted() if state.id not in self._entries]
         if others and not self._merge:
@@ -136,7 +156,7 @@ class _Restore:
             for record in islice(self._records(mandate), present[mandate], None):
                 review.land(mandate, record)
             state = review.state(mandate)
-            if (state.sequence, state.tree.root().hex()) != (entry.events, entry.root):
+            if not review.has_passed(ends[mandate]):
                 raise FatalError(
                     f"nothing was restored: the backup's records of mandate {mandate[:12]} do not "
                     f"give its {entry.events:,} events. {state.halted or 'Use another backup'}"
@@ -175,7 +195,8 @@ class _Restore:
             )
 
     def _copy_stores(self, review: Review) -> Copier:
-        copier, missing = Copier(), set[str]()
+        # The source may have lacked one already, which its list would not show.
+        copier, missing, absent = Copier(), set[str](), review.needed(self._entries)
         for sealed, target, index in (
             (False, self._home.artifacts(), self._manifest.artifacts),
             (True, self._home.sealed(), self._manifest.sealed),
@@ -185,7 +206,9 @@ class _Restore:
             found, held = listed(source), listed(target)
             items = (found[digest] for digest in wanted & found.keys())
             copier.copy(source, target, items, partial(_holds, target, held))
-            missing |= wanted - copier.damaged - listed(target).keys()
+            now = listed(target).keys()
+            missing, absent = missing | (wanted - now), absent - now
+        missing = (missing | absent) - copier.damaged
         self._lose(described({"damaged": copier.damaged, "missing": missing}, "in the backup"))
         return copier
 

@@ -1,7 +1,7 @@
 """A fold that notes what a backup must respect: what events name, tombstones and checkpoints."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from massloop.artifacts.references import Reference, named_by, reached
 from massloop.artifacts.store import ArtifactStore
@@ -43,11 +43,15 @@ class Review(Ledger):
             if kept.events and not self.state(mandate).halted
         }
 
-    def needed(self) -> set[str]:
-        """What events name themselves, and no clean-up or tombstone has removed."""
-        named = (one for each in self._named.values() for one in each)
+    def has_passed(self, kept: Kept) -> bool:
+        """Whether the fold once had the tree of one of the checkpoints that it was given."""
+        return not kept.events or kept not in self._awaited[kept.mandate]
+
+    def needed(self, mandates: Collection[str]) -> set[str]:
+        """What their events name themselves, and no clean-up or tombstone has removed."""
+        named = (one for mandate in mandates for one in self._named[mandate])
         lasting = {one.digest for one in named if one.kind in _NEVER_CLEANED}
-        return lasting.union(*self._sealed.values()) - self.erased()
+        return lasting.union(*(self._sealed[mandate] for mandate in mandates)) - self.erased()
 
     def erased(self) -> set[str]:
         return {digest for state in self.states.values() for digest in state.erased}

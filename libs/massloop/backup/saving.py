@@ -117,7 +117,12 @@ def back_up(home: Home, place: str) -> BackedUp:
         # What is erased while the artifacts are copied must not go without its tombstone.
         while erased != review.erased():
             entries, erased = copy.entries(), review.erased()
-            problems, needed = list(review.objections().values()), review.needed()
+            problems, needed = list(review.objections().values()), review.needed(review.states)
+            problems += [
+                f"all records were copied, but some could not be checked: {state.halted}"
+                for state in review.states.values()
+                if state.halted
+            ]
             held = [_mirror(*pair, review, copier, sealed=pair is pairs[1]) for pair in pairs]
             copy.advance()
     lists = [archive.store("log").put("\n".join(sorted(one)).encode()) for one in held]
