@@ -7,10 +7,11 @@ import grpc
 import pytest
 
 from massloop.client.secrets import Secrets
+from massloop.errors import InputError
 from massloop.keys import KeyFolder
 from massloop.rpc.certificates import Identity, host_name
 from massloop.rpc.guard import READS, operator
-from massloop.rpc.listening import listen_for_operators, listen_for_work
+from massloop.rpc.listening import listen_at_home, listen_for_operators, listen_for_work
 from massloop.v1 import controller_pb2 as api
 from massloop.v1.controller_pb2_grpc import (
     ControllerServiceServicer,
@@ -180,3 +181,8 @@ def test_a_port_takes_up_new_certificates_with_no_restart(secrets):
             assert await reached(port.address) == "OK"
 
     asyncio.run(scenario())
+
+
+def test_an_emptied_token_file_does_not_open_the_port_to_callers_with_none():
+    with pytest.raises(InputError, match="keys/token in the home is empty"):
+        listen_at_home("127.0.0.1:0", "")

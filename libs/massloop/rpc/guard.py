@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import grpc
 
-from massloop.errors import MassloopError
+from massloop.errors import InputError, MassloopError
 from massloop.rpc.certificates import host_name
 from massloop.rpc.tokens import TokenFile
 from massloop.rpc.transport import Context
@@ -98,6 +98,8 @@ class HomeGate(Gate):
     """On loopback, for whoever can read the home."""
 
     def __init__(self, token: str) -> None:
+        if not token:
+            raise InputError("keys/token in the home is empty; remove it, and a new one is made")
         self._token = token.encode()
 
     def _admit(self, method: str, token: str) -> str:
