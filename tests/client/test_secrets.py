@@ -3,6 +3,7 @@ import base64
 import pytest
 import yaml
 
+from massloop import Client
 from massloop.client.secrets import HOLDERS, Secrets
 from massloop.errors import InputError
 from massloop.home import Home
@@ -109,3 +110,10 @@ def test_an_operators_files_work_after_a_windows_editor_has_saved_them(secrets, 
     assert dialer.token == token
     assert token not in repr(dialer)
     dialer.to_controller("127.0.0.1:1").close()
+
+
+def test_an_audit_does_not_quietly_take_the_first_of_several_trusted_keys(tmp_path):
+    client, file = Client(tmp_path / "home"), tmp_path / "trusted"
+    file.write_text("".join(client.keygen(tmp_path / name).read_text() for name in "ab"))
+    with pytest.raises(InputError, match="holds several keys"):
+        client.audit_verify("last", trust=file)

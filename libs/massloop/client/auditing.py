@@ -14,7 +14,8 @@ from massloop.client.arguments import AnyPath
 from massloop.client.connection import Connection
 from massloop.client.session import Session, explaining
 from massloop.client.source import LocalSource, Source
-from massloop.keys import read_public_key
+from massloop.errors import InputError
+from massloop.keys import read_public_keys
 
 
 class Auditing(Session):
@@ -44,7 +45,9 @@ class Auditing(Session):
 
         What does not hold is no error: see `ok` and `problems`.
         """
-        key = read_public_key(Path(trust))
+        key, *others = read_public_keys(Path(trust))
+        if others:
+            raise InputError(f"{trust} holds several keys; give the one that signed the grant")
         kept = [read_checkpoint(Path(path)) for path in checkpoints]
         # No run's name has a dot or a slash, so a mistyped file is not taken for one.
         if Path(target).is_file() or not isinstance(target, str) or {".", "/"} & set(target):
