@@ -134,6 +134,7 @@ def test_a_file_saved_on_windows_reads_the_same(project):
         "api_key_env: sk-SECRET",
         "api_key: SECRET",
         "api_key_env: AWS_SECRET_ACCESS_KEY",
+        "api_key_env: HF_TOKEN",
     ],
 )
 def test_a_pasted_key_is_not_repeated(project, entry):

@@ -19,7 +19,7 @@ class ModelSettings(Document):
     url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1."""
     api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the server's key."""
+    """The environment variable that holds the server's key. Its name ends in _KEY."""
     base: str | None = None
     """With `url`: the hub name or folder of the served weights, if `name` is not that."""
     revision: str | None = None
@@ -39,10 +39,11 @@ class ModelSettings(Document):
     @field_validator("api_key_env")
     @classmethod
     def _is_not_the_services_own(cls, name: str) -> str:
-        if name.startswith(("AWS_", "MASSLOOP_")):
+        # Whoever starts a run chooses both, and a server also holds HF_TOKEN and the like.
+        if name.startswith(("AWS_", "MASSLOOP_")) or not name.endswith("_KEY"):
             raise ValueError(
-                "its value is sent to `url`, so it cannot be an AWS_ or MASSLOOP_ variable; "
-                "put the model's key in another"
+                "its value is sent to `url`, so its name must end in _KEY, and not start with "
+                "AWS_ or MASSLOOP_; put the model's key in such a variable"
             )
         return name
 
