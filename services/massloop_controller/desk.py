@@ -122,6 +122,12 @@ class Desk:
             raise InputError(
                 "this server does not trust that principal; see massloop serve --trust"
             )
+        terms = None if signer else state.mandate
+        if terms and not terms.names("controller", self.driver.journal.key):
+            raise InputError(
+                f"mandate {mandate[:12]} names other services' keys than this server's. Its "
+                "principal can name these with: massloop mandate amend CONFIG --key FILE"
+            )
         return state
 
     def _check_ancestor(self, mandate: Mandate) -> None:

@@ -40,6 +40,7 @@ class Driver:
     ) -> None:
         """`trusted` are the principals whose mandates count. A user's own process trusts any."""
         self.journal, self.fleet, self.claims, self._trusted = journal, fleet, claims, trusted
+        journal.ledger.trusts = self.trusts
         self.consequences = Consequences(journal, fleet)
         self.roster = Roster(journal, claims)
         self.calls = Calls(fleet, self.consequences, self.wake)
