@@ -7,7 +7,7 @@ import pytest
 
 from massloop.core.ledger import Ledger
 from massloop.core.status import status_of
-from massloop.core.strategies import installed
+from massloop.core.strategies import installed, lacking
 from massloop.errors import UpgradeError
 from tests.core.test_method import scripted
 from tests.fakes.world import World, named, task
@@ -27,7 +27,7 @@ def test_a_users_strategy_runs_and_replays_only_where_it_is_installed(tmp_path, 
     (tmp_path / "yours-1.dist-info").mkdir()
     (tmp_path / "yours-1.dist-info" / "METADATA").write_text("Name: yours\nVersion: 1\n")
     (tmp_path / "yours-1.dist-info" / "entry_points.txt").write_text(
-        "[massloop.strategies]\nrestless = your_package:Restless\n"
+        "[massloop.strategies]\nrestless = your_package:Restless\nbroken = your_package:Gone\n"
     )
     with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path)
@@ -36,6 +36,7 @@ def test_a_users_strategy_runs_and_replays_only_where_it_is_installed(tmp_path, 
         world = World([task("a")], scripted(best=("trial-0",)), search=search).finish()
         assert world.status.generations[1].workflows == {"a": named("g1/a/proposal-2")}
         assert folded(world) == world.status
+        assert "broken, which does not load here (AttributeError" in lacking("broken")
 
     installed.cache_clear()
     with pytest.raises(UpgradeError, match="restless, which is not installed"):

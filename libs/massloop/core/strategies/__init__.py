@@ -1,7 +1,8 @@
 """The search strategies, by the names that `search.strategy` gives them."""
 
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
+from typing import cast
 
 from massloop.core.strategies.incumbent import Incumbent
 from massloop.core.strategies.pooled import Pooled
@@ -13,17 +14,23 @@ BUILT_IN: dict[str, Strategy] = {"pooled": Pooled(), "staged": Staged(), "incumb
 
 
 @cache
-def installed() -> dict[str, Strategy]:
-    return {entry.name: entry.load()() for entry in entry_points(group=ENTRY_POINTS)} | BUILT_IN
+def installed() -> dict[str, EntryPoint]:
+    """Not loaded yet, so that a broken one harms only the runs that name it."""
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}
 
 
+@cache
 def strategy_named(name: str) -> Strategy:
-    return BUILT_IN.get(name) or installed()[name]
+    return BUILT_IN.get(name) or cast(Strategy, installed()[name].load()())
 
 
 def lacking(name: str) -> str:
     """Why this process cannot follow a strategy, or an empty string."""
-    if name in BUILT_IN or name in installed():
-        return ""
-    choices = ", ".join(sorted(installed()))
-    return f"search.strategy is {name}, which is not installed here; those that are: {choices}"
+    if name not in BUILT_IN and name not in installed():
+        choices = ", ".join(sorted({*BUILT_IN, *installed()}))
+        return f"search.strategy is {name}, which is not installed here; those that are: {choices}"
+    try:
+        strategy_named(name)
+    except Exception as error:
+        return f"search.strategy is {name}, which does not load here ({error!r}); mend its package"
+    return ""
