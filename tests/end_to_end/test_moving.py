@@ -7,11 +7,12 @@ from contextlib import contextmanager
 import pytest
 
 from massloop import Client
-from massloop.errors import FatalError
+from massloop.errors import FatalError, InputError
 from tests.fakes.broker import new_topic, own_broker
 from tests.fakes.openai_server import OpenAIServer
 from tests.fakes.project import Cli, capable_model, wait_for, write_project
 from tests.fakes.s3 import own_s3, secret_of
+from tests.fakes.tiny_model import make_tiny_model
 
 
 def pause_at(model, request_number):
@@ -102,3 +103,59 @@ def test_a_run_moves_to_a_cluster_in_mid_flight_and_outlives_a_brokers_restart(
             back.restore("s3://sealed/backup")
     assert back.status().state_digest == finished.state_digest
     assert verified(back) == finished.events
+
+
+@contextmanager
+def moved(folder, trusted):
+    """A client of a server with keys of its own, which has had the laptop's backup."""
+    laptop, keys = folder / ".massloop", folder / "secrets"
+    assert Client(laptop).backup(folder / "backup").problems == []
+    Client(folder / "pod").restore(folder / "backup")
+    Client().secrets(keys).init()
+    cluster = Cli(folder, MASSLOOP_HOME="pod", MASSLOOP_KEYS=str(keys))
+    with (
+        cluster.serving("all", "--trust", trusted) as server,
+        client_with(laptop, server.address, MASSLOOP_KEYS=keys / "operators/admin") as remote,
+    ):
+        yield remote
+
+
+def test_a_run_with_a_written_mandate_goes_on_once_its_principal_has_amended_it(
+    tmp_path, model, client
+):
+    key, trusted = tmp_path / "boss", client.keygen(tmp_path / "boss")
+    config = write_project(tmp_path, model.url, generations=1, search={"iterations": 0})
+    (tmp_path / "mandate.yaml").write_text("standing: {contracts: any, agents: 5}\n")
+    client.grant(config, key=key)
+    assert client.run(config, ["budget.tokens=300"]).stop_reason == "token_budget"
+    with moved(tmp_path, trusted) as remote:
+        with pytest.raises(InputError, match="massloop mandate amend"):
+            remote.resume("last", ["budget.tokens=null"])
+        remote.amend(config, key=key)
+        assert remote.resume("last", ["budget.tokens=null"]).stop_reason == "completed"
+        assert remote.audit_verify("last", trust=trusted).problems == []
+        remote.audit_export("last", tmp_path / "bundle.zip")
+    assert client.audit_verify(tmp_path / "bundle.zip", trust=trusted).problems == []
+
+
+def test_a_run_moves_from_the_embedded_model_to_a_served_one_and_trains_there(tmp_path, client):
+    name, trusted = (
+        str(make_tiny_model(tmp_path / "tiny")),
+        tmp_path / ".massloop/keys/principal.pub",
+    )
+    config = write_project(
+        tmp_path,
+        None,
+        generations=1,
+        model={"name": name},
+        episode={"max_reply_tokens": 8},
+        search={"iterations": 0},
+        collection={"against_bare": "skip"},
+        training={"enabled": True, "steps": 1, "rank": 2},
+    )
+    assert client.run(config, ["budget.tokens=1"]).stop_reason == "token_budget"
+    with OpenAIServer(capable_model, model=name) as served, moved(tmp_path, trusted) as remote:
+        status = remote.resume("last", ["budget.tokens=null", f"model.url={served.url}"])
+        assert (status.stop_reason, status.generations[1].status) == ("completed", "promoted")
+        assert served.loads
+        assert remote.audit_verify("last", trust=trusted).problems == []
