@@ -23,3 +23,11 @@ class FatalError(MassloopError):
 
 class UpgradeError(MassloopError):
     """Stored data was written by a later release."""
+
+
+class StoppedError(MassloopError):
+    """A run stopped before it had the result that was asked for."""
+
+    def __init__(self, message: str, *, waiting: bool) -> None:
+        super().__init__(message)
+        self.exit_status = 3 if waiting else 1

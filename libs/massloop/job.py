@@ -47,6 +47,8 @@ class Job:
     def model(self, role: Role) -> Model:
         """The model that does this work. What it reads and writes is charged to the attempt."""
         other = None if self.work.HasField("weights") else self.settings.other_model(role)
+        if self.work.panelist:
+            other = self.settings.measure.panel[self.work.panelist - 1]
         model = self.models.open(other or self.settings.model, self.work.weights.adapter)
         return _Metered(model, self)
 

@@ -15,6 +15,7 @@ from massloop_cli.commands import (
     governing,
     lineage,
     looking,
+    measuring,
     operating,
     running,
     secrets,
@@ -38,6 +39,8 @@ for command in (
     app.command(rich_help_panel="Run")(command)
 for look in (looking.status, looking.events, looking.show, looking.replay, looking.export):
     app.command(rich_help_panel="Look")(look)
+for study in (measuring.compare, measuring.measure):
+    app.command(rich_help_panel="Look")(study)
 for trace in (lineage.lineage, lineage.rebuild, lineage.clean):
     app.command(rich_help_panel="Look")(trace)
 for view in (console.console, console.report):

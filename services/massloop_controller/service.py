@@ -52,6 +52,7 @@ class Controller(ControllerServiceServicer):
                 goal=request.goal,
                 rules=RULES,
                 settings_json=_settings(request.settings_json),
+                study_json=request.study_json,
                 operator=operator(request.operator),
             )
             return api.StartRunResponse(run=await self._desk.open_run(request.mandate, started))

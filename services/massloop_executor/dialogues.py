@@ -18,9 +18,12 @@ from massloop_executor.tools import (
 )
 
 
-def for_orchestrator(settings: EpisodeSettings, task: Task, workflow: Workflow | None) -> Dialogue:
+def for_orchestrator(
+    settings: EpisodeSettings, task: Task, workflow: Workflow | None, single: bool = False
+) -> Dialogue:
     own = workspace_tools(settings)
-    tools = bare = (*own, delegate_tool(settings), finish_tool(any_report(settings)))
+    delegating = () if single else (delegate_tool(settings),)
+    tools = bare = (*own, *delegating, finish_tool(any_report(settings)))
     if workflow:
         contract = task.contract or Contract()
         tools = (

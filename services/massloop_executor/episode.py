@@ -57,7 +57,9 @@ def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
     if saved and is_whole(job.artifacts, Reference("snapshot", saved)):
         snapshot = job.artifacts.get_document(saved, Snapshot)
         return workflow, snapshot.workspace, snapshot.progress
-    dialogue = dialogues.for_orchestrator(job.settings.episode, task, workflow)
+    dialogue = dialogues.for_orchestrator(
+        job.settings.episode, task, workflow, job.work.episode.single
+    )
     progress = Progress(orchestrator=dialogue, position=Position(), spent=Spent())
     return workflow, task.inputs, progress
 

@@ -94,6 +94,7 @@ def _named(check: Check) -> tuple[str, Test | str]:
             f"matches {check.pattern}" if check.pattern else "",
             f"is JSON that meets {as_text(check.json_schema)}" if check.json_schema else "",
             "quotes the task" if check.quotes_task else "",
+            f"quotes {check.quotes_file}" if check.quotes_file else "",
         ]
         criterion = f"{check.file} {' and '.join(filter(None, demands)) or 'is written'}"
         return criterion, partial(_file_holds, check.file, check)
@@ -145,13 +146,18 @@ def _exists(path: str, seen: Evidence) -> str:
 def _file_holds(path: str, check: Check, seen: Evidence) -> str:
     if problem := _exists(path, seen):
         return problem
-    if not (check.pattern or check.quotes_task or check.json_schema is not None):
+    if not check.reads_file:
         return ""
     text = seen.files.read(path).decode().strip()
     if check.pattern and not matches(check.pattern, text):
         return f"{path} does not match {check.pattern}: it holds {clip(text, 100)!r}"
     if check.quotes_task and not _quotes(text, seen.instruction):
         return f"{path} holds {clip(text, 100)!r}, which is not in the task as whole words"
+    if source := check.quotes_file:
+        if problem := _exists(source, seen):
+            return problem
+        if not _quotes(text, seen.files.read(source).decode()):
+            return f"{path} holds {clip(text, 100)!r}, which is not in {source} as whole words"
     if check.json_schema is None:
         return ""
     try:
@@ -162,10 +168,10 @@ def _file_holds(path: str, check: Check, seen: Evidence) -> str:
     return problem and f"in {path}, {problem}"
 
 
-def _quotes(text: str, instruction: str) -> bool:
-    if text not in instruction or not re.search(r"\w", text):
+def _quotes(text: str, source: str) -> bool:
+    if text not in source or not re.search(r"\w", text):
         return False
-    return re.search(rf"(?<!\w){re.escape(text)}(?!\w)", instruction) is not None
+    return re.search(rf"(?<!\w){re.escape(text)}(?!\w)", source) is not None
 
 
 def _within(field: str, bounds: list[Bound], seen: Evidence) -> str:

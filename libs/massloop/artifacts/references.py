@@ -13,6 +13,7 @@ from massloop.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.artifacts.trees import Tree
 from massloop.core.events import payload_of
 from massloop.core.mandate import Mandate
+from massloop.core.study import Study
 from massloop.core.task import Task
 from massloop.errors import UpgradeError
 from massloop.v1 import events_pb2 as events
@@ -61,6 +62,10 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
                 yield "workflow", task.workflow
             if mandate.ancestor:
                 yield "adapter", mandate.ancestor.adapter
+        case events.RunStarted() if payload.study_json:
+            for arm in Study.model_validate_json(payload.study_json).arms:
+                yield "workflow", arm.workflow
+                yield "adapter", arm.adapter
         case results.HandoffChecked():
             yield "snapshot", payload.snapshot
         case results.EpisodeFinished():

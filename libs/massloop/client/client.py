@@ -28,6 +28,7 @@ from massloop.client.mandates import (
     stored_tasks,
     task_differences,
 )
+from massloop.client.measuring import Measuring
 from massloop.client.operating import Operating
 from massloop.client.past import past_of
 from massloop.client.provisioning import Provisioning
@@ -47,7 +48,7 @@ from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
 
 
-class Client(Backups, Operating, Provisioning, Governing, Auditing, Reporting):
+class Client(Backups, Measuring, Operating, Provisioning, Governing, Auditing, Reporting):
     """Works on a home, starting the services when it needs them, or talks to `server`.
 
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is

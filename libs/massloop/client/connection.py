@@ -13,6 +13,7 @@ import psutil
 from massloop.artifacts.store import CHUNK_BYTES, ArtifactStore
 from massloop.core.settings import Settings
 from massloop.core.status import MandateStatus, RunStatus
+from massloop.core.study import Study
 from massloop.errors import FatalError
 from massloop.rpc.dialing import Dialer
 from massloop.rpc.transport import error_from
@@ -67,9 +68,15 @@ class Connection:
             replies = self.stub.ListMandates(api.ListMandatesRequest(), metadata=self.metadata)
             return [MandateStatus.model_validate_json(reply.mandate_json) for reply in replies]
 
-    def start(self, mandate: str, goal: Goal.ValueType, settings: Settings) -> str:
+    def start(
+        self, mandate: str, goal: Goal.ValueType, settings: Settings, study: Study | None = None
+    ) -> str:
         request = api.StartRunRequest(
-            mandate=mandate, goal=goal, settings_json=settings.to_json(), operator=_operator()
+            study_json=study.to_json() if study else "",
+            mandate=mandate,
+            goal=goal,
+            settings_json=settings.to_json(),
+            operator=_operator(),
         )
         with self.calling():
             return self.stub.StartRun(request, metadata=self.metadata).run

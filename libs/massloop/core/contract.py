@@ -31,13 +31,15 @@ class Check(Document):
     report: Schema | None = None
     """A JSON Schema that the report must meet."""
     file: WorkspacePath | None = None
-    """A file that must exist, not be empty, and meet those of the next three that are given."""
+    """A file that must exist, not be empty, and meet those of the next four that are given."""
     pattern: Pattern | None = None
     """A regular expression to find in the file, less its leading and trailing white space."""
     json_schema: Schema | None = Field(None, alias="schema")
     """A JSON Schema that the file must meet."""
     quotes_task: bool = False
     """Whether the file's text must stand in the task's instruction, as whole words."""
+    quotes_file: WorkspacePath | None = None
+    """Another file in which it must stand, likewise."""
     run: Text | None = None
     """A shell command, run in the sandbox, that must exit with 0."""
     hint: Text | None = None
@@ -47,6 +49,11 @@ class Check(Document):
     def kind(self) -> CheckKind:
         return self._kinds()[0]
 
+    @property
+    def reads_file(self) -> bool:
+        quotes = self.quotes_task or self.quotes_file
+        return bool(self.pattern or quotes or self.json_schema is not None)
+
     def _kinds(self) -> list[CheckKind]:
         kinds: tuple[CheckKind, ...] = ("claim", "report", "file", "run")
         return [kind for kind in kinds if getattr(self, kind) is not None]
@@ -55,8 +62,8 @@ class Check(Document):
     def _one_kind(self) -> Self:
         if len(self._kinds()) != 1:
             raise ValueError(f"check {self.name} needs exactly one of claim, report, file and run")
-        if self.file is None and (self.pattern or self.json_schema is not None or self.quotes_task):
-            raise ValueError(f"check {self.name}: pattern, schema and quotes_task need a file")
+        if self.file is None and self.reads_file:
+            raise ValueError(f"check {self.name}: pattern, schema and quotes_* need a file")
         return self
 
 

@@ -83,7 +83,7 @@ class TaskCycle:
     def ask(self, label: str, work: Work) -> Work:
         work.id = self.id(label)
         work.task_id, work.task = self.task.id, self.task.task
-        work.seed = derive_seed(self.settings.seed, work.id)
+        work.seed = work.seed or derive_seed(self.settings.seed, work.id)
         return work
 
     def play(self, label: str, workflow: str) -> Asks[Played]:
@@ -93,12 +93,16 @@ class TaskCycle:
     def episode(
         self, label: str, workflow: str, weights: Weights | None, inspect: bool
     ) -> Asks[Played]:
+        work = Work(weights=weights, episode=EpisodeWork(workflow=workflow))
+        return self.perform(label, work, inspect)
+
+    def perform(self, label: str, work: Work, inspect: bool) -> Asks[Played]:
         episode = self.result(label, EpisodeFinished)
         if episode is None and self._is_open(label, "executor"):
             yield WAIT
             return None
         if episode is None:
-            yield self.ask(label, Work(weights=weights, episode=EpisodeWork(workflow=workflow)))
+            yield self.ask(label, work)
             return None
         inspection = self.result(f"{label}-inspection", EpisodeInspected)
         inspect = inspect and episode.outcome != OUTCOME_SET_ASIDE
@@ -117,11 +121,16 @@ class TaskCycle:
         assert episode is not None
         return Played(episode_id, episode, self.result(f"{label}-inspection", EpisodeInspected))
 
-    def judge(self, label: str, a: Played, b: Played) -> Asks[VerdictReached]:
+    def judge(
+        self, label: str, a: Played, b: Played, by: Work | None = None
+    ) -> Asks[VerdictReached]:
+        """`by` has the weights or the panelist, if it is not the loop's judge."""
         verdict = self.result(label, VerdictReached)
         if verdict is None and self._is_open(label, "evaluator"):
             yield WAIT
         elif verdict is None:
             pair = VerdictWork(pair=Pair(a=a.id, b=b.id), a=a.episode.episode, b=b.episode.episode)
-            yield self.ask(label, Work(weights=self.weights("evaluator"), verdict=pair))
+            work = by or Work(weights=self.weights("evaluator"))
+            work.verdict.CopyFrom(pair)
+            yield self.ask(label, work)
         return verdict

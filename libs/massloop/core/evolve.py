@@ -14,7 +14,8 @@ from massloop.core.events import LaterRelease, SetAside, is_understood, open_rec
 from massloop.core.mandate import APPROVER, PRINCIPAL
 from massloop.core.merkle import leaf_hash
 from massloop.core.state import RULES, Effect, Run, State
-from massloop.v1.events_pb2 import Event
+from massloop.core.studying import allowed_study
+from massloop.v1.events_pb2 import GOAL_STUDY, Event
 
 
 def evolve(state: State, record: bytes) -> Event:
@@ -99,6 +100,8 @@ def _check_new_run(state: State, event: Event) -> tuple[Run, Effect]:
         raise LaterRelease
     settings = allowed_settings(state, event, started.settings_json)
     run = Run(state, event.run, started.goal, settings, time, time, first=state.sequence + 1)
+    if started.goal == GOAL_STUDY:
+        run.study = allowed_study(state, started.study_json)
     return run, partial(planning.begin, run)
 
 
@@ -107,6 +110,8 @@ def fork_point(state: State, event: Event) -> Run:
     name, at = event.run_forked.parent, event.run_forked.at
     if name not in state.runs:
         raise SetAside("its parent has not started")
+    if state.runs[name].study:
+        raise SetAside("a comparison or a measurement keeps the terms that it began with")
     if not state.runs[name].first <= at <= state.sequence:
         span = f"{state.runs[name].first} to {state.sequence}"
         raise SetAside(f"run {name} can be forked at events {span}, not at {at}")

@@ -16,6 +16,7 @@ from massloop.core.judge_tests import examine
 from massloop.core.promotion import promote
 from massloop.core.search import search
 from massloop.core.state import SHARED, Generation, Played, Run, Step
+from massloop.core.studying import study_steps
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import CycleAbandoned, GenerationPromoted, RunStopped
 from massloop.v1.governance_pb2 import ChangeRequested
@@ -38,6 +39,9 @@ MAX_BARREN = 3
 def task_steps(cycle: TaskCycle) -> Asks[Chosen | Measured]:
     """What is due for a task. When nothing is, it returns what the task came to."""
     track = cycle.track
+    if cycle.run.study:
+        yield from study_steps(cycle, cycle.run.study)
+        return None
     if cycle.run.goal == events.GOAL_EPISODE:
         weights = cycle.weights("executor")
         played = yield from cycle.episode("episode", track.first_workflow, weights, inspect=True)

@@ -10,6 +10,7 @@ from massloop.core.method import generation_steps, task_steps
 from massloop.core.proposals import MAX_LESSONS, telling
 from massloop.core.state import SHARED, Decision, Due, Generation, OpenWork, Run, Step, Track, Wait
 from massloop.core.strategies import strategy_named
+from massloop.core.studying import borrow
 from massloop.v1 import events_pb2 as events
 from massloop.v1.work_pb2 import Chosen, TrialWork, Weights, Work
 
@@ -42,6 +43,11 @@ def go_on(run: Run) -> None:
         base.tasks = run.mandate.tasks
         if run.goal == events.GOAL_EPISODE:
             _open_tracks(run, base, [_track(task, None) for task in base.tasks])
+        elif run.study:
+            tracks = [Track(task.id, task) for task in base.tasks if task.split == "test"]
+            for track in tracks:
+                borrow(run, run.study, track)
+            _open_tracks(run, base, tracks)
         elif run.goal == events.GOAL_LOOP:
             open_measurement(run, base)
     if run.goal == events.GOAL_LOOP and run.cycles < run.last_cycle:
@@ -154,7 +160,8 @@ def plan_track(run: Run, generation: Generation, track: Track) -> None:
     track.done, track.notes, track.reusable = True, "", ()
     taught = [trial for trial in track.history if trial.proposal_id and trial.episode]
     track.lessons = tuple(telling([*track.lessons, *taught], MAX_LESSONS))
-    for working_notes in (track.results, track.history, track.changes):
+    # A study's results are what it is for.
+    for working_notes in () if run.study else (track.results, track.history, track.changes):
         working_notes.clear()
     generation.unfinished[track.task.split] -= 1
     if track.task.split != "test":

@@ -12,6 +12,7 @@ from massloop.core.judge_record import JudgeRecord
 from massloop.core.mandate import GrantedTask, Mandate, Service
 from massloop.core.merkle import Frontier
 from massloop.core.settings import CollectionSettings, SearchSettings, Settings
+from massloop.core.study import Study
 from massloop.v1.events_pb2 import (
     STOP_REASON_COMPLETED,
     CycleAbandoned,
@@ -262,6 +263,7 @@ class Run:
     last_ms: int
     first: int
     """The sequence number of its start."""
+    study: Study | None = None
     inherits: tuple[tuple[str, int], ...] = ()
     """For a fork: each run that it descends from, with the last event that it has of it."""
     switched: int = 0

@@ -123,6 +123,8 @@ class RunStatus(View):
     run: str
     mandate: str
     name: str
+    goal: str
+    """loop, episode, trial, comparison or measurement."""
     status: Standing
     stop_reason: str
     """Empty while the run can still move."""
@@ -188,6 +190,7 @@ def status_of(state: State, run: Run) -> RunStatus:
         run=run.id,
         mandate=state.id,
         name=run.settings.name,
+        goal=_goal(run),
         status=standing,
         stop_reason=reason,
         detail=detail,
@@ -216,6 +219,12 @@ def status_of(state: State, run: Run) -> RunStatus:
         generations=generations,
         settings=run.settings,
     )
+
+
+def _goal(run: Run) -> str:
+    if run.study:
+        return "measurement" if run.study.subject else "comparison"
+    return enum_word(events.Goal, run.goal)
 
 
 def state_digest(run: Run) -> str:

@@ -179,11 +179,14 @@ class StartRunRequest(_message.Message):
     GOAL_FIELD_NUMBER: _builtins.int
     SETTINGS_JSON_FIELD_NUMBER: _builtins.int
     OPERATOR_FIELD_NUMBER: _builtins.int
+    STUDY_JSON_FIELD_NUMBER: _builtins.int
     mandate: _builtins.str
     goal: _events_pb2.Goal.ValueType
     settings_json: _builtins.str
     operator: _builtins.str
     """Who asks, for the record. The same goes for forking, pausing, resuming and cancelling."""
+    study_json: _builtins.str
+    """For GOAL_STUDY, as in RunStarted."""
     def __init__(
         self,
         *,
@@ -191,10 +194,11 @@ class StartRunRequest(_message.Message):
         goal: _events_pb2.Goal.ValueType = ...,
         settings_json: _builtins.str = ...,
         operator: _builtins.str = ...,
+        study_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "mandate", b"mandate", "operator", b"operator", "settings_json", b"settings_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "mandate", b"mandate", "operator", b"operator", "settings_json", b"settings_json", "study_json", b"study_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

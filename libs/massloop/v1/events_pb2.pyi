@@ -35,6 +35,8 @@ class _GoalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Goal.ValueType],
     """One episode of each of the mandate's tasks, with its first workflow if it has one."""
     GOAL_TRIAL: _Goal.ValueType  # 3
     """Only the trial of each task's sealed checks on its known-bad workspace."""
+    GOAL_STUDY: _Goal.ValueType  # 4
+    """Measurement from outside the loop, as `study_json` sets out."""
 
 class Goal(_Goal, metaclass=_GoalEnumTypeWrapper):
     """What a run sets out to do."""
@@ -46,6 +48,8 @@ GOAL_EPISODE: Goal.ValueType  # 2
 """One episode of each of the mandate's tasks, with its first workflow if it has one."""
 GOAL_TRIAL: Goal.ValueType  # 3
 """Only the trial of each task's sealed checks on its known-bad workspace."""
+GOAL_STUDY: Goal.ValueType  # 4
+"""Measurement from outside the loop, as `study_json` sets out."""
 Global___Goal: _TypeAlias = Goal  # noqa: Y015
 
 class _StopReason:
@@ -401,6 +405,7 @@ class RunStarted(_message.Message):
     RULES_FIELD_NUMBER: _builtins.int
     SETTINGS_JSON_FIELD_NUMBER: _builtins.int
     OPERATOR_FIELD_NUMBER: _builtins.int
+    STUDY_JSON_FIELD_NUMBER: _builtins.int
     goal: Global___Goal.ValueType
     rules: _builtins.int
     """The version of the decision rules that this run follows to its end."""
@@ -408,6 +413,8 @@ class RunStarted(_message.Message):
     """Every setting, with presets and defaults filled in."""
     operator: _builtins.str
     """Who asked, in their own word. The same goes for the three events below."""
+    study_json: _builtins.str
+    """For a study: its arms and repeats. Its limits are in the settings."""
     def __init__(
         self,
         *,
@@ -415,10 +422,11 @@ class RunStarted(_message.Message):
         rules: _builtins.int = ...,
         settings_json: _builtins.str = ...,
         operator: _builtins.str = ...,
+        study_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "operator", b"operator", "rules", b"rules", "settings_json", b"settings_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "operator", b"operator", "rules", b"rules", "settings_json", b"settings_json", "study_json", b"study_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

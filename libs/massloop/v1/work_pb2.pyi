@@ -136,6 +136,7 @@ class Work(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
+    PANELIST_FIELD_NUMBER: _builtins.int
     EPISODE_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     PROPOSAL_FIELD_NUMBER: _builtins.int
@@ -154,6 +155,8 @@ class Work(_message.Message):
     task: _builtins.str
     seed: _builtins.int
     """Derived from the run's seed and the id."""
+    panelist: _builtins.int
+    """For a study's verdict: which model of `measure.panel` gives it, from 1."""
     @_builtins.property
     def weights(self) -> Global___Weights:
         """Unset when no model is called, or when `roles` gives this part to another model."""
@@ -184,6 +187,7 @@ class Work(_message.Message):
         task: _builtins.str = ...,
         seed: _builtins.int = ...,
         weights: Global___Weights | None = ...,
+        panelist: _builtins.int = ...,
         episode: Global___EpisodeWork | None = ...,
         verdict: Global___VerdictWork | None = ...,
         proposal: Global___ProposalWork | None = ...,
@@ -196,7 +200,7 @@ class Work(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "inspection", b"inspection", "kind", b"kind", "proposal", b"proposal", "review", b"review", "selection", b"selection", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "proposal", b"proposal", "review", b"review", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "panelist", b"panelist", "proposal", b"proposal", "review", b"review", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["episode", "verdict", "proposal", "selection", "dataset", "training", "inspection", "review", "trial"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -211,16 +215,20 @@ class EpisodeWork(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKFLOW_FIELD_NUMBER: _builtins.int
+    SINGLE_FIELD_NUMBER: _builtins.int
     workflow: _builtins.str
     """Digest of the `Workflow`; empty for a bare episode."""
+    single: _builtins.bool
+    """For a bare episode: whether its one agent has no `delegate`."""
     def __init__(
         self,
         *,
         workflow: _builtins.str = ...,
+        single: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["single", b"single", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

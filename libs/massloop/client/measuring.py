@@ -1,0 +1,154 @@
+"""The client's methods that measure from outside the loop."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from massloop.client.arguments import AnyPath, Overrides, listed
+from massloop.client.check import excess_over_terms, preflight
+from massloop.client.connection import Connection
+from massloop.client.history import History
+from massloop.client.mandates import Signer, find_mandate
+from massloop.client.outside import arms
+from massloop.client.outside.costs import Spending, spent_on
+from massloop.client.outside.observations import observe
+from massloop.client.session import Session, Watcher
+from massloop.client.source import Source
+from massloop.core.state import Run
+from massloop.core.status import RunStatus
+from massloop.core.study import Study
+from massloop.errors import InputError, StoppedError
+from massloop.project.config import load_project, override_settings
+from massloop.v1.events_pb2 import GOAL_STUDY
+
+if TYPE_CHECKING:
+    from massloop.client.outside.comparison import Comparison
+    from massloop.client.outside.measurement import Measured
+
+
+class Measuring(Session):
+    def compare(
+        self,
+        config: AnyPath,
+        overrides: Overrides = (),
+        *,
+        a: AnyPath,
+        b: AnyPath,
+        repeats: int = 3,
+        watch: Watcher | None = None,
+    ) -> "Comparison":
+        """Is B better than A on the test tasks, at an equal budget?
+
+        An arm is "single", "bare", a workflow file or "RUN:GENERATION".
+        """
+        _check_repeats(repeats)
+        project = load_project(Path(config), listed(overrides))
+        tests = tuple(task for task in project.tasks if task.split == "test")
+        if not tests:
+            raise InputError("no task has the split test, so there is nothing to compare on")
+        if problem := excess_over_terms(project, looping=False):
+            raise InputError(problem)
+        with self._source() as source:
+            named = [arms.arm_named(source, str(name), project.settings) for name in (a, b)]
+        workflows = [workflow for _, workflow in named]
+        project = replace(project, tasks=tests, terms=None)
+        as_tried = tuple(replace(tests[0], workflow=workflow) for workflow in workflows)
+        preflight(replace(project, tasks=tests + as_tried), self._readiness, looping=False)
+        unscored = any(not (t.tests or t.answer is not None or t.contract) for t in tests)
+        judged = project.settings.compare.score == "judge" or unscored
+        study = Study(arms=tuple(arm for arm, _ in named), repeats=repeats, judged=judged)
+
+        def begin(connection: Connection) -> str:
+            arms.store(connection, workflows)
+            mandate = Signer(connection, self._home.key("principal")).grant(project).mandate
+            return connection.start(mandate.mandate, GOAL_STUDY, project.settings, study)
+
+        return self.comparison(self._drive(begin, False, watch).run)
+
+    def comparison(self, run: str) -> "Comparison":
+        """`massloop compare --run`: the result of a comparison that has been made, from the log."""
+        from massloop.client.outside.comparison import comparison_of
+
+        with self._source() as source:
+            folded, study = _finished(source, source.status(run), "comparison")
+            spent = [
+                spent_on(source, arm.run, arm.generation) if arm.run else Spending()
+                for arm in study.arms
+            ]
+            seen = observe(folded, source.artifacts)
+        return comparison_of(folded.id, study, folded.settings.compare, seen, spent)
+
+    def measure(
+        self,
+        run: str = "last",
+        overrides: Overrides = (),
+        *,
+        repeats: int = 1,
+        watch: Watcher | None = None,
+    ) -> "Measured":
+        """Measure a run's generations on its test tasks. Given a measurement, read it again."""
+        from massloop.client.outside.conduct import conduct_of
+        from massloop.client.outside.measurement import Measured, generations_measured
+
+        _check_repeats(repeats)
+        with self._source() as source:
+            status = source.status(run)
+        if status.goal == "loop":
+            status = self._study(status, overrides, repeats, watch)
+        with self._source() as source:
+            folded, study = _finished(source, status, "measurement")
+            seen = observe(folded, source.artifacts)
+            return Measured(
+                run=folded.id,
+                subject=study.subject,
+                tasks=len(seen),
+                repeats=study.repeats,
+                panel=[model.name for model in folded.settings.measure.panel],
+                generations=generations_measured(study, seen),
+                loop=conduct_of(source, study.subject),
+            )
+
+    def _study(
+        self, subject: RunStatus, overrides: Overrides, repeats: int, watch: Watcher | None
+    ) -> RunStatus:
+        settings = override_settings(subject.settings, listed(overrides))
+        unmeasured = settings.model_copy(update={"measure": subject.settings.measure})
+        if subject.settings.cannot_become(unmeasured):
+            raise InputError("measure can change only `measure` keys, and those that a resume can")
+        study = Study(
+            subject=subject.run,
+            arms=arms.generations_of(subject),
+            repeats=repeats,
+            judged=bool(settings.measure.panel),
+        )
+
+        def begin(connection: Connection) -> str:
+            tasks = find_mandate(connection, subject.mandate).terms.tasks
+            if not any(task.split == "test" for task in tasks):
+                raise InputError(f"run {subject.run} has no test tasks; its principal can add some")
+            return connection.start(subject.mandate, GOAL_STUDY, settings, study)
+
+        return self._drive(begin, False, watch)
+
+
+def _check_repeats(repeats: int) -> None:
+    if not 1 <= repeats <= 100:
+        raise InputError(f"repeats must be from 1 to 100, not {repeats}")
+
+
+def _finished(source: Source, status: RunStatus, goal: str) -> tuple[Run, Study]:
+    if status.goal != goal:
+        raise InputError(f"run {status.run} is not a {goal}; massloop status lists the runs")
+    if status.status != "completed":
+        again = "measure" if goal == "measurement" else "compare --run"
+        raise StoppedError(
+            f"the {goal} has not ended: {status.detail or status.status}. Once it has, see its "
+            f"result with: massloop {again} {status.run}",
+            waiting=status.status in ("waiting", "paused"),
+        )
+    history = History(source, status)
+    for _ in history.accepted():
+        pass
+    run = history.state.runs[status.run]
+    assert run.study is not None
+    return run, run.study

@@ -1,0 +1,1 @@
+"""Measurement from outside the loop: `compare` and `measure`."""

@@ -1,0 +1,85 @@
+"""From what a user calls an arm to what a study needs."""
+
+import re
+from pathlib import Path
+
+from massloop.client.connection import Connection
+from massloop.client.source import Source
+from massloop.core.settings import Settings
+from massloop.core.status import GenerationStatus, RunStatus
+from massloop.core.study import MAX_ARMS, Arm
+from massloop.core.workflow import Workflow
+from massloop.errors import InputError
+from massloop.project.workflows import read_workflow
+
+
+def arm_named(source: Source, name: str, settings: Settings) -> tuple[Arm, Workflow | None]:
+    """With the workflow that must be stored for it, if it comes from a file."""
+    if name in ("single", "bare"):
+        return Arm(name=name, single=name == "single"), None
+    if Path(name).is_file():
+        workflow = read_workflow(Path(name), settings)
+        arm = Arm(name=Path(name).name[:200], workflow=workflow.digest())
+        return arm.model_copy(update=_found_by(source, workflow.digest())), workflow
+    if not (parts := re.fullmatch(r"(\w+):(\d{1,9})", name)):
+        raise InputError(
+            f"{name!r} is not an arm; give single, bare, a workflow file that exists, or "
+            "RUN:GENERATION"
+        )
+    run = source.status(parts[1])
+    theirs, ours = run.settings.model, settings.model
+    if (theirs.weights, theirs.revision) != (ours.weights, ours.revision):
+        raise InputError(f"run {run.run} has another base model than the config: {theirs.weights}")
+    made = next((each for each in standing(run) if each.number == int(parts[2])), None)
+    if made is None:
+        raise InputError(f"run {run.run} has no generation {parts[2]} that is complete and stands")
+    return _arm_of(run, made), None
+
+
+def standing(run: RunStatus) -> list[GenerationStatus]:
+    if run.status == "revoked":
+        raise InputError(f"run {run.run}'s mandate is revoked, so its generations cannot be used")
+    return [each for each in run.generations if each.status in ("base", "promoted", "searched")]
+
+
+def generations_of(run: RunStatus) -> tuple[Arm, ...]:
+    """The base and the latest trained generations that stand."""
+    base, *later = standing(run)
+    trained = [each for each in later if each.adapter_digest]
+    return tuple(_arm_of(run, each) for each in (base, *trained[1 - MAX_ARMS :]))
+
+
+def _arm_of(run: RunStatus, made: GenerationStatus) -> Arm:
+    """A trained generation works bare. One that was only searched is its workflow."""
+    workflows = set(made.workflows.values()) if made.status == "searched" else set()
+    if made.status == "searched" and len(workflows) != 1:
+        raise InputError(
+            f"generation {made.number} of run {run.run} was not trained, and has a workflow for "
+            "each task. Export it, and give one of its workflow files as the arm"
+        )
+    return Arm(
+        name=f"{run.run}:{made.number}",
+        adapter=made.adapter_digest or made.parent_adapter_digest,
+        workflow=workflows.pop() if workflows else None,
+        run=run.run,
+        generation=made.number,
+    )
+
+
+def _found_by(source: Source, digest: str) -> dict[str, str | int]:
+    """The search that found a workflow is part of its bill."""
+    for run in source.runs():
+        for made in run.generations:
+            if digest in made.workflows.values() and digest not in _granted(source, run):
+                return {"run": run.run, "generation": made.number}
+    return {}
+
+
+def _granted(source: Source, run: RunStatus) -> set[str | None]:
+    mandate = next(each for each in source.mandates() if each.mandate == run.mandate)
+    return {task.workflow for task in mandate.terms.tasks}
+
+
+def store(connection: Connection, workflows: list[Workflow | None]) -> None:
+    for workflow in filter(None, workflows):
+        connection.artifacts.put_document(workflow)

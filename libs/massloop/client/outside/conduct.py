@@ -1,0 +1,69 @@
+"""How the loop itself behaved in each cycle, from its events."""
+
+from collections import Counter, defaultdict
+
+from massloop.client.history import History
+from massloop.client.outside.figures import Figure, ratio_of
+from massloop.client.outside.knowledge import knowledge_in
+from massloop.client.source import Source
+from massloop.core.state import SHARED
+from massloop.core.status import View
+from massloop.core.workflow import Workflow
+
+
+class Knowledge(View):
+    iteration: int
+    parts: dict[str, Figure]
+
+
+class Conduct(View):
+    """Of the team episodes in the cycle that made a generation."""
+
+    generation: int
+    episodes: int
+    recalls_per_episode: Figure | None
+    handoffs_failed: Figure | None
+    """The share that failed their gate."""
+    knowledge: list[Knowledge]
+
+
+def conduct_of(source: Source, run: str) -> list[Conduct]:
+    counts = defaultdict[int, defaultdict[str, Counter[str]]](lambda: defaultdict(Counter))
+    tried = defaultdict[int, defaultdict[int, dict[str, str]]](lambda: defaultdict(dict))
+    teams: dict[str, str] = {}
+    for event in History(source, source.status(run)).accepted():
+        work, chosen = event.work_assigned.work, event.incumbent_chosen
+        if work.episode.workflow:
+            teams[work.id] = work.task_id
+        elif task := teams.get(event.attempt.work):
+            seen = counts[event.generation][task]
+            seen[event.WhichOneof("payload") or ""] += 1
+            seen["failed"] += event.HasField("handoff_checked") and not event.handoff_checked.passed
+        for trial in chosen.trials if chosen.task_id != SHARED else ():
+            if trial.episode and not trial.again:
+                tried[event.generation][trial.iteration][chosen.task_id] = trial.workflow
+
+    def column(number: int, kind: str) -> list[int]:
+        return [seen[kind] for seen in counts[number].values()]
+
+    return [
+        Conduct(
+            generation=number,
+            episodes=sum(column(number, "episode_finished")),
+            recalls_per_episode=ratio_of(
+                column(number, "recall_issued"), column(number, "episode_finished")
+            ),
+            handoffs_failed=ratio_of(column(number, "failed"), column(number, "handoff_checked")),
+            knowledge=[
+                Knowledge(iteration=iteration, parts=_parts(source, by_task))
+                for iteration, by_task in sorted(tried[number].items())
+                if len(by_task) >= 3
+            ],
+        )
+        for number in sorted(counts)
+    ]
+
+
+def _parts(source: Source, by_task: dict[str, str]) -> dict[str, Figure]:
+    digests = [digest for _, digest in sorted(by_task.items())]
+    return knowledge_in([source.artifacts.get_document(digest, Workflow) for digest in digests])

@@ -1,0 +1,43 @@
+"""What a run spent to make a generation."""
+
+from dataclasses import dataclass
+
+from massloop.client.history import History
+from massloop.client.source import Source
+from massloop.core.settings import Prices
+
+
+@dataclass(frozen=True)
+class Spending:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    training_seconds: float = 0
+
+    def cost(self, prices: Prices | None) -> float:
+        """In the prices' currency. With no prices it is tokens, and training is not in it."""
+        if prices is None:
+            return self.input_tokens + self.output_tokens
+        tokens = self.input_tokens * prices.input + self.output_tokens * prices.output
+        return tokens / 1e6 + self.training_seconds / 3_600 * prices.training_hour
+
+
+def spent_on(source: Source, run: str, generation: int) -> Spending:
+    """Every attempt of every cycle up to that generation, failed ones and dead ends included."""
+    tokens: dict[tuple[str, str, int], tuple[int, int]] = {}
+    spans: dict[tuple[str, str, int], tuple[int, int]] = {}
+    for event in History(source, source.status(run)).accepted():
+        if not 1 <= event.generation <= generation:
+            continue
+        assigned, attempt = event.work_assigned, event.attempt
+        if assigned.work.HasField("training"):
+            spans[event.run, assigned.work.id, assigned.attempt] = (event.time_ms, event.time_ms)
+        elif attempt.work and not attempt.work.endswith("/test"):
+            name = (event.run, attempt.work, attempt.number)
+            tokens[name] = (attempt.input_tokens, attempt.output_tokens)
+            if name in spans:
+                spans[name] = (spans[name][0], event.time_ms)
+    return Spending(
+        sum(read for read, _ in tokens.values()),
+        sum(written for _, written in tokens.values()),
+        sum(max(end - start, 0) for start, end in spans.values()) / 1000,
+    )

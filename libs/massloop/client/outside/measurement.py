@@ -1,0 +1,131 @@
+"""Each generation's bare episodes on the test tasks, beside the base's."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+from massloop.client.outside import figures
+from massloop.client.outside.conduct import Conduct
+from massloop.client.outside.figures import Figure
+from massloop.client.outside.observations import Observations, Seen
+from massloop.core.status import View
+from massloop.core.study import Study
+
+
+class Gain(View):
+    """Over the base, paired by task."""
+
+    score: Figure | None
+    gain: Figure | None
+    sign_p: float
+
+
+class Panel(View):
+    wins: int
+    losses: int
+    ties: int
+    win_share: Figure | None
+    """Wins over wins and losses."""
+    sign_p: float
+
+
+class GenerationMeasured(Gain):
+    generation: int
+    unscored: int
+    """Episodes with no sealed score and no contract to go by."""
+    groups: dict[str, Gain]
+    """By what stands before the first dot in a task's id."""
+    score_per_1000_tokens: Figure | None
+    output_tokens: Figure | None
+    output_tokens_welch_p: float | None
+    delegation: Figure | None
+    delegation_fisher_p: float
+    panel: Panel | None
+    judge_agreement: Figure | None
+    """How often its own verdict on the last generation against the base is the panel's."""
+
+
+class Measured(View):
+    run: str
+    """The study's own id."""
+    subject: str
+    tasks: int
+    repeats: int
+    panel: list[str]
+    generations: list[GenerationMeasured]
+    loop: list[Conduct]
+
+
+def generations_measured(study: Study, seen: Observations) -> list[GenerationMeasured]:
+    return [_generation(study, seen, number) for number in range(len(study.arms))]
+
+
+def _by_task(
+    seen: Observations, arm: int, value: Callable[[Seen], float | None]
+) -> dict[str, float]:
+    found = {
+        task: [v for one in arms[arm] if (v := value(one)) is not None]
+        for task, arms in seen.items()
+    }
+    return {task: fmean(values) for task, values in found.items() if values}
+
+
+def _gain(seen: Observations, arm: int) -> Gain:
+    ours, base = (_by_task(seen, which, lambda one: one.quality) for which in (arm, 0))
+    differences = [ours[task] - base[task] for task in ours if task in base]
+    return Gain(
+        score=figures.share_of(list(ours.values())),
+        gain=figures.mean_of(differences) if arm else None,
+        sign_p=figures.sign_test(differences),
+    )
+
+
+def _generation(study: Study, seen: Observations, arm: int) -> GenerationMeasured:
+    scores = _by_task(seen, arm, lambda one: one.quality)
+    tokens, base_tokens = (_by_task(seen, n, lambda one: one.output_tokens) for n in (arm, 0))
+    delegated, base_delegated = (_by_task(seen, n, lambda one: one.delegated) for n in (arm, 0))
+    groups = sorted({task.partition(".")[0] for task in seen if "." in task})
+    return GenerationMeasured(
+        **dict(_gain(seen, arm)),
+        generation=study.arms[arm].generation,
+        unscored=sum(one.quality is None for arms in seen.values() for one in arms[arm]),
+        groups={
+            group: _gain({t: arms for t, arms in seen.items() if t.startswith(f"{group}.")}, arm)
+            for group in groups
+        },
+        score_per_1000_tokens=figures.ratio_of(
+            list(scores.values()), [tokens[task] / 1000 for task in scores]
+        ),
+        output_tokens=figures.mean_of(list(tokens.values())),
+        output_tokens_welch_p=figures.welch_test(list(tokens.values()), list(base_tokens.values())),
+        delegation=figures.share_of(list(delegated.values())),
+        delegation_fisher_p=figures.fisher_test(
+            [share > 0 for share in delegated.values()],
+            [share > 0 for share in base_delegated.values()],
+        ),
+        panel=_panel(seen, arm) if study.judged and arm else None,
+        judge_agreement=_agreement(seen, arm) if study.judged else None,
+    )
+
+
+def _panel(seen: Observations, arm: int) -> Panel:
+    verdicts = [[share for one in arms[arm] for share in one.panel] for arms in seen.values()]
+    wins, losses, ties = ([task.count(share) for task in verdicts] for share in (1, 0, 0.5))
+    return Panel(
+        wins=sum(wins),
+        losses=sum(losses),
+        ties=sum(ties),
+        win_share=figures.ratio_of(wins, [w + lost for w, lost in zip(wins, losses, strict=True)]),
+        sign_p=figures.sign_test([w - lost for w, lost in zip(wins, losses, strict=True)]),
+    )
+
+
+def _agreement(seen: Observations, judge: int) -> Figure | None:
+    """Over the pairs on which the panel leans one way. A tie of the judge's is half right."""
+
+    def agrees(one: Seen) -> float | None:
+        own = one.own[judge]
+        if own is None or not one.panel or fmean(one.panel) == 0.5:
+            return None
+        return own if fmean(one.panel) > 0.5 else 1 - own
+
+    return figures.share_of(list(_by_task(seen, -1, agrees).values()))

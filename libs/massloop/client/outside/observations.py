@@ -1,0 +1,93 @@
+"""What a finished study saw, read from its fold and its episodes."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from massloop.artifacts.store import ArtifactStore
+from massloop.core.cycle import TaskCycle
+from massloop.core.records import Episode
+from massloop.core.state import Played, Run
+from massloop.core.studying import episode_label, own_label, panel_labels, stands_first
+from massloop.v1 import results_pb2 as results
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One episode."""
+
+    quality: float | None
+    """Its sealed score, or else 1 or 0 by the task's contract. None if the measure gave none."""
+    usable: bool
+    delegated: bool
+    broken_handoffs: int
+    seconds: float
+    input_tokens: int
+    output_tokens: int
+    panel: list[float]
+    """What it won against the baseline's episode in each valid verdict: 1, 0.5 or 0."""
+    own: list[float | None]
+    """The same from the loop's judge, with each arm's weights."""
+
+
+Observations = dict[str, list[list[Seen]]]
+"""By task, then arm, then repeat."""
+
+
+def observe(run: Run, artifacts: ArtifactStore) -> Observations:
+    assert run.study is not None
+    base, arms, repeats = run.generations[0], len(run.study.arms), run.study.repeats
+    return {
+        name: [
+            [
+                _seen(TaskCycle(run, base, track), artifacts, episode_label(arm, repeat + 1), arms)
+                for repeat in range(repeats)
+            ]
+            for arm in range(arms)
+        ]
+        for name, track in base.tracks.items()
+    }
+
+
+def _seen(cycle: TaskCycle, artifacts: ArtifactStore, label: str, arms: int) -> Seen:
+    played = cycle.played(cycle.id(label))
+    if played.set_aside:
+        return Seen(0, False, False, 0, 0, 0, 0, [], [None] * arms)
+    episode, quality = artifacts.get_document(played.episode.episode, Episode), _quality(played)
+    usable = played.fit
+    if cycle.task.sealed and played.inspection and (played.inspection.measures or quality is None):
+        met = (
+            played.episode.checks_passed == played.episode.checks_total and not played.disqualified
+        )
+        usable = met and quality is not None and quality >= cycle.settings.compare.usable
+    shares = [_share(cycle, label, verdict) for verdict in panel_labels(cycle.settings, label)]
+    return Seen(
+        quality=quality,
+        usable=usable,
+        delegated=bool(episode.handoffs),
+        broken_handoffs=sum(bool(handoff.failed_checks) for handoff in episode.handoffs),
+        seconds=episode.seconds,
+        input_tokens=episode.input_tokens,
+        output_tokens=episode.output_tokens,
+        panel=[share for share in shares if share is not None],
+        own=[_share(cycle, label, own_label(label, judge)) for judge in range(arms)],
+    )
+
+
+def _quality(played: Played) -> float | None:
+    inspection = played.inspection
+    if played.disqualified:
+        return 0
+    if inspection and inspection.measures:
+        return inspection.measures.get("reward", fmean(inspection.measures.values()))
+    if (inspection and inspection.measure_error) or not played.episode.checks_total:
+        return None
+    return float(played.fit)
+
+
+def _share(cycle: TaskCycle, episode: str, label: str) -> float | None:
+    verdict = cycle.result(label, results.VerdictReached)
+    shares = {results.WINNER_A: 1.0, results.WINNER_TIE: 0.5, results.WINNER_B: 0.0}
+    if verdict is None or verdict.winner not in shares:
+        return None
+    share = shares[verdict.winner]
+    return share if stands_first(cycle.task.task, episode) else 1 - share
