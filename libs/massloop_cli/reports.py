@@ -104,12 +104,18 @@ def _brief(payload: JsonObject) -> str:
 def print_checked(checked: Checked) -> None:
     estimate = checked.estimate
     say("Tasks: " + ", ".join(f"{count} {split}" for split, count in checked.tasks.items()))
-    say(f"Sandbox: {checked.sandbox or 'none on this machine, and none needed'}")
+    if checked.sandbox:
+        say(f"Sandbox: {checked.sandbox}")
     say(
         f"At most {estimate.episodes:,} episodes, {estimate.verdicts:,} verdicts, "
         f"{estimate.proposals:,} proposals, {estimate.training_steps:,} training steps and "
         f"{estimate.most_output_tokens:,} output tokens"
     )
+    if estimate.most_gpu_hours:
+        say(
+            f"At most {estimate.most_gpu_hours:,.0f} GPU hours, for those and "
+            f"{estimate.most_training_tokens:,} tokens of training"
+        )
     say(f"A budget under {estimate.least_tokens:,} tokens cannot finish one generation")
     for line in checked.notes:
         say(f"Note: {line}")

@@ -22,6 +22,10 @@ Asker = Callable[[Needs], Readiness]
 """Puts a run's needs to the machines that would do its work."""
 
 
+def unasked(needs: Needs) -> Readiness:
+    return Readiness(warnings=["offline, so the models and the sandbox were not tried"])
+
+
 class Estimate(View):
     """The whole run, or one cycle of an endless one. It can come cheaper, never dearer."""
 
@@ -30,6 +34,9 @@ class Estimate(View):
     proposals: int
     training_steps: int
     most_output_tokens: int
+    most_training_tokens: int
+    most_gpu_hours: float | None
+    """Writing and training at the config's `speed`, if it has one. Reading is left out."""
     least_tokens: int
     """A budget below this cannot finish one generation."""
 
@@ -155,11 +162,17 @@ def _estimate(project: Project) -> Estimate:
     # Each of these episodes reads its task, and the last must find its whole allowance left.
     sure = 1 + bare + settings.search.iterations * (not strategy.shared)
     reading = sure * sum(len(task.instruction) // _CHARS_PER_TOKEN + 1 for task in train)
+    output = sum(count * most_output(settings, kind) for kind, count in counts.items())
+    training, speed = settings.training, settings.speed
+    trained = trains * cycles * training.steps * training.windows_per_step * training.window_tokens
+    seconds = output / speed.output_tokens + trained / speed.training_tokens if speed else None
     return Estimate(
         episodes=counts["episode"],
         verdicts=counts["verdict"],
         proposals=counts["proposal"],
         training_steps=trains * cycles * settings.training.steps,
-        most_output_tokens=sum(n * most_output(settings, kind) for kind, n in counts.items()),
+        most_output_tokens=output,
+        most_training_tokens=trained,
+        most_gpu_hours=seconds and round(seconds / 3_600, 1),
         least_tokens=reading + most_output(settings, "episode"),
     )

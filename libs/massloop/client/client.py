@@ -12,7 +12,7 @@ from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.auditing import Auditing
 from massloop.client.backups import Backups
-from massloop.client.check import Checked, check, excess_over_terms, preflight
+from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.clean import Cleaned, clean
 from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
@@ -65,10 +65,14 @@ class Client(Backups, Measuring, Operating, Provisioning, Governing, Auditing, R
             write_quickstart(draft)
         return Path(folder) / "massloop.yaml"
 
-    def check(self, config: AnyPath, overrides: Overrides = ()) -> Checked:
-        """Validate a project, reach its models, try its sealed checks, and estimate its cost."""
+    def check(
+        self, config: AnyPath, overrides: Overrides = (), *, offline: bool = False
+    ) -> Checked:
+        """Validate a project and estimate its cost. Unless `offline`, try its models and checks."""
         with explaining():
             project = load_project(Path(config), listed(overrides))
+            if offline:
+                return check(project, None, unasked)
             if not self._server:
                 return check(project, _try_sealed_checks, self._readiness)
             # A server runs nothing without a mandate, and only the principal can grant these terms.

@@ -271,6 +271,13 @@ class MeasureSettings(Document):
     """Verdicts that each of them gives on one pair."""
 
 
+class Speed(Document):
+    """Tokens a second on one GPU. They serve only `check`'s estimate."""
+
+    output_tokens: float = Field(gt=0)
+    training_tokens: float = Field(gt=0)
+
+
 class Budget(Document):
     tokens: int | None = Field(None, ge=1)
     """Input and output tokens of the whole run."""
@@ -305,6 +312,7 @@ class Settings(Document):
     training: TrainingSettings = TrainingSettings()
     compare: CompareSettings = CompareSettings()
     measure: MeasureSettings = MeasureSettings()
+    speed: Speed | None = None
     budget: Budget = Budget()
     limits: Limits = Limits()
 

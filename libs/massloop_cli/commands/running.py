@@ -34,6 +34,9 @@ def init(folder: Path, as_json: Json = False, home: Home = None) -> None:
 
 def check(
     config: Config,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Reach no model, and run nothing.")
+    ] = False,
     sets: Sets = None,
     as_json: Json = False,
     home: Home = None,
@@ -42,7 +45,7 @@ def check(
     """Validate a project, reach its models, and estimate the cost."""
     from massloop_cli.reports import print_checked
 
-    checked = client().check(config, sets or ())
+    checked = client().check(config, sets or (), offline=offline)
     (print_json if as_json else print_checked)(checked)
     raise typer.Exit(0 if checked.ok else 1)
 
