@@ -1,4 +1,4 @@
-"""Plain questions that have nothing to do with the suite, to show what training makes a model forget."""
+"""Plain questions unrelated to the suite, to show what training makes a model forget."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""Two generations on the task suite, measured: python -m benchmarks.gain FOLDER SEED [KEY=VALUE ...]
+"""Two generations on the suite, measured: python -m benchmarks.gain FOLDER SEED [KEY=VALUE ...]
 
 The test tasks are the development ones. The folder keeps the project, its home and summary.json.
 """
