@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError
 
 from massloop.core.documents import JsonObject, clip
 from massloop.errors import FatalError, InputError, OutageError
-from massloop_trainer.cluster.objects import Event, Events, Object, Pods
+from massloop_trainer.cluster.objects import Events, Object, Pods
 
 NEEDED = {
     ("batch", "jobs"): ("create", "get", "delete"),
@@ -94,11 +94,10 @@ class Cluster:
         found = self._request("GET", f"{self._core}/pods", labelSelector=_owned_by(job))
         return Pods.model_validate_json(found)
 
-    def last_warning(self, about: Object) -> Event | None:
-        selector = f"involvedObject.uid={about.metadata.uid},type=Warning"
+    def events(self, about: Object) -> Events:
+        selector = f"involvedObject.uid={about.metadata.uid}"
         found = self._request("GET", f"{self._core}/events", fieldSelector=selector)
-        events = Events.model_validate_json(found).items
-        return max(events, key=lambda event: event.last_timestamp or "", default=None)
+        return Events.model_validate_json(found)
 
     def await_change(self, job: Object, since: Pods, seconds: int) -> None:
         """Watch a Job's pods. The caller looks again however this ends, so nothing is missed."""

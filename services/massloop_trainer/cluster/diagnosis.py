@@ -15,6 +15,7 @@ BRIEF_SECONDS = 120.0
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _UNPULLED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
 _UNSTARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_REJECTED = "Pod was rejected"
 _FIX_TEMPLATE = "Correct the training Job's template, and resume."
 _FIX_IMAGE = "Check the image's name and pull secret, and resume."
 _WAIT_LONGER = "or raise limits.outage_seconds, and resume."
@@ -31,6 +32,8 @@ class Hindrance:
     """What to do once the wait is over. With none it is waited out however long it takes."""
     seconds: float = math.inf
     """The longest that it deserves, if limits.outage_seconds allows as much."""
+    remake: bool = False
+    """Whether a new Job gets round it, after the whole of `seconds`."""
 
     def __str__(self) -> str:
         words = clip(" ".join(self.words.split()), 700).rstrip(".")
@@ -45,14 +48,17 @@ def live_pod(pods: Sequence[Object]) -> Object | None:
     return next((pod for pod in live if not pod.metadata.deletion_timestamp), None)
 
 
-def hindrance(job: Object, pod: Object | None, warning: Event | None) -> Hindrance:
-    """`warning` is the last one about the pod, or with no pod about the Job."""
+def hindrance(job: Object, pods: Sequence[Object], event: Event | None) -> Hindrance:
+    """`event` is the last one about the live pod, or with none about the Job."""
+    pod, reason, words = live_pod(pods), event and event.reason, event.message if event else ""
     if job.condition("Suspended"):
         return Hindrance("the training Job is suspended, or waits in a queue")
     if pod is None:
-        return (
-            _refusal(warning.message) if warning and warning.reason == "FailedCreate" else STARTING
-        )
+        # A Job replaces only a pod that has ended, and a lost node never says that its pod has.
+        if ending := next((each for each in pods if each.status.phase != "Failed"), None):
+            seconds = (ending.metadata.deletion_grace_period_seconds or 0) + BRIEF_SECONDS
+            return Hindrance("the training Job's last pod is ending", seconds=seconds, remake=True)
+        return _refusal(words) if reason == "FailedCreate" else STARTING
     if unplaced := pod.condition("PodScheduled", "False"):
         advice = f"Add nodes, ask for less in the Job's template, {_WAIT_LONGER}"
         return Hindrance("the training Job's pod is unschedulable", unplaced.message, advice)
@@ -61,13 +67,17 @@ def hindrance(job: Object, pod: Object | None, warning: Event | None) -> Hindran
         if state and state.reason in _HOPELESS_IMAGE + _UNPULLED:
             what = f"the training Job's image {container.image} cannot be pulled"
             seconds = BRIEF_SECONDS if state.reason in _UNPULLED else 0
-            return Hindrance(what, state.message or state.reason, _FIX_IMAGE, seconds)
+            # A failure stays in the pod's status all through the next pull, which may be long.
+            advice = "" if reason == "Pulling" and seconds else _FIX_IMAGE
+            return Hindrance(what, state.message or state.reason, advice, seconds)
         if state and state.reason in _UNSTARTED:
             what = "the training Job's container cannot be made"
             return Hindrance(what, state.message, _FIX_TEMPLATE, BRIEF_SECONDS)
-    if warning and warning.reason in ("FailedMount", "FailedAttachVolume"):
-        advice = f"Correct the Job's template, {_WAIT_LONGER}"
-        return Hindrance("the training Job's volume cannot be mounted", warning.message, advice)
+    advice = f"Correct the Job's template, {_WAIT_LONGER}"
+    if reason in ("FailedMount", "FailedAttachVolume"):
+        return Hindrance("the training Job's volume cannot be mounted", words, advice)
+    if reason == "FailedCreatePodSandBox":
+        return Hindrance("the node cannot start the training Job's pod", words, advice)
     return STARTING
 
 
@@ -79,6 +89,17 @@ def _refusal(words: str) -> Hindrance:
         return Hindrance("the training Job's pod exceeds a resource quota", words, advice)
     what = "the cluster refuses the training Job's pod"
     return Hindrance(what, words, _FIX_TEMPLATE, BRIEF_SECONDS)
+
+
+def passed_limit(pods: Sequence[Object]) -> FatalError | None:
+    """A pod that outgrows its own disk gets SIGTERM, so its Job takes that for a disruption."""
+    for pod in pods:
+        status = pod.status
+        not_its_fault = pod.condition("DisruptionTarget") or status.message.startswith(_REJECTED)
+        if (status.phase, status.reason) == ("Failed", "Evicted") and not not_its_fault:
+            words = status.message.strip()
+            return FatalError(f"the training Job passed a limit: {words} {_FIX_TEMPLATE}")
+    return None
 
 
 def failure(job: Object, pods: Sequence[Object], noted: Failure | None) -> MassloopError:
@@ -98,13 +119,11 @@ def failure(job: Object, pods: Sequence[Object], noted: Failure | None) -> Massl
     assert failed is not None
     if failed.reason == "DeadlineExceeded":
         return FatalError("the training Job ran past its activeDeadlineSeconds; resume to go on")
-    if pod and pod.status.reason == "Evicted":
-        return FatalError(f"the training Job passed a limit: {pod.status.message} {_FIX_TEMPLATE}")
     if ended and (ended.exit_code <= 128 or ended.reason == "StartError"):
         last = clip("\n".join(ended.message.strip().splitlines()[-5:]), 1_000)
         return FatalError(
             f"the training Job's container failed with status {ended.exit_code}. Check that its "
             f"image has massloop[train] and that it can reach the artifact store.\n{last}".strip()
         )
-    words = f"status {ended.exit_code}" if ended else (pod and pod.status.message) or failed.message
-    return MassloopError(f"the training Job lost its pod: {words}")
+    words = (pod and pod.status.message) or (ended and f"status {ended.exit_code}")
+    return MassloopError(f"the training Job lost its pod: {words or failed.message}")

@@ -10,7 +10,14 @@ from pathlib import Path
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.job import Job
 from massloop_trainer.cluster.api import Cluster, RefusedError
-from massloop_trainer.cluster.diagnosis import STARTING, Hindrance, failure, hindrance, live_pod
+from massloop_trainer.cluster.diagnosis import (
+    STARTING,
+    Hindrance,
+    failure,
+    hindrance,
+    live_pod,
+    passed_limit,
+)
 from massloop_trainer.cluster.objects import Object
 from massloop_trainer.cluster.template import Template
 from massloop_trainer.order import Mailbox, Notes, Order, Outcome
@@ -118,12 +125,16 @@ class _Watch:
         if found is None:
             await asyncio.to_thread(self._create, notes)
         elif found.condition("Complete"):  # Its lease ran out.
-            self._uid, self._renewed = "", -RENEW_SECONDS
-            await asyncio.to_thread(self.cluster.delete, self.name)
+            await self._make_way()
         elif not found.metadata.deletion_timestamp:
             self._uid = found.metadata.uid
             await self._attend(found, notes)
         return None
+
+    async def _make_way(self) -> None:
+        """For a new Job, at the next look."""
+        self._uid, self._renewed, self._hindrance = "", -RENEW_SECONDS, None
+        await asyncio.to_thread(self.cluster.delete, self.name)
 
     def _create(self, notes: Notes) -> None:
         self.mailbox.put_order(Order.of(self.job))
@@ -143,6 +154,8 @@ class _Watch:
 
     async def _attend(self, found: Object, notes: Notes) -> None:
         pods = await asyncio.to_thread(self.cluster.pods, found)
+        if passed := passed_limit(pods.items):
+            raise passed
         if found.condition("Failed"):
             raise failure(found, pods.items, notes.failure)
         pod = live_pod(pods.items)
@@ -150,8 +163,8 @@ class _Watch:
             self._hindrance = None
             await self.reporter.waits("")
         else:
-            warning = await asyncio.to_thread(self.cluster.last_warning, pod or found)
-            await self._wait_out(hindrance(found, pod, warning))
+            events = await asyncio.to_thread(self.cluster.events, pod or found)
+            await self._wait_out(hindrance(found, pods.items, events.last()))
         await asyncio.to_thread(self.cluster.await_change, found, pods, WATCH_SECONDS)
 
     async def _wait_out(self, now: Hindrance) -> None:
@@ -160,9 +173,10 @@ class _Watch:
         waited = time.monotonic() - self._hindered_since
         if now.advice and waited >= min(now.seconds, self.job.settings.limits.outage_seconds):
             raise FatalError(f"{now}. {now.advice}")
-        await self.reporter.waits(
-            "" if now == STARTING and waited < QUIET_SECONDS else str(self._hindrance)
-        )
+        quiet = (now == STARTING or now.remake) and waited < QUIET_SECONDS
+        await self.reporter.waits("" if quiet else str(self._hindrance))
+        if now.remake and waited >= now.seconds:
+            await self._make_way()
 
 
 class _GoneError(OutageError):

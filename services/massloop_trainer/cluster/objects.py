@@ -14,6 +14,7 @@ class Metadata(_Part):
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
 
 
 class Condition(_Part):
@@ -71,6 +72,7 @@ class Pods(_Part):
 
 
 class Event(_Part):
+    type: str = ""
     reason: str = ""
     message: str = ""
     last_timestamp: str | None = None
@@ -78,3 +80,9 @@ class Event(_Part):
 
 class Events(_Part):
     items: tuple[Event, ...] = ()
+
+    def last(self) -> Event | None:
+        """Times are in seconds. A warning that still holds comes again, so it loses a tie."""
+        return max(
+            self.items, key=lambda e: (e.last_timestamp or "", e.type != "Warning"), default=None
+        )
