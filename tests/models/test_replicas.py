@@ -136,8 +136,8 @@ def test_an_episode_moves_when_its_replica_dies_and_finds_its_adapter_there(serv
     assert not (service.folder / "client").exists()
 
 
-def test_a_call_does_not_hang_on_a_replica_whose_machine_is_lost(service, monkeypatch):
-    monkeypatch.setattr(replicas, "GRACE_SECONDS", 0.05)
+def test_a_call_stays_on_a_replica_that_drains_and_leaves_one_that_is_lost(service, monkeypatch):
+    monkeypatch.setattr(replicas, "GRACE_SECONDS", 0)
 
     async def scenario(pool):
         model = pool.open(service.settings)
@@ -147,6 +147,8 @@ def test_a_call_does_not_hang_on_a_replica_whose_machine_is_lost(service, monkey
         while len(service.servers[first].requests) < 2:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         service.listed.remove(first)
+        assert not (await asyncio.wait([call], timeout=0.5))[0]
+        service.kill(first)  # Which leaves the call's connection open.
         assert await call != first
         service.hang[1].set()
 
@@ -219,6 +221,14 @@ def test_an_adapter_goes_only_to_replicas_of_its_own_base(service):
         assert (await probe(service.settings, training=False)).context_tokens
 
     service.run(scenario)
+
+
+def test_an_adapter_is_not_put_on_another_model(service):
+    adapter = service.adapter()
+    for server in service.servers.values():
+        server.model = "other"
+    with pytest.raises(FatalError, match=r"serves other, and .* an adapter of scripted"):
+        service.run(lambda pool: pool.open(service.settings, adapter).chat(ASK))
 
 
 def test_an_adapter_past_the_servers_rank_says_what_to_raise(service):

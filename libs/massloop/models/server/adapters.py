@@ -38,7 +38,15 @@ class ServerAdapters:
                 replica.endpoint.forget()
                 if not await replica.has(merged):
                     raise OtherBaseError(f"{replica.endpoint.connection.url} has another base")
-                fetches = base_name(merged) in await replica.endpoint.served()
+                served = await replica.endpoint.served()
+                fetches = base_name(merged) in served
+                # vLLM puts an adapter on any base of its shape, and answers in the adapter's name.
+                if fetches and not merged and replica.endpoint.name not in served:
+                    raise FatalError(
+                        f"the model server {replica.endpoint.connection.url} serves "
+                        f"{next(iter(served))}, and {name} is an adapter of "
+                        f"{replica.endpoint.name}. Start it with this run's model."
+                    )
                 await self._load(replica.endpoint.connection, name, digest, fetches)
                 replica.loaded.add(name)
         wait.seconds += time.monotonic() - started

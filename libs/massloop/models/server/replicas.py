@@ -13,15 +13,15 @@ from urllib.request import getproxies, proxy_bypass
 
 from massloop.core.names import base_name
 from massloop.core.settings import ModelSettings
-from massloop.errors import OutageError
+from massloop.errors import MassloopError, OutageError
 from massloop.models.port import BaseNotServedError
-from massloop.models.server.connection import Connection, UnreachableError
+from massloop.models.server.connection import Connection, UnreachableError, Wait
 from massloop.models.server.endpoint import Endpoint
 
 RESOLVE_SECONDS = 5.0
 SHUN_SECONDS = 5.0
 GRACE_SECONDS = 60.0
-"""How long a replica that has left the name may take over the requests that it holds."""
+"""How long after a replica has left the name its calls go on, even if it answers nothing else."""
 
 T = TypeVar("T")
 
@@ -41,6 +41,14 @@ class Replica:
         if merged:
             return base_name(merged) in names
         return not any(name.startswith(f"{base_name()}-") for name in names)
+
+    async def answers(self) -> bool:
+        """One that drains, or is too busy to count as ready, leaves the name and still works."""
+        try:
+            await self.endpoint.connection.request("/models", None, Wait())
+        except MassloopError:
+            return False
+        return True
 
     def forget(self) -> None:
         """A server that restarts loses its adapters, and may have another base."""
@@ -89,7 +97,7 @@ class Replicas:
         try:
             while self._host and not (await asyncio.wait([task], timeout=RESOLVE_SECONDS))[0]:
                 await self.current()
-                if _is_gone(replica):
+                if _is_gone(replica) and not await replica.answers() and not task.done():
                     raise UnreachableError(replica.endpoint.connection.url, "it has left its name")
             return await task
         except UnreachableError:
