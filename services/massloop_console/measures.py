@@ -51,11 +51,9 @@ class _Kind(NamedTuple):
 
 
 _OVER_PARENT = _Kind(
-    False, "parent", "Win share over its parent", "Holdout tasks, as the loop rates them"
+    False, "parent", "Win share over its parent", "Holdout tasks, leaving out ties"
 )
-_OVER_BARE = _Kind(
-    False, "team", "Teams' win share over bare", "Training tasks, in the search that made it"
-)
+_OVER_BARE = _Kind(False, "team", "Teams' win share over bare", "Training tasks, leaving out ties")
 
 
 def series_of(run: Run) -> list[Series]:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from massloop.core.conversation import Conversation, ToolCall, Trajectory, Turn
@@ -20,8 +21,9 @@ class Thread(NamedTuple):
     times: tuple[int, ...]
     """When its model calls returned. Of many, an even sample with the first and the last."""
     delegated_ms: int
-    first_own: int
-    """Its first turn after any exemplars."""
+    examples: list[int]
+    own: list[int]
+    """The numbers of the turns that come from exemplars, and of all others."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ def transcript_of(trajectory: Trajectory) -> Transcript:
         turns = conversation.turns
         samples = [turn.sample for turn in turns if turn.sample]
         times = [sample.time_ms for sample in samples if sample.time_ms]
-        own = next((n for n, turn in enumerate(turns) if turn.sample), len(turns))
-        prompts = [n for n, turn in enumerate(turns[:own]) if turn.message.role == "user"]
+        examples = _examples(turns)
         threads.append(
             Thread(
                 number,
@@ -55,12 +56,19 @@ def transcript_of(trajectory: Trajectory) -> Transcript:
                 output_tokens=sum(sample.output_tokens for sample in samples),
                 times=(*times[: -1 : len(times) // MAX_TICKS + 1], *times[-1:]),
                 delegated_ms=asked.get(conversation.delegated_by, 0),
-                first_own=max(prompts, default=0),
+                examples=examples,
+                own=sorted({*range(1, len(turns) + 1)} - {*examples}),
             )
         )
         if conversation.delegated_by:
             delegations.setdefault(conversation.delegated_by, []).append(number)
     return Transcript(threads, delegations)
+
+
+def _examples(turns: tuple[Turn, ...]) -> list[int]:
+    """They stand before the model's first reply, and a bare episode would not have shown them."""
+    opening = enumerate(takewhile(lambda turn: turn.sample is None, turns), 1)
+    return [n for n, turn in opening if not turn.in_bare and turn.message.role != "system"]
 
 
 def arguments_of(call: ToolCall) -> list[tuple[str, str]]:

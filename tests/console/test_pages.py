@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from massloop.core.conversation import Trajectory
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.events_pb2 import RunCancelled
 from tests.console.browsing import Parsed, browsing, caught_up, submit, text_of
@@ -70,6 +71,18 @@ def test_long_files_conversations_and_turns_are_paged_and_nothing_is_lost(tmp_pa
         whole = list(all_pages(browser, f"{EPISODE}?conversation=2&turn=3", "Next"))
         assert sum(len(run) for page in whole for run in re.findall("q{9,}", page.text)) == 45_000
         assert max(len(page.text) for page in (*parts, *listed, *whole)) < 60_000
+
+
+def test_exemplars_are_folded_away_and_do_not_push_the_work_off_the_page(tmp_path):
+    scene, made = Scene(tmp_path, **ONE_TASK), trajectory("The real task").model_dump()
+    example = {"message": {"role": "user", "content": "An example"}, "in_bare": False}
+    worker = made["conversations"][1]
+    worker["turns"] = [*[example] * 30, *worker["turns"]]
+    scene.trajectory = scene.put(Trajectory.model_validate(made))
+    with browsing(scene.finish().save().home.path) as browser:
+        page = browser.get(f"{EPISODE}?conversation=2")
+    assert "30 turns that the workflow supplied" in text_of(page)
+    assert 'id="turn-33" open' in page.text
 
 
 def test_text_that_hides_or_reorders_itself_is_spelled_out(tmp_path):

@@ -1,5 +1,7 @@
 """Episodes: the list, one's timeline, its conversations and turns, and two side by side."""
 
+from bisect import bisect_left
+
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
@@ -64,7 +66,7 @@ def _conversation(visit: Visit, played: Played) -> Response:
     thread = threads[number - 1]
     turns = thread.conversation.turns
     if not visit.named("turn"):
-        shown = visit.paged(turns, size=_TURNS_A_PAGE)
+        shown = visit.paged(thread.own, size=_TURNS_A_PAGE)
         beside = threads[max(number - 8, 0) : max(number + 7, 15)]
         return visit.page("conversation", played=played, thread=thread, turns=shown, beside=beside)
     place = visit.number("turn", 1)
@@ -81,7 +83,7 @@ def _conversation(visit: Visit, played: Played) -> Response:
         answers=answers_to(turns, place - 1) if message.tool_calls else [],
         part=visit.paged(range(max(map(len, texts))), size=_CHARS_A_PAGE),
         chars=_CHARS_A_PAGE,
-        listed_on=(place - 1) // _TURNS_A_PAGE + 1,
+        listed_on=bisect_left(thread.own, place) // _TURNS_A_PAGE + 1,
     )
 
 
