@@ -90,6 +90,8 @@ class GenerationLineage(View):
     tasks: list[TaskLineage]
     """The training tasks."""
     dataset: Made | None
+    merge: Consent | None
+    """To merging its parent into a new base, which it was then trained on."""
     adapter: Made | None
     diverged: int | None
     consent: Consent | None

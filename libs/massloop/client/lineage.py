@@ -103,15 +103,17 @@ def _generation(past: Past, generation: Generation, revoked: bool) -> Generation
 
     built, trained = only("dataset_built"), only("adapter_trained")
     diverged, promoted = only("divergence_detected"), only("generation_promoted")
+    consents = _consents(past, number, "")
     return GenerationLineage(
         number=number,
         parent=generation.parent_number,
         status=_status(past, generation, revoked),
         tasks=[_task(past, number, task) for task in generation.tasks if task.split == "train"],
         dataset=made(built, built.event.dataset_built.dataset) if built else None,
+        merge=consents.get(work_id(number, "", "merge")),
         adapter=made(trained, trained.event.adapter_trained.adapter) if trained else None,
         diverged=diverged.sequence if diverged else None,
-        consent=_consents(past, number, "").get(work_id(number, "", "training")),
+        consent=consents.get(work_id(number, "", "training")),
         promoted=promoted.sequence if promoted else None,
     )
 
