@@ -23,18 +23,20 @@ async def workspace_of(stage: Stage, agent: Agent | None) -> Workspace:
     done = [each for each in stage.progress.delegations if each.agent in before and each.answered]
     start = done[-1].attempts[-1].workspace if done else stage.job.task.inputs
     async with stage.workspace.shared():
-        return await stage.branches.open(agent.branch, start)
+        with stage.budget.clock_stopped():
+            return await stage.branches.open(agent.branch, start)
 
 
 async def brief(stage: Stage, agent: Agent, delegation: Delegation, workspace: Workspace) -> None:
     if stage.workflow is None or delegation.briefing or not (agent.sees or agent.runs):
         return
     limit = stage.settings.max_tool_output_chars
-    answers = [
-        await asyncio.to_thread(answer_of, stage.job, other, attempt)
-        for name in agent.sees
-        if (other := stage.workflow.agent(name)) and (attempt := latest(stage.progress, name))
-    ]
+    with stage.budget.clock_stopped():
+        answers = [
+            await asyncio.to_thread(answer_of, stage.job, other, attempt)
+            for name in agent.sees
+            if (other := stage.workflow.agent(name)) and (attempt := latest(stage.progress, name))
+        ]
     shown = as_shown(answers, 2 * limit)
     async with stage.workspace.shared():
         if agent.runs:

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Literal
 
@@ -46,11 +47,21 @@ class Budget:
 
     def seconds_used(self) -> float:
         """Time so far, less outages. One that several workers sat through counts once."""
-        waited, until = 0.0, -math.inf
+        waited, until, now = 0.0, -math.inf, monotonic()
         for start, end in sorted(self._waits):
-            waited += max(0.0, end - max(start, until))
+            waited += max(0.0, min(end, now) - max(start, until))
             until = max(until, end)
-        return monotonic() - self._began - waited
+        return now - self._began - waited
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """For calls to the store and the log, which wait out a short outage without saying so."""
+        start, place = monotonic(), len(self._waits)
+        self._waits.append((start, math.inf))
+        try:
+            yield
+        finally:
+            self._waits[place] = (start, monotonic())
 
     def seconds_left(self) -> float:
         return self._seconds - self.seconds_used()

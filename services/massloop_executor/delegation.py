@@ -31,7 +31,8 @@ async def carry_out(stage: Stage, delegation: Delegation) -> None:
         # Events are reported inside too, so that the last one names the latest snapshot.
         async with stage.workspace.alone():
             handoff = await _gate(stage, delegation, dialogue, ending, workspace)
-            await _hand_off(stage, delegation, dialogue, ending, handoff)
+            with stage.budget.clock_stopped():
+                await _hand_off(stage, delegation, dialogue, ending, handoff)
 
 
 def loops_of(stage: Stage, agent: str) -> int:
@@ -55,7 +56,8 @@ async def _gate(
         report = gates.decoded(report, agent.contract.report, has_fields)
         rules = gates.handoff_rules(agent.contract, report, any_report(settings))
     if delegation.choices:
-        await briefing.take_over(stage, delegation, workspace, gates.choice_in(report))
+        with stage.budget.clock_stopped():
+            await briefing.take_over(stage, delegation, workspace, gates.choice_in(report))
         rules += [] if ending.failure else [gates.majority_rule(delegation.choices)]
     seen = Evidence(report, workspace.files, stage.job.task.instruction)
     checks = await gates.check(rules, seen, workspace, stage.budget.seconds_left)

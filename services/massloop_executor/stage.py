@@ -30,7 +30,8 @@ class Stage:
 
     async def store_conversation(self, conversation: Conversation) -> str:
         stored = StoredConversation(conversation=conversation)
-        return await asyncio.to_thread(self.job.artifacts.put_document, stored)
+        with self.budget.clock_stopped():
+            return await asyncio.to_thread(self.job.artifacts.put_document, stored)
 
     async def store_snapshot(self, tree: str) -> str:
         self.progress.spent.seconds = self.budget.seconds_used()

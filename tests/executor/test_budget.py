@@ -5,7 +5,7 @@ import pytest
 
 from massloop.models.port import Reply
 from massloop.sandbox.port import Exit
-from tests.executor.playing import FakeSandbox, agent, finish, lines, play, team, write
+from tests.executor.playing import FakeSandbox, agent, finish, job_for, lines, play, run, team, write
 from tests.fakes.jobs import call
 
 
@@ -63,6 +63,21 @@ def test_an_outage_that_two_workers_sit_through_is_left_out_once(tmp_path, clock
 
     played = play(tmp_path, lines(a=[wait], b=[wait]), team("a", "b"), timeout_seconds=10)
     assert (played.outcome, played.episode.seconds) == ("completed", 5)
+
+
+def test_a_slow_store_and_a_slow_log_cost_an_episode_no_time(tmp_path, clock):
+    job = job_for(tmp_path, lines(), team("a", "b", hops=["a>b"]), timeout_seconds=10)
+
+    def slowed(call):
+        def slow(argument):
+            clock.now += 19
+            return call(argument)
+
+        return slow
+
+    job.report, job.artifacts.put_file = slowed(job.report), slowed(job.artifacts.put_file)
+    played = run(job, None)
+    assert (played.outcome, len(played.handoffs), played.episode.seconds) == ("completed", 2, 0)
 
 
 def test_a_command_gets_no_more_than_the_time_that_is_left(tmp_path, clock):
