@@ -48,7 +48,8 @@ class Desk:
         if state.mandate is None:
             self._check_ancestor(Mandate.model_validate_json(event.mandate_granted.mandate_json))
         if event.HasField("artifact_erased"):
-            erasure = Erasure(self.home, journal.log, state.id, event.artifact_erased.digest)
+            digest = event.artifact_erased.digest
+            erasure = Erasure(self.home, journal.log, state.id, digest, self.driver.trusts)
             # A second tombstone finishes what a crash after the first left undone.
             if erasure.digest not in state.erased:
                 await asyncio.to_thread(erasure.check)

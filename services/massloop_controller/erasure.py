@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from massloop.artifacts.references import Reference, named_by, reached
@@ -18,12 +18,13 @@ from massloop.log.port import EventLog
 
 @dataclass(frozen=True)
 class Erasure:
-    """Nothing is deleted while another principal's mandate needs it."""
+    """Nothing is deleted while another trusted principal's mandate needs it."""
 
     home: Home
     log: EventLog
     mandate: str
     digest: str
+    trusts: Callable[[str], bool]
 
     def check(self) -> None:
         holders = self._holders()
@@ -56,7 +57,8 @@ class Erasure:
         (artifacts, sealed), ledger = self._stores, ledger_over(self.log)
         named, checks = defaultdict[str, set[Reference]](set), defaultdict[str, set[Reference]](set)
         for record in read(self.log, None):
-            if ledger.land(record.mandate, record.data):
+            set_aside = ledger.land(record.mandate, record.data)
+            if set_aside or not self.trusts(ledger.state(record.mandate).founder):
                 continue
             event, _ = open_record(record.data)
             named[record.mandate].update(named_by(event))
