@@ -11,6 +11,7 @@ from massloop.errors import InputError
 from massloop.home import Home
 from massloop.keys import read_public_keys
 from massloop.rpc.logs import announce, log_to_stderr
+from massloop.sandbox.allowance import settle_allowance
 from massloop_cli.plan import Plan
 from massloop_cli.stack import serving
 
@@ -45,6 +46,7 @@ def serve_services(
         drain_seconds=drain_seconds,
     )
     plan.check()
+    settle_allowance(deployed=home.keys is not None)
     log_to_stderr()
     asyncio.run(_until_signalled(plan))
 

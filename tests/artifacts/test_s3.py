@@ -5,6 +5,7 @@ import pytest
 from massloop.artifacts import backend
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.home import Home
+from massloop.rpc.certificates import new_authority
 from tests.fakes.s3 import secret_of
 
 DIGEST = "sha256:" + "0" * 64
@@ -78,6 +79,7 @@ def test_a_server_that_is_down_is_an_outage_and_is_used_again_once_it_is_back(
         ({"AWS_ENDPOINT_URL": "127.0.0.1:1"}, "AWS_ENDPOINT_URL must be a URL"),
         ({"MASSLOOP_SEALED_AWS_ACCESS_KEY_ID": "planted"}, "SEALED_AWS_SECRET_ACCESS_KEY go tog"),
         ({"AWS_CA_BUNDLE": "/nowhere"}, "cannot read AWS_CA_BUNDLE=/nowhere"),
+        ({"AWS_CA_BUNDLE": "/dev/null"}, "AWS_CA_BUNDLE=/dev/null must be a file of PEM"),
     ],
 )
 def test_a_bad_setting_is_named_before_any_request(tmp_path, monkeypatch, changes, message):
@@ -87,3 +89,12 @@ def test_a_bad_setting_is_named_before_any_request(tmp_path, monkeypatch, change
     with pytest.raises(InputError, match=message) as caught:
         Home.at(tmp_path).sealed()
     assert "planted" not in str(caught.value)
+
+
+def test_a_ca_bundle_works_after_a_windows_editor_has_saved_it(tmp_path, monkeypatch):
+    pem = new_authority().certificate_pem.decode()
+    (tmp_path / "ca.pem").write_text(pem, encoding="utf-8-sig", newline="\r\n")
+    given = {"AWS_ENDPOINT_URL": "https://127.0.0.1:1", "AWS_CA_BUNDLE": str(tmp_path / "ca.pem")}
+    for name, value in (given | user("loop")).items():
+        monkeypatch.setenv(name, value)
+    assert str(backend.open_backend("s3://bucket", "MASSLOOP_ARTIFACTS")) == "s3://bucket"

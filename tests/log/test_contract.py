@@ -166,6 +166,7 @@ def test_a_reopened_log_goes_on_where_it_was(address):
         "kafka:/host:1/t",
         "kafka://u:pw@h:1/t",
         "s3://b/log",
+        "broker:9092",
         "kafka://127.0.0.1:99999/t",
     ],
 )

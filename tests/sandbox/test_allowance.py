@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from massloop.core.settings import SandboxSettings
 from massloop.errors import FatalError
+from massloop.sandbox import allowance
 
 
 @pytest.fixture
@@ -58,3 +60,16 @@ def test_mounted_keys_stay_hidden_inside_a_readable_folder(confined, monkeypatch
     assert confined.allowed(attempts, readable=[str(mounts)]) == attempts
     monkeypatch.setenv("MASSLOOP_KEYS", str(mounts / "keys"))
     assert confined.allowed(attempts, readable=[str(mounts)]) == attempts[:1]
+
+
+def test_a_deployed_server_allows_nothing_by_default_and_checks_its_list_at_start(monkeypatch):
+    unconfined = SandboxSettings(kind="none")
+    monkeypatch.setenv(allowance.VARIABLE, "")
+    allowance.settle_allowance(deployed=False)
+    allowance.refuse_excess(unconfined)
+    allowance.settle_allowance(deployed=True)
+    with pytest.raises(FatalError, match="does not allow"):
+        allowance.refuse_excess(unconfined)
+    monkeypatch.setenv(allowance.VARIABLE, "network")
+    with pytest.raises(FatalError, match="must be a JSON list"):
+        allowance.settle_allowance(deployed=False)

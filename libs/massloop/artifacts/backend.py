@@ -157,7 +157,10 @@ def open_backend(address: str, variable: str) -> Backend:
     }
     try:
         if bundle := os.environ.get("AWS_CA_BUNDLE"):
-            client["root_certificate"] = Path(bundle).read_bytes()
+            pem = Path(bundle).read_text(encoding="utf-8-sig", errors="replace")
+            if "-----BEGIN CERTIFICATE-----" not in pem:
+                raise InputError(f"AWS_CA_BUNDLE={bundle} must be a file of PEM certificates")
+            client["root_certificate"] = pem.encode()
         objects = S3Store(
             match[1],
             prefix=match[2].strip("/") or None,

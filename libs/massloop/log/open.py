@@ -27,9 +27,10 @@ def open_log(address: str, use: Use = "own") -> EventLog:
             return KafkaLog(
                 Topic(brokers, match[2], KafkaSettings.read(os.environ), KAFKA_SECONDS), use
             )
-    if not address or "://" in address or address.startswith("kafka:"):
+    # A bare HOST:PORT would otherwise give each process a SQLite file of that name.
+    if not address.startswith("/"):
         # The address is not repeated, as a wrong one may hold a password.
         raise InputError(
-            "MASSLOOP_LOG must be kafka://HOST:PORT[,HOST:PORT]/TOPIC or a file's path"
+            "MASSLOOP_LOG must be kafka://HOST:PORT[,HOST:PORT]/TOPIC or a file's absolute path"
         )
     return SqliteLog(Path(address))

@@ -64,6 +64,7 @@ class Snapshots:
 
     def load(self) -> tuple[Mark, list[State]] | None:
         try:
+            fingerprint()  # Now, while the files are still the code that this process runs.
             stored = self.shelf.get(self.service)
             if stored is None:
                 return None

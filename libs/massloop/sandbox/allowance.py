@@ -21,6 +21,12 @@ def secret_folders() -> list[Path]:
     return [*([Path(keys)] if keys else []), Path("/var/run/secrets")]
 
 
+def settle_allowance(*, deployed: bool) -> None:
+    """At a server's start. One that other people use allows nothing that it was not told to."""
+    if _allowed() is None and deployed:
+        os.environ[VARIABLE] = "[]"
+
+
 def refuse_excess(settings: SandboxSettings) -> None:
     allowed = _allowed()
     if allowed is None:
