@@ -73,7 +73,10 @@ class Broker:
         raise RuntimeError(f"the broker did not start:\n{self._output.read_text()}")
 
     def stop(self):
-        """With SIGTERM, over which it keeps its data. SIGKILL loses the last writes."""
+        """With SIGTERM. It keeps its data, but for writes that it takes while it is saving.
+
+        SIGKILL loses more.
+        """
         if self.process and self.process.poll() is None:
             self.process.terminate()
             try:

@@ -54,11 +54,15 @@ def certificate(folder, name):
 
 @contextmanager
 def gate(broker, *, tls=None, clients=None, mechanism=None, rights=None):
-    """Yields a server with `address`, and `used`: the rights that its clients' requests needed."""
+    """Yields a server with `address`, and `used`: the rights that its clients' requests needed.
+
+    While its `mute` is set, it passes requests on and hangs up in place of their answers.
+    """
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Connection) as server:
         server.daemon_threads, server.block_on_close = True, False
         server.broker, server.mechanism, server.rights = broker, mechanism, rights
         server.address, server.used = f"127.0.0.1:{server.server_address[1]}", set()
+        server.mute = False
         server.tls = tls and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         if tls:
             server.tls.load_cert_chain(*tls)
@@ -89,6 +93,8 @@ class _Connection(socketserver.BaseRequestHandler):
             with client, client.makefile("rb") as asked, self.upstream.makefile("rb") as self.said:
                 while True:
                     answer = self.answer(_receive(asked))
+                    if server.mute:
+                        return
                     client.sendall(len(answer).to_bytes(4) + answer)
 
     def answer(self, request):

@@ -1,0 +1,5 @@
+"""Seeded faults against the separate services. docs/faults.md gives the method."""
+
+
+class Finding(Exception):
+    """The services did something after which the trial cannot go on."""

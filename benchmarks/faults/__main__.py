@@ -1,0 +1,122 @@
+"""Runs the separate services over Kafka and S3 through seeded faults, and checks what is left."""
+
+import argparse
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.faults import Finding, checks, model
+from benchmarks.faults.deployment import ROOT, deployed
+from benchmarks.faults.evidence import folded, gathered, undisturbed
+from benchmarks.faults.kinds import KINDS, drawn
+from benchmarks.faults.observer import Observer
+from benchmarks.faults.sabotage import spoilt
+from benchmarks.faults.shortening import shortened_log_is_noticed
+from benchmarks.faults.storm import Storm
+from benchmarks.faults.users import Operator
+from massloop.errors import MassloopError
+
+MAKE_MODEL = "import sys, tests.fakes.tiny_model as it; it.make_tiny_model(sys.argv[1])"
+
+
+def trial(folder, seed, count, generations):
+    """Prints its tables, and returns whether all is well."""
+    faults, began = drawn(seed, count), time.monotonic()
+    with deployed(folder) as deployment, ThreadPoolExecutor() as pool:
+
+        def project(name):
+            url = f"http://{deployment.address(name)}/v1"
+            return model.project(
+                folder / f"{name}-project", url, folder / "base", seed, generations
+            )
+
+        def run_calmly():
+            subprocess.run(
+                [sys.executable, "-c", MAKE_MODEL, folder / "base"], cwd=ROOT, check=True
+            )
+            deployment.processes["calm-model"].start()
+            return undisturbed(project("calm-model"))
+
+        print("First an undisturbed run, while the services start", file=sys.stderr)
+        calm = pool.submit(run_calmly)
+        deployment.start()
+        calm = calm.result()
+        observer, operator = Observer(deployment), Operator(deployment, project("model"))
+        Storm(deployment, observer, operator).blow(faults)
+
+        evidence = gathered(deployment, observer, operator, faults, calm)
+        fold = folded(evidence.log)
+        print(f"Seed {seed}, after {time.monotonic() - began:.0f} s: {summary(evidence, fold)}\n")
+        print_faults(faults, fold)
+        well = print_checks(evidence, fold, dict(spoilt(evidence, fold, deployment, operator)))
+        shortened_log_is_noticed(deployment, operator)
+        print("After SIGKILL the broker had lost records. The controller said so, and a new one")
+        print("refused to start.")
+    return well
+
+
+def summary(evidence, fold):
+    accepted = sum(map(len, fold.accepted.values()))
+    stored = sum(map(len, evidence.log.values()))
+    return (
+        f"{len(evidence.faults)} faults met {len(evidence.statuses)} runs. The log accepted "
+        f"{accepted:,} events and passed over {stored - accepted:,} records. Clients were told "
+        f"{len(evidence.told):,} different statuses."
+    )
+
+
+def print_faults(faults, fold):
+    done = {(it.run, it.attempt.work, it.attempt.number) for it in checks.results(fold)}
+    print("| Fault | Times | During another | Attempts struck | Of those, done again |")
+    print("| --- " * 5 + "|")
+    rows = {kind.name: [fault for fault in faults if fault.kind is kind] for kind in KINDS}
+    for name, own in {**rows, "All": faults}.items():
+        struck = [held[:3] for fault in own for held in fault.held]
+        overlaps, again = sum(f.overlapped for f in own), sum(it not in done for it in struck)
+        print(f"| {name} | {len(own)} | {overlaps} | {len(struck)} | {again} |")
+    print()
+
+
+def print_checks(evidence, fold, sabotaged):
+    problems = []
+    print("| Check | Holds | Fails when sabotaged |\n| --- | --- | --- |")
+    for check, claim in checks.CHECKS.items():
+        found, sensitive = list(check(evidence, fold)), any(check(*sabotaged[check]))
+        print(f"| {claim} | {'NO' if found else 'yes'} | {'yes' if sensitive else 'NO'} |")
+        problems += found[:10] + [f"{check.__name__} cannot fail"] * (not sensitive)
+    print(*(f"\n{problem}" for problem in problems), sep="")
+    return not problems
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the faults and of the runs")
+    parser.add_argument("--faults", type=int, default=200, help=f"{len(KINDS)} is each kind once")
+    parser.add_argument("--generations", type=int, default=2, help="of each run")
+    given = parser.parse_args()
+    if given.seed < 0 or given.faults < 1 or given.generations < 1:
+        parser.error("give a seed of 0 or more, and at least one fault and one generation")
+    if not shutil.which("weed"):
+        parser.error("there is no S3 server; put conda-forge's seaweedfs on PATH")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder, well = Path(tempfile.mkdtemp(prefix="massloop-faults-")), False
+    try:
+        well = trial(folder, given.seed, given.faults, given.generations)
+    except (Finding, MassloopError) as finding:
+        print(f"Seed {given.seed} FAILED: {finding}")
+    except KeyboardInterrupt:
+        print("Interrupted.")
+    if well:
+        shutil.rmtree(folder)
+    else:
+        print(f"What each process printed is in {folder / 'logs'}")
+    return int(not well)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,188 @@
+"""Each service in a process of its own, with only its own keys, over Kafka and S3."""
+
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.faults import Finding
+from massloop import Client
+from massloop.core.mandate import SERVICES
+from massloop.home import Home
+from tests.fakes.broker import new_topic, own_broker
+from tests.fakes.gate import gate
+from tests.fakes.s3 import own_s3
+
+ROOT = Path(__file__).parents[2]
+EXECUTORS = ("executor-1", "executor-2")
+WORKERS = (*EXECUTORS, *(name for name in SERVICES if name not in ("controller", "executor")))
+REPLY_SECONDS = 0.1
+PORT = 7410
+"""Every process has a loopback address to itself, so none loses its port while it is dead."""
+
+
+class Ended(Exception):
+    """The trial is over, and a fault that is still under way should start nothing."""
+
+
+class Process:
+    """Started again as a pod would be: at the same address, with a new and empty home."""
+
+    def __init__(self, name, command, environment, deployment):
+        self.name, self._command, self._environment = name, command, environment
+        self._deployment, self._lives, self._popen = deployment, 0, None
+        self.serving = False
+        self.replica = ""
+        """The id that the log knows this life by."""
+
+    @property
+    def output(self):
+        return self._deployment.folder / f"logs/{self.name}.{self._lives}.txt"
+
+    def start(self):
+        """Returns once it serves. It may refuse to start only while something is down."""
+        while refusal := self.try_to_start():
+            if "does not answer" not in refusal:
+                raise Finding(f"the {self.name} did not start: {refusal}")
+            self._deployment.wait(1)
+
+    def try_to_start(self):
+        """Returns what it said, if it exited instead."""
+        self._deployment.wait(0)
+        self._lives += 1
+        home = self._deployment.folder / f"homes/{self.name}.{self._lives}"
+        home.mkdir(parents=True)
+        own = {"MASSLOOP_HOME": str(home), "TMPDIR": str(home)}
+        with self.output.open("wb") as output:
+            self._popen = subprocess.Popen(
+                [sys.executable, "-m", *map(str, self._command)],
+                cwd=ROOT,
+                env=self._environment | own,
+                stdout=output,
+                stderr=output,
+            )
+        while "Serving" not in self.output.read_text():
+            if self._popen.poll() is not None:
+                return self.output.read_text() or f"status {self._popen.returncode}"
+            self._deployment.wait(0.05)
+        self.replica = next((folder.name for folder in home.glob("scratch/*")), "")
+        self.serving = True
+        return ""
+
+    def kill(self):
+        self.serving = False
+        if self._popen:
+            self._popen.kill()
+            self._popen.wait()
+
+    def require_alive(self):
+        popen = self._popen
+        if popen and popen.poll() is not None and self.serving and popen is self._popen:
+            raise Finding(f"the {self.name} ended by itself: {self.output.read_text()[-2000:]}")
+
+    def send_signal(self, number):
+        self._popen.send_signal(number)
+
+
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+class Deployment:
+    def __init__(self, folder, broker, gate, s3):
+        self.folder, self.broker, self.gate, self.s3 = folder, broker, gate, s3
+        self.keys, self.principal = folder / "secrets", folder / "operator/keys/principal"
+        self.ended = threading.Event()
+        (folder / "logs").mkdir()
+        Client(folder / "operator").secrets(self.keys).init()
+        Client(folder / "operator").keygen(self.principal)
+
+        # The trial reads the store too, with the same endpoint and credentials.
+        stores, self.topic = s3.environment(), new_topic()
+        os.environ.update({key: value for key, value in stores.items() if key.startswith("AWS_")})
+        self._shared = stores | {"MASSLOOP_LOG": f"kafka://{gate.address}/{self.topic}"}
+        self.home = Home(
+            folder / "trial", self._shared["MASSLOOP_LOG"], stores["MASSLOOP_ARTIFACTS"]
+        )
+
+        network = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
+        names = ("controller", "controller-2", *WORKERS, "model", "calm-model")
+        self._hosts = {name: f"{network}.{number}" for number, name in enumerate(names, 1)}
+        self.processes = {name: self._process(name) for name in names}
+
+    def address(self, name):
+        return f"{self._hosts[name]}:{PORT}"
+
+    def replies(self):
+        """How many the disturbed model server has begun to send, in all its lives."""
+        return (self.folder / "model.tally").stat().st_size
+
+    def checkpoints(self):
+        """The authority's."""
+        with patch.dict(os.environ, self._shared):
+            return Home.at(self.home.path).shelf("checkpoints", sealed=True)
+
+    def restart_broker(self, seconds):
+        """noida-db goes on acknowledging writes while it saves on SIGTERM, and loses those.
+
+        So its answers are cut off first, which also leaves records that landed unacknowledged.
+        """
+        self.gate.mute = True
+        self.wait(0.2)
+        self.broker.stop()
+        self.wait(seconds)
+        self.broker.start()
+        self.gate.mute = False
+
+    def wait(self, seconds):
+        if self.ended.wait(seconds):
+            raise Ended
+
+    def start(self):
+        with ThreadPoolExecutor() as pool:
+            names = ("model", "controller", *WORKERS)
+            for started in [pool.submit(self.processes[name].start) for name in names]:
+                if error := started.exception():
+                    self.ended.set()
+                    raise error
+
+    def _process(self, name):
+        if name.endswith("model"):
+            seconds, tally = REPLY_SECONDS * (name == "model"), self.folder / f"{name}.tally"
+            command = ["benchmarks.faults.model", self._hosts[name], PORT, seconds, tally]
+            return Process(name, command, dict(os.environ), self)
+        service = name.partition("-")[0]
+        command = ["massloop_cli", "serve", service, "--listen", self.address(name)]
+        if service == "controller":
+            command += ["--trust", f"{self.principal}.pub"]
+            command += [word for one in WORKERS for word in ("--replica", self.address(one))]
+        sealed = service in ("controller", "authority")
+        given = {key: value for key, value in self._shared.items() if sealed or "SEALED" not in key}
+        keys = {"MASSLOOP_KEYS": str(self.keys / service)}
+        return Process(name, command, {**os.environ, **given, **keys}, self)
+
+
+@contextmanager
+def deployed(folder):
+    """Nothing of the caller's environment may lead a process to another log, store or proxy."""
+    for name in [name for name in os.environ if name.startswith(("MASSLOOP_", "AWS_", "OPENAI_"))]:
+        del os.environ[name]
+    os.environ.update(NO_PROXY="*", no_proxy="*", HF_HUB_OFFLINE="1")
+    with ExitStack() as stack:
+        broker, s3 = stack.enter_context(own_broker()), stack.enter_context(own_s3())
+        deployment = Deployment(folder, broker, stack.enter_context(gate(broker.address)), s3)
+        for process in deployment.processes.values():
+            stack.callback(process.kill)
+        stack.callback(deployment.ended.set)
+        yield deployment

@@ -1,0 +1,111 @@
+"""The project, and a model server whose every answer is a function of the whole request.
+
+    python -m benchmarks.faults.model HOST PORT SECONDS TALLY
+
+A prompt that a fault has changed by one character so gives another workflow or dataset.
+"""
+
+import hashlib
+import json
+import re
+import sys
+import threading
+import time
+from collections import deque
+from pathlib import Path
+
+import yaml
+
+from tests.fakes.openai_server import OpenAIServer, tool_call
+from tests.fakes.project import capable_model, fitting, write_project
+
+INPUT_TOKENS = 100
+"""Of each reply."""
+WORKFLOW = {
+    # Two in a row, so that there is a handoff to go on from.
+    "agents": [
+        {"id": name, "role": name, "instruction": "Copy.", "contract": {"files": [file]}}
+        for name, file in (("drafter", "draft.txt"), ("writer", "answer.txt"))
+    ],
+    "hops": [{"from": "drafter", "to": "writer"}],
+}
+
+
+def project(folder, url, base, seed, generations):
+    """Search, ranking and the limits on failures are the defaults."""
+    config = write_project(folder, url)
+    (folder / "workflow.yaml").write_text(yaml.safe_dump(WORKFLOW))
+    settings = {
+        "workflow": "workflow.yaml",
+        "contract": "contract.yaml",
+        "seed": seed,
+        "generations": generations,
+        "model": {"name": "scripted", "url": url, "base": str(base)},
+        "episode": {"tools": ["write_file"]},
+        "training": {"steps": 6, "rank": 2, "save_every": 2, "validate_every": 2, "device": "cpu"},
+    }
+    config.write_text(yaml.safe_dump(settings))
+    return config
+
+
+def draw(*parts):
+    return int.from_bytes(hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()[:4])
+
+
+def answer(request):
+    # max_tokens is left out: workers that run side by side share what is left as they come.
+    luck = draw(request["model"], request.get("seed"), request["messages"])
+    if "response_format" in request:
+        schema = request["response_format"]["json_schema"]["schema"]
+        if "winner" in schema["properties"]:
+            return _verdict(request["messages"][-1]["content"], luck)
+        if edits := schema["properties"].get("edits"):
+            offers = edits["items"]["anyOf"]
+            edits["items"] = offers[luck % len(offers)]
+        return json.dumps(fitting(schema, luck))
+    if "tools" in request and request["messages"][0]["role"] == "system":
+        return _in_a_team(request, luck)
+    return capable_model(request)
+
+
+def _verdict(prompt, luck):
+    a, b = (
+        sum(map(int, re.findall(r"^\|\w+ of grade (\d+)\.$", side, re.MULTILINE)))
+        for side in prompt.partition("\n# Episode A\n")[2].split("\n# Episode B\n")
+    )
+    return json.dumps({"reasons": f"{luck}", "winner": "A" if a > b else "B" if b > a else "tie"})
+
+
+def _in_a_team(request, luck):
+    tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in request["tools"]}
+    system, last = request["messages"][0]["content"], request["messages"][-1]
+    if "delegate" in tools:
+        agent = tools["delegate"]["properties"]["agent"]["enum"][0]
+        return tool_call("delegate", agent=agent, assignment=f"Write it, {luck % 100}.")
+    owed = re.search(r"\w+\.txt", system.partition("Call finish when")[2])
+    forgets = luck % 8 == 0
+    if owed and last["role"] == "user" and "write_file" in tools and not forgets:
+        word = re.findall(r"<(\w+)>", last["content"])[-1]
+        grade = 1 + draw(system) % 60 + luck % 30
+        return tool_call("write_file", path=owed[0], content=f"{word} of grade {grade}.\n")
+    report = fitting(tools["finish"]["properties"]["report"], luck % 100)
+    return tool_call("finish", report=report or f"done {luck % 100}")
+
+
+def serve(host, port, seconds, tally):
+    """Each reply takes about `seconds`, and first adds a byte to the file `tally`."""
+    with Path(tally).open("ab", buffering=0) as replies:
+
+        def slowly(request):
+            time.sleep(float(seconds) * (0.5 + draw(request["messages"]) % 100 / 100))
+            replies.write(b".")
+            return answer(request)
+
+        with OpenAIServer(slowly, host=host, port=int(port)) as server:
+            server.requests = deque(maxlen=1)
+            print(f"Serving on {server.url}", flush=True)
+            threading.Event().wait()
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -1,0 +1,89 @@
+"""A reader of the topic, apart from every service. Faults are aimed by what it sees."""
+
+import time
+from collections import defaultdict
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks.faults import Finding
+from massloop.core.status import standing_of
+from massloop.errors import OutageError
+from massloop.log.fold import ledger_over
+
+LOOK_SECONDS = 0.03
+
+
+class InHand(NamedTuple):
+    run: str
+    work: str
+    attempt: int
+    mandate: str
+    service: str
+    replica: str
+    generation: int
+    cause: int
+
+
+@dataclass(frozen=True)
+class Sight:
+    """Replaced whole, so that other threads need no lock."""
+
+    in_hand: tuple[InHand, ...] = ()
+    started: int = 0
+    moving: int = 0
+    """How many runs have not completed."""
+    moved_at: float = 0
+    """When the log last accepted an event."""
+
+    @property
+    def quiet_seconds(self):
+        return time.monotonic() - self.moved_at
+
+
+class Observer:
+    def __init__(self, deployment):
+        self._deployment = deployment
+        self.sight = Sight(moved_at=time.monotonic())
+        self.records = defaultdict(list)
+        """By mandate, all that it has been shown."""
+        self.accepted = defaultdict(list)
+
+    def watch(self, done):
+        with (
+            closing(self._deployment.home.open_log("read")) as log,
+            closing(log.reader()) as reader,
+        ):
+            ledger = ledger_over(log)
+            while not done.wait(LOOK_SECONDS):
+                with suppress(OutageError):
+                    while records := reader.poll(0):
+                        self._see(ledger, records)
+
+    def _see(self, ledger, records):
+        moved_at = self.sight.moved_at
+        for record in records:
+            self.records[record.mandate].append(record.data)
+            if not ledger.land(record.mandate, record.data):
+                self.accepted[record.mandate].append(record.data)
+                moved_at = time.monotonic()
+        runs = [run for _, run in ledger.runs()]
+        for run in runs:
+            standing, reason, detail = standing_of(run)
+            if run.state.halted or standing not in ("running", "completed"):
+                raise Finding(f"run {run.id} stopped ({reason}): {run.state.halted or detail}")
+        in_hand = tuple(
+            InHand(
+                run.id,
+                work,
+                it.attempt,
+                run.state.id,
+                it.service,
+                it.replica,
+                it.generation,
+                it.cause,
+            )
+            for run in runs
+            for work, it in run.running.items()
+        )
+        self.sight = Sight(in_hand, len(runs), sum(run.active for run in runs), moved_at)

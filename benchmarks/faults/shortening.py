@@ -1,0 +1,44 @@
+"""The last fault: SIGKILL, over which noida-db loses writes that it has acknowledged."""
+
+import time
+from contextlib import suppress
+
+from benchmarks.faults import Finding
+from massloop.audit.kept import read_kept
+from massloop.errors import OutageError
+
+EVENTS = 20
+PATIENCE_SECONDS = 120
+
+
+def shortened_log_is_noticed(deployment, operator):
+    broker, controller = deployment.broker, deployment.processes["controller"]
+    deployment.restart_broker(0)  # What the trial has written so far stays.
+    status = _soon("a run to start", operator.start_run)
+    checkpoints = deployment.checkpoints()
+
+    def signed():
+        return read_kept(checkpoints, status.mandate).events >= status.events + EVENTS
+
+    _soon("a checkpoint", signed)
+    broker.process.kill()
+    broker.process.wait()
+    broker.start()
+
+    def noticed():
+        return "has lost records" in operator.client.status(status.run).detail
+
+    _soon("status to say that the log has lost records", noticed)
+    controller.kill()
+    if "A damaged log" not in (said := controller.try_to_start()):
+        raise Finding(f"a controller did not refuse the shortened log: {said or 'it serves'}")
+
+
+def _soon(what, condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(OutageError):
+            if found := condition():
+                return found
+        time.sleep(0.2)
+    raise Finding(f"waited {PATIENCE_SECONDS} s for {what}")
