@@ -41,9 +41,12 @@ def _generation(generation: "GenerationLineage") -> Iterator[str]:
         yield from _task(task)
     if len(tasks) > MAX_TASKS:
         yield _row(None, f"and {len(tasks) - MAX_TASKS} more tasks; --json has them all")
-    for name, made in (("dataset", generation.dataset), ("adapter", generation.adapter)):
-        if made:
-            yield _row(made.sequence, f"{name} {_short(made.digest)}")
+    if dataset := generation.dataset:
+        yield _row(dataset.sequence, f"dataset {_short(dataset.digest)}")
+    if merge := generation.merge:
+        yield _row(merge.sequence or merge.requested, f"merge into a new base {_answer(merge)}")
+    if adapter := generation.adapter:
+        yield _row(adapter.sequence, f"adapter {_short(adapter.digest)}")
     if generation.diverged:
         yield _row(generation.diverged, "the divergence alarm was raised")
     if consent := generation.consent:

@@ -85,6 +85,6 @@ def _column(each: GenerationMeasured) -> dict[str, str]:
         "Output tokens": _shown(each.output_tokens, ".0f"),
         "Score per 1,000 of them": _shown(each.score_per_1000_tokens, ".1f"),
         "Share that delegate": _shown(each.delegation),
-        "Win share, by the panel": _shown(each.panel and each.panel.win_share),
+        "Win share, by the panel": _shown(each.panel.win_share if each.panel else None),
         "Own judge agrees with it": _shown(each.judge_agreement),
     }

@@ -14,6 +14,8 @@ from massloop.core.documents import digest_of
 from massloop.core.events import public_key
 from massloop.errors import UpgradeError
 from massloop.v1 import governance_pb2 as acts
+from massloop.v1.results_pb2 import AdapterTrained
+from massloop_cli.provenance import lineage_lines
 from tests.fakes.stored_world import StoredWorld
 from tests.fakes.world import KEYS, named
 
@@ -118,6 +120,27 @@ LIES = {
 def test_a_sealed_claim_that_the_records_do_not_bear_out_is_caught(original, out, caught):
     rewrite(out, LIES[caught], original.world)
     assert caught in problems(out)
+
+
+@pytest.mark.parametrize("standing", [{}, {"promotion": True, "merge": True}])
+def test_the_consent_to_a_merge_is_shown_and_cannot_be_left_out(tmp_path, standing):
+    def answer(work):
+        if work.HasField("training"):
+            adapter, merged = world.tree(weights=work.id), named("base") * work.training.merge
+            return AdapterTrained(adapter=adapter, rank=16, shift=1, merged=merged)
+        return None
+
+    options = {"training": {"max_rank": 16}, "search": {"iterations": 0}}
+    world = StoredWorld(tmp_path, answer, terms={"standing": standing}, **options)
+    out = world.settle().export(2, tmp_path / "out")
+    lineage = world.saved().lineage("r", generation=2)
+    assert [bool(generation.merge) for generation in lineage.generations] == [False, True]
+    assert "merge into a new base approved by" in "\n".join(lineage_lines(lineage))
+    assert problems(out) == ""
+    rewrite(out, lambda f: made(f, 2).update(merge=made(f, 2)["consent"]), world)
+    assert "does not ask to merge" in problems(out)
+    rewrite(out, lambda f: made(f, 2).update(merge=None), world)
+    assert "leaves out the consent to the new base" in problems(out)
 
 
 @pytest.mark.parametrize(

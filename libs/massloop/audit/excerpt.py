@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from massloop.audit.lineage import GenerationLineage, Lineage
+from massloop.audit.lineage import Consent, GenerationLineage, Lineage
 from massloop.core import acts
 from massloop.core.attempts import KIND_REPORTED
 from massloop.core.changes import covering
@@ -13,6 +13,7 @@ from massloop.core.mandate import PRINCIPAL, Mandate, mandate_id
 from massloop.core.state import SERVICE_FOR
 from massloop.errors import UpgradeError
 from massloop.v1.events_pb2 import Event
+from massloop.v1.governance_pb2 import ChangeRequested
 
 
 class Fault(Exception):
@@ -95,9 +96,10 @@ class Excerpt:
 
         line = dict(self._line(lineage.run))
         weights = terms.ancestor.adapter if terms.ancestor else ""
+        base = None if terms.ancestor else ""  # An ancestor's is not in this log.
         for generation in lineage.generations:
-            own = _check_promotion(line, generation, weights)
-            weights = own or weights
+            if (own := _check_promotion(line, generation, weights, base)) and generation.adapter:
+                weights, base = own, line[generation.adapter.sequence].event.adapter_trained.merged
         return own or None
 
     def _line(self, run: str) -> Iterator[tuple[int, _Signed]]:
@@ -110,7 +112,9 @@ class Excerpt:
                     run, last = signed.event.run_forked.parent, signed.event.run_forked.at
 
 
-def _check_promotion(line: dict[int, _Signed], generation: GenerationLineage, parent: str) -> str:
+def _check_promotion(
+    line: dict[int, _Signed], generation: GenerationLineage, parent: str, base: str | None
+) -> str:
     number = generation.number
 
     def shown(sequence: int | None, kind: str) -> Event:
@@ -147,15 +151,27 @@ def _check_promotion(line: dict[int, _Signed], generation: GenerationLineage, pa
     if (request.change, request.before, request.subject) != (promoted.change, parent, trained):
         raise Fault(f"generation {number} was not put forward with this adapter and this parent")
 
-    if consent.answer == "standing_grant":
-        used = shown(consent.sequence, "standing_grant_used").standing_grant_used
-        grants = covering(line[consent.sequence or 0].terms.standing, request)
-        holds = used.change == request.change and bool(grants) and grants == consent.grants
-    else:
-        approval = shown(consent.sequence, "change_approved").change_approved
-        _, key, terms = line[consent.sequence or 0]
-        holds = (approval.change, approval.subject) == (request.change, trained)
-        holds &= consent.key == key == terms.approvers.get(consent.approver or "")
-    if not holds:
-        raise Fault(f"event {consent.sequence} does not approve generation {number} as is claimed")
+    def require(claim: Consent, asked: ChangeRequested) -> None:
+        if claim.answer == "standing_grant":
+            used = shown(claim.sequence, "standing_grant_used").standing_grant_used
+            grants = covering(line[claim.sequence or 0].terms.standing, asked)
+            holds = used.change == asked.change and bool(grants) and grants == claim.grants
+        else:
+            approval = shown(claim.sequence, "change_approved").change_approved
+            _, key, terms = line[claim.sequence or 0]
+            holds = (approval.change, approval.subject) == (asked.change, asked.subject)
+            holds &= claim.key == key == terms.approvers.get(claim.approver or "")
+        if not holds:
+            raise Fault(
+                f"event {claim.sequence} does not approve generation {number} as is claimed"
+            )
+
+    require(consent, request)
+    if merge := generation.merge:
+        asked = shown(merge.requested, "change_requested").change_requested
+        if (list(asked.aspects), asked.subject) != (["base"], parent):
+            raise Fault(f"event {merge.requested} does not ask to merge this parent")
+        require(merge, asked)
+    elif base is not None and line[adapter.sequence].event.adapter_trained.merged != base:
+        raise Fault(f"the lineage leaves out the consent to the new base of generation {number}")
     return trained

@@ -159,8 +159,9 @@ def _proven(past: Past, lineage: Lineage) -> Iterator[Proven]:
     """Each act names the one before it, so all of them go in, whichever run they are about."""
     wanted: list[int | None] = [act.sequence for act in lineage.acts]
     for made in lineage.generations:
-        wanted += [link.sequence for link in (made.dataset, made.adapter, made.consent) if link]
-        wanted += [made.consent.requested if made.consent else None, made.promoted]
+        consents = list(filter(None, (made.merge, made.consent)))
+        wanted += [link.sequence for link in (made.dataset, made.adapter, *consents) if link]
+        wanted += [*(consent.requested for consent in consents), made.promoted]
     facts = {fact.sequence: fact for fact in past.acts}
     facts |= {sequence: past.facts[sequence] for sequence in wanted if sequence}
     for sequence, fact in sorted(facts.items()):
