@@ -47,7 +47,8 @@ async def readiness(needs: Needs, services: Collection[str], *, served: bool = F
             "or set training.enabled: false for a search-only run"
         )
     if "executor" in services or "authority" in services:
-        found.sandbox = await asyncio.to_thread(sandbox_kind, settings.sandbox) or ""
+        kind = await asyncio.to_thread(sandbox_kind, settings.sandbox)
+        found.sandbox = kind or ""
         if needs.commands and not found.sandbox:
             raise FatalError(
                 "this project runs commands, and this machine has no sandbox for them. Install "
