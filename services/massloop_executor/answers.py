@@ -15,6 +15,7 @@ from massloop_executor.state import Attempt
 MAX_FILES_READ = 20
 MAX_BYTES_READ = 1 << 20
 MIN_SHOWN_CHARS = 100
+MAX_PATH_CHARS = 100
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ def commonest(answers: Sequence[Answer]) -> list[str]:
     return [name for name, votes in support.items() if votes == max(support.values())]
 
 
+def _on_one_line(path: str) -> str:
+    """A heading is not quoted as its text is, and an agent names its own files."""
+    half = MAX_PATH_CHARS // 2
+    path = path if len(path) <= MAX_PATH_CHARS else f"{path[:half]}...{path[-half:]}"
+    return path if path.isprintable() else repr(path)
+
+
 def as_shown(answers: Sequence[Answer], room: int) -> list[tuple[str, str]]:
     """Headings with their texts, in about `room` characters, of which each agent has a share."""
     shown: list[tuple[str, str]] = []
@@ -80,10 +88,7 @@ def as_shown(answers: Sequence[Answer], room: int) -> list[tuple[str, str]]:
         seen.update((branch, *each) for each in files)
         failed = ", ".join(answer.attempt.handoff.failed_checks)
         own = [(f"{name} failed {clip(failed, 200)} and" if failed else name) + " reported"]
-        own += [
-            f"{name} wrote {path!r}" if "\n" in path else f"{name} wrote {path}"
-            for path, _ in files
-        ]
+        own += [f"{name} wrote {_on_one_line(path)}" for path, _ in files]
         texts = [answer.attempt.said, *(text for _, text in files)]
         left = room // len(answers)
         count = min(len(texts), max(left // (2 * MIN_SHOWN_CHARS), 2))

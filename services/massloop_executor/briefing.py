@@ -5,6 +5,7 @@ import asyncio
 from massloop.core.documents import clip
 from massloop.core.workflow import Agent
 from massloop_executor.answers import answer_of, as_shown, commonest
+from massloop_executor.budget import Ended
 from massloop_executor.stage import Stage
 from massloop_executor.state import Attempt, Briefing, Delegation, Progress
 from massloop_executor.workspace import Workspace, describe
@@ -41,6 +42,8 @@ async def brief(stage: Stage, agent: Agent, delegation: Delegation, workspace: W
     async with stage.workspace.shared():
         if agent.runs:
             ended = await workspace.run(agent.runs, stage.budget.seconds_left())
+            if ended.limit == "workspace":
+                raise Ended("workspace_full")
             output = describe(ended, limit) or "(nothing)"
             shown.append((f"`{clip(agent.runs, 200)}` printed", output))
         choices = commonest(answers) if agent.picks else []
@@ -52,7 +55,8 @@ async def take_over(stage: Stage, delegation: Delegation, into: Workspace, choic
     choices = delegation.choices
     name = next((each for each in choices if each == choice), choices[0])
     chosen = stage.workflow.agent(name) if stage.workflow else None
-    if chosen and chosen.branch:
+    # After a recall it has that branch already, and what it has mended there must stand.
+    if chosen and chosen.branch and name != delegation.picked:
         await stage.branches.store()
         into.tree = stage.progress.branches[chosen.branch]
         await into.restore()
