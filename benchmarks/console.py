@@ -30,7 +30,7 @@ from tests.console.scene import Scene, trajectory
 
 TARGET = 2
 ROUNDS = 15
-SHAPES = {"tasks": (1_600, 2), "generations": (13, 340)}
+SHAPES = {"tasks": (1_600, 2), "generations": (13, 250)}
 """The large log's tasks and generations."""
 SECRET = Secret("benchmark")
 EPISODE = "/runs/r/episodes/g1/task-1/trial-0"

@@ -45,7 +45,9 @@ class Visit:
         name, runs = self.request.path_params["run"], self.snapshot.runs
         if name in runs:
             return runs[name]
-        fitting = [*runs][-1:] if name == "last" else [id for id in runs if id.startswith(name)]
+        fitting = [id for id in runs if id.startswith(name)]
+        if name == "last":
+            fitting = [id for id, run in runs.items() if run.status.goal != "measurement"][-1:]
         if len(fitting) != 1:
             problem = "Several runs fit" if fitting else "No run is named"
             raise HTTPException(404, f"{problem} {name}.")

@@ -32,7 +32,7 @@ class Tried(NamedTuple):
 def tasks(visit: Visit) -> Response:
     one = visit.generation()
     return visit.page(
-        "search", generation=one, tracks=visit.paged(visit.run.tracks[one.number].searched)
+        "search", generation=one, tracks=visit.paged(visit.run.tracks[one.number].searched, size=15)
     )
 
 
