@@ -4,7 +4,7 @@ import asyncio
 import re
 
 from massloop.core.conversation import Message
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.home import Home
 from massloop.models.pool import ModelPool
 from massloop.models.port import Request

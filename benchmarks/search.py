@@ -14,8 +14,11 @@ import numpy as np
 from scipy import stats
 
 from massloop.core.cycle import TaskCycle
+from massloop.core.generation import Generation
 from massloop.core.search import close_round, search
-from massloop.core.state import Generation, Run, Track, kind_of
+from massloop.core.state import Run
+from massloop.core.steps import kind_of
+from massloop.core.track import Track
 from massloop.v1 import results_pb2 as results
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
 from massloop.v1.governance_pb2 import CHANGE_CLASS_WITHIN_MANDATE, ChangeClassified

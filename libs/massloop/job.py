@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from massloop.artifacts.store import ArtifactStore
-from massloop.core.settings import Role, Settings
+from massloop.core.model_settings import Role
+from massloop.core.settings import Settings
 from massloop.core.task import Task
 from massloop.models.port import Model, Models, Reply, Request
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued, TrainingProgressed

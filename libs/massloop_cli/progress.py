@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
-from massloop.core.status import RunStatus
+from massloop.core.views import RunStatus
 from massloop.errors import MassloopError
 from massloop_cli.options import command_line
 from massloop_cli.output import err, inert, note

@@ -10,7 +10,7 @@ from massloop.client.show import Shown, workflow_yaml
 from massloop.core.conversation import Conversation
 from massloop.core.documents import JsonObject, clip
 from massloop.core.records import CheckResult
-from massloop.core.status import JudgeStatus, RunStatus
+from massloop.core.views import JudgeStatus, RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import out, say
 from massloop_cli.tables import generations_table, totals

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from massloop.artifacts.merged import unpacked_base
 from massloop.artifacts.trees import Tree
 from massloop.core.documents import DIGEST_PATTERN
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, InputError
 from massloop.home import Home
 from massloop.models.published import SHELF, Published

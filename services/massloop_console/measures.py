@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from massloop.core.state import SHARED, Generation, Run
+from massloop.core.generation import Generation
+from massloop.core.state import Run
+from massloop.core.track import SHARED
 from massloop.v1.work_pb2 import TRIAL_RESULT_LOST, TRIAL_RESULT_WON
 
 MAX_MEASURES = 12

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from massloop.audit.report import Audit
-from massloop.core.status import MandateStatus
+from massloop.core.views import MandateStatus
 from massloop.errors import MassloopError
 from massloop.rpc.transport import now_ms
 from massloop_console.reach import Reach

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from massloop.core.status import GenerationStatus
+from massloop.core.views import GenerationStatus
 from massloop_console.console import Console
 from massloop_console.index.fold import Snapshot
 from massloop_console.index.store import SPAN, Fact

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from massloop.core.decide import affordable, decide, reservation
-from massloop.core.state import OpenWork, Run
+from massloop.core.state import Run
+from massloop.core.steps import OpenWork
 from massloop.errors import MassloopError
 from massloop.rpc.logs import about
 from massloop.rpc.transport import now_ms

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Sequence
 
 from massloop.core.mandate import Service
 from massloop.core.settings import Settings
-from massloop.core.state import SERVICE_FOR, kind_of
+from massloop.core.steps import SERVICE_FOR, kind_of
 from massloop.errors import MassloopError, OutageError
 from massloop.rpc.certificates import REPLICA
 from massloop.rpc.dialing import Dialer

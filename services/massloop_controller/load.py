@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from massloop.core.mandate import Service
-from massloop.core.state import SUSPECT_DEATHS, Run
+from massloop.core.state import Run
+from massloop.core.steps import SUSPECT_DEATHS
 from massloop_controller.shares import Room
 
 K = TypeVar("K")

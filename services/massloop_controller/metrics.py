@@ -15,7 +15,8 @@ from prometheus_client.registry import Collector
 from massloop.core.changes import covering
 from massloop.core.events import SetAside, open_record
 from massloop.core.state import Run
-from massloop.core.status import Standing, judge_status, standing_of
+from massloop.core.status import judge_status, standing_of
+from massloop.core.views import Standing
 from massloop.log.port import Record
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop_controller.driver import Driver

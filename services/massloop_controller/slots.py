@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from massloop.core.decide import decide
 from massloop.core.mandate import SERVICES, Service
-from massloop.core.state import OpenWork, Run
+from massloop.core.state import Run
+from massloop.core.steps import OpenWork
 from massloop.rpc.transport import now_ms
 from massloop.v1.services_pb2 import DescribeReplicaResponse
 from massloop_controller.backoff import Backoff

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ValidationError, field_validator
 
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.documents import JsonObject, derive_seed
+from massloop.core.method_settings import JudgeSettings
 from massloop.core.records import Opinion
-from massloop.core.settings import JudgeSettings
 from massloop.models.port import Reply
 from massloop.models.structured import (
     Asker,

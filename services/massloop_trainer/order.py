@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from massloop.artifacts.shelf import Shelf
 from massloop.core.documents import Digest, Document, digest_of
-from massloop.core.settings import TrainingSettings
+from massloop.core.method_settings import TrainingSettings
 from massloop.errors import UpgradeError
 from massloop.job import Job
 from massloop_trainer.spec import Step

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from massloop.core.documents import Digest, Document
-from massloop.core.settings import TrainingSettings
+from massloop.core.method_settings import TrainingSettings
 
 
 class Spec(Document):

@@ -15,7 +15,7 @@ from massloop.core.dataset import MANIFEST_FILE, DatasetManifest, Source
 from massloop.core.documents import digest_of
 from massloop.core.events import open_record, public_key, sign
 from massloop.core.ledger import Ledger
-from massloop.core.state import kind_of
+from massloop.core.steps import kind_of
 from massloop.core.task import Task
 from massloop.core.workflow import Workflow
 from tests.fakes.world import KEYS, World, result_of, task

@@ -6,8 +6,8 @@ from massloop.client.outside.costs import Spending
 from massloop.client.outside.figures import mean_of, ratio_of, share_of
 from massloop.client.outside.knowledge import knowledge_in
 from massloop.client.outside.observations import Seen
-from massloop.core.settings import CompareSettings
 from massloop.core.study import Arm, Study
+from massloop.core.study_settings import CompareSettings
 from massloop.core.workflow import Workflow
 
 STUDY = Study(arms=(Arm(name="a"), Arm(name="b")), repeats=1)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from massloop.client import session
-from massloop.core.status import RunStatus
+from massloop.core.views import RunStatus
 from massloop.errors import OutageError
 from massloop.home import Home
 

@@ -18,7 +18,7 @@ from massloop.core.dataset import (
     decoded_file,
 )
 from massloop.core.records import CheckResult, Episode, Handoff, Opinion, Proposal, Recall, Verdict
-from massloop.core.state import kind_of
+from massloop.core.steps import kind_of
 from massloop.core.task import Task
 from massloop.core.workflow import Workflow
 from massloop.home import Home

@@ -8,7 +8,7 @@ from massloop.client.grant import draw_up
 from massloop.core.events import open_record, public_key, sign, with_payload
 from massloop.core.mandate import SERVICES, Mandate, mandate_id
 from massloop.core.settings import Settings
-from massloop.core.status import RunStatus
+from massloop.core.views import RunStatus
 from massloop.errors import OutageError
 from massloop.home import Home
 from massloop.log.port import Record

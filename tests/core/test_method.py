@@ -2,7 +2,7 @@
 
 import pytest
 
-from massloop.core.settings import PRESETS
+from massloop.core.presets import PRESETS
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
 from massloop.v1.governance_pb2 import CHANGE_CLASS_WITHIN_MANDATE, ChangeClassified

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from massloop.core.ledger import Ledger
-from massloop.core.state import kind_of
 from massloop.core.status import status_of
+from massloop.core.steps import kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results

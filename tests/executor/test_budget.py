@@ -5,7 +5,17 @@ import pytest
 
 from massloop.models.port import Reply
 from massloop.sandbox.port import Exit
-from tests.executor.playing import FakeSandbox, agent, finish, job_for, lines, play, run, team, write
+from tests.executor.playing import (
+    FakeSandbox,
+    agent,
+    finish,
+    job_for,
+    lines,
+    play,
+    run,
+    team,
+    write,
+)
 from tests.fakes.jobs import call
 
 

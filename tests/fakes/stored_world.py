@@ -9,7 +9,7 @@ from massloop.audit.checkpoints import sign_checkpoint
 from massloop.client.export import export
 from massloop.client.source import LocalSource
 from massloop.core.conversation import Conversation, Message, Trajectory, Turn
-from massloop.core.state import kind_of
+from massloop.core.steps import kind_of
 from massloop.core.task import Task
 from massloop.core.workflow import Workflow
 from massloop.home import Home

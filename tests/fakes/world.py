@@ -15,8 +15,9 @@ from massloop.core.evolve import evolve
 from massloop.core.mandate import SERVICES, GrantedTask, Mandate, mandate_id
 from massloop.core.ranking import select
 from massloop.core.settings import Settings
-from massloop.core.state import RULES, SERVICE_FOR, State, kind_of
+from massloop.core.state import RULES, State
 from massloop.core.status import status_of
+from massloop.core.steps import SERVICE_FOR, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results

@@ -14,9 +14,9 @@ import pytest
 
 from massloop.artifacts.trees import put_tree
 from massloop.core.conversation import Message, Tool, ToolCall
+from massloop.core.model_settings import ModelSettings
 from massloop.core.names import served_name
 from massloop.core.schemas import violation
-from massloop.core.settings import ModelSettings
 from massloop.models.pool import ModelPool
 from massloop.models.port import ContextOverflowError, Request
 from massloop.models.probe import probe

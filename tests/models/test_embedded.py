@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, Gemma2Config
 
 from massloop.artifacts.trees import put_tree
 from massloop.core.conversation import Message, Tool
+from massloop.core.model_settings import ModelSettings
 from massloop.core.schemas import violation
-from massloop.core.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from massloop.models.embedded import network
 from massloop.models.embedded.cores import Cores

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import InputError, OutageError
 from massloop.models import files
 from massloop.models.probe import probe

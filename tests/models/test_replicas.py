@@ -14,8 +14,8 @@ from massloop.artifacts.merged import FOOTING_FILE, Footing
 from massloop.artifacts.shelf import Shelf
 from massloop.artifacts.trees import put_tree
 from massloop.core.conversation import Message
+from massloop.core.model_settings import ModelSettings
 from massloop.core.names import base_name, served_name
-from massloop.core.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from massloop.models import stock
 from massloop.models.pool import ModelPool

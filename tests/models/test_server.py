@@ -7,7 +7,7 @@ import pytest
 
 from massloop.artifacts.trees import put_tree
 from massloop.core.conversation import Message, Tool, ToolCall
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from massloop.models.pool import ModelPool
 from massloop.models.port import ContextOverflowError, Request

@@ -17,8 +17,8 @@ import yaml
 
 from massloop.artifacts.trees import put_tree
 from massloop.core.conversation import Message
+from massloop.core.model_settings import ModelSettings
 from massloop.core.names import served_name
-from massloop.core.settings import ModelSettings
 from massloop.home import Home
 from massloop.models.pool import ModelPool
 from massloop.models.port import Request

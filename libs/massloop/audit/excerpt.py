@@ -10,7 +10,7 @@ from massloop.core.attempts import KIND_REPORTED
 from massloop.core.changes import covering
 from massloop.core.events import LaterRelease, SetAside, is_understood, open_record, parsed
 from massloop.core.mandate import PRINCIPAL, Mandate, mandate_id
-from massloop.core.state import SERVICE_FOR
+from massloop.core.steps import SERVICE_FOR
 from massloop.errors import UpgradeError
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeRequested

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from massloop.core.documents import clip
-from massloop.core.status import View
+from massloop.core.views import View
 
 MAX_FINDINGS = 100
 

@@ -16,7 +16,7 @@ from massloop.core.documents import Digest, Document, JsonObject, digest_of
 from massloop.core.mandate import Hex256
 from massloop.core.merkle import leaf_hash
 from massloop.core.proofs import verify_inclusion
-from massloop.core.status import View
+from massloop.core.views import View
 from massloop.errors import InputError, UpgradeError
 
 STATEMENT_FILE = "provenance.json"

@@ -13,7 +13,7 @@ from massloop.backup.archive import Archive, Manifest, part_of, records_of, requ
 from massloop.backup.copying import Copier, is_intact, listed
 from massloop.backup.review import Review
 from massloop.backup.saving import described
-from massloop.core.status import View
+from massloop.core.views import View
 from massloop.errors import FatalError, InputError
 from massloop.home import Home
 from massloop.log.fold import read

@@ -16,7 +16,7 @@ from massloop.backup.archive import PARTS, Archive, Entry, Manifest, framed
 from massloop.backup.copying import Copier, listed
 from massloop.backup.review import Review
 from massloop.core.state import State
-from massloop.core.status import View
+from massloop.core.views import View
 from massloop.errors import FatalError, InputError
 from massloop.home import Home
 from massloop.log.fold import read

@@ -13,7 +13,7 @@ from massloop.core.changes import change_id
 from massloop.core.documents import JsonObject
 from massloop.core.events import as_json, enum_word, payload_of
 from massloop.core.records import Episode, Verdict
-from massloop.core.status import RunStatus, View
+from massloop.core.views import RunStatus, View
 from massloop.core.workflow import Workflow
 from massloop.errors import InputError
 from massloop.v1 import governance_pb2 as governance

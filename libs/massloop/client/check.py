@@ -10,8 +10,8 @@ from massloop.core.collection import most_verdicts
 from massloop.core.decide import most_output
 from massloop.core.documents import digest_of
 from massloop.core.mandate import GrantedTask, MandateLimits
-from massloop.core.status import View
 from massloop.core.strategies import lacking, strategy_named
+from massloop.core.views import View
 from massloop.errors import InputError
 from massloop.project.sources import Project
 from massloop.v1.readiness_pb2 import Needs, Readiness

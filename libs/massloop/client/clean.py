@@ -14,9 +14,10 @@ from massloop.client.past import past_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
 from massloop.core.events import SetAside, open_record
+from massloop.core.generation import Generation
 from massloop.core.ledger import Ledger
-from massloop.core.state import Generation, Run
-from massloop.core.status import View
+from massloop.core.state import Run
+from massloop.core.views import View
 from massloop.errors import FatalError, InputError, UpgradeError
 from massloop.home import Home
 from massloop.log.fold import ledger_over, read

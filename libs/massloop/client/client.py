@@ -39,7 +39,7 @@ from massloop.client.session import Watcher, explaining
 from massloop.client.show import Shown, show
 from massloop.core.events import public_key
 from massloop.core.settings import Settings
-from massloop.core.status import MandateStatus, RunStatus
+from massloop.core.views import MandateStatus, RunStatus
 from massloop.errors import InputError
 from massloop.home import Home
 from massloop.keys import read_public_key

@@ -12,8 +12,8 @@ import psutil
 
 from massloop.artifacts.store import CHUNK_BYTES, ArtifactStore
 from massloop.core.settings import Settings
-from massloop.core.status import MandateStatus, RunStatus
 from massloop.core.study import Study
+from massloop.core.views import MandateStatus, RunStatus
 from massloop.errors import FatalError
 from massloop.rpc.dialing import Dialer
 from massloop.rpc.transport import error_from

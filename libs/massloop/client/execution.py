@@ -9,7 +9,7 @@ from massloop.client.folders import filled
 from massloop.client.history import History
 from massloop.client.source import Source
 from massloop.core.records import CheckResult, Episode
-from massloop.core.status import RunStatus, View
+from massloop.core.views import RunStatus, View
 from massloop.errors import MassloopError
 from massloop.v1.results_pb2 import EpisodeInspected
 

@@ -12,7 +12,7 @@ from massloop.core.documents import DIGEST_PATTERN
 from massloop.core.events import public_key
 from massloop.core.mandate import APPROVER
 from massloop.core.schemas import matches
-from massloop.core.status import MandateStatus
+from massloop.core.views import MandateStatus
 from massloop.errors import InputError, MassloopError
 from massloop.keys import read_private_key, write_key_pair
 from massloop.project.config import load_project

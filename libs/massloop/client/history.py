@@ -11,7 +11,8 @@ from massloop.core.documents import JsonObject
 from massloop.core.events import SetAside, as_json, payload_of
 from massloop.core.evolve import evolve
 from massloop.core.state import State
-from massloop.core.status import RunStatus, View, status_of
+from massloop.core.status import status_of
+from massloop.core.views import RunStatus, View
 from massloop.errors import FatalError, InputError, OutageError, UpgradeError
 from massloop.v1.events_pb2 import Event, SignedEvent
 

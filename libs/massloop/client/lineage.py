@@ -19,9 +19,10 @@ from massloop.client.past import Fact, Past, ancestor_of
 from massloop.client.source import Source
 from massloop.core.cycle import work_id
 from massloop.core.events import enum_word
+from massloop.core.generation import Generation
 from massloop.core.mandate import PRINCIPAL, GrantedTask
-from massloop.core.state import SHARED, Generation
 from massloop.core.status import mandate_status
+from massloop.core.track import SHARED
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop.v1.results_pb2 import EpisodesRanked, Winner
 

@@ -11,7 +11,7 @@ from massloop.client.source import Source
 from massloop.core.events import public_key, sign, with_payload
 from massloop.core.mandate import PRINCIPAL, Ancestor, GrantedTask, Mandate, mandate_id
 from massloop.core.settings import Settings
-from massloop.core.status import MandateStatus, View
+from massloop.core.views import MandateStatus, View
 from massloop.errors import InputError
 from massloop.project.sources import Project
 from massloop.rpc.transport import now_ms

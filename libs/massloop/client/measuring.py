@@ -15,8 +15,8 @@ from massloop.client.outside.observations import observe
 from massloop.client.session import Session, Watcher
 from massloop.client.source import Source
 from massloop.core.state import Run
-from massloop.core.status import RunStatus
 from massloop.core.study import Study
+from massloop.core.views import RunStatus
 from massloop.errors import InputError, StoppedError
 from massloop.project.config import load_project, override_settings
 from massloop.v1.events_pb2 import GOAL_STUDY

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from massloop.client.session import Session
-from massloop.core.status import RunStatus
+from massloop.core.views import RunStatus
 from massloop.errors import InputError
 
 

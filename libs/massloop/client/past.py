@@ -7,10 +7,12 @@ from functools import cached_property, partial
 from massloop.client.source import Source
 from massloop.core.events import SetAside
 from massloop.core.evolve import evolve
+from massloop.core.generation import Generation
 from massloop.core.mandate import PRINCIPAL, Mandate
 from massloop.core.merkle import leaf_hash
 from massloop.core.settings import Settings
-from massloop.core.state import Generation, Run, State, kind_of
+from massloop.core.state import Run, State
+from massloop.core.steps import kind_of
 from massloop.errors import InputError, UpgradeError
 from massloop.v1.events_pb2 import Event, SignedEvent
 

@@ -9,7 +9,7 @@ from massloop.client.past import Past, ancestor_of, erasures, past_of
 from massloop.client.recipe import Recipe, recipe_of
 from massloop.client.source import Source
 from massloop.client.workshop import Answer, WeightDifference, Workshop, open_workshop
-from massloop.core.status import View
+from massloop.core.views import View
 from massloop.errors import FatalError
 from massloop.v1.work_pb2 import Assignment
 

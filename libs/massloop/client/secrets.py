@@ -21,7 +21,7 @@ from massloop.client.folders import filled
 from massloop.client.session import explaining
 from massloop.core.documents import Document
 from massloop.core.mandate import SERVICES
-from massloop.core.status import View
+from massloop.core.views import View
 from massloop.errors import InputError
 from massloop.keys import new_private_key, public_line, read_private_key
 from massloop.rpc.certificates import AUTHORITY_DAYS, Identity, issue, new_authority

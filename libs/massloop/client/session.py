@@ -10,7 +10,7 @@ from massloop.client.connection import Connection
 from massloop.client.embedded import embedded_services
 from massloop.client.source import LocalSource, Source
 from massloop.core.mandate import SERVICES
-from massloop.core.status import RunStatus
+from massloop.core.views import RunStatus
 from massloop.errors import InputError, MassloopError, OutageError
 from massloop.home import Home
 from massloop.rpc.dialing import Dialer

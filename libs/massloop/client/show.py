@@ -12,8 +12,8 @@ from massloop.core.conversation import Trajectory
 from massloop.core.documents import Document, JsonObject
 from massloop.core.events import as_json, payload_of
 from massloop.core.records import Episode, Proposal, Verdict
-from massloop.core.state import kind_of
-from massloop.core.status import RunStatus, View
+from massloop.core.steps import kind_of
+from massloop.core.views import RunStatus, View
 from massloop.core.workflow import Workflow
 from massloop.errors import InputError
 from massloop.v1.events_pb2 import Event

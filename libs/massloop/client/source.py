@@ -8,7 +8,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.ledger import Ledger
-from massloop.core.status import MandateStatus, RunStatus, mandate_status, status_of
+from massloop.core.status import mandate_status, status_of
+from massloop.core.views import MandateStatus, RunStatus
 from massloop.errors import MassloopError
 from massloop.home import Home
 from massloop.keys import read_public_key

@@ -8,7 +8,8 @@ from massloop.core import planning
 from massloop.core.decide import affordable, reservation
 from massloop.core.events import SetAside, payload_of, type_of
 from massloop.core.setting_aside import stand_in
-from massloop.core.state import SERVICE_FOR, OpenWork, Run, Streak, Tokens, kind_of
+from massloop.core.state import Run, Streak
+from massloop.core.steps import SERVICE_FOR, OpenWork, Tokens, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results

@@ -5,7 +5,9 @@ from typing import Literal
 
 from massloop.core.documents import digest_of
 from massloop.core.mandate import Standing
-from massloop.core.state import WAIT, Change, Run, Step
+from massloop.core.state import Run
+from massloop.core.steps import WAIT, Step
+from massloop.core.track import Change
 from massloop.v1.governance_pb2 import ChangeRequested, PromotionEvidence, StandingGrantUsed
 
 Aspect = Literal["contract_addition", "contract_change", "reading", "team", "tools", "wording"]

@@ -4,9 +4,9 @@ from itertools import count
 
 from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.judge_tests import examine
+from massloop.core.method_settings import CollectionSettings
 from massloop.core.ranking import ring
-from massloop.core.settings import CollectionSettings
-from massloop.core.state import Played
+from massloop.core.track import Played
 from massloop.v1.results_pb2 import (
     WINNER_INVALID,
     EpisodesRanked,

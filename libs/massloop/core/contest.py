@@ -2,7 +2,7 @@
 
 from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.documents import derive_seed
-from massloop.core.state import Played
+from massloop.core.track import Played
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
 from massloop.v1.work_pb2 import Feedback

@@ -8,8 +8,10 @@ from massloop.core.decide import stop_due
 from massloop.core.events import LaterRelease, SetAside, parsed, payload_of
 from massloop.core.search import close_round
 from massloop.core.settings import Settings
-from massloop.core.state import SHARED, Change, Effect, Run, State
+from massloop.core.state import Effect, Run, State
 from massloop.core.strategies import lacking
+from massloop.core.tally import put_away
+from massloop.core.track import SHARED, Change
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1.events_pb2 import Event
@@ -71,6 +73,9 @@ def _switch(run: Run, paused: bool = False, stop: events.RunStopped | None = Non
     run.switched, run.paused, run.stop = run.sequence, paused, stop
     run.streaks.clear()
     run.fatal = ""
+    if run.completed and not run.study:
+        for generation in run.generations:
+            put_away(generation)
 
 
 def _cancel(run: Run) -> None:

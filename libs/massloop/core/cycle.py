@@ -11,9 +11,14 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from massloop.core.documents import derive_seed
+from massloop.core.generation import Generation
 from massloop.core.mandate import GrantedTask, Service
-from massloop.core.settings import Role, SearchSettings, Settings
-from massloop.core.state import WAIT, Generation, Played, Run, Step, Track
+from massloop.core.method_settings import SearchSettings
+from massloop.core.model_settings import Role
+from massloop.core.settings import Settings
+from massloop.core.state import Run
+from massloop.core.steps import WAIT, Step
+from massloop.core.track import Played, Track
 from massloop.v1.results_pb2 import (
     OUTCOME_SET_ASIDE,
     EpisodeFinished,

@@ -10,7 +10,8 @@ from itertools import islice
 
 from massloop.core.mandate import Service
 from massloop.core.settings import Settings
-from massloop.core.state import Due, OpenWork, Run, kind_of
+from massloop.core.state import Run
+from massloop.core.steps import Due, OpenWork, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import RunStopped
 

@@ -4,8 +4,10 @@ from copy import deepcopy
 from dataclasses import replace
 
 from massloop.core import planning
-from massloop.core.settings import SearchSettings, Settings
-from massloop.core.state import Run, State, Tokens
+from massloop.core.method_settings import SearchSettings
+from massloop.core.settings import Settings
+from massloop.core.state import Run, State
+from massloop.core.steps import Tokens
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import EpisodesRanked, PairsChosen
 
@@ -32,7 +34,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     _keep_or_restart_search(run, old.settings.search)
     _give_up_wider_teams(run, old.settings)
     for generation in run.generations:
-        for track in generation.tracks.values():
+        for track in generation.held.values():
             # A ranking that has begun is of the episodes that were collected for it.
             if any(isinstance(r, PairsChosen | EpisodesRanked) for r in track.results.values()):
                 track.collection = track.collection or old.settings.collection

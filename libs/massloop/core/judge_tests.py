@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from massloop.core.cycle import TaskCycle
-from massloop.core.state import Played, Step
+from massloop.core.steps import Step
+from massloop.core.track import Played
 from massloop.v1.results_pb2 import Pair, VerdictReached
 from massloop.v1.work_pb2 import Damage, VerdictWork, Work
 

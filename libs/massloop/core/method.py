@@ -12,11 +12,14 @@ from massloop.core.collection import collect
 from massloop.core.contest import contest
 from massloop.core.cycle import Asks, TaskCycle, work_id
 from massloop.core.documents import derive_seed
+from massloop.core.generation import Generation
 from massloop.core.judge_tests import examine
 from massloop.core.promotion import promote
 from massloop.core.search import search
-from massloop.core.state import SHARED, Generation, Played, Run, Step
+from massloop.core.state import Run
+from massloop.core.steps import Step
 from massloop.core.studying import study_steps
+from massloop.core.track import SHARED, Played
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import CycleAbandoned, GenerationPromoted, RunStopped
 from massloop.v1.governance_pb2 import ChangeRequested
@@ -64,8 +67,9 @@ def _measure(cycle: TaskCycle) -> Asks[Measured]:
     played = yield from cycle.episode(task.split, "", generation.weights, inspect=True)
     if played is None:
         return None
-    earlier = cycle.run.generations[generation.parent_number].tracks.get(task.id)
-    if task.split == "holdout" and earlier and earlier.task == task and earlier.measured:
+    parent = cycle.run.generations[generation.parent_number]
+    earlier = parent.tracks.get(task.id) if task.split == "holdout" else None
+    if earlier and earlier.task == task and earlier.measured:
         meeting = yield from contest(cycle, "opinion", played, earlier.measured)
         return (played, meeting.result) if meeting else None
     return played, TRIAL_RESULT_UNSPECIFIED

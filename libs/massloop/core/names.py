@@ -1,6 +1,6 @@
 """What a generation is called when it answers."""
 
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 
 
 def served_name(settings: ModelSettings, adapter: str = "") -> str:

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from massloop.core.cycle import TaskCycle, exhaust, work_id
+from massloop.core.generation import Generation
 from massloop.core.mandate import GrantedTask
 from massloop.core.method import generation_steps, task_steps
 from massloop.core.proposals import MAX_LESSONS, telling
-from massloop.core.state import SHARED, Decision, Due, Generation, OpenWork, Run, Step, Track, Wait
+from massloop.core.state import Run
+from massloop.core.steps import Decision, Due, OpenWork, Step, Wait
 from massloop.core.strategies import strategy_named
 from massloop.core.studying import borrow
+from massloop.core.tally import put_away, take_out
+from massloop.core.track import SHARED, Track
 from massloop.v1 import events_pb2 as events
 from massloop.v1.work_pb2 import Chosen, TrialWork, Weights, Work
 
@@ -45,8 +49,7 @@ def go_on(run: Run) -> None:
             _open_tracks(run, base, [_track(task, None) for task in base.tasks])
         elif run.study:
             tracks = [Track(task.id, task) for task in base.tasks if task.split == "test"]
-            for track in tracks:
-                borrow(run, run.study, track)
+            borrow(run, run.study, tracks)
             _open_tracks(run, base, tracks)
         elif run.goal == events.GOAL_LOOP:
             open_measurement(run, base)
@@ -91,6 +94,10 @@ def _open_cycle(run: Run) -> None:
     generation.heeds_judge = {"unproven": tested.heeds_judge, "at_chance": False}.get(
         tested.judge.standing, True
     ) or not run.settings.judge.tests
+    take_out(parent)
+    for older in run.generations:
+        if older is not parent:
+            put_away(older)
     run.generations.append(generation)
     _forget_old_attempts(run, min(parent.number, latest.number - 1))
     carry = run.settings.search.start == "incumbent" and parent.within_limits
@@ -130,7 +137,7 @@ def open_measurement(run: Run, generation: Generation) -> None:
 
 def _open_tracks(run: Run, generation: Generation, tracks: list[Track]) -> None:
     generation.unfinished.update(track.task.split for track in tracks)
-    generation.tracks |= {track.id: track for track in tracks}
+    generation.held |= {track.id: track for track in tracks}
     for place, track in enumerate(tracks):
         track.place = place
         plan_track(run, generation, track)
@@ -179,7 +186,7 @@ def replan(run: Run) -> None:
     run.decisions.clear()
     for generation in run.generations:
         if generation.fate in ("", "promoted"):
-            for track in generation.tracks.values():
+            for track in generation.held.values():
                 plan_track(run, generation, track)
             plan_generation(run, generation)
     go_on(run)

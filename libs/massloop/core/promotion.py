@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from massloop.core.changes import consent
 from massloop.core.cycle import work_id
-from massloop.core.state import Generation, Run, Step
+from massloop.core.generation import Generation
+from massloop.core.state import Run
+from massloop.core.steps import Step
 from massloop.v1.events_pb2 import GenerationPromoted
 from massloop.v1.governance_pb2 import (
     ChangeRequested,

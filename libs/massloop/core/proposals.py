@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from massloop.core.changes import consent
 from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.documents import clip
-from massloop.core.state import SHARED
+from massloop.core.track import SHARED
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import work_pb2 as work
 from massloop.v1.results_pb2 import WorkflowProposed

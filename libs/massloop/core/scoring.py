@@ -7,7 +7,7 @@ from massloop.core.contest import SHARE, contest
 from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.documents import derive_seed
 from massloop.core.mandate import GrantedTask
-from massloop.core.state import Played
+from massloop.core.track import Played
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from massloop.core.contest import contest
 from massloop.core.cycle import TaskCycle, exhaust
-from massloop.core.state import SHARED, WAIT, Step
+from massloop.core.steps import WAIT, Step
 from massloop.core.strategies import strategy_named
 from massloop.core.strategies.incumbent import Incumbent
 from massloop.core.strategy import Round, Strategy
+from massloop.core.track import SHARED
 from massloop.v1 import work_pb2 as work
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
 

@@ -2,7 +2,7 @@
 
 from google.protobuf.message import Message
 
-from massloop.core.state import kind_of
+from massloop.core.steps import kind_of
 from massloop.v1 import results_pb2 as results
 from massloop.v1.work_pb2 import Work
 

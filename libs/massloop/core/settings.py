@@ -1,76 +1,19 @@
 """A run's settings: all of its config but where the files are."""
 
-from typing import Literal, Self, get_args
-from urllib.parse import urlsplit
+from typing import Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
 from massloop.core.documents import Document, JsonObject
-from massloop.core.workflow import MAX_AGENTS, TOOLS, ToolName
-
-Role = Literal["executor", "evaluator", "optimizer"]
-Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
-BLOCKS: tuple[Block, ...] = get_args(Block)
-
-
-class ModelSettings(Document):
-    name: str = Field(min_length=1)
-    """A hub name or a folder; with `url`, the served name."""
-    url: str | None = None
-    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1."""
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the server's key. Its name ends in _KEY."""
-    base: str | None = None
-    """With `url`: the hub name or folder of the served weights, if `name` is not that."""
-    revision: str | None = None
-    """The hub revision of the weights."""
-    context_tokens: int | None = Field(None, ge=256)
-    """The context length. By default the model's own, else 32,768."""
-    temperature: float = Field(0.6, ge=0, le=2)
-    top_p: float = Field(0.95, gt=0, le=1)
-    top_k: int = Field(0, ge=0)
-    """0 turns it off."""
-
-    @property
-    def weights(self) -> str:
-        """Where the base model's files are."""
-        return self.base or self.name
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_not_the_services_own(cls, name: str) -> str:
-        # Whoever starts a run chooses both, and a server also holds HF_TOKEN and the like.
-        if name.startswith(("AWS_", "MASSLOOP_")) or not name.endswith("_KEY"):
-            raise ValueError(
-                "its value is sent to `url`, so its name must end in _KEY, and not start with "
-                "AWS_ or MASSLOOP_; put the model's key in such a variable"
-            )
-        return name
-
-    @field_validator("url")
-    @classmethod
-    def _is_a_plain_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if parts.username or parts.password or parts.query:
-            raise ValueError("the URL is logged, so it cannot hold a key; use api_key_env")
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("write it in full, as in http://127.0.0.1:8000/v1")
-        return url.rstrip("/")
-
-
-class Roles(Document):
-    """Another model for a part. It never gets a generation's adapter."""
-
-    executor: ModelSettings | None = None
-    evaluator: ModelSettings | None = None
-    optimizer: ModelSettings | None = None
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _may_repeat_the_model_key(cls, value: object) -> object:
-        return value["model"] if isinstance(value, dict) and set(value) == {"model"} else value
+from massloop.core.method_settings import (
+    CollectionSettings,
+    JudgeSettings,
+    SearchSettings,
+    TrainingSettings,
+)
+from massloop.core.model_settings import ModelSettings, Role, Roles
+from massloop.core.study_settings import CompareSettings, MeasureSettings
+from massloop.core.workflow import TOOLS, ToolName
 
 
 class EpisodeSettings(Document):
@@ -122,153 +65,6 @@ class SandboxSettings(Document):
 class ExecutorSettings(Document):
     slots: int = Field(4, ge=1, le=4_096)
     """Episodes at once, per executor. Evaluators and optimizers take as many."""
-
-
-class StagedSettings(Document):
-    score: Literal["judge", "checks"] = "judge"
-    """judge: the win share over the first predictor. checks: the share of task checks met."""
-    tasks: int = Field(16, ge=1, le=200)
-    """The most training tasks that a workflow is scored on."""
-    blocks: tuple[Block, ...] = BLOCKS
-    """The blocks to try. execute is left out if agents do not have the run tool."""
-    rounds: int = Field(10, ge=0, le=50)
-    """Prompts tried for the predictor, for each block, and for the whole workflow."""
-    instructions: int = Field(10, ge=0, le=50)
-    """How many of those may have a new instruction."""
-    exemplars: int = Field(3, ge=0, le=10)
-    """The most exemplars for one agent."""
-    temperature: float = Field(0.05, gt=0)
-    """Of the softmax that turns influences into each block's chance of being kept."""
-    topologies: int = Field(10, ge=0, le=50)
-    """Teams sampled from the blocks."""
-    repeats: int = Field(3, ge=1, le=20)
-    """Episodes of each task that score a sampled team, and a prompt of the winner."""
-
-
-class SearchSettings(Document):
-    strategy: str = Field("pooled", pattern=r"^[a-z][a-z0-9_-]{0,39}$")
-    """pooled, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
-    iterations: int = Field(3, ge=0, le=200)
-    """Proposals for each task in each cycle, after its first workflow. Invalid ones count."""
-    width: int = Field(1, ge=1, le=16)
-    """Proposals side by side in one round of a pooled or staged search."""
-    opponents: int = Field(5, ge=1, le=8)
-    """How many earlier episodes a pooled search judges each new one against."""
-    staged: StagedSettings = StagedSettings()
-    start: Literal["incumbent", "first"] = "incumbent"
-    """What a later cycle starts from: the last cycle's incumbent, or the first workflow."""
-    proposals: Literal["edits", "whole"] = "edits"
-    """Whether the optimizer writes typed edits of the incumbent, or a whole workflow."""
-    max_agents: int = Field(10, ge=1, le=MAX_AGENTS)
-    """The largest team."""
-    max_tokens: int = Field(4_096, ge=32)
-    """Output tokens for one proposal."""
-
-
-class JudgeSettings(Document):
-    facts_first: bool = True
-    """Whether an episode that meets more of the task's contract wins with no call to the judge."""
-    both_orders: bool = True
-    """Judge A-B and B-A, with token probabilities where the server gives them."""
-    max_tokens: int = Field(1_024, ge=16)
-    """Output tokens for one answer."""
-    max_opens: int = Field(8, ge=0, le=100)
-    """Files that it may ask to see, when the workspaces do not fit its context."""
-    tests: int = Field(2, ge=0, le=32)
-    """Pairs with a known answer, for each task in each cycle."""
-
-
-class CollectionSettings(Document):
-    episodes: int = Field(6, ge=1, le=256)
-    """Episodes of each task's incumbent."""
-    keep: int = Field(4, ge=1)
-    """How many of the best are trained on."""
-    validation: int = Field(1, ge=0)
-    """How many of the next best validate."""
-    reuse: bool = True
-    """Whether the incumbent's episodes from search count, but for one that won it its place."""
-    ranking: Literal["adaptive", "ring"] = "adaptive"
-    """adaptive chooses each round's pairs near the cut. ring is the paper's tournament."""
-    verdicts: int | None = Field(None, ge=1, le=2_048)
-    """The most verdicts for one adaptive ranking. By default 1.5 for each episode in it."""
-    opponents: int = Field(6, ge=2, le=16, multiple_of=2)
-    """How many others each episode meets in the ring."""
-    against_bare: Literal["win", "not_lose", "better", "skip"] = "win"
-    """What the incumbent must do against a bare episode, for its task to be collected.
-
-    `better` is `not_lose`, but a task whose incumbent loses is collected bare.
-    """
-
-    @model_validator(mode="after")
-    def _keeps_what_it_has(self) -> Self:
-        if self.keep > self.episodes:
-            raise ValueError(f"keep ({self.keep}) is more than episodes ({self.episodes})")
-        return self
-
-
-class TrainingSettings(Document):
-    enabled: bool = True
-    """false gives a search-only run."""
-    rank: int = Field(16, ge=1, le=512)
-    """The rank that each cycle adds to the adapter."""
-    max_rank: int = Field(512, ge=1, le=512)
-    """The model server's limit. An adapter that would pass it is first merged into a new base."""
-    alpha: float = Field(32, gt=0)
-    dropout: float = Field(0.0, ge=0, lt=1)
-    learning_rate: float = Field(1e-4, gt=0)
-    betas: tuple[float, float] = (0.9, 0.95)
-    """AdamW's."""
-    warmup_steps: int = Field(5, ge=0)
-    final_rate: float = Field(0.1, ge=0, le=1)
-    """The share of the learning rate that the cosine ends at."""
-    steps: int = Field(200, ge=1)
-    windows_per_step: int = Field(3, ge=1)
-    window_tokens: int = Field(8_192, ge=64)
-    overlap_tokens: int = Field(1_024, ge=0)
-    """The most masked context that a window repeats from the one before."""
-    orchestrator_share: float = Field(1 / 3, ge=0, le=1)
-    """How often the window drawn for a task is the orchestrator's."""
-    save_every: int = Field(50, ge=1)
-    validate_every: int = Field(50, ge=1)
-    train_on_recalled: bool = False
-    """Whether attempts that failed their gate carry loss."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-
-    @model_validator(mode="after")
-    def _windows_advance(self) -> Self:
-        if self.overlap_tokens >= self.window_tokens:
-            raise ValueError("overlap_tokens must be less than window_tokens")
-        if self.rank > self.max_rank:
-            raise ValueError(f"rank ({self.rank}) is more than max_rank ({self.max_rank})")
-        return self
-
-
-class Prices(Document):
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    """Of a million tokens."""
-    training_hour: float = Field(0, ge=0)
-
-
-class CompareSettings(Document):
-    score: Literal["checks", "judge"] = "checks"
-    """The judge scores anyway if a test task has neither a sealed measure nor a contract."""
-    usable: float = 1
-    """The least sealed score of a usable result."""
-    min_gain: float = 0
-    """B is kept only if it is ahead by more than this."""
-    max_time_ratio: float | None = Field(None, gt=0)
-    max_cost_ratio: float | None = Field(None, gt=0)
-    """B is rejected if it takes more than this many times A's."""
-    prices: Prices | None = None
-    """Without them, cost is in tokens."""
-
-
-class MeasureSettings(Document):
-    panel: tuple[ModelSettings, ...] = Field((), max_length=8)
-    """Other models, which judge from outside the loop."""
-    seeds: int = Field(1, ge=1, le=10)
-    """Verdicts that each of them gives on one pair."""
 
 
 class Speed(Document):
@@ -349,52 +145,3 @@ class Settings(Document):
                 "sandbox": {"kind": True, "python": True},
             },
         )
-
-
-# The allowances of tokens and time are not published. They leave a reasoning model room to think.
-PRESETS: dict[str, JsonObject] = {
-    "paper": {
-        "model": {"name": "Qwen/Qwen3.6-27B", "temperature": 0.6, "top_p": 0.95, "top_k": 20},
-        "episode": {
-            "orchestration": "free",
-            "contracts": "advisory",
-            "workers_see_task": False,
-            "max_tokens": 400_000,
-            "max_reply_tokens": 16_384,
-            "timeout_seconds": 14_400,
-        },
-        "search": {
-            "strategy": "incumbent",
-            "iterations": 11,
-            "start": "first",
-            "proposals": "whole",
-            "max_tokens": 16_384,
-        },
-        "judge": {"facts_first": False, "both_orders": False, "max_tokens": 8_192, "tests": 0},
-        "collection": {
-            "episodes": 18,
-            "keep": 15,
-            "validation": 1,
-            "reuse": False,
-            "ranking": "ring",
-            "opponents": 6,
-            "against_bare": "win",
-        },
-        "training": {
-            "rank": 64,
-            "alpha": 128,
-            "dropout": 0.05,
-            "learning_rate": 3e-5,
-            "betas": [0.9, 0.95],
-            "warmup_steps": 5,
-            "final_rate": 0.1,
-            "steps": 1624,
-            "windows_per_step": 3,
-            "window_tokens": 49_152,
-            "overlap_tokens": 8_192,
-            "orchestrator_share": 1 / 3,
-            "save_every": 50,
-            "validate_every": 150,
-        },
-    }
-}

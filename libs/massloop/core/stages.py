@@ -10,8 +10,8 @@ from massloop.core import topologies
 from massloop.core.blocks import team_size
 from massloop.core.cycle import TaskCycle
 from massloop.core.documents import derive_seed
+from massloop.core.method_settings import Block
 from massloop.core.scoring import scoring_tasks
-from massloop.core.settings import Block
 from massloop.core.topologies import PREDICTOR, Sizes, design_of
 from massloop.v1.work_pb2 import Design
 

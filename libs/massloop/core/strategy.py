@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from massloop.core.cycle import Asks, TaskCycle
-from massloop.core.settings import SearchSettings
+from massloop.core.method_settings import SearchSettings
 from massloop.v1.work_pb2 import Feedback
 
 

@@ -6,8 +6,10 @@ from massloop.core.cycle import TaskCycle
 from massloop.core.documents import derive_seed
 from massloop.core.events import SetAside, parsed
 from massloop.core.settings import Settings
-from massloop.core.state import Played, Run, State, Step, Track
+from massloop.core.state import Run, State
+from massloop.core.steps import Step
 from massloop.core.study import Arm, Study
+from massloop.core.track import Played, Track
 from massloop.v1.work_pb2 import Weights, Work
 
 
@@ -49,16 +51,17 @@ def stands_first(task: str, episode: str) -> bool:
     return derive_seed(0, task, episode) % 2 == 0
 
 
-def borrow(run: Run, study: Study, track: Track) -> None:
+def borrow(run: Run, study: Study, tracks: list[Track]) -> None:
     """The measured run's own episodes of a test task serve as each generation's first repeat."""
     subject = run.state.runs.get(study.subject)
     for number, arm in enumerate(study.arms):
         made = subject.generations[arm.generation :] if subject else []
-        theirs = made[0].tracks.get(track.id) if made else None
-        if theirs and theirs.task == track.task and theirs.measured and theirs.measured.inspection:
-            name = f"g0/{track.id}/{episode_label(number, 1)}"
-            track.results[name] = theirs.measured.episode
-            track.results[f"{name}-inspection"] = theirs.measured.inspection
+        measured = {t.task: t.measured for t in made[0].tracks.values()} if made else {}
+        for track in tracks:
+            if (played := measured.get(track.task)) and played.inspection:
+                name = f"g0/{track.id}/{episode_label(number, 1)}"
+                track.results[name] = played.episode
+                track.results[f"{name}-inspection"] = played.inspection
 
 
 def study_steps(cycle: TaskCycle, study: Study) -> Iterator[Step]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from massloop.core.arithmetic import exp
 from massloop.core.blocks import team_size
 from massloop.core.documents import derive_seed
-from massloop.core.settings import BLOCKS, Block
+from massloop.core.method_settings import BLOCKS, Block
 from massloop.v1.work_pb2 import Design
 
 PREDICTOR = "predictor"

@@ -9,8 +9,8 @@ from pathlib import Path
 from massloop.artifacts.merged import merged_under, unpacked_base
 from massloop.artifacts.shelf import Shelf
 from massloop.artifacts.store import ArtifactStore
+from massloop.core.model_settings import ModelSettings
 from massloop.core.names import served_name
-from massloop.core.settings import ModelSettings
 from massloop.models.embedded.engine import EmbeddedModel, Engine
 from massloop.models.port import Model
 from massloop.models.published import Published

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from massloop.core.conversation import Message, Tool
 from massloop.core.documents import JsonObject
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import MassloopError, OutageError
 
 

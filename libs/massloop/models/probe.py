@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from massloop.core.conversation import Message, Tool
 from massloop.core.documents import JsonObject
+from massloop.core.model_settings import ModelSettings
 from massloop.core.schemas import violation
-from massloop.core.settings import ModelSettings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.models.embedded.engine import embedded_context
 from massloop.models.files import read_model_files

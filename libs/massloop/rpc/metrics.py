@@ -12,8 +12,8 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from massloop.core.events import enum_word
 from massloop.core.mandate import Service
-from massloop.core.settings import Role
-from massloop.core.state import SERVICE_FOR
+from massloop.core.model_settings import Role
+from massloop.core.steps import SERVICE_FOR
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import results_pb2 as results
 

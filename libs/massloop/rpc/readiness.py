@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 from pydantic import ValidationError
 
-from massloop.core.settings import ModelSettings, Role, Settings
+from massloop.core.model_settings import ModelSettings, Role
+from massloop.core.settings import Settings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.models.probe import probe
 from massloop.rpc.transport import Context, errors_as_status

@@ -17,7 +17,7 @@ from massloop.artifacts.store import ArtifactStore
 from massloop.core.events import sign, with_payload
 from massloop.core.mandate import Service
 from massloop.core.settings import Settings
-from massloop.core.state import SERVICE_FOR, kind_of
+from massloop.core.steps import SERVICE_FOR, kind_of
 from massloop.errors import OutageError
 from massloop.job import Job
 from massloop.log.port import EventLog

@@ -20,7 +20,7 @@ from massloop_cli.options import (
 from massloop_cli.output import note, print_json, say
 
 if TYPE_CHECKING:
-    from massloop.core.status import RunStatus
+    from massloop.core.views import RunStatus
 
 
 def init(folder: Path, as_json: Json = False, home: Home = None) -> None:

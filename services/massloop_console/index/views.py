@@ -8,8 +8,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from massloop.core.events import enum_word
-from massloop.core.state import Generation, Run, kind_of
-from massloop.core.status import MandateStatus, RunStatus
+from massloop.core.generation import Generation
+from massloop.core.state import Run
+from massloop.core.steps import kind_of
+from massloop.core.views import MandateStatus, RunStatus
 from massloop.v1.work_pb2 import TrialResult
 from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Fact, Store

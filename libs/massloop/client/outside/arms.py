@@ -6,8 +6,8 @@ from pathlib import Path
 from massloop.client.connection import Connection
 from massloop.client.source import Source
 from massloop.core.settings import Settings
-from massloop.core.status import GenerationStatus, RunStatus
 from massloop.core.study import MAX_ARMS, Arm
+from massloop.core.views import GenerationStatus, RunStatus
 from massloop.core.workflow import Workflow
 from massloop.errors import InputError
 from massloop.project.workflows import read_workflow

@@ -8,9 +8,9 @@ from typing import Literal
 from massloop.client.outside.costs import Spending
 from massloop.client.outside.figures import Figure, flip_test, mean_of, ratio_of
 from massloop.client.outside.observations import Observations, Seen
-from massloop.core.settings import CompareSettings
-from massloop.core.status import View
 from massloop.core.study import Study
+from massloop.core.study_settings import CompareSettings
+from massloop.core.views import View
 
 Decision = Literal["keep", "reject", "inconclusive"]
 _MOST_UNSCORED = 0.1

@@ -6,8 +6,8 @@ from massloop.client.history import History
 from massloop.client.outside.figures import Figure, ratio_of
 from massloop.client.outside.knowledge import knowledge_in
 from massloop.client.source import Source
-from massloop.core.state import SHARED
-from massloop.core.status import View
+from massloop.core.track import SHARED
+from massloop.core.views import View
 from massloop.core.workflow import Workflow
 
 

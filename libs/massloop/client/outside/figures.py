@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from massloop.core.status import View
+from massloop.core.views import View
 
 _RESAMPLES = 4_000
 

@@ -6,8 +6,9 @@ from statistics import fmean
 from massloop.artifacts.store import ArtifactStore
 from massloop.core.cycle import TaskCycle
 from massloop.core.records import Episode
-from massloop.core.state import Played, Run
+from massloop.core.state import Run
 from massloop.core.studying import episode_label, own_label, panel_labels, stands_first
+from massloop.core.track import Played
 from massloop.v1 import results_pb2 as results
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from massloop.core.contest import contest, unopposed
 from massloop.core.cycle import Asks, TaskCycle
+from massloop.core.method_settings import SearchSettings
 from massloop.core.proposals import admit, clear, executed, propose
-from massloop.core.settings import SearchSettings
 from massloop.core.strategy import Effort, Round
 from massloop.v1 import work_pb2 as work
 from massloop.v1.results_pb2 import EpisodeFinished

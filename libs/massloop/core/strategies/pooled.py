@@ -13,11 +13,11 @@ from pydantic import BaseModel
 from massloop.core.belief import Belief
 from massloop.core.contest import SHARE, contest
 from massloop.core.cycle import Asks, TaskCycle
+from massloop.core.method_settings import SearchSettings
 from massloop.core.proposals import admit, clear, executed, propose
-from massloop.core.settings import SearchSettings
-from massloop.core.state import Played
 from massloop.core.strategies.incumbent import Incumbent
 from massloop.core.strategy import Effort, Round
+from massloop.core.track import Played
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Feedback
 

@@ -5,9 +5,9 @@ if it scores above the best of its line.
 """
 
 from massloop.core.cycle import Asks, TaskCycle
+from massloop.core.method_settings import SearchSettings
 from massloop.core.proposals import admit, clear, executed, propose
 from massloop.core.scoring import score, scoring_tasks
-from massloop.core.settings import SearchSettings
 from massloop.core.stages import TEAM, Bid, Entry, Stand, advance, bids
 from massloop.core.strategy import Effort, Round
 from massloop.core.topologies import PREDICTOR

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from massloop.core.documents import derive_seed
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.models.embedded.grammar import Grammars
 from massloop.models.port import Reply, Request, Token
 

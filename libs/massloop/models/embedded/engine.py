@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from massloop.artifacts.store import ArtifactStore
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.models.embedded.order import Order
 from massloop.models.files import read_model_files, require_local_extra

@@ -5,7 +5,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.models.port import Reply, Request
 
 

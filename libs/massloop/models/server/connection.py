@@ -20,7 +20,7 @@ from tenacity import (
 )
 
 from massloop.core.documents import JsonObject, clip
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
 if TYPE_CHECKING:

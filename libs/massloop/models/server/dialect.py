@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from massloop.core.conversation import Message
 from massloop.core.documents import JsonObject
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.models.port import Request
 from massloop.models.schemas import closed, for_servers, portable
 from massloop.models.wire import map_text, message_json, tool_json

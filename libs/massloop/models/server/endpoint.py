@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from massloop.core.settings import ModelSettings
+from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from massloop.models.files import DEFAULT_CONTEXT_TOKENS
 from massloop.models.port import ContextOverflowError, Reply, Request

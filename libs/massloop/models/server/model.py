@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from massloop.core.model_settings import ModelSettings
 from massloop.core.names import base_name, served_name
-from massloop.core.settings import ModelSettings
 from massloop.models.port import BaseNotServedError, Reply, Request
 from massloop.models.server import connection
 from massloop.models.server.adapters import OtherBaseError, ServerAdapters

@@ -11,8 +11,8 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from massloop.core.model_settings import ModelSettings
 from massloop.core.names import base_name
-from massloop.core.settings import ModelSettings
 from massloop.errors import MassloopError, OutageError
 from massloop.models.port import BaseNotServedError
 from massloop.models.server.connection import Connection, UnreachableError, Wait
