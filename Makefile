@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -55,6 +55,10 @@ conformance: $(VENV)/.installed
 ## Try two real vLLM replicas, with seaweedfs on PATH: make replicas VLLM=/path/to/python
 replicas: $(VENV)/.installed
 	MASSLOOP_TEST_VLLM=$(VLLM) $(BIN)/pytest -q -m server tests/trainer/test_on_vllm.py
+
+## The separate services through 200 seeded faults, with noida-db and seaweedfs: make faults SEED=7
+faults: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.faults --seed $(or $(SEED),0) --faults 200
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.harness

@@ -112,7 +112,7 @@ def as_json(message: Message) -> JsonObject:
             continue
         value = getattr(message, field.name)
         if field.name.endswith("_json"):
-            result[field.name.removesuffix("_json")] = json.loads(value)
+            result[field.name.removesuffix("_json")] = json.loads(value or "null")
         elif field.enum_type:
             result[field.name] = enum_word(field.enum_type, value)
         elif isinstance(value, Mapping):
