@@ -36,20 +36,20 @@ def trial(folder, seed, count, generations):
             )
 
         def run_calmly():
-            subprocess.run(
-                [sys.executable, "-c", MAKE_MODEL, folder / "base"], cwd=ROOT, check=True
-            )
             deployment.processes["calm-model"].start()
             return undisturbed(project("calm-model"))
 
-        print("First an undisturbed run, while the services start", file=sys.stderr)
-        calm = pool.submit(run_calmly)
+        print("Starting the services, and an undisturbed run beside them", file=sys.stderr)
+        # In a child, so that this process stays small.
+        making = [sys.executable, "-c", MAKE_MODEL, folder / "base"]
+        base = pool.submit(subprocess.run, making, cwd=ROOT, check=True)
         deployment.start()
-        calm = calm.result()
+        base.result()
+        calm = pool.submit(run_calmly)
         observer, operator = Observer(deployment), Operator(deployment, project("model"))
         Storm(deployment, observer, operator).blow(faults)
 
-        evidence = gathered(deployment, observer, operator, faults, calm)
+        evidence = gathered(deployment, observer, operator, faults, calm.result())
         fold = folded(evidence.log)
         print(f"Seed {seed}, after {time.monotonic() - began:.0f} s: {summary(evidence, fold)}\n")
         print_faults(faults, fold)
