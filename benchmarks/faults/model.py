@@ -7,10 +7,12 @@ A prompt that a fault has changed by one character so gives another workflow or 
 
 import hashlib
 import json
+import os
 import re
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from pathlib import Path
 
@@ -63,9 +65,11 @@ def answer(request):
             offers = edits["items"]["anyOf"]
             edits["items"] = offers[luck % len(offers)]
         return json.dumps(fitting(schema, luck))
-    if "tools" in request and request["messages"][0]["role"] == "system":
-        return _in_a_team(request, luck)
-    return capable_model(request)
+    in_a_team = "tools" in request and request["messages"][0]["role"] == "system"
+    parts = _in_a_team(request, luck) if in_a_team else capable_model(request)
+    for call in parts.get("tool_calls", ()):
+        call["id"] = f"call_{luck}"
+    return parts
 
 
 def _verdict(prompt, luck):
@@ -88,8 +92,14 @@ def _in_a_team(request, luck):
         word = re.findall(r"<(\w+)>", last["content"])[-1]
         grade = 1 + draw(system) % 60 + luck % 30
         return tool_call("write_file", path=owed[0], content=f"{word} of grade {grade}.\n")
-    report = fitting(tools["finish"]["properties"]["report"], luck % 100)
-    return tool_call("finish", report=report or f"done {luck % 100}")
+    return tool_call("finish", report=_report(tools["finish"]["properties"]["report"], luck % 100))
+
+
+def _report(schema, luck):
+    if schema.get("type") == "object":
+        return {name: _report(part, luck) for name, part in schema.get("properties", {}).items()}
+    found = fitting(schema, luck)
+    return f"done {luck}" if found is None else found
 
 
 def serve(host, port, seconds, tally):
@@ -99,7 +109,11 @@ def serve(host, port, seconds, tally):
         def slowly(request):
             time.sleep(float(seconds) * (0.5 + draw(request["messages"]) % 100 / 100))
             replies.write(b".")
-            return answer(request)
+            try:
+                return answer(request)
+            except Exception:
+                traceback.print_exc()
+                os._exit(1)  # Or a flaw of this script would pass for an outage.
 
         with OpenAIServer(slowly, host=host, port=int(port)) as server:
             server.requests = deque(maxlen=1)
