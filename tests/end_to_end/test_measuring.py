@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from massloop import Client, InputError
+from massloop import InputError
 from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, write_project
+from tests.fakes.project import capable_model, write_project
 
 
 def with_tests(folder, url, count=6):
@@ -44,10 +44,11 @@ def test_a_bad_arm_is_refused_before_anything_is_written(tmp_path, client, arm, 
     assert client.runs() == []
 
 
-def test_measure_gives_each_generations_score_and_the_panels_word(done, tmp_path):
+def test_measure_gives_each_generations_score_and_the_panels_word(
+    done, tmp_path, cli, client, model
+):
     shutil.copytree(done.folder / ".massloop", tmp_path / ".massloop")
-    cli, client = Cli(tmp_path, OPENAI_API_KEY=done.key), Client(tmp_path / ".massloop")
-    answers = []
+    answers, moved = [], ("--set", f"model.url={model.url}")
 
     def panelist(request):
         """Prefers the side that wrote the answer."""
@@ -58,7 +59,7 @@ def test_measure_gives_each_generations_score_and_the_panels_word(done, tmp_path
 
     with OpenAIServer(panelist, model="outsider") as panel:
         outsider = f'measure.panel=[{{name: outsider, url: "{panel.url}"}}]'
-        found = cli.json("measure", "last", "--repeats", 2, "--set", outsider)
+        found = cli.json("measure", "last", "--repeats", 2, "--set", outsider, *moved)
     base, first, second = found["generations"]
     assert [each["score"]["estimate"] for each in (base, first, second)] == [0, 1, 1]
     assert (second["panel"]["wins"], second["panel"]["losses"], len(answers)) == (2, 0, 8)
@@ -69,7 +70,7 @@ def test_measure_gives_each_generations_score_and_the_panels_word(done, tmp_path
     assert client.status(found["run"]).usage.episodes == 3
     assert "Win share" in cli("measure", found["run"]).stdout
 
-    arms = ("--a", "last:0", "--b", "last:2", "--repeats", 1)
+    arms = ("--a", "last:0", "--b", "last:2", "--repeats", 1, *moved)
     base, trained = cli.json("compare", done.folder / "massloop.yaml", *arms)["arms"]
     assert (base["accepted"], base["preparation_cost"], trained["accepted"]) == (0, 0, 1)
     usage = done.status["usage"]
