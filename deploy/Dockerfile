@@ -38,8 +38,13 @@ USER 10001
 ENTRYPOINT ["massloop"]
 
 FROM ${VLLM_IMAGE} AS vllm
+COPY constraints.txt /opt/massloop/
+# Apart from vLLM's own environment, where pip would undo the image's choice of NCCL.
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    python3 -m pip install --no-cache-dir "$(echo /wheel/*.whl)[vllm]" \
+    python3 -m venv /opt/massloop \
+    && /opt/massloop/bin/pip install --no-cache-dir --constraint /opt/massloop/constraints.txt \
+        /wheel/*.whl huggingface_hub \
+    && ln -s /opt/massloop/bin/massloop /usr/local/bin/ \
     && useradd --uid 10001 --no-create-home --home-dir /tmp massloop
 USER 10001
 ENTRYPOINT ["massloop"]

@@ -201,7 +201,7 @@ networkPolicy:
     kafka: []  # by default any address, on the ports of kafka.servers
     s3: []  # by default any address, on the endpoint's port
     kubernetes:
-      - ports: [{port: 443}, {port: 6443}]
+      - ports: [{port: 443}, {port: 6443}, {port: 8443}]
     # The model hub, and model servers that the chart does not start.
     models:
       - ports: [{port: 443}]

@@ -28,11 +28,11 @@ model:
   startupSeconds: 3600
   drainSeconds: 600
   sharedMemory: 32Gi
-  resources: {requests: {cpu: "16", memory: 128Gi}, limits: {memory: 192Gi}}
+  resources: {requests: {cpu: "16", memory: 128Gi, ephemeral-storage: 96Gi}, limits: {memory: 192Gi}}
 training:
   gpus: 6
   # The weights and a window of 49,152 tokens would not fit one GPU.
   processes: 1
   sharedMemory: 32Gi
   scratch: 400Gi
-  resources: {requests: {cpu: "32", memory: 256Gi}, limits: {memory: 384Gi}}
+  resources: {requests: {cpu: "32", memory: 256Gi, ephemeral-storage: 160Gi}, limits: {memory: 384Gi}}

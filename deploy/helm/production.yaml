@@ -24,9 +24,12 @@ model:
   name: Qwen/Qwen3-8B
   contextTokens: 32768
   replicas: 2
+  # The weights go to the node's disk, and `scratch` reserves none of it.
+  resources: {requests: {ephemeral-storage: 32Gi}}
   nodeSelector: {nvidia.com/gpu.present: "true"}
 training:
   admissionPolicy: true
+  resources: {requests: {ephemeral-storage: 48Gi}}
   nodeSelector: {nvidia.com/gpu.present: "true"}
 
 monitoring: {podMonitor: true, alerts: true, dashboard: true}

@@ -83,4 +83,4 @@ def test_stores_outside_the_chart_are_reached_on_their_own_ports():
 
     assert ports("selector") == ports("authority") == {53, 9094, 9095, 9000}
     assert ports("training") == {53, 9000, 443}
-    assert ports("trainer") - ports("executor") == {6443}
+    assert ports("trainer") - ports("executor") == {6443, 8443}
