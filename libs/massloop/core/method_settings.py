@@ -9,6 +9,7 @@ from massloop.core.workflow import MAX_AGENTS
 
 Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
 BLOCKS: tuple[Block, ...] = get_args(Block)
+MAX_ROUND_EPISODES = 2_000
 
 
 class StagedSettings(Document):
@@ -50,6 +51,19 @@ class SearchSettings(Document):
     """The largest team."""
     max_tokens: int = Field(4_096, ge=32)
     """Output tokens for one proposal."""
+
+    @model_validator(mode="after")
+    def _rounds_stay_small(self) -> Self:
+        """A round is planned again whenever one of its results lands."""
+        staged = self.staged
+        repeated = max(staged.topologies + 1, self.width) * staged.repeats
+        episodes = staged.tasks * max(repeated, self.width * len(staged.blocks))
+        if self.strategy == "staged" and episodes > MAX_ROUND_EPISODES:
+            raise ValueError(
+                f"one round could have {episodes:,} episodes, and the limit is "
+                f"{MAX_ROUND_EPISODES:,}; lower width, or staged.tasks, topologies or repeats"
+            )
+        return self
 
 
 class JudgeSettings(Document):
