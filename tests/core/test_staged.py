@@ -141,3 +141,8 @@ def test_the_next_cycle_starts_from_the_winners_prompts():
 def test_chances_follow_a_softmax_of_the_influences():
     chances = topologies.chances({"debate": 1.1, "reflect": 1.05, "summarise": 0.5}, 0.05)
     assert chances == pytest.approx({"debate": 0.731, "reflect": 0.269, "summarise": 0}, abs=1e-3)
+
+
+def test_a_round_too_large_to_plan_is_refused():
+    with pytest.raises(ValueError, match="6,600 episodes"):
+        staged(Model(), tasks=200, topologies=10, repeats=3)
