@@ -48,7 +48,7 @@ class Endpoint:
         """Ask who it is. It counts as a service only once it has shown that one's certificate."""
         try:
             replica = await self._describe(REPLICA)
-            claims = {(replica.replica, name) for name in replica.services if name in SERVICES}
+            claims = {(replica.replica, str(one)) for one in replica.services if one in SERVICES}
             for _, service in claims - self._proven if self._dialer.keys else ():
                 await self._describe(service)
             self.replica, self._proven, self.misses, self.problem = replica, claims, 0, ""
