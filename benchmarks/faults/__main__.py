@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.faults import Finding, checks, model
@@ -20,6 +21,7 @@ from benchmarks.faults.shortening import shortened_log_is_noticed
 from benchmarks.faults.storm import Storm
 from benchmarks.faults.users import Operator
 from massloop.errors import MassloopError
+from tests.fakes.project import Cli
 
 MAKE_MODEL = "import sys, tests.fakes.tiny_model as it; it.make_tiny_model(sys.argv[1])"
 
@@ -27,7 +29,7 @@ MAKE_MODEL = "import sys, tests.fakes.tiny_model as it; it.make_tiny_model(sys.a
 def trial(folder, seed, count, generations):
     """Prints its tables, and returns whether all is well."""
     faults, began = drawn(seed, count), time.monotonic()
-    with deployed(folder) as deployment, ThreadPoolExecutor() as pool:
+    with deployed(folder) as deployment, ThreadPoolExecutor() as pool, ExitStack() as stack:
 
         def project(name):
             url = f"http://{deployment.address(name)}/v1"
@@ -35,17 +37,16 @@ def trial(folder, seed, count, generations):
                 folder / f"{name}-project", url, folder / "base", seed, generations
             )
 
-        def run_calmly():
-            deployment.processes["calm-model"].start()
-            return undisturbed(project("calm-model"))
-
         print("Starting the services, and an undisturbed run beside them", file=sys.stderr)
         # In a child, so that this process stays small.
         making = [sys.executable, "-c", MAKE_MODEL, folder / "base"]
         base = pool.submit(subprocess.run, making, cwd=ROOT, check=True)
         deployment.start()
         base.result()
-        calm = pool.submit(run_calmly)
+        config = project("calm-model")
+        command = Cli(config.parent).start("run", config)
+        stack.callback(command.kill)
+        calm = pool.submit(undisturbed, config, command)
         observer, operator = Observer(deployment), Operator(deployment, project("model"))
         Storm(deployment, observer, operator).blow(faults)
 

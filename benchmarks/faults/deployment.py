@@ -151,7 +151,7 @@ class Deployment:
 
     def start(self):
         with ThreadPoolExecutor() as pool:
-            names = ("model", "controller", *WORKERS)
+            names = ("model", "calm-model", "controller", *WORKERS)
             for started in [pool.submit(self.processes[name].start) for name in names]:
                 if error := started.exception():
                     self.ended.set()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 
+from benchmarks.faults import Finding
 from massloop import Client
 from massloop.artifacts.trees import Tree
 from massloop.core.dataset import CONVERSATIONS_FILE, WINDOWS_FILE
@@ -12,7 +13,6 @@ from massloop.core.ledger import Ledger
 from massloop.core.status import state_digest
 from massloop.home import Home
 from massloop.log.fold import read
-from tests.fakes.project import Cli
 
 
 @dataclass
@@ -96,9 +96,11 @@ def made_by(status, events, artifacts):
     return made
 
 
-def undisturbed(config):
+def undisturbed(config, command):
     """What `massloop run` makes of the project on a home, with SQLite and a folder."""
-    Cli(config.parent)("run", config)
+    said = "".join(command.communicate())
+    if command.returncode:
+        raise Finding(f"the undisturbed run failed: {said[-2000:]}")
     home = Home(config.parent / ".massloop")
     return made_by(Client(home.path).status(), folded(whole_log(home)).events(), home.artifacts())
 

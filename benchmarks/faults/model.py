@@ -19,7 +19,7 @@ from pathlib import Path
 import yaml
 
 from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import capable_model, fitting, write_project
+from tests.fakes.project import capable_model, write_project
 
 INPUT_TOKENS = 100
 """Of each reply."""
@@ -61,10 +61,7 @@ def answer(request):
         schema = request["response_format"]["json_schema"]["schema"]
         if "winner" in schema["properties"]:
             return _verdict(request["messages"][-1]["content"], luck)
-        if edits := schema["properties"].get("edits"):
-            offers = edits["items"]["anyOf"]
-            edits["items"] = offers[luck % len(offers)]
-        return json.dumps(fitting(schema, luck))
+        return json.dumps(_fitting(schema, luck))
     in_a_team = "tools" in request and request["messages"][0]["role"] == "system"
     parts = _in_a_team(request, luck) if in_a_team else capable_model(request)
     for call in parts.get("tool_calls", ()):
@@ -92,14 +89,24 @@ def _in_a_team(request, luck):
         word = re.findall(r"<(\w+)>", last["content"])[-1]
         grade = 1 + draw(system) % 60 + luck % 30
         return tool_call("write_file", path=owed[0], content=f"{word} of grade {grade}.\n")
-    return tool_call("finish", report=_report(tools["finish"]["properties"]["report"], luck % 100))
+    report = _fitting(tools["finish"]["properties"]["report"], luck % 100)
+    return tool_call("finish", report=report)
 
 
-def _report(schema, luck):
-    if schema.get("type") == "object":
-        return {name: _report(part, luck) for name, part in schema.get("properties", {}).items()}
-    found = fitting(schema, luck)
-    return f"done {luck}" if found is None else found
+def _fitting(schema, luck):
+    """Some value that meets one of the product's own schemas."""
+    kind = schema.get("type")
+    if "enum" in schema:
+        return schema["enum"][luck % len(schema["enum"])]
+    if "anyOf" in schema:
+        return _fitting(schema["anyOf"][draw(luck) % len(schema["anyOf"])], luck)
+    if kind == "object":
+        return {name: _fitting(part, luck) for name, part in schema.get("properties", {}).items()}
+    if kind == "array":
+        return [_fitting(schema["items"], luck) for _ in range(schema.get("minItems", 0))]
+    if kind in ("integer", "number"):
+        return schema.get("minimum", 1)
+    return None if kind == "null" else False if kind == "boolean" else f"wording-{luck}"
 
 
 def serve(host, port, seconds, tally):
