@@ -2,6 +2,7 @@ import pytest
 
 from massloop.core import control, planning
 from massloop.v1.governance_pb2 import GenerationRolledBack
+from massloop_console.index.views import Tracks
 from tests.fakes.world import STRATEGIES, World
 
 
@@ -24,3 +25,5 @@ def test_packing_old_generations_changes_no_status_and_no_decision(strategy, mon
     assert not any(each.packed for each in plain.run.generations)
     assert packed.outcome() == plain.outcome()
     assert packed.status.serving == 4
+    shown = [[*map(Tracks.of, world.run.generations)] for world in (packed, plain)]
+    assert shown[0] == shown[1]

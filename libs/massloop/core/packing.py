@@ -31,6 +31,8 @@ def pack(tracks: Iterable[Track]) -> bytes:
             track.id,
             track.task.id,
             track.task.workflow if track.id == SHARED else None,
+            track.first_workflow,
+            track.rounds,
             track.done,
             track.opinion,
             track.stages,
@@ -47,8 +49,9 @@ def pack(tracks: Iterable[Track]) -> bytes:
 def unpack(data: bytes, tasks: Sequence[GrantedTask]) -> dict[str, Track]:
     granted, tracks = {task.id: task for task in tasks}, {}
     for row in json.loads(zlib.decompress(data)):
-        name, task, workflow, done, opinion, stages, lessons, outcome, measured = row
+        name, task, workflow, first, rounds, done, opinion, stages, lessons, outcome, measured = row
         track = tracks[name] = Track(name, granted[task], stages=stages, opinion=opinion, done=done)
+        track.first_workflow, track.rounds = first, rounds
         if name == SHARED:
             track.task = track.task.model_copy(update={"workflow": workflow})
         incumbent, search, chosen = outcome
