@@ -6,12 +6,12 @@ from tests.core.test_method import scripted
 from tests.fakes.world import World, named, task
 
 
-def start(world, *arms):
-    study = Study(subject="r", arms=(Arm(name="base", run="r"), *arms), repeats=2)
+def start(world, *arms, subject="r"):
+    study = Study(subject=subject, arms=(Arm(name="base", run="r"), *arms), repeats=2)
     started = events.RunStarted(
         goal=events.GOAL_STUDY,
         rules=1,
-        settings_json=world.settings.to_json(),
+        settings_json=world.run.settings.to_json(),
         study_json=study.to_json(),
     )
     return world.land(world.record(started, run="study"))
@@ -41,3 +41,18 @@ def test_a_study_borrows_the_runs_test_episodes_pairs_its_seeds_and_leaves_the_l
 @pytest.mark.parametrize("stranger", ["workflow", "adapter"])
 def test_a_written_mandate_lets_no_study_bring_in_a_workflow_or_weights(world, stranger):
     assert "does not cover" in start(world, Arm(name="x", **{stranger: named("stranger")}))
+
+
+def test_a_fork_with_another_budget_lends_no_episode_to_its_measurement(world):
+    assert not world.fork("fork", world.state.sequence, episode={"max_tokens": 500})
+    assert not start(world, subject="fork")
+    world.focus = "study"
+    assert world.finish().status.usage.episodes == 2
+
+
+def test_generation_0_as_an_arm_is_the_base_even_where_another_model_executes():
+    roles = {"executor": {"name": "another", "url": "http://127.0.0.1:1/v1"}}
+    world = World([task("a"), task("t", "test")], roles=roles)
+    assert not start(world, Arm(name="bare"), subject="")
+    base, bare = list(world.state.runs["study"].queued["executor"].values())[:2]
+    assert (base.work.HasField("weights"), bare.work.HasField("weights")) == (True, False)

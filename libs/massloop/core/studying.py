@@ -54,8 +54,16 @@ def stands_first(task: str, episode: str) -> bool:
 def borrow(run: Run, study: Study, tracks: list[Track]) -> None:
     """The measured run's own episodes of a test task serve as each generation's first repeat."""
     subject = run.state.runs.get(study.subject)
+    # What a fork inherits may have been played with another budget or other tools.
+    if subject is None or any(
+        run.state.runs[name].settings.episode != run.settings.episode
+        or run.state.runs[name].settings.sandbox != subject.settings.sandbox
+        or run.state.runs[name].settings.model != subject.settings.model
+        for name, _ in subject.inherits
+    ):
+        return
     for number, arm in enumerate(study.arms):
-        made = subject.generations[arm.generation :] if subject else []
+        made = subject.generations[arm.generation :]
         measured = {t.task: t.measured for t in made[0].tracks.values()} if made else {}
         for track in tracks:
             if (played := measured.get(track.task)) and played.inspection:
@@ -98,4 +106,5 @@ def _own(arm: Arm) -> Weights:
 
 def _weights(cycle: TaskCycle, study: Study, arm: Arm) -> Weights | None:
     """In a comparison, `roles.executor` does the work of an arm with no weights of its own."""
-    return _own(arm) if arm.adapter or study.subject else cycle.weights("executor")
+    own = arm.adapter or study.subject or (arm.run and not arm.workflow)
+    return _own(arm) if own else cycle.weights("executor")

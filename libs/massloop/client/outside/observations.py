@@ -40,7 +40,7 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     return {
         name: [
             [
-                _seen(TaskCycle(run, base, track), artifacts, episode_label(arm, repeat + 1), arms)
+                _seen(TaskCycle(run, base, track), artifacts, arm, repeat + 1, arms)
                 for repeat in range(repeats)
             ]
             for arm in range(arms)
@@ -49,10 +49,18 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     }
 
 
-def _seen(cycle: TaskCycle, artifacts: ArtifactStore, label: str, arms: int) -> Seen:
-    played = cycle.played(cycle.id(label))
+def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arms: int) -> Seen:
+    label = episode_label(arm, repeat)
+    played, baseline = (cycle.played(cycle.id(episode_label(n, repeat))) for n in (arm, 0))
+    shares = [_share(cycle, label, verdict) for verdict in panel_labels(cycle.settings, label)]
+    own = [_share(cycle, label, own_label(label, judge)) for judge in range(arms)]
+    # No judge is told of a disqualification, and none sees an episode that was set aside.
+    ours_void, theirs_void = (one.disqualified or one.set_aside for one in (played, baseline))
+    if arm and (ours_void or theirs_void):
+        shares, own = [(1 + theirs_void - ours_void) / 2] * len(shares), [None] * arms
+    panel = [share for share in shares if share is not None]
     if played.set_aside:
-        return Seen(0, False, False, 0, 0, 0, 0, [], [None] * arms)
+        return Seen(0, False, False, 0, 0, 0, 0, panel, own)
     episode, quality = artifacts.get_document(played.episode.episode, Episode), _quality(played)
     usable = played.fit
     if cycle.task.sealed and played.inspection and (played.inspection.measures or quality is None):
@@ -60,7 +68,6 @@ def _seen(cycle: TaskCycle, artifacts: ArtifactStore, label: str, arms: int) -> 
             played.episode.checks_passed == played.episode.checks_total and not played.disqualified
         )
         usable = met and quality is not None and quality >= cycle.settings.compare.usable
-    shares = [_share(cycle, label, verdict) for verdict in panel_labels(cycle.settings, label)]
     return Seen(
         quality=quality,
         usable=usable,
@@ -69,8 +76,8 @@ def _seen(cycle: TaskCycle, artifacts: ArtifactStore, label: str, arms: int) -> 
         seconds=episode.seconds,
         input_tokens=episode.input_tokens,
         output_tokens=episode.output_tokens,
-        panel=[share for share in shares if share is not None],
-        own=[_share(cycle, label, own_label(label, judge)) for judge in range(arms)],
+        panel=panel,
+        own=own,
     )
 
 
