@@ -3,7 +3,7 @@ import pytest
 
 from massloop.client.outside.comparison import comparison_of, decide
 from massloop.client.outside.costs import Spending
-from massloop.client.outside.figures import mean_of, ratio_of, share_of
+from massloop.client.outside.figures import mean_of, rate_of, ratio_of, share_of
 from massloop.client.outside.knowledge import knowledge_in
 from massloop.client.outside.observations import Seen
 from massloop.core.study import Arm, Study
@@ -19,7 +19,7 @@ def kept(tasks, repeats, lead, trials):
     for _ in range(trials):
         logits = dice.normal(0, 1.5, (tasks, 1)) + dice.normal(0, 0.7, (tasks, 2)) + [0, lead]
         right = dice.binomial(repeats, 1 / (1 + np.exp(-logits))) / repeats
-        count += decide(list(right[:, 1] - right[:, 0]), 0)[0] == "keep"
+        count += decide(list(right[:, 1] - right[:, 0]), 0, True)[0] == "keep"
     return count / trials
 
 
@@ -88,3 +88,25 @@ def test_knowledge_is_found_in_the_part_that_differs_by_task():
         "contracts": 0,
         "hops": 0,
     }
+
+
+@pytest.mark.parametrize("min_gain", [-0.05, 0.05])
+def test_a_few_ties_do_not_show_that_two_arms_are_within_five_points(min_gain):
+    assert compared([(seen(1), seen(1))] * 6, min_gain=min_gain).decision == "inconclusive"
+
+
+@pytest.mark.parametrize("tasks", [1, 2, 4, 5])
+def test_a_clean_sweep_has_an_interval_and_is_kept_from_five_tasks_on(tasks):
+    found = compared([(seen(0), seen(1))] * tasks)
+    assert -1 <= found.difference.low < found.difference.estimate == found.difference.high == 1
+    assert (found.decision == "keep") == ("five" not in found.reason) == (tasks == 5)
+
+
+def test_b_is_not_kept_for_leaving_its_failures_unscored():
+    pairs = [(seen(0), seen(1))] * 8 + [(seen(1), seen(1))] * 82
+    assert compared(pairs).decision == "keep"
+    assert compared([*pairs, *[(seen(1), seen(None))] * 9]).decision == "inconclusive"
+
+
+def test_winning_on_every_one_of_two_tasks_is_no_certainty():
+    assert rate_of([3, 3, 0], [3, 3, 0]).low == pytest.approx(0.34, abs=0.01)

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from massloop.client.outside.costs import Spending
-from massloop.client.outside.figures import Figure, flip_test, mean_of, ratio_of
+from massloop.client.outside.figures import Figure, difference_of, flip_test, ratio_of
 from massloop.client.outside.observations import Observations, Seen
 from massloop.core.study import Study
 from massloop.core.study_settings import CompareSettings
@@ -14,6 +14,7 @@ from massloop.core.views import View
 
 Decision = Literal["keep", "reject", "inconclusive"]
 _MOST_UNSCORED = 0.1
+_FEWEST_TASKS = 5
 
 
 class ArmResult(View):
@@ -39,7 +40,7 @@ class Comparison(View):
     reason: str
     scored_by: Literal["checks", "judge"]
     difference: Figure | None
-    """B's mean quality less A's."""
+    """B's mean quality less A's. None if no pair got a score."""
     p_value: float
     """Of B being ahead by more than `limits.min_gain`."""
     unscored: int
@@ -73,7 +74,13 @@ def comparison_of(
 
     time_ratio, cost_ratio = map(ratio_of, totals(1), totals(0))
     differences = list(by_task.values())
-    decision, reason = decide(differences, limits.min_gain)
+    qualities = {one.quality for arms in seen.values() for arm in arms for one in arm}
+    whole = study.judged or qualities <= {0, 1, None}
+    decision, reason = decide(differences, limits.min_gain, whole)
+    if decision == "keep" and unscored and not study.judged:
+        lowest = min(0, *(quality for quality in qualities if quality is not None))
+        if decide(_at_worst(seen, lowest), limits.min_gain, whole)[0] != "keep":
+            decision, reason = "inconclusive", "B is ahead only without its unscored episodes"
     if unscored > _MOST_UNSCORED * len(seen) * study.repeats:
         decision, reason = (
             "inconclusive",
@@ -97,7 +104,7 @@ def comparison_of(
         decision=decision,
         reason=reason,
         scored_by="judge" if study.judged else "checks",
-        difference=mean_of(differences),
+        difference=difference_of(differences, whole),
         p_value=flip_test([difference - limits.min_gain for difference in differences]),
         unscored=unscored,
         worse={
@@ -114,17 +121,30 @@ def comparison_of(
     )
 
 
-def decide(differences: Sequence[float], min_gain: float) -> tuple[Decision, str]:
+def decide(differences: Sequence[float], min_gain: float, whole: bool) -> tuple[Decision, str]:
     """An interval alone is overconfident on a few like values, so an exact test must agree."""
-    found = mean_of(differences)
-    if found is None or found.low is None or found.high is None:
-        return "inconclusive", "it takes at least five test tasks to tell"
+    found = difference_of(differences, whole)
+    if found is None or found.count < _FEWEST_TASKS or found.low is None or found.high is None:
+        return "inconclusive", "it takes at least five scored test tasks to tell"
     lead = [difference - min_gain for difference in differences]
     if found.low > min_gain and flip_test(lead) <= 0.05:
         return "keep", f"B is ahead by more than {min_gain:g}"
     if found.high < min_gain and flip_test([-each for each in lead]) <= 0.05:
         return "reject", f"B's gain is below {min_gain:g}"
     return "inconclusive", "there is no detectable difference; more test tasks would narrow it"
+
+
+def _at_worst(seen: Observations, lowest: float) -> list[float]:
+    """A measure often gives no score because the episode left it nothing to read."""
+    tasks = [
+        [
+            (lowest if b.quality is None else b.quality) - a.quality
+            for a, b in zip(*arms, strict=True)
+            if a.quality is not None
+        ]
+        for arms in seen.values()
+    ]
+    return [fmean(found) for found in tasks if found]
 
 
 def _difference(a: Seen, b: Seen, judged: bool) -> float | None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from massloop.client.history import History
-from massloop.client.outside.figures import Figure, ratio_of
+from massloop.client.outside.figures import Figure, rate_of, ratio_of
 from massloop.client.outside.knowledge import knowledge_in
 from massloop.client.source import Source
 from massloop.core.track import SHARED
@@ -53,7 +53,7 @@ def conduct_of(source: Source, run: str) -> list[Conduct]:
             recalls_per_episode=ratio_of(
                 column(number, "recall_issued"), column(number, "episode_finished")
             ),
-            handoffs_failed=ratio_of(column(number, "failed"), column(number, "handoff_checked")),
+            handoffs_failed=rate_of(column(number, "failed"), column(number, "handoff_checked")),
             knowledge=[
                 Knowledge(iteration=iteration, parts=_parts(source, by_task))
                 for iteration, by_task in sorted(tried[number].items())

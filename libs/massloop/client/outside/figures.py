@@ -35,6 +35,22 @@ def mean_of(values: Sequence[float]) -> Figure | None:
     return figure(mean, min(low, mean - reach), max(high, mean + reach), len(values))
 
 
+def difference_of(values: Sequence[float], whole: bool) -> Figure | None:
+    """As `mean_of`. `whole` says that each pair was won, tied or lost outright.
+
+    A few like results have no spread, and yet prove little. So the interval then also covers Bonett
+    and Price's, which adds one task won and one lost.
+    """
+    found = mean_of(values)
+    if found is None or not whole:
+        return found
+    padded = np.array([*values, 1, -1], float)
+    mean, reach = float(padded.mean()), 1.96 * float(padded.std()) / math.sqrt(len(padded))
+    ends = [mean - reach, mean + reach, found.estimate]
+    ends += [end for end in (found.low, found.high) if end is not None]
+    return figure(found.estimate, max(min(ends), -1), min(max(ends), 1), found.count)
+
+
 def share_of(values: Sequence[float]) -> Figure | None:
     """As `mean_of`, but Wilson's interval where each task gave 0 or 1: it holds at the ends too."""
     if not values or not set(values) <= {0, 1}:
@@ -49,6 +65,14 @@ def ratio_of(above: Sequence[float], below: Sequence[float]) -> Figure | None:
         return None
     low, high = _bootstrap(above, below) if len(below) > 1 else (None, None)
     return figure(sum(above) / sum(below), low, high, len(below))
+
+
+def rate_of(hits: Sequence[float], tries: Sequence[float]) -> Figure | None:
+    """As `ratio_of`, but Wilson's interval over tasks where every try went the same way."""
+    found = ratio_of(hits, tries)
+    if found and found.estimate in (0, 1):
+        return share_of([found.estimate for count in tries if count])
+    return found
 
 
 def _bootstrap(above: Sequence[float], below: Sequence[float]) -> tuple[float, float]:

@@ -72,9 +72,10 @@ def _by_task(
 def _gain(seen: Observations, arm: int) -> Gain:
     ours, base = (_by_task(seen, which, lambda one: one.quality) for which in (arm, 0))
     differences = [ours[task] - base[task] for task in ours if task in base]
+    alike = set(differences) in ({-1}, {0}, {1}) and {*ours.values(), *base.values()} <= {0, 1}
     return Gain(
         score=figures.share_of(list(ours.values())),
-        gain=figures.mean_of(differences) if arm else None,
+        gain=figures.difference_of(differences, alike) if arm else None,
         sign_p=figures.sign_test(differences),
     )
 
@@ -114,7 +115,7 @@ def _panel(seen: Observations, arm: int) -> Panel:
         wins=sum(wins),
         losses=sum(losses),
         ties=sum(ties),
-        win_share=figures.ratio_of(wins, [w + lost for w, lost in zip(wins, losses, strict=True)]),
+        win_share=figures.rate_of(wins, [w + lost for w, lost in zip(wins, losses, strict=True)]),
         sign_p=figures.sign_test([w - lost for w, lost in zip(wins, losses, strict=True)]),
     )
 
