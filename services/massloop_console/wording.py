@@ -25,7 +25,7 @@ _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split
 # Controls, half a surrogate pair, and what reorders or hides text: an approver must see them.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff"
-    "\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
+    "\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e01ef]"
 )
 
 

@@ -86,9 +86,10 @@ def test_exemplars_are_folded_away_and_do_not_push_the_work_off_the_page(tmp_pat
 
 
 def test_text_that_hides_or_reorders_itself_is_spelled_out(tmp_path):
-    scene = Scene(tmp_path, words="safe\u202etxt.exe\x1b\U000e0041")
+    scene = Scene(tmp_path, words="safe\u202etxt.exe\x1b\U000e0041\u200f\U000e0100")
     with browsing(scene.save().home.path) as browser:
-        assert r"safe\u202etxt.exe\x1b\U000e0041" in text_of(browser.get("/runs/r/search/1/a"))
+        said = text_of(browser.get("/runs/r/search/1/a"))
+    assert r"safe\u202etxt.exe\x1b\U000e0041\u200f\U000e0100" in said
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 
 from massloop import Client, InputError
 from massloop.core.events import public_key
+from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_console.reach import Reach
 from massloop_console.report import write_report
 from tests.console.browsing import Parsed
@@ -40,3 +41,11 @@ def test_a_file_is_never_overwritten(scene, tmp_path):
     with pytest.raises(InputError, match="exists"):
         write_report(Reach(scene.home.path), "r", path, [])
     assert path.read_text() == "mine"
+
+
+def test_a_report_says_what_its_means_leave_out(tmp_path):
+    scene, path = Scene(tmp_path), tmp_path / "run.html"
+    usual, cheated = scene.answer, EpisodeInspected(disqualified=True)
+    scene.answer = lambda work: cheated if work.id.endswith("test-inspection") else usual(work)
+    write_report(Reach(scene.finish().save().home.path), "r", path, [])
+    assert "of 1 test task: 1 disqualified" in path.read_text()
