@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from massloop import InputError
+from massloop.errors import StoppedError
 from tests.fakes.openai_server import OpenAIServer
 from tests.fakes.project import capable_model, write_project
 
@@ -32,6 +33,9 @@ def test_a_team_is_kept_over_a_single_agent_within_limits_that_were_logged_first
     assert offered == {"write_file", "finish"}
     assert "Keep: B is ahead by more than 0.2" in cli("compare", "--run", "last").stdout
     assert client.audit_verify("last", trust=tmp_path / ".massloop/keys/principal.pub").ok
+    report = client.report("last", to=tmp_path / "run.html").read_text()
+    assert f"massloop compare --run {found['run']}" in report
+    assert "was trained on the best" not in report
 
 
 @pytest.mark.parametrize(
@@ -76,6 +80,28 @@ def test_measure_gives_each_generations_score_and_the_panels_word(
     usage = done.status["usage"]
     assert 0.9 < trained["preparation_cost"] / (usage["input_tokens"] + usage["output_tokens"]) < 1
     assert trained["training_seconds"] > 0
+
+    # The comparison is now the latest run, and `last` still names the loop.
+    config, url = done.folder / "massloop.yaml", f"model.url={model.url}"
+    assert client.measure("last", url).subject == done.status["run"]
+    with pytest.raises(InputError, match="keeps its settings"):
+        client.measure(found["run"], repeats=3)
+    key = tmp_path / ".massloop/keys/principal"
+    cli("mandate", "suspend", done.status["run"], "--key", key)
+    with pytest.raises(InputError, match="is suspended"):
+        client.compare(config, url, a="bare", b="last:2")
+    cli("mandate", "revoke", done.status["run"], "--key", key)
+    assert client.measure(found["run"]).tasks == 1
+
+
+def test_a_stopped_comparison_keeps_its_weights_until_they_are_withdrawn(
+    done, tmp_path, cli, client, model
+):
+    shutil.copytree(done.folder / ".massloop", tmp_path / ".massloop")
+    sets = [f"model.url={model.url}", "budget.tokens=1"]
+    with pytest.raises(StoppedError):
+        client.compare(done.folder / "massloop.yaml", sets, a="last:0", b="last:1")
+    assert "adapter" not in client.clean(derived=True, dry_run=True).removed
 
 
 def test_the_paper_scale_project_is_costed_out(client):

@@ -161,6 +161,8 @@ def _rebuildable(home: Home, ledger: Ledger, erased: set[str]) -> set[Reference]
         if state.terms.ancestor:
             needed.add(Reference("adapter", state.terms.ancestor.adapter))
         for run in state.runs.values():
+            if run.study and not (run.completed or run.cancelled or state.revocation):
+                needed |= {Reference("adapter", a.adapter) for a in run.study.arms if a.adapter}
             trained = [generation for generation in run.generations if generation.trained]
             past = past_of(source, run.id) if trained else None
             for generation in trained:

@@ -70,7 +70,9 @@ class Measuring(Session):
         from massloop.client.outside.comparison import comparison_of
 
         with self._source() as source:
-            folded, study = _finished(source, source.status(run), "comparison")
+            folded, study = _finished(
+                source, arms.run_named(source, run, "comparison"), "comparison"
+            )
             spent = [
                 spent_on(source, arm.run, arm.generation) if arm.run else Spending()
                 for arm in study.arms
@@ -92,9 +94,18 @@ class Measuring(Session):
 
         _check_repeats(repeats)
         with self._source() as source:
-            status = source.status(run)
+            status = arms.run_named(source, run, "loop")
         if status.goal == "loop":
             status = self._study(status, overrides, repeats, watch)
+        elif status.goal != "measurement":
+            raise InputError(
+                f"run {status.run} made no generations; massloop status lists the runs"
+            )
+        elif listed(overrides) or repeats != 1:
+            raise InputError(
+                f"run {status.run} is a measurement, and keeps its settings. For others, name the "
+                "run that it measured"
+            )
         with self._source() as source:
             folded, study = _finished(source, status, "measurement")
             seen = observe(folded, source.artifacts)
@@ -139,16 +150,18 @@ def _check_repeats(repeats: int) -> None:
 def _finished(source: Source, status: RunStatus, goal: str) -> tuple[Run, Study]:
     if status.goal != goal:
         raise InputError(f"run {status.run} is not a {goal}; massloop status lists the runs")
-    if status.status != "completed":
+    history = History(source, status)
+    for _ in history.accepted():
+        pass
+    run = history.state.runs[status.run]
+    if not run.completed and status.status in ("revoked", "cancelled"):
+        raise StoppedError(f"the {goal} has no result: {status.detail}", waiting=False)
+    if not run.completed:
         again = "measure" if goal == "measurement" else "compare --run"
         raise StoppedError(
             f"the {goal} has not ended: {status.detail or status.status}. Once it has, see its "
             f"result with: massloop {again} {status.run}",
             waiting=status.status in ("waiting", "paused"),
         )
-    history = History(source, status)
-    for _ in history.accepted():
-        pass
-    run = history.state.runs[status.run]
     assert run.study is not None
     return run, run.study

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from massloop.client.connection import Connection
+from massloop.client.mandates import find_mandate
 from massloop.client.source import Source
 from massloop.core.settings import Settings
 from massloop.core.study import MAX_ARMS, Arm
@@ -26,7 +27,11 @@ def arm_named(source: Source, name: str, settings: Settings) -> tuple[Arm, Workf
             f"{name!r} is not an arm; give single, bare, a workflow file that exists, or "
             "RUN:GENERATION"
         )
-    run = source.status(parts[1])
+    run = run_named(source, parts[1], "loop")
+    if run.goal != "loop":
+        raise InputError(f"run {run.run} made no generations; massloop status lists the runs")
+    if find_mandate(source, run.mandate).status == "suspended":
+        raise InputError(f"run {run.run}'s mandate is suspended, so its generations cannot be used")
     theirs, ours = run.settings.model, settings.model
     if (theirs.weights, theirs.revision) != (ours.weights, ours.revision):
         raise InputError(f"run {run.run} has another base model than the config: {theirs.weights}")
@@ -34,6 +39,12 @@ def arm_named(source: Source, name: str, settings: Settings) -> tuple[Arm, Workf
     if made is None:
         raise InputError(f"run {run.run} has no generation {parts[2]} that is complete and stands")
     return _arm_of(run, made), None
+
+
+def run_named(source: Source, name: str, goal: str) -> RunStatus:
+    """`last` is the latest run with that goal, so that a command can be given a second time."""
+    fitting = [run for run in source.runs() if run.goal == goal] if name == "last" else []
+    return fitting[-1] if fitting else source.status(name)
 
 
 def standing(run: RunStatus) -> list[GenerationStatus]:
