@@ -14,7 +14,7 @@ from massloop.core.steps import OpenWork
 from massloop.errors import MassloopError
 from massloop.rpc.logs import about
 from massloop.rpc.transport import now_ms
-from massloop.v1.events_pb2 import WorkAbandoned, WorkAssigned
+from massloop.v1.events_pb2 import RunCancelled, WorkAbandoned, WorkAssigned
 from massloop.v1.work_pb2 import Assignment
 from massloop_controller.calls import RETRY_SECONDS, Calls, noted
 from massloop_controller.claims import Claims
@@ -23,6 +23,7 @@ from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
 from massloop_controller.roster import Roster
 from massloop_controller.slots import Offer, Slots
+from massloop_controller.withdrawals import withdrawn_arm
 
 IDLE_SECONDS = 0.25
 
@@ -144,6 +145,10 @@ class Driver:
 
     def _due(self, run: Run, offer: Offer) -> Iterator[bytes]:
         mandate, now, promised = run.state.id, now_ms(), 0
+        if run.active and (arm := withdrawn_arm(self.journal.ledger, run)):
+            cancelled = RunCancelled(operator=f"the controller, as {arm} was withdrawn")
+            yield self.journal.record(mandate, run.id, 0, run.switched, cancelled)
+            return
         agenda = decide(run, dict.fromkeys((waiting.service for waiting, _ in offer), 1), now)
         for due in agenda.decisions:
             yield self.journal.record(mandate, run.id, due.generation, due.cause, due.decision)

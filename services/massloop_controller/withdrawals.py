@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
+from massloop.core.ledger import Ledger
 from massloop.core.names import served_name
 from massloop.core.state import Run
 from massloop.errors import MassloopError
@@ -22,6 +23,15 @@ def withdrawn(journal: Journal, runs: Iterable[Run]) -> list[tuple[Run, list[str
     for _, run in journal.ledger.runs() if found else ():
         kept |= {each.weights.adapter for each in run.generations}.difference(run.withdrawn())
     return [(run, left) for run, gone in found if (left := [a for a in gone if a not in kept])]
+
+
+def withdrawn_arm(ledger: Ledger, run: Run) -> str:
+    """A comparison has its own mandate, whose fold cannot see what befalls another's weights."""
+    for arm in run.study.arms if run.study else ():
+        makers = (state.runs[arm.run] for state in ledger.states.values() if arm.run in state.runs)
+        if arm.adapter and any(arm.adapter in maker.withdrawn() for maker in makers):
+            return arm.name
+    return ""
 
 
 async def keep_withdrawn(journal: Journal, published: Published) -> None:

@@ -103,6 +103,10 @@ def test_a_stopped_comparison_keeps_its_weights_until_they_are_withdrawn(
         client.compare(done.folder / "massloop.yaml", sets, a="last:0", b="last:1")
     assert "adapter" not in client.clean(derived=True, dry_run=True).removed
 
+    cli("mandate", "revoke", done.status["run"], "--key", tmp_path / ".massloop/keys/principal")
+    resumed = client.resume("last", ["budget.tokens=null"])
+    assert (resumed.status, resumed.usage.episodes) == ("cancelled", 0)
+
 
 def test_the_paper_scale_project_is_costed_out(client):
     checked = client.check(Path(__file__).parents[2] / "examples" / "paper", offline=True)

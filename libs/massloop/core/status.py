@@ -108,7 +108,8 @@ def standing_of(run: Run) -> tuple[Standing, str, str]:
     if run.completed:
         return "completed", "completed", ""
     if run.cancelled:
-        return "cancelled", "cancelled", "an operator cancelled it, for good"
+        withdrawn = ", or an arm's weights were withdrawn" if run.study else ""
+        return "cancelled", "cancelled", f"an operator cancelled it, for good{withdrawn}"
     if run.state.suspended:
         return "waiting", "suspended", "its mandate is suspended until the principal resumes it"
     if run.stop:
