@@ -84,7 +84,8 @@ class Process:
     def require_alive(self):
         popen = self._popen
         if popen and popen.poll() is not None and self.serving and popen is self._popen:
-            raise Finding(f"the {self.name} ended by itself: {self.output.read_text()[-2000:]}")
+            said = self.output.read_text()[-2000:]
+            raise Finding(f"the {self.name} ended by itself, status {popen.returncode}: {said}")
 
     def send_signal(self, number):
         self._popen.send_signal(number)

@@ -11,6 +11,8 @@ from benchmarks.faults.deployment import EXECUTORS, WORKERS, frozen
 
 GIVEN_UP_SECONDS = 26
 """A controller gives a replica up after four questions, of six seconds each."""
+MOST_DEATHS = 4
+"""Of one piece of work. At the fifth it is set aside, rightly: it looks as if it kills them."""
 MODEL_USERS = ("executor", "evaluator", "optimizer")
 
 
@@ -43,7 +45,8 @@ def exposed(deployment, target, sight):
     """The attempts in hand that a fault of this target would strike."""
     if target in WORKERS:
         replica = deployment.processes[target].replica
-        return tuple(held for held in sight.in_hand if held.replica == replica)
+        own = tuple(held for held in sight.in_hand if held.replica == replica)
+        return own if all(held.deaths < MOST_DEATHS for held in own) else ()
     if target == "model":
         return tuple(held for held in sight.in_hand if held.service in MODEL_USERS)
     return sight.in_hand

@@ -23,6 +23,12 @@ class InHand(NamedTuple):
     replica: str
     generation: int
     cause: int
+    deaths: int
+
+    @classmethod
+    def of(cls, run, held):
+        where = (run.state.id, held.service, held.replica, held.generation, held.cause)
+        return cls(run.id, held.work.id, held.attempt, *where, held.deaths)
 
 
 @dataclass(frozen=True)
@@ -72,18 +78,5 @@ class Observer:
             standing, reason, detail = standing_of(run)
             if run.state.halted or standing not in ("running", "completed"):
                 raise Finding(f"run {run.id} stopped ({reason}): {run.state.halted or detail}")
-        in_hand = tuple(
-            InHand(
-                run.id,
-                work,
-                it.attempt,
-                run.state.id,
-                it.service,
-                it.replica,
-                it.generation,
-                it.cause,
-            )
-            for run in runs
-            for work, it in run.running.items()
-        )
+        in_hand = tuple(InHand.of(run, held) for run in runs for held in run.running.values())
         self.sight = Sight(in_hand, len(runs), sum(run.active for run in runs), moved_at)

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from benchmarks.faults import Finding
 from massloop.audit.kept import read_kept
-from massloop.errors import OutageError
+from massloop.errors import FatalError, OutageError
 
 EVENTS = 20
+LOST = "has lost records"
 PATIENCE_SECONDS = 120
 
 
@@ -26,7 +27,10 @@ def shortened_log_is_noticed(deployment, operator):
     broker.start()
 
     def noticed():
-        return "has lost records" in operator.client.status(status.run).detail
+        try:
+            return LOST in operator.client.status(status.run).detail
+        except FatalError as error:
+            return LOST in str(error)
 
     _soon("status to say that the log has lost records", noticed)
     controller.kill()
