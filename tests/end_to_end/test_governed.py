@@ -166,15 +166,14 @@ def test_a_fork_may_widen_a_derived_mandate_on_record(server, tmp_path, model):
     assert server.show("g1/one/trial-0", run=fork.run).run == parent.run
 
 
-def test_a_rotated_service_key_counts_once_the_mandate_is_amended(tmp_path, model, client):
+def test_resuming_amends_a_derived_mandate_to_name_a_rotated_key(tmp_path, model, client):
     config = write_project(tmp_path, model.url, generations=1, budget={"tokens": 2_000})
     run, keys = client.run(config).run, tmp_path / ".massloop/keys"
     (keys / "controller").unlink()
-    with pytest.raises(InputError, match="does not name its key"):
-        client.resume(run, {"budget.tokens": None})
-    (line,) = client.amend(config, mandate=run, key=keys / "principal").changed
-    assert line.endswith(read_public_key(keys / "controller.pub"))
+    before = client.mandate(run).terms.services["controller"]
     assert client.resume(run, {"budget.tokens": None}).status == "completed"
+    after = client.mandate(run).terms.services["controller"]
+    assert before != after == read_public_key(keys / "controller.pub")
     assert client.audit_verify(run, trust=keys / "principal.pub").ok
 
 
