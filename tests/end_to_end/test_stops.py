@@ -73,7 +73,9 @@ def test_the_services_do_not_outlive_a_killed_command(tmp_path, model, cli):
 
 def test_ctrl_c_pauses_and_prints_the_command_that_resumes(tmp_path, model, cli, client):
     stalled, release = stall(model, after=10)
-    process = cli.start("run", write_project(tmp_path, model.url), "--home", ".massloop")
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    heeding = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    process = cli.start("run", write_project(tmp_path, model.url), "--home", ".massloop", **heeding)
     run = process.stderr.readline().split()[1].rstrip(",")
     stalled.wait()
     process.send_signal(signal.SIGINT)
