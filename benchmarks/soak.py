@@ -69,8 +69,10 @@ class Watched:
         return round(sum(float(line.split()[-1]) for line in lines))
 
     def sample(self):
+        # Less the pages of files, which the kernel drops as it likes, and so could hide growth.
+        memory = self.process.memory_info()
         return {
-            "memory": self.process.memory_info().rss / 1e6,
+            "memory": (memory.rss - memory.shared) / 1e6,
             "files": self.process.num_fds(),
             "threads": self.process.num_threads(),
             "scratch": sum(map(kilobytes, self.folders)),
