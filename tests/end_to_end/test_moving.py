@@ -9,6 +9,7 @@ import pytest
 from massloop import Client
 from massloop.errors import FatalError, InputError
 from tests.fakes.broker import new_topic, own_broker
+from tests.fakes.gate import gate
 from tests.fakes.openai_server import OpenAIServer
 from tests.fakes.project import Cli, capable_model, wait_for, write_project
 from tests.fakes.s3 import own_s3, secret_of
@@ -60,14 +61,19 @@ def test_a_run_moves_to_a_cluster_in_mid_flight_and_outlives_a_brokers_restart(
         return audit.events
 
     Client().secrets(keys).init()
-    with own_broker() as broker, own_s3() as s3, OpenAIServer(capable_model) as served:
+    with (
+        own_broker() as broker,
+        gate(broker.address) as proxy,
+        own_s3() as s3,
+        OpenAIServer(capable_model) as served,
+    ):
         stores = s3.environment()
         bucket = {
             "MASSLOOP_BACKUP_AWS_ENDPOINT_URL": s3.url,
             "MASSLOOP_BACKUP_AWS_ACCESS_KEY_ID": "keeper",
             "MASSLOOP_BACKUP_AWS_SECRET_ACCESS_KEY": secret_of("keeper"),
         }
-        shared = {"MASSLOOP_LOG": f"kafka://{broker.address}/{new_topic()}", **stores, **bucket}
+        shared = {"MASSLOOP_LOG": f"kafka://{proxy.address}/{new_topic()}", **stores, **bucket}
         cluster = Cli(tmp_path, MASSLOOP_HOME="pod", MASSLOOP_KEYS=str(keys), **shared)
         with cluster.serving("all", "--trust", trusted) as server:
             with client_with(tmp_path / "job", **shared) as job:
@@ -86,10 +92,13 @@ def test_a_run_moves_to_a_cluster_in_mid_flight_and_outlives_a_brokers_restart(
                 resumed = pool.submit(remote.resume, "last", [f"model.url={served.url}"])
                 try:
                     wait_for(lambda: stalled.is_set() or resumed.done())
+                    # This broker loses what it acknowledges while it shuts down.
+                    proxy.mute = True
                     broker.stop()
                 finally:
                     release.set()
                 broker.start()
+                proxy.mute = False
                 finished = resumed.result()
                 assert stalled.is_set()
                 assert finished.stop_reason == "completed"
