@@ -15,8 +15,11 @@ from massloop.core.documents import JsonObject
 from massloop.core.names import base_name
 from massloop.errors import FatalError, MassloopError
 from massloop.models.published import Published
-from massloop.models.server.connection import Connection, RefusedError, Wait
+from massloop.models.server.connection import Connection, RefusedError, UnreachableError, Wait
 from massloop.models.server.replicas import Replica, Replicas
+
+UNLOAD_SECONDS = 8
+"""A person is waiting for the act, and the withdrawn name holds without this call."""
 
 
 class OtherBaseError(MassloopError):
@@ -55,14 +58,17 @@ class ServerAdapters:
         """A replica that fails does not keep the others from being told."""
 
         async def off(replica: Replica) -> None:
-            async with replica.loading:
+            connection = replica.endpoint.connection
+            try:
+                async with asyncio.timeout(UNLOAD_SECONDS), replica.loading:
+                    replica.loaded.discard(name)
+                    await connection.request("/unload_lora_adapter", {"lora_name": name}, Wait())
+            except RefusedError as error:
+                if error.status != 404:
+                    raise
+            except TimeoutError:
                 replica.loaded.discard(name)
-                try:
-                    body: JsonObject = {"lora_name": name}
-                    await replica.endpoint.connection.request("/unload_lora_adapter", body, Wait())
-                except RefusedError as error:
-                    if error.status != 404:
-                        raise
+                raise UnreachableError(connection.url, "it did not answer in time") from None
 
         if self._published:
             await asyncio.to_thread(self._published.withdraw, name)
