@@ -12,7 +12,7 @@ from massloop.core.mandate import Mandate
 from massloop.core.task import SealedChecks
 from massloop.errors import InputError
 from massloop.home import Home
-from massloop.log.follower import ledger_over, read
+from massloop.log.fold import ledger_over, read
 from massloop.log.port import EventLog
 
 

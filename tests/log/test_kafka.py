@@ -7,7 +7,7 @@ import kafka
 import pytest
 
 from massloop.errors import FatalError, OutageError
-from massloop.log.follower import read
+from massloop.log.fold import read
 from massloop.log.kafka import brokers
 from massloop.log.kafka.brokers import Topic
 from massloop.log.kafka.log import KafkaLog

@@ -8,7 +8,7 @@ import pytest
 
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.log import open as opening
-from massloop.log.follower import read
+from massloop.log.fold import read
 from massloop.log.kafka import brokers
 from massloop.log.kafka.settings import PREFIX, KafkaSettings
 from massloop.log.open import open_log

@@ -14,12 +14,10 @@ from massloop.core.events import SetAside, open_record
 from massloop.core.evolve import fork_point
 from massloop.errors import MassloopError
 from massloop.log import fold
-from massloop.log.fold import Fold, Witness, ledger_over, read
+from massloop.log.fold import Fold, Witness, ledger_over
 from massloop.log.port import DamagedLogError, EventLog, Reader, Record
 from massloop.log.snapshots import Snapshots
 from massloop.v1.events_pb2 import Event, SignedEvent
-
-__all__ = ["Follower", "ledger_over", "read"]
 
 logger = logging.getLogger(__name__)
 

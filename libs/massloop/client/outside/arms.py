@@ -87,8 +87,7 @@ def _found_by(source: Source, digest: str) -> dict[str, str | int]:
 
 
 def _granted(source: Source, run: RunStatus) -> set[str | None]:
-    mandate = next(each for each in source.mandates() if each.mandate == run.mandate)
-    return {task.workflow for task in mandate.terms.tasks}
+    return {task.workflow for task in find_mandate(source, run.mandate).terms.tasks}
 
 
 def store(connection: Connection, workflows: list[Workflow | None]) -> None:
