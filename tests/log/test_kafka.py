@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -191,6 +192,8 @@ def test_a_broker_that_hangs_is_an_outage():
         log.append("m", b"before")
         broker.process.send_signal(signal.SIGSTOP)
         try:
+            # Its threads can still answer until the signal has stopped them all.
+            os.waitpid(broker.process.pid, os.WUNTRACED)
             with pytest.raises(OutageError):
                 log.append("m", b"during")
         finally:
