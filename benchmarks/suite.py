@@ -1,6 +1,6 @@
 """The task suite, from a seed: python -m benchmarks.suite FOLDER SEED
 
-Each task is to read data.txt and write one word of it to answer.txt. Training tasks have no answer.
+Each task is to read input.txt and write one word of it to answer.txt. Training tasks have no answer.
 The family `settings` is only ever tested, and test tasks draw on words that training never sees.
 """
 
@@ -93,10 +93,10 @@ def write_suite(folder: Path, seed: int, test_seed: int, train: int = 6, test: i
 
 def _write_task(folder: Path, split: str, data: str, wanted: str, answer: str) -> None:
     (folder / "inputs").mkdir(parents=True)
-    (folder / "inputs" / "data.txt").write_text(data)
-    (folder / "instruction.md").write_text(f"Read data.txt. Write {wanted} to answer.txt.\n")
+    (folder / "inputs" / "input.txt").write_text(f"{data}\nWhat is {wanted}?")
+    (folder / "instruction.md").write_text("Read input.txt. Write the answer to answer.txt.\n")
     sealed = f'answer = "{answer}"\n' if split == "test" else ""
-    toml = f'[metadata.massloop]\nsplit = "{split}"\nprotected = ["data.txt"]\n{sealed}'
+    toml = f'[metadata.massloop]\nsplit = "{split}"\nprotected = ["input.txt"]\n{sealed}'
     (folder / "task.toml").write_text(toml)
 
 
