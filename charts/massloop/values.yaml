@@ -140,6 +140,7 @@ model:
   # vllm: the chart starts it. external: yours. embedded: Transformers inside each pod, on the CPU.
   server: vllm
   apiKeySecret: ""  # with OPENAI_API_KEY; for vllm the chart makes one by default
+  apiKeyUrls: []  # the values of model.url that are sent that key, beside the chart's own vLLM
   hubSecret: ""  # with HF_TOKEN, for a gated model
   cacheClaim: ""  # a ReadWriteMany claim for downloads; by default each pod downloads its own
   # The rest is for vllm.

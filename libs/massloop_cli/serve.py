@@ -10,6 +10,7 @@ from massloop.core.mandate import SERVICES, Service
 from massloop.errors import InputError
 from massloop.home import Home
 from massloop.keys import read_public_keys
+from massloop.models.server.keys import confine_keys
 from massloop.rpc.logs import announce, log_to_stderr
 from massloop.sandbox.allowance import settle_allowance
 from massloop_cli.plan import Plan
@@ -47,6 +48,8 @@ def serve_services(
     )
     plan.check()
     settle_allowance(deployed=home.keys is not None)
+    if home.keys:
+        confine_keys()
     log_to_stderr()
     asyncio.run(_until_signalled(plan))
 

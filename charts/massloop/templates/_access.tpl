@@ -133,6 +133,11 @@ env:
 {{ include "massloop.fromSecret" (list "OPENAI_API_KEY" . "OPENAI_API_KEY") }}
 {{- end }}
 {{- end }}
+{{- if has "model" $needs }}
+{{- $urls := $values.model.apiKeyUrls | default list }}
+{{- if eq $values.model.server "vllm" }}{{ $urls = append $urls (printf "http://%s-model:8000/v1" $name) }}{{ end }}
+{{ include "massloop.variable" (list "OPENAI_API_KEY_URLS" (join " " $urls)) }}
+{{- end }}
 
 {{- if has "weights" $needs }}
 {{- with $values.model.cacheClaim }}

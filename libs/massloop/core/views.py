@@ -39,7 +39,7 @@ class Measurement(View):
     finished: int
     disqualified: int
     errors: int
-    """Tasks whose measure gave no reward. Like the disqualified, they are in no mean."""
+    """Tasks whose measure gave no reward. They are in no mean; the disqualified count as 0."""
     scores: dict[str, Score]
 
 
