@@ -3,10 +3,10 @@
 import json
 import math
 import zlib
-from collections import defaultdict
 
 from massloop.core.documents import digest_of
 from massloop.core.generation import Generation
+from massloop.core.measured import scores_of
 from massloop.core.packing import Packed, pack
 from massloop.core.track import SHARED, Track
 from massloop.core.views import (
@@ -71,10 +71,6 @@ def take_out(generation: Generation) -> None:
 
 def _measurement(tracks: list[Track]) -> Measurement:
     inspections = [t.measured.inspection for t in tracks if t.measured and t.measured.inspection]
-    values = defaultdict(list)
-    for track in tracks:
-        for name, value in track.scores.items():
-            values[name].append(value)
     return Measurement(
         tasks=len(tracks),
         finished=sum(track.done for track in tracks),
@@ -84,6 +80,6 @@ def _measurement(tracks: list[Track]) -> Measurement:
             name: Score(
                 mean=round(math.fsum(value / len(found) for value in found), 6), count=len(found)
             )
-            for name, found in sorted(values.items())
+            for name, found in scores_of(tracks).items()
         },
     )
