@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from prometheus_client import Gauge
+from prometheus_client import REGISTRY, Gauge
 
 from massloop.errors import MassloopError
 from massloop.rpc.listening import (
@@ -19,6 +19,11 @@ from massloop.rpc.listening import (
 from massloop_cli.plan import Plan
 
 RENEWAL_NOTICE = timedelta(days=30)
+EXPIRY = Gauge(
+    "massloop_certificate_expiry_timestamp_seconds",
+    "When the first of this process's certificates expires.",
+    registry=None,  # A process with no certificate must not export a zero.
+)
 
 _LOOK_SECONDS = 300
 
@@ -73,15 +78,12 @@ class Ports:
 async def watch_expiry(plan: Plan) -> None:
     if not (keys := plan.home.keys):
         return
-    gauge = Gauge(
-        "massloop_certificate_expiry_timestamp_seconds",
-        "When the first of this process's certificates expires.",
-    )
+    REGISTRY.register(EXPIRY)
     said = ""
     while True:
         try:
             expires = min(identity_of(keys, service).expires for service in plan.services)
-            gauge.set(expires.timestamp())
+            EXPIRY.set(expires.timestamp())
             left = expires - datetime.now(UTC)
             notice = (
                 f"a certificate expires within {left.days + 1} days; run massloop secrets renew"

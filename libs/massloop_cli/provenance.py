@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 if TYPE_CHECKING:
-    from massloop.audit.lineage import Act, Consent, GenerationLineage, Lineage, TaskLineage
+    from massloop.audit.lineage import ActLink, Consent, GenerationLineage, Lineage, TaskLineage
     from massloop.client.clean import Cleaned
     from massloop.client.rebuild import Rebuilt
 
@@ -44,15 +44,15 @@ def _generation(generation: "GenerationLineage") -> Iterator[str]:
     if dataset := generation.dataset:
         yield _row(dataset.sequence, f"dataset {_short(dataset.digest)}")
     if merge := generation.merge:
-        yield _row(merge.sequence or merge.requested, f"merge into a new base {_answer(merge)}")
+        yield _row(merge.sequence or merge.requested_at, f"merge into a new base {_answer(merge)}")
     if adapter := generation.adapter:
         yield _row(adapter.sequence, f"adapter {_short(adapter.digest)}")
-    if generation.diverged:
-        yield _row(generation.diverged, "the divergence alarm was raised")
+    if generation.diverged_at:
+        yield _row(generation.diverged_at, "the divergence alarm was raised")
     if consent := generation.consent:
-        yield _row(consent.sequence or consent.requested, f"promotion {_answer(consent)}")
-    if generation.promoted:
-        yield _row(generation.promoted, "promoted")
+        yield _row(consent.sequence or consent.requested_at, f"promotion {_answer(consent)}")
+    if generation.promoted_at:
+        yield _row(generation.promoted_at, "promoted")
 
 
 def _task(task: "TaskLineage") -> Iterator[str]:
@@ -70,7 +70,7 @@ def _task(task: "TaskLineage") -> Iterator[str]:
     counts = f"episodes {len(task.episodes)}, verdicts {len(task.verdicts)}"
     named = {"train": "trained on", "validation": "validated on", "disqualified": "disqualified"}
     used = "".join(f", {words} {uses[use]}" for use, words in named.items() if uses[use])
-    yield _row(task.ranked, f"{task.task_id}: {counts}{used}")
+    yield _row(task.ranked_at, f"{task.task_id}: {counts}{used}")
 
 
 def _answer(consent: "Consent") -> str:
@@ -81,7 +81,7 @@ def _answer(consent: "Consent") -> str:
     return f"{consent.answer} by {consent.approver} (key {(consent.key or '')[:12]})"
 
 
-def _act(act: "Act") -> str:
+def _act(act: "ActLink") -> str:
     by = act.by if act.type.startswith("run_") else act.by and f"key {act.by[:12]}"
     what = _words(act.type).replace("run ", f"run {act.run} ")
     parts = (what, by and f"by {by}", act.time[:10] and f"on {act.time[:10]}")

@@ -109,14 +109,14 @@ def print_checked(checked: Checked) -> None:
     say(
         f"At most {estimate.episodes:,} episodes, {estimate.verdicts:,} verdicts, "
         f"{estimate.proposals:,} proposals, {estimate.training_steps:,} training steps and "
-        f"{estimate.most_output_tokens:,} output tokens"
+        f"{estimate.output_tokens:,} output tokens"
     )
-    if estimate.most_gpu_hours:
+    if estimate.gpu_hours:
         say(
-            f"At most {estimate.most_gpu_hours:,.0f} GPU hours, for those and "
-            f"{estimate.most_training_tokens:,} tokens of training"
+            f"At most {estimate.gpu_hours:,.0f} GPU hours, for those and "
+            f"{estimate.training_tokens:,} tokens of training"
         )
-    say(f"A budget under {estimate.least_tokens:,} tokens cannot finish one generation")
+    say(f"A budget under {estimate.min_budget_tokens:,} tokens cannot finish one generation")
     for line in checked.notes:
         say(f"Note: {line}")
     for line in checked.problems:

@@ -103,7 +103,7 @@ LIES = {
     "does not begin with": without(lambda f: 1),
     "before it is left out": without(lambda f: f["lineage"]["acts"][2]["sequence"]),
     "no signed change_approved": without(lambda f: made(f, 1)["consent"]["sequence"]),
-    "no signed generation_promoted": without(lambda f: made(f, 2)["promoted"]),
+    "no signed generation_promoted": without(lambda f: made(f, 2)["promoted_at"]),
     "does not approve generation 2": without(lambda f: f["lineage"]["acts"][-1]["sequence"]),
     "does not approve generation 1": lambda f: made(f, 1)["consent"].update(approver="first"),
     "not in the log": lambda f: f["records"][3]["proof"].reverse(),

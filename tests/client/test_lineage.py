@@ -34,7 +34,7 @@ def test_each_link_is_the_event_of_that_number(tmp_path):
     assert (lineage.acts[0].type, lineage.acts[0].by) == ("mandate_granted", lineage.founder)
     for made in lineage.generations:
         assert at(made.dataset.sequence).dataset_built.dataset == made.dataset.digest
-        assert at(made.promoted).generation_promoted.adapter == made.adapter.digest
+        assert at(made.promoted_at).generation_promoted.adapter == made.adapter.digest
         assert at(made.consent.sequence).change_approved.subject == made.adapter.digest
         assert (made.consent.approver, made.consent.key) == ("second", public_key(KEYS["approver"]))
         for task in made.tasks:

@@ -56,7 +56,7 @@ def test_check_bounds_the_cost_and_refuses_a_budget_that_cannot_do(tmp_path, mod
     assert usage.episodes <= estimate.episodes < 1.5 * usage.episodes
     assert estimate.proposals == usage.proposals
     assert estimate.verdicts >= usage.verdicts
-    assert estimate.least_tokens < usage.input_tokens + usage.output_tokens
+    assert estimate.min_budget_tokens < usage.input_tokens + usage.output_tokens
     assert "needs at least" in cli("check", config, "--set", "budget.tokens=9", status=1).stdout
 
 

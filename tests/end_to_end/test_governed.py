@@ -111,7 +111,7 @@ def test_an_erased_artifact_is_gone_and_the_audit_still_holds(server, tmp_path, 
     run = server.run(granted(server, tmp_path, model)).run
     (secret,) = server.show("g1/two/trial-0", run=run).files
     stored = list((server.home / "artifacts").rglob(secret.content[7:]))
-    assert server.erase(run, secret.content, key=server.key).mandate.erased == [secret.content]
+    assert server.erase(run, secret.content, key=server.key).erased == [secret.content]
     assert [path.exists() for path in stored] == [False]
     server.audit_export(run, tmp_path / "bundle.zip")
     assert server.audit_verify(tmp_path / "bundle.zip", trust=f"{server.key}.pub").ok
@@ -122,7 +122,7 @@ def test_a_principal_erases_only_what_is_its_own(server, tmp_path, model):
     (tmp_path / "tasks/one/instruction.md").write_text("Write <shared> to answer.txt.")
     other = server.run(config)
     (tmp_path / "mandate.yaml").write_text(OPEN)
-    ours = server.grant(config, key=server.key).mandate
+    ours = server.grant(config, key=server.key)
     shared = next(task.task for task in ours.terms.tasks if task.id == "one")
     theirs = server.show("g1/one/trial-0", run=other.run).result["trajectory"]
     stored = lambda digest: any((server.home / "artifacts").rglob(digest[7:]))  # noqa: E731

@@ -112,5 +112,5 @@ def test_the_paper_scale_project_is_costed_out(client):
     checked = client.check(Path(__file__).parents[2] / "examples" / "paper", offline=True)
     estimate = checked.estimate
     assert (checked.ok, estimate.training_steps) == (True, 2 * 1_624)
-    hours = (estimate.most_output_tokens / 800 + estimate.most_training_tokens / 580) / 3_600
-    assert estimate.most_gpu_hours == round(hours, 1)
+    hours = (estimate.output_tokens / 800 + estimate.training_tokens / 580) / 3_600
+    assert estimate.gpu_hours == round(hours, 1)

@@ -126,12 +126,12 @@ def _check_promotion(
             raise Fault(f"generation {number} has no signed {kind} in this run")
         return event
 
-    promoted = shown(generation.promoted, "generation_promoted").generation_promoted
+    promoted = shown(generation.promoted_at, "generation_promoted").generation_promoted
     for sequence, (event, _, _) in line.items():
         undoes = (
             event.HasField("generation_rolled_back") and event.generation_rolled_back.to < number
         )
-        if undoes and sequence > (generation.promoted or 0):
+        if undoes and sequence > (generation.promoted_at or 0):
             raise Fault(f"event {sequence} rolls generation {number} back")
     dataset, adapter, consent = generation.dataset, generation.adapter, generation.consent
     if not promoted.adapter and adapter is None:
@@ -147,7 +147,7 @@ def _check_promotion(
         raise Fault(f"the lineage names another dataset than generation {number} was promoted with")
     if not (trained == adapter.digest == promoted.adapter):
         raise Fault(f"the lineage names another adapter than generation {number} was promoted with")
-    request = shown(consent.requested, "change_requested").change_requested
+    request = shown(consent.requested_at, "change_requested").change_requested
     if (request.change, request.before, request.subject) != (promoted.change, parent, trained):
         raise Fault(f"generation {number} was not put forward with this adapter and this parent")
 
@@ -168,9 +168,9 @@ def _check_promotion(
 
     require(consent, request)
     if merge := generation.merge:
-        asked = shown(merge.requested, "change_requested").change_requested
+        asked = shown(merge.requested_at, "change_requested").change_requested
         if (list(asked.aspects), asked.subject) != (["base"], parent):
-            raise Fault(f"event {merge.requested} does not ask to merge this parent")
+            raise Fault(f"event {merge.requested_at} does not ask to merge this parent")
         require(merge, asked)
     elif base is not None and line[adapter.sequence].event.adapter_trained.merged != base:
         raise Fault(f"the lineage leaves out the consent to the new base of generation {number}")

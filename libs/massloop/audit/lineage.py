@@ -12,7 +12,7 @@ Status = Literal[
 ]
 
 
-class Act(View):
+class ActLink(View):
     """An act of the principal, or the start of the run or of one that it was forked from."""
 
     sequence: int
@@ -30,7 +30,7 @@ class Consent(View):
     change: str
     subject: str
     summary: str
-    requested: int
+    requested_at: int
     answer: Literal["none", "approved", "rejected", "standing_grant"]
     sequence: int | None
     approver: str | None
@@ -80,7 +80,7 @@ class TaskLineage(View):
     workflows: list[WorkflowLink]
     episodes: list[EpisodeLink]
     verdicts: list[VerdictLink]
-    ranked: int | None
+    ranked_at: int | None
 
 
 class GenerationLineage(View):
@@ -93,10 +93,10 @@ class GenerationLineage(View):
     merge: Consent | None
     """To merging its parent into a new base, which it was then trained on."""
     adapter: Made | None
-    diverged: int | None
+    diverged_at: int | None
     consent: Consent | None
     """To its promotion."""
-    promoted: int | None
+    promoted_at: int | None
 
 
 class Base(View):
@@ -117,7 +117,7 @@ class Lineage(View):
     run: str
     generation: int
     status: Status
-    acts: list[Act]
+    acts: list[ActLink]
     base: Base
     ancestor_mandate: str | None
     ancestor: "Lineage | None"

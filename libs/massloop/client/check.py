@@ -33,11 +33,11 @@ class Estimate(View):
     verdicts: int
     proposals: int
     training_steps: int
-    most_output_tokens: int
-    most_training_tokens: int
-    most_gpu_hours: float | None
+    output_tokens: int
+    training_tokens: int
+    gpu_hours: float | None
     """Writing and training at the config's `speed`, if it has one. Reading is left out."""
-    least_tokens: int
+    min_budget_tokens: int
     """A budget below this cannot finish one generation."""
 
 
@@ -61,10 +61,10 @@ def check(
         *ready.warnings,
     ]
     problems = []
-    if settings.budget.tokens and settings.budget.tokens < estimate.least_tokens:
+    if settings.budget.tokens and settings.budget.tokens < estimate.min_budget_tokens:
         problems.append(
             f"budget.tokens is {settings.budget.tokens:,}, and one generation needs at least "
-            f"{estimate.least_tokens:,}; raise it"
+            f"{estimate.min_budget_tokens:,}; raise it"
         )
     if excess := excess_over_terms(project, looping=True):
         problems.append(excess)
@@ -171,8 +171,8 @@ def _estimate(project: Project) -> Estimate:
         verdicts=counts["verdict"],
         proposals=counts["proposal"],
         training_steps=trains * cycles * settings.training.steps,
-        most_output_tokens=output,
-        most_training_tokens=trained,
-        most_gpu_hours=seconds and round(seconds / 3_600, 1),
-        least_tokens=reading + most_output(settings, "episode"),
+        output_tokens=output,
+        training_tokens=trained,
+        gpu_hours=seconds and round(seconds / 3_600, 1),
+        min_budget_tokens=reading + most_output(settings, "episode"),
     )

@@ -42,7 +42,7 @@ from massloop.core.settings import Settings
 from massloop.core.views import MandateStatus, RunStatus
 from massloop.errors import InputError
 from massloop.home import Home
-from massloop.keys import read_public_key
+from massloop.keys import read_public_keys
 from massloop.project.config import load_project, load_single_task, override_settings
 from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
@@ -217,13 +217,14 @@ class Client(Backups, Measuring, Operating, Provisioning, Governing, Auditing, R
             export(source, run, generation, Path(to), seal)
         return Path(to)
 
-    def verify_statement(
+    def audit_statement(
         self, folder: AnyPath, *, trust: AnyPath | Sequence[AnyPath]
     ) -> CheckedStatement:
-        """`massloop audit statement`: check an export offline, against principals' public keys."""
+        """Check an export offline, against principals' public keys."""
         files = [trust] if isinstance(trust, str | os.PathLike) else trust
         with explaining():
-            return check_statement(Path(folder), [read_public_key(Path(file)) for file in files])
+            keys = [key for file in files for key in read_public_keys(Path(file))]
+            return check_statement(Path(folder), keys)
 
     def lineage(self, run: str, *, generation: int) -> Lineage:
         """The chain from a mandate's grant to a generation, and its present status."""
@@ -254,9 +255,8 @@ class Client(Backups, Measuring, Operating, Provisioning, Governing, Auditing, R
     ) -> RunStatus:
         def begin(connection: Connection) -> str:
             if granted is None:
-                mandate = (
-                    Signer(connection, self._home.key("principal")).grant(project, parent).mandate
-                )
+                signer = Signer(connection, self._home.key("principal"))
+                mandate: MandateStatus = signer.grant(project, parent)
             elif changed := task_differences(
                 granted.terms.tasks, tuple(stored_tasks(connection, project))
             ):
@@ -284,7 +284,7 @@ class Client(Backups, Measuring, Operating, Provisioning, Governing, Auditing, R
             key = self._home.key("principal")
             if public_key(key) == mandate.terms.principal:
                 if moved:
-                    mandate = Signer(connection, key).hand_over(mandate).mandate
+                    mandate = Signer(connection, key).hand_over(mandate)
                 if narrow:
                     Signer(connection, key).widen(mandate, settings)
 

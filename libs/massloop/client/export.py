@@ -161,7 +161,7 @@ def _proven(past: Past, lineage: Lineage) -> Iterator[Proven]:
     for made in lineage.generations:
         consents = list(filter(None, (made.merge, made.consent)))
         wanted += [link.sequence for link in (made.dataset, made.adapter, *consents) if link]
-        wanted += [*(consent.requested for consent in consents), made.promoted]
+        wanted += [*(consent.requested_at for consent in consents), made.promoted_at]
     facts = {fact.sequence: fact for fact in past.acts}
     facts |= {sequence: past.facts[sequence] for sequence in wanted if sequence}
     for sequence, fact in sorted(facts.items()):

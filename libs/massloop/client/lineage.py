@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from massloop.audit.lineage import (
-    Act,
+    ActLink,
     Base,
     Consent,
     EpisodeLink,
@@ -72,7 +72,7 @@ def _status(past: Past, generation: Generation, revoked: bool) -> Status:
     return generation.fate or "unfinished"
 
 
-def _act(fact: Fact) -> Act:
+def _act(fact: Fact) -> ActLink:
     event, payload = fact.event, getattr(fact.event, fact.type)
     details = {
         "run_forked": f"from {event.run_forked.parent} at event {event.run_forked.at}",
@@ -83,7 +83,7 @@ def _act(fact: Fact) -> Act:
         time = datetime.fromtimestamp(event.time_ms / 1000, UTC).isoformat(timespec="seconds")
     except (ValueError, OverflowError, OSError):
         time = ""  # The fold does not judge a principal's clock.
-    return Act(
+    return ActLink(
         sequence=fact.sequence,
         type=fact.type,
         time=time,
@@ -113,9 +113,9 @@ def _generation(past: Past, generation: Generation, revoked: bool) -> Generation
         dataset=made(built, built.event.dataset_built.dataset) if built else None,
         merge=consents.get(work_id(number, "", "merge")),
         adapter=made(trained, trained.event.adapter_trained.adapter) if trained else None,
-        diverged=diverged.sequence if diverged else None,
+        diverged_at=diverged.sequence if diverged else None,
         consent=consents.get(work_id(number, "", "training")),
-        promoted=promoted.sequence if promoted else None,
+        promoted_at=promoted.sequence if promoted else None,
     )
 
 
@@ -136,7 +136,7 @@ def _consents(past: Past, number: int, task_id: str) -> dict[str, Consent]:
             change=request.change,
             subject=request.subject,
             summary=request.summary,
-            requested=fact.sequence,
+            requested_at=fact.sequence,
             answer=_ANSWERS[answer.type] if answer else "none",
             sequence=answer.sequence if answer else None,
             approver=people.get(person or ""),
@@ -171,7 +171,7 @@ def _task(past: Past, number: int, task: GrantedTask) -> TaskLineage:
             for fact in past.of(number, "episode_finished", task.id)
         ],
         verdicts=[_verdict(past, fact) for fact in past.of(number, "verdict_reached", task.id)],
-        ranked=ranked[0].sequence if ranked else None,
+        ranked_at=ranked[0].sequence if ranked else None,
     )
 
 

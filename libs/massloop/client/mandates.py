@@ -11,7 +11,7 @@ from massloop.client.source import Source
 from massloop.core.events import public_key, sign, with_payload
 from massloop.core.mandate import PRINCIPAL, Ancestor, GrantedTask, Mandate, mandate_id
 from massloop.core.settings import Settings
-from massloop.core.views import MandateStatus, View
+from massloop.core.views import MandateStatus
 from massloop.errors import InputError
 from massloop.project.sources import Project
 from massloop.rpc.transport import now_ms
@@ -19,10 +19,9 @@ from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import MandateAmended, MandateGranted
 
 
-class Act(View):
-    """An act that the log has accepted."""
+class Act(MandateStatus):
+    """A mandate, just after the log has accepted an act of its principal or an approver."""
 
-    mandate: MandateStatus
     changed: list[str] = []  # noqa: RUF012
     """For an amendment: what differs from the terms before it."""
     warnings: list[str] = []  # noqa: RUF012
@@ -182,7 +181,7 @@ class Signer:
     def submit(self, header: Event, what: Message) -> Act:
         header.emitter, header.time_ms = header.emitter or PRINCIPAL, now_ms()
         warnings = self.connection.submit(sign(with_payload(header, what), self.key))
-        return Act(mandate=find_mandate(self.connection, header.mandate), warnings=warnings)
+        return Act(**dict(find_mandate(self.connection, header.mandate)), warnings=warnings)
 
     def _replace(self, mandate: MandateStatus, terms: Mandate, reason: str) -> Act:
         old = mandate.terms

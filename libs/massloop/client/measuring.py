@@ -60,7 +60,7 @@ class Measuring(Session):
 
         def begin(connection: Connection) -> str:
             arms.store(connection, workflows)
-            mandate = Signer(connection, self._home.key("principal")).grant(project).mandate
+            mandate = Signer(connection, self._home.key("principal")).grant(project)
             return connection.start(mandate.mandate, GOAL_STUDY, project.settings, study)
 
         return self.comparison(self._drive(begin, False, watch).run)

@@ -1,6 +1,7 @@
 """A run and a mandate as users see them."""
 
 import json
+from typing import cast
 
 from massloop.core.changes import covering
 from massloop.core.decide import affordable
@@ -13,6 +14,7 @@ from massloop.core.state import Run, State
 from massloop.core.tally import tally_of
 from massloop.core.views import (
     GenerationStatus,
+    Goal,
     JudgeStatus,
     MandateStatus,
     RunStatus,
@@ -79,10 +81,10 @@ def status_of(state: State, run: Run) -> RunStatus:
     )
 
 
-def _goal(run: Run) -> str:
+def _goal(run: Run) -> Goal:
     if run.study:
         return "measurement" if run.study.subject else "comparison"
-    return enum_word(events.Goal, run.goal)
+    return cast(Goal, enum_word(events.Goal, run.goal))
 
 
 def state_digest(run: Run) -> str:

@@ -8,6 +8,7 @@ from massloop.core.judge_record import JudgeStanding
 from massloop.core.mandate import Mandate
 from massloop.core.settings import Settings
 
+Goal = Literal["loop", "episode", "trial", "comparison", "measurement"]
 Standing = Literal["running", "paused", "waiting", "failed", "completed", "cancelled", "revoked"]
 
 
@@ -112,8 +113,7 @@ class RunStatus(View):
     run: str
     mandate: str
     name: str
-    goal: str
-    """loop, episode, trial, comparison or measurement."""
+    goal: Goal
     status: Standing
     stop_reason: str
     """Empty while the run can still move."""

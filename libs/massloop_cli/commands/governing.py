@@ -24,7 +24,7 @@ def _report(act: "Act", done: str, as_json: bool) -> None:
     if as_json:
         print_json(act)
     else:
-        say("\n".join((*act.changed, f"{done} (mandate {act.mandate.mandate[:12]}).")))
+        say("\n".join((*act.changed, f"{done} (mandate {act.mandate[:12]}).")))
     for warning in act.warnings:
         note(f"massloop: {warning}")
 
@@ -70,7 +70,7 @@ def grant(
 
     act = client().grant(config, sets or (), key=key, parent=parent)
     if not as_json:
-        print_mandate(act.mandate)
+        print_mandate(act)
     _report(act, "Granted", as_json)
 
 

@@ -70,7 +70,7 @@ def statement(
     home: Home = None,
 ) -> None:
     """Check an export offline. Exits with 1 unless its statement and its files hold."""
-    checked = client().verify_statement(folder, trust=trust)
+    checked = client().audit_statement(folder, trust=trust)
     if as_json:
         print_json(checked)
     elif checked.ok:

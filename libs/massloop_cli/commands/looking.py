@@ -95,6 +95,6 @@ def export(
         note(f"massloop: left out {what}")
     names = sorted(entry.name for entry in folder.iterdir())
     if as_json:
-        print_json({"to": str(folder), "entries": list(names)})
+        print_json({"folder": str(folder), "entries": list(names)})
     else:
         say(f"Wrote {', '.join(names)} to {folder}")

@@ -22,6 +22,9 @@ from massloop_cli.output import note, print_json, say
 if TYPE_CHECKING:
     from massloop.core.views import RunStatus
 
+EXIT_STATUS = {"failed": 1, "revoked": 1, "cancelled": 1, "waiting": 3, "paused": 3}
+"""By a run's status."""
+
 
 def init(folder: Path, as_json: Json = False, home: Home = None) -> None:
     """Write the quick-start project to a new folder."""
@@ -118,9 +121,7 @@ def _conclude(status: "RunStatus", as_json: bool) -> NoReturn:
     else:
         print_run(status)
         print_next_steps(status)
-    raise typer.Exit(
-        {"failed": 1, "revoked": 1, "cancelled": 1, "waiting": 3, "paused": 3}.get(status.status, 0)
-    )
+    raise typer.Exit(EXIT_STATUS.get(status.status, 0))
 
 
 def execute(

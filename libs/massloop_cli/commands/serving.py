@@ -7,11 +7,8 @@ from typing import Annotated
 
 import typer
 
-from massloop_cli.options import (
-    Home,
-    Sets,
-    given,
-)
+from massloop.errors import InputError
+from massloop_cli.options import Home, Sets, given
 
 
 def serve(
@@ -47,7 +44,6 @@ def serve(
     base: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="For model: serve this merged base.")
     ] = None,
-    config: Annotated[Path, typer.Option(help="For model.")] = Path("massloop.yaml"),
     sets: Sets = None,
     home: Home = None,
 ) -> None:
@@ -59,11 +55,18 @@ def serve(
 
     folder = Folder.at(given.get("home"))
     if services[0] != "model":
+        _refuse("massloop's own services", python=python, base=base, set=sets)
         serve_services(
             folder, services, listen, replica or [], slots, trust or [], metrics, drain_seconds
         )
         return
-    extra = services[1:]
+    _refuse("serve model", replica=replica, slots=slots, trust=trust, metrics=metrics)
+    config, extra = Path("massloop.yaml"), services[1:]
     if extra and not extra[0].startswith("-"):
         config = Path(extra.pop(0))
     serve_model(folder, config, sets or [], listen, python, extra, base)
+
+
+def _refuse(subject: str, **flags: object) -> None:
+    if used := [name for name, value in flags.items() if value]:
+        raise InputError(f"--{used[0]} does not apply to {subject}; leave it out")
