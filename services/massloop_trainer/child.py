@@ -21,6 +21,7 @@ TORCHRUN = (sys.executable, "-P", "-m", "torch.distributed.run")
 ENVIRONMENT = {
     # Threads that spin as they wait make a step several times slower when the cores are shared.
     "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
     # Handing freed activations back to the kernel, and faulting them in again, costs a third.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 31),

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from trl import SFTConfig, SFTTrainer
+from trl import SFTConfig
 
 from massloop.core.dataset import WINDOWS_FILE
-from massloop.errors import FatalError
 from massloop.models.template import load_tokenizer
-from massloop_trainer import adapters
+from massloop_trainer import adapters, products
 from massloop_trainer.base import (
     Hardware,
     choose_hardware,
@@ -24,14 +23,15 @@ from massloop_trainer.base import (
     save_base,
     weights_digest,
 )
-from massloop_trainer.checkpoints import Keeper, save_weights
+from massloop_trainer.checkpoints import Keeper
+from massloop_trainer.loss import WindowTrainer
+from massloop_trainer.passes import Pass, allow_sharing, lay_out
 from massloop_trainer.sampling import Place, draw, index_windows, read_window
 from massloop_trainer.spec import Progress, Spec, Trained
 
 MERGED_BASE = "./base"
 """Where an export puts it. Under the original's name, PEFT would load the wrong weights."""
-MASKED = -100
-MAX_LOGIT_ROWS = 512
+VALIDATION_BATCH = 16
 
 
 def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
@@ -57,6 +57,10 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         source, parents = (str(merged), None), []
     base_digest = weights_digest(*source) if first else ""
 
+    # With dropout, two windows differ even where their tokens are the same.
+    sharing = not training.dropout and allow_sharing(model)
+    if not (hardware.gpu or hardware.bf16) and products.is_faster():
+        products.use_openblas(model)
     keeper = Keeper(spec, say) if first else None
     trainer = WindowTrainer(
         model=model,
@@ -70,8 +74,8 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         ),
         processing_class=tokenizer,
         train_dataset=_steps(drawn, training.windows_per_step, spec.processes),
-        eval_dataset=_steps(validation, 1, 1) if validation else None,
-        data_collator=partial(_collate, windows),
+        eval_dataset=_validation(validation, spec.processes) if validation else None,
+        data_collator=partial(_collate, windows, sharing),
         callbacks=[keeper] if keeper else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)
@@ -105,10 +109,8 @@ def _arguments(spec: Spec, hardware: Hardware, validates: bool) -> SFTConfig:
         bf16=hardware.bf16,
         activation_checkpointing=hardware.gpu,
         dataloader_pin_memory=hardware.gpu,
-        # One window a pass needs no padding, and makes each window weigh the same.
         per_device_train_batch_size=1,
         per_device_eval_batch_size=1,
-        gradient_accumulation_steps=math.ceil(training.windows_per_step / spec.processes),
         ddp_find_unused_parameters=False,
         max_steps=training.steps,
         train_sampling_strategy="sequential",
@@ -132,69 +134,26 @@ def _arguments(spec: Spec, hardware: Hardware, validates: bool) -> SFTConfig:
     )
 
 
-def _steps(places: list[Place], per_step: int, processes: int) -> Dataset:
-    """Every process needs as many windows, so a step is filled up with some that weigh nothing."""
-    filled = processes * math.ceil(per_step / processes)
-    rows = [
-        {
-            "offset": places[start + n % per_step].offset,
-            "weight": (n < per_step) * filled / per_step,
-        }
-        for start in range(0, len(places), per_step)
-        for n in range(filled)
-    ]
+def _batches(shares: list[list[Place]], weight: float) -> Dataset:
+    rows = [{"offsets": [place.offset for place in share], "weight": weight} for share in shares]
     return Dataset.from_list(rows)
 
 
-def _collate(windows: Path, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+def _steps(drawn: list[Place], per_step: int, processes: int) -> Dataset:
+    """A batch for each process in each step. Their gradients are averaged."""
+    steps = (drawn[start : start + per_step] for start in range(0, len(drawn), per_step))
+    shares = [step[rank::processes] for step in steps for rank in range(processes)]
+    return _batches(shares, processes / per_step)
+
+
+def _validation(places: list[Place], processes: int) -> Dataset:
+    """The batches' losses are averaged."""
+    size = min(VALIDATION_BATCH, math.ceil(len(places) / processes))
+    shares = [places[start : start + size] for start in range(0, len(places), size)]
+    return _batches(shares, len(shares) / len(places))
+
+
+def _collate(file: Path, sharing: bool, rows: list[dict[str, Any]]) -> dict[str, list[Pass]]:
     (row,) = rows
-    window = read_window(windows, row["offset"])
-    token_ids = torch.tensor([window.token_ids])
-    labels = torch.full_like(token_ids, MASKED)
-    for begin, end in window.supervised:
-        labels[0, begin:end] = token_ids[0, begin:end]
-    return {"input_ids": token_ids, "labels": labels, "weight": torch.tensor([row["weight"]])}
-
-
-class WindowTrainer(SFTTrainer):  # type: ignore[misc]
-    """TRL's trainer, with the loss as a mean per window and not per token of a step."""
-
-    loss_is_scaled_for_ga = False
-
-    def compute_loss(self, model: Any, inputs: dict[str, torch.Tensor], **_: Any) -> torch.Tensor:
-        weight = inputs.pop("weight").item()
-        targets = inputs["labels"][0, 1:]
-        rows = (targets != MASKED).nonzero()[:, 0]
-        loss: torch.Tensor
-        if len(rows) > MAX_LOGIT_ROWS:
-            # TRL's head never holds all the logits, but on a CPU it computes the masked ones too.
-            loss = model(**inputs, fused_lm_head=True).loss
-        else:
-            output = model(
-                input_ids=inputs["input_ids"], logits_to_keep=rows.cpu(), use_cache=False
-            )
-            logits = output.logits[0].float()
-            loss = torch.nn.functional.cross_entropy(logits, targets[rows].to(logits.device))
-        if not loss.isfinite():
-            raise FatalError(
-                f"the loss is {loss.item()} after {self.state.global_step} steps. "
-                "Start a run with a lower training.learning_rate."
-            )
-        return loss.to(self.args.device) * weight
-
-    def save_model(self, output_dir: str, **_: Any) -> None:
-        """The LoRA alone: the rest is the same in every checkpoint, or holds local paths."""
-        Path(output_dir).mkdir(exist_ok=True)
-        if self.args.should_save:
-            save_weights(self.model, Path(output_dir) / adapters.WEIGHTS_FILE)
-
-    def _save_checkpoint(self, *given: Any, **named: Any) -> None:
-        """It is whole, with every process's random state, before it is reported."""
-        super()._save_checkpoint(*given, **named)
-        self.accelerator.wait_for_everyone()
-
-    def create_model_card(self, **_: Any) -> None:
-        """TRL would write one at every checkpoint."""
-
-    def _send_telemetry(self) -> None:
-        """TRL would tell its makers about each run."""
+    windows = [read_window(file, offset) for offset in row["offsets"]]
+    return {"passes": list(lay_out(windows, row["weight"], sharing=sharing))}

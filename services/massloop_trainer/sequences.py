@@ -54,7 +54,7 @@ def sequences_of(
         if sequence is None or between is None:
             if sequence:
                 yield sequence
-            sequence, between = Sequence([], [], head=_shared(head, prompt)), prompt
+            sequence, between = Sequence([], [], head=shared_length(head, prompt)), prompt
         begin = len(sequence.token_ids) + len(between)
         sequence.token_ids.extend(between + target)
         sequence.supervised.append((begin, begin + len(target)))
@@ -65,7 +65,7 @@ def sequences_of(
 
 def _continuation(tokenizer: Tokenizer, start: list[int], whole: list[int]) -> list[int] | None:
     """The tokens to put after `start` for it to read as `whole`, if there are any such."""
-    shared = _shared(start, whole)
+    shared = shared_length(start, whole)
     if shared == len(start):
         return whole[shared:]
     # The same text can be other tokens. Decoding begins early, as it may drop a leading space.
@@ -84,7 +84,7 @@ def _spells(tokenizer: Tokenizer, target: list[int], message: Message) -> bool:
     return all(word in text for word in words)
 
 
-def _shared(one: list[int], other: list[int]) -> int:
+def shared_length(one: list[int], other: list[int]) -> int:
     differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
 

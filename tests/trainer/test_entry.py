@@ -13,7 +13,7 @@ import transformers
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
-from massloop_trainer import fitting
+from massloop_trainer import fitting, loss, passes
 from massloop_trainer.base import Hardware
 from massloop_trainer.entry import run
 from massloop_trainer.sampling import draw, index_windows, read_window
@@ -108,7 +108,8 @@ def test_the_stacked_adapter_equals_merging_in_turn(train, base, datasets):
 
 @pytest.mark.parametrize("logit_rows", [512, 0], ids=["short turns", "long turns"])
 def test_the_loss_is_a_mean_per_window(train, base, datasets, monkeypatch, logit_rows):
-    monkeypatch.setattr(fitting, "MAX_LOGIT_ROWS", logit_rows)
+    for module in (passes, loss):
+        monkeypatch.setattr(module, "MAX_TARGETS", logit_rows)
     drawn = draw(index_windows(datasets["plain"] / "windows.jsonl"), 5, 0.7, seed=5)
     assert len(set(drawn)) == 2
     steps, _ = train(steps=1, windows_per_step=5, orchestrator_share=0.7)

@@ -1,0 +1,107 @@
+import random
+
+import pytest
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+
+from massloop.core.dataset import Window
+from massloop_trainer import passes
+from massloop_trainer.loss import loss_of
+from massloop_trainer.passes import allow_sharing, lay_out
+from massloop_trainer.products import use_openblas
+
+SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}
+
+
+def window(tokens, *supervised):
+    return Window(
+        task_id="t", split="train", orchestrator=True, token_ids=tokens, supervised=supervised
+    )
+
+
+def family():
+    """They part before and inside a turn. One is there twice, one starts another, one is alone."""
+    chance = random.Random(0)
+    trunk, other = (chance.choices(range(50), k=30) for _ in range(2))
+    whole = window(trunk, (10, 16), (22, 30))
+    return [
+        whole,
+        window(other, (20, 25)),
+        window(trunk[:13] + other[:9], (10, 22)),
+        window(trunk[:9] + other[:12], (15, 21)),
+        window(trunk[:16], (10, 16)),
+        whole,
+    ]
+
+
+def model_of(kind, **options):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, initializer_range=0.3, **SIZES | options)
+    return transformers.AutoModelForCausalLM.from_config(config)
+
+
+def plain_loss(model, window):
+    tokens = torch.tensor([window.token_ids])
+    labels = torch.full_like(tokens, -100)
+    for begin, end in window.supervised:
+        labels[0, begin:end] = tokens[0, begin:end]
+    return model(tokens, labels=labels).loss
+
+
+@pytest.mark.parametrize("recomputed", [False, True])
+@pytest.mark.parametrize("kind", passes.SHARING_MODELS)
+def test_sharing_gives_the_loss_and_gradients_of_separate_windows(kind, recomputed):
+    base, windows = model_of(kind), family()
+    lora = LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+    model = get_peft_model(base, lora).train()
+    learnt = [weight for weight in model.parameters() if weight.requires_grad]
+    expected = sum(plain_loss(model, each) for each in windows) / len(windows)
+
+    assert allow_sharing(base)
+    if recomputed:
+        base.activation_checkpointing_enable()
+    laid = list(lay_out(windows, 1 / len(windows), sharing=True))
+    actual = sum(loss_of(model, one, torch.device("cpu")) for one in laid)
+
+    assert sorted(len(one.tokens) for one in laid) == [24, 29 + 8 + 11]
+    torch.testing.assert_close(actual, expected)
+    gradients = [torch.autograd.grad(loss, learnt) for loss in (actual, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+def test_openblas_gives_the_loss_and_gradients_of_pytorch():
+    results = []
+    for change in (lambda _: None, use_openblas):
+        base = model_of("qwen2")
+        torch.nn.init.normal_(base.model.layers[0].self_attn.v_proj.bias)
+        change(base)
+        lora = LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+        model = get_peft_model(base, lora)
+        loss = plain_loss(model, family()[0])
+        loss.backward()
+        results.append([loss, *(w.grad for w in model.parameters() if w.requires_grad)])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("limit", ["MAX_TOKENS", "MAX_TARGETS"])
+def test_windows_that_would_pass_a_limit_go_alone(monkeypatch, limit):
+    monkeypatch.setattr(passes, limit, 10)
+    assert [len(one.paths) for one in lay_out(family(), 1, sharing=True)] == [1] * 6
+
+
+def test_without_sharing_each_window_goes_alone():
+    assert [len(one.paths) for one in lay_out(family(), 1, sharing=False)] == [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("qwen3_5_text", {"layer_types": ["linear_attention", "full_attention"]}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}),
+        ("llama", {"attention_dropout": 0.1}),
+    ],
+)
+def test_a_model_whose_loss_would_change_does_not_share(kind, options):
+    assert not allow_sharing(model_of(kind, **options))
