@@ -7,33 +7,27 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 from pydantic_core import from_json
 
-from massloop.core.contract import Bound, Check, Name, Text, WorkspacePath
+from massloop.core.contract import Name, Text, WorkspacePath
 from massloop.core.documents import Document, JsonObject
 from massloop.core.workflow import Agent, Exemplar, ExemplarCall, ToolName, Workflow
-from massloop.models.structured import UnusableAnswerError
-from massloop_optimizer.rewiring import AddAgent, AddHop, MoveHop, RemoveAgent, RemoveHop, agent_in
-
-FieldType = Literal["string", "number", "integer", "boolean", "array", "object"]
-
-
-class ReportField(Document):
-    name: Name
-    type: FieldType
-
-
-class _AgentEdit(Document):
-    agent: str
-
-    def apply(self, workflow: Workflow) -> Workflow:
-        old = agent_in(workflow, self.agent)
-        agents = tuple(self.revised(old) if each is old else each for each in workflow.agents)
-        return workflow.model_copy(update={"agents": agents})
-
-    def revised(self, agent: Agent) -> Agent:
-        raise NotImplementedError
+from massloop_optimizer.promises import (
+    AddBound,
+    AddCheck,
+    RemoveFromContract,
+    RequireFile,
+    SetReport,
+)
+from massloop_optimizer.rewiring import (
+    AddAgent,
+    AddHop,
+    AgentEdit,
+    MoveHop,
+    RemoveAgent,
+    RemoveHop,
+)
 
 
-class SetRole(_AgentEdit):
+class SetRole(AgentEdit):
     edit: Literal["set_role"]
     role: Text
 
@@ -41,7 +35,7 @@ class SetRole(_AgentEdit):
         return agent.model_copy(update={"role": self.role})
 
 
-class SetInstruction(_AgentEdit):
+class SetInstruction(AgentEdit):
     edit: Literal["set_instruction"]
     instruction: Text
 
@@ -49,7 +43,7 @@ class SetInstruction(_AgentEdit):
         return agent.model_copy(update={"instruction": self.instruction})
 
 
-class SetTools(_AgentEdit):
+class SetTools(AgentEdit):
     edit: Literal["set_tools"]
     tools: tuple[ToolName, ...] | None = None
 
@@ -57,7 +51,7 @@ class SetTools(_AgentEdit):
         return agent.model_copy(update={"tools": self.tools})
 
 
-class SetSees(_AgentEdit):
+class SetSees(AgentEdit):
     edit: Literal["set_sees"]
     sees: tuple[Name, ...] = ()
 
@@ -65,7 +59,7 @@ class SetSees(_AgentEdit):
         return agent.model_copy(update={"sees": tuple(dict.fromkeys(self.sees))})
 
 
-class AddExemplar(_AgentEdit):
+class AddExemplar(AgentEdit):
     edit: Literal["add_exemplar"]
     exemplar: Exemplar
 
@@ -73,7 +67,7 @@ class AddExemplar(_AgentEdit):
         return agent.model_copy(update={"exemplars": (*agent.exemplars, self.exemplar)})
 
 
-class WriteExemplar(_AgentEdit):
+class WriteExemplar(AgentEdit):
     """For want of a good episode: one that writes at most one file, and reports."""
 
     edit: Literal["write_exemplar"]
@@ -103,67 +97,6 @@ class SetReading(Document):
         return workflow.model_copy(update={"reading": self.reading})
 
 
-class RequireFile(_AgentEdit):
-    edit: Literal["require_file"]
-    path: WorkspacePath
-
-    def revised(self, agent: Agent) -> Agent:
-        return _promising(agent, files=tuple(dict.fromkeys((*agent.contract.files, self.path))))
-
-
-class SetReport(_AgentEdit):
-    edit: Literal["set_report"]
-    fields: tuple[ReportField, ...] = Field(min_length=1)
-
-    def revised(self, agent: Agent) -> Agent:
-        before = (agent.contract.report or {}).get("properties")
-        properties: JsonObject = {}
-        for field in self.fields:
-            # A field that keeps its name and type keeps its constraints.
-            old = before.get(field.name) if isinstance(before, dict) else None
-            same = isinstance(old, dict) and old.get("type") == field.type
-            properties[field.name] = old if same else {"type": field.type}
-        report = {"type": "object", "required": list(properties), "properties": properties}
-        return _promising(agent, report=report)
-
-
-class AddCheck(_AgentEdit):
-    """Takes the place of a check of the same name."""
-
-    edit: Literal["add_check"]
-    check: Check
-
-    def revised(self, agent: Agent) -> Agent:
-        checks = {check.name: check for check in (*agent.contract.checks, self.check)}
-        return _promising(agent, checks=tuple(checks.values()))
-
-
-class AddBound(_AgentEdit):
-    edit: Literal["add_bound"]
-    bound: Bound
-
-    def revised(self, agent: Agent) -> Agent:
-        return _promising(agent, bounds=tuple(dict.fromkeys((*agent.contract.bounds, self.bound))))
-
-
-class RemoveFromContract(Document):
-    edit: Literal["remove_check", "remove_bound"]
-    name: str
-    """agent/check, or agent/field."""
-
-    def apply(self, workflow: Workflow) -> Workflow:
-        owner, _, name = self.name.partition("/")
-        old = agent_in(workflow, owner)
-        if self.edit == "remove_check":
-            new = _promising(old, checks=tuple(c for c in old.contract.checks if c.name != name))
-        else:
-            new = _promising(old, bounds=tuple(b for b in old.contract.bounds if b.field != name))
-        if new == old:
-            raise UnusableAnswerError(f"{self.edit}: there is no {self.name}")
-        agents = tuple(new if each is old else each for each in workflow.agents)
-        return workflow.model_copy(update={"agents": agents})
-
-
 Edit = Annotated[
     SetRole
     | SetInstruction
@@ -191,7 +124,3 @@ def apply_edits(workflow: Workflow, edits: Iterable[Edit]) -> Workflow:
     for edit in edits:
         workflow = edit.apply(workflow)
     return Workflow.model_validate(workflow.model_dump())
-
-
-def _promising(agent: Agent, **changes: object) -> Agent:
-    return agent.model_copy(update={"contract": agent.contract.model_copy(update=changes)})

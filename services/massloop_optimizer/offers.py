@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from massloop.core.documents import JsonObject
 from massloop.core.workflow import Workflow
 from massloop.models.structured import UnusableAnswerError, array, choice, nullable, record
-from massloop_optimizer.edits import FieldType
 from massloop_optimizer.exemplars import MAX_EXEMPLARS
 from massloop_optimizer.forms import Limits, Offers, read_edits
+from massloop_optimizer.promises import FieldType
 from massloop_optimizer.repeats import repetition
 from massloop_optimizer.rewiring import ARROW, AddHop
 from massloop_optimizer.stock import Stock

@@ -13,6 +13,20 @@ from massloop.models.structured import UnusableAnswerError
 ARROW = " -> "
 
 
+class AgentEdit(Document):
+    """An edit of one agent, which keeps its place in the team."""
+
+    agent: str
+
+    def apply(self, workflow: Workflow) -> Workflow:
+        old = agent_in(workflow, self.agent)
+        agents = tuple(self.revised(old) if each is old else each for each in workflow.agents)
+        return workflow.model_copy(update={"agents": agents})
+
+    def revised(self, agent: Agent) -> Agent:
+        raise NotImplementedError
+
+
 class AddAgent(Document):
     """An id that is taken gets a number."""
 

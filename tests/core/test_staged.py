@@ -146,3 +146,15 @@ def test_chances_follow_a_softmax_of_the_influences():
 def test_a_round_too_large_to_plan_is_refused():
     with pytest.raises(ValueError, match="6,600 episodes"):
         staged(Model(), tasks=200, topologies=10, repeats=3)
+
+
+def test_no_prompt_is_tried_for_a_workflow_that_meets_every_check():
+    def perfect(asked):
+        answer = Model()(asked)
+        if asked.HasField("episode"):
+            answer.checks_passed = answer.checks_total = 2
+        return answer
+
+    world = staged(perfect)
+    assert world.status.generations[1].stages["workflow"] == 1
+    assert not any(asked.proposal.design.tune for asked in world.work().values())

@@ -31,8 +31,9 @@ class Admission:
 
 
 def propose(
-    cycle: TaskCycle, label: str, iteration: int, parent: str, design: Design | None = None
+    cycle: TaskCycle, label: str, iteration: int, parent: str, *, design: Design | None = None
 ) -> Asks[WorkflowProposed]:
+    """The optimizer's change to the workflow `parent`. `design` is a staged search's."""
     proposed = cycle.result(label, WorkflowProposed)
     if proposed is None:
         track = cycle.track
@@ -57,6 +58,7 @@ def telling(trials: Sequence[Feedback], most: int) -> list[Feedback]:
 
 
 def executed(cycle: TaskCycle) -> set[str]:
+    """The digests of the workflows that earlier rounds have executed."""
     return {trial.workflow for trial in cycle.track.history if trial.episode_id}
 
 

@@ -85,6 +85,8 @@ def bids(cycle: TaskCycle, stand: Stand) -> Iterator[Bid]:
         last = min(stand.tuned + cycle.search.width, cycle.search.staged.rounds)
         for line in lines:
             entry = stand.best[line]
+            if entry.score == 1:  # Only a higher score would replace it.
+                continue
             names = [PREDICTOR, *entry.sizes] if line == TEAM else [line]
             for number in range(stand.tuned, last):
                 tuned = bid(line, entry.sizes, prompts | dict.fromkeys(names, entry.workflow))

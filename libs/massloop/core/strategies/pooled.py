@@ -8,65 +8,27 @@ if it is still ahead of the incumbent after a second run.
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from pydantic import BaseModel
-
-from massloop.core.belief import Belief
 from massloop.core.contest import SHARE, contest
 from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.method_settings import SearchSettings
 from massloop.core.proposals import admit, clear, executed, propose
 from massloop.core.strategies.incumbent import Incumbent
+from massloop.core.strategies.pool import Candidate, Pool
 from massloop.core.strategy import Effort, Round
 from massloop.core.track import Played
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Feedback
 
-DRIFT = -0.3
-"""Most edits make a workflow worse."""
-SHARPNESS = 2.0
 POOL = 8
 """How many workflows stay in the running, which bounds the cost of a round."""
 SECOND_RUNS = 2
 """A leader that is disqualified or rejected leaves one more try to the next."""
 
 
-class _Candidate(BaseModel):
-    episode: str
-    proposal: str = ""
-    """Its label."""
-    cleared: bool = True
-
-
-class _Pool(BaseModel):
-    belief: Belief = Belief()
-    """About each candidate, by its digest, and each one's episode, by its work id."""
-    candidates: dict[str, _Candidate] = {}
-    second_runs: int = 0
-
-    def enter(self, workflow: str, parent: str, candidate: _Candidate) -> None:
-        self.candidates[workflow] = candidate
-        self.belief.add(workflow, parent, DRIFT if parent else 0)
-        self.belief.add(candidate.episode, workflow)
-
-    def ranked(self) -> list[str]:
-        """Best first. Of equals, the older."""
-        return sorted(self.candidates, key=lambda workflow: -self.belief.mean(workflow))
-
-    def opponents(self, first: str, but: str = "") -> list[str]:
-        """The episode of `first`, and then the best of the others."""
-        rest = [one.episode for name, one in self.candidates.items() if name not in (first, but)]
-        return [self.candidates[first].episode, *sorted(rest, key=lambda e: -self.belief.mean(e))]
-
-    def notes(self, workflows: list[str]) -> str:
-        self.candidates = {name: one for name, one in self.candidates.items() if name in workflows}
-        self.belief.keep({*self.candidates, *(one.episode for one in self.candidates.values())})
-        return self.model_dump_json()
-
-
 @dataclass
 class _Tried:
     trial: Feedback
-    candidate: _Candidate | None = None
+    candidate: Candidate | None = None
     """None if it is out of the running."""
     shares: dict[str, float] = field(default_factory=dict)
     """What its episode won, by opponent."""
@@ -98,15 +60,15 @@ class Pooled:
         return _confirm(cycle, _pool(cycle))
 
 
-def _pool(cycle: TaskCycle) -> _Pool:
+def _pool(cycle: TaskCycle) -> Pool:
     if cycle.track.notes:
-        return _Pool.model_validate_json(cycle.track.notes)
-    pool, first = _Pool(), cycle.track.incumbent
-    pool.enter(first.workflow, "", _Candidate(episode=first.episode))
+        return Pool.model_validate_json(cycle.track.notes)
+    pool, first = Pool(), cycle.track.incumbent
+    pool.enter(first.workflow, "", Candidate(episode=first.episode))
     return pool
 
 
-def _explore(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
+def _explore(cycle: TaskCycle, pool: Pool) -> Asks[Round]:
     track, leader, start = cycle.track, pool.ranked()[0], len(cycle.track.history)
     numbers = range(start, min(start + cycle.search.width, cycle.search.iterations + 1))
     # Only a workflow that a person would let stand can vouch for an edit of itself.
@@ -139,7 +101,7 @@ def _explore(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
         tried.trial.parent = leader
         if tried.candidate:
             pool.enter(tried.trial.workflow, leader, tried.candidate)
-            _learn(pool, tried)
+            pool.learn(tried.trial.episode_id, tried.shares)
     for tried in closed:
         if tried.candidate:
             tried.trial.score = pool.belief.mean(tried.trial.workflow)
@@ -147,10 +109,10 @@ def _explore(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
     incumbent, pool.second_runs = track.incumbent, 0
     notes = pool.notes([*pool.ranked()[:POOL], incumbent.workflow])
     trials = [tried.trial for tried in closed]
-    return Round(trials, incumbent.workflow, incumbent.episode, track.reusable, notes)
+    return Round(trials, incumbent.workflow, incumbent.episode, track.reusable, notes=notes)
 
 
-def _confirm(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
+def _confirm(cycle: TaskCycle, pool: Pool) -> Asks[Round]:
     track, leader, number = cycle.track, pool.ranked()[0], len(cycle.track.history)
     incumbent, candidate = track.incumbent, pool.candidates[leader]
     opponents = pool.opponents(incumbent.workflow, but=leader)[: cycle.search.opponents]
@@ -162,7 +124,7 @@ def _confirm(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
     trial.proposal_id = cycle.id(candidate.proposal)
     if not struck:
         pool.belief.add(trial.episode_id, leader)
-        _learn(pool, tried)
+        pool.learn(tried.trial.episode_id, tried.shares)
         trial.score = pool.belief.mean(leader)
     ahead = not struck and trial.score > pool.belief.mean(incumbent.workflow)
     if ahead and not candidate.cleared:
@@ -176,14 +138,15 @@ def _confirm(cycle: TaskCycle, pool: _Pool) -> Asks[Round]:
             trial.result, trial.problem, struck = refusal.result, refusal.problem, True
 
     if ahead and not struck:
-        return Round([trial], leader, trial.episode_id, [trial.episode_id], pool.notes([leader]))
+        notes = pool.notes([leader])
+        return Round([trial], leader, trial.episode_id, [trial.episode_id], notes=notes)
     pool.second_runs = pool.second_runs + 1 if struck else SECOND_RUNS
     notes = pool.notes([name for name in pool.candidates if name != leader])
-    return Round([trial], incumbent.workflow, incumbent.episode, track.reusable, notes)
+    return Round([trial], incumbent.workflow, incumbent.episode, track.reusable, notes=notes)
 
 
 def _run_again(
-    cycle: TaskCycle, label: str, leader: str, candidate: _Candidate, opponents: list[str]
+    cycle: TaskCycle, label: str, leader: str, candidate: Candidate, opponents: list[str]
 ) -> Asks[_Tried]:
     """If the gate has moved to before_trial since its first run, a second needs consent first."""
     asked = cycle.id(candidate.proposal) in cycle.track.changes
@@ -221,7 +184,7 @@ def _meet(cycle: TaskCycle, label: str, workflow: str, opponents: list[str]) -> 
         for opponent, meeting in zip(opponents, meetings, strict=True)
         if meeting and meeting.result in SHARE
     }
-    return _Tried(trial, _Candidate(episode=played.id), shares)
+    return _Tried(trial, Candidate(episode=played.id), shares)
 
 
 def _meet_siblings(cycle: TaskCycle, tried: list[_Tried]) -> Asks[bool]:
@@ -235,8 +198,3 @@ def _meet_siblings(cycle: TaskCycle, tried: list[_Tried]) -> Asks[bool]:
             later.shares[theirs] = SHARE[meeting.result]
         meetings.append(meeting)
     return None not in meetings
-
-
-def _learn(pool: _Pool, tried: _Tried) -> None:
-    for opponent, share in tried.shares.items():
-        pool.belief.observe(tried.trial.episode_id, opponent, share, SHARPNESS)

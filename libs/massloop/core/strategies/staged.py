@@ -42,7 +42,9 @@ class Staged:
         stand.baseline = stand.baseline or best.workflow
         advance(cycle, stand)
         notes = stand.model_dump_json()
-        return Round(trials, best.workflow, best.episode, (), notes, stage, best.score)
+        return Round(
+            trials, best.workflow, best.episode, notes=notes, stage=stage, score=best.score
+        )
 
 
 def _stand(cycle: TaskCycle) -> Stand:
@@ -87,7 +89,7 @@ def _try(
     cycle: TaskCycle, stand: Stand, number: int, bid: Bid
 ) -> Asks[tuple[Feedback, Entry | None]]:
     label, before = f"proposal-{number}", _in_force(cycle)
-    proposed = yield from propose(cycle, label, number, before, bid.design)
+    proposed = yield from propose(cycle, label, number, before, design=bid.design)
     if proposed is None:
         return None
     # A sampled team may be a block's smallest form again, and then gets the episodes that it lacks.
