@@ -246,6 +246,13 @@ def test_a_refused_key_is_fatal_and_is_not_shown(use, monkeypatch, status):
     assert len(server.requests) == 1
 
 
+def test_a_key_is_not_sent_to_a_url_that_its_list_lacks(use, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", "made-up-key")
+    monkeypatch.setenv("TEST_KEY_URLS", "http://127.0.0.2:8000/v1")
+    with pytest.raises(FatalError, match="TEST_KEY was not sent"):
+        use(OpenAIServer(lambda _: "Done.", key="made-up-key"), api_key_env="TEST_KEY")
+
+
 def test_an_unknown_model_is_fatal(use):
     with pytest.raises(FatalError, match="does not serve other"):
         use(in_turn(), name="other")

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import time
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from tenacity import (
 from massloop.core.documents import JsonObject, clip
 from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
+from massloop.models.server.keys import advice, key_for
 
 if TYPE_CHECKING:
     from openai import APIStatusError, AsyncOpenAI
@@ -82,7 +82,7 @@ class Connection:
         self.url = f"{settings.url} at {address}" if address else settings.url
         self._base_url, self._address = settings.url, address
         self._key_name = settings.api_key_env
-        self._key = os.environ.get(settings.api_key_env, "").strip()
+        self._key, self._advice = key_for(settings), advice(settings)
         self._patience = 0 if impatient else PATIENCE_SECONDS
         self._client: AsyncOpenAI | None = None
         self._opening = asyncio.Lock()
@@ -159,8 +159,7 @@ class Connection:
         if status in (401, 403):
             # Its own words are left out, since they may quote part of the key.
             return FatalError(
-                f"the model server {self.url} refused the key ({status}). "
-                f"Set {self._key_name} to a key that may use this model."
+                f"the model server {self.url} refused the key ({status}). {self._advice}"
             )
         body = error.body
         if isinstance(body, dict):
