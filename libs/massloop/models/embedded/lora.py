@@ -27,6 +27,7 @@ class Adapters:
         self.rows: dict[str, slice] = {}
         """The rows of the next forward pass that each adapter changes."""
         self._artifacts = artifacts
+        self._like = next(model.parameters()).new_empty(0)
         self._linear = {
             f"base_model.model.{name}": module
             for name, module in model.named_modules()
@@ -66,7 +67,7 @@ class Adapters:
             alphas = (a for key, a in patterns if re.fullmatch(rf"(.*\.)?({key})", name))
             rank = math.sqrt(len(down)) if config.get("use_rslora") else len(down)
             scale = next(alphas, config["lora_alpha"]) / rank
-            layers[module] = down.to(module.weight).T, (up.float() * scale).to(module.weight).T
+            layers[module] = down.to(self._like).T, (up.float() * scale).to(self._like).T
         if weights or not layers:
             raise ValueError(f"{next(iter(weights), 'it')} matches no layer")
         return layers

@@ -11,6 +11,7 @@ from massloop.artifacts.store import ArtifactStore
 from massloop.errors import FatalError
 from massloop.models.embedded.attention import UNSUPPORTED, SlotAttention, Span, attention_forward
 from massloop.models.embedded.lora import Adapters
+from massloop.models.embedded.packed import pack_linear_layers
 from massloop.models.embedded.prefixes import Prefixes
 
 # How many tokens' keys and values are kept, unless one sequence alone needs more.
@@ -34,6 +35,8 @@ class Network:
                 "Check model.name, or start it with `massloop serve model` and set model.url."
             ) from error
         self._model = model.to(self._device).eval().requires_grad_(False)
+        if self._device.type == "cpu" and dtype == torch.float32:
+            pack_linear_layers(model)
         self.vocabulary: int = model.get_output_embeddings().out_features
         self.adapters = Adapters(model, artifacts)
         self.computed_tokens = 0
