@@ -1,6 +1,5 @@
 """Artifacts for pages, parsed once and kept while there is room."""
 
-import json
 import threading
 from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from pydantic import ValidationError
 
 from massloop.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.core.documents import Document
-from massloop.errors import InputError, MassloopError, UpgradeError
+from massloop.errors import InputError, MassloopError
 
 D = TypeVar("D", bound=Document)
 T = TypeVar("T")
@@ -86,9 +85,6 @@ def _parsed(digest: str, data: bytes, kind: type[D]) -> D:
     except ValidationError:
         pass  # Python's own parser also takes half a surrogate pair, and deeper nesting.
     try:
-        fields = json.loads(data)
-        if fields["format"] > kind.model_fields["format"].default:
-            raise UpgradeError(f"artifact {digest} has a later format; upgrade massloop")
-        return kind.model_validate(fields)
-    except (ValueError, LookupError, TypeError, RecursionError):
+        return kind.from_stored(data, f"artifact {digest}")
+    except (ValueError, RecursionError):
         raise InputError(f"artifact {digest} is no {kind.__name__.lower()}") from None

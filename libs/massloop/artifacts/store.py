@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import re
 import shutil
 import tempfile
@@ -14,7 +13,7 @@ from typing import IO, BinaryIO, NamedTuple, TypeVar
 
 from massloop.artifacts.backend import Backend, Folder, sync
 from massloop.core.documents import DIGEST_PATTERN, Document
-from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.errors import FatalError, InputError
 
 CHUNK_BYTES = 1 << 20
 PART_BYTES = 16 << 20
@@ -76,11 +75,7 @@ class ArtifactStore(ABC):
         return self.put(document.to_json().encode())
 
     def get_document(self, digest: str, kind: type[D]) -> D:
-        fields = json.loads(self.get(digest))
-        version = kind.model_fields.get("format")
-        if version and fields.get("format", 0) > version.default:
-            raise UpgradeError(f"artifact {digest} has a later format; upgrade massloop")
-        return kind.model_validate(fields)
+        return kind.from_stored(self.get(digest), f"artifact {digest}")
 
 
 class ObjectArtifacts(ArtifactStore):

@@ -4,7 +4,6 @@ The manifest is replaced last, so a backup that is cut off leaves the one before
 """
 
 import hashlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -16,9 +15,8 @@ from massloop.artifacts.shelf import Shelf
 from massloop.artifacts.store import ObjectArtifacts
 from massloop.core.documents import Digest, Document
 from massloop.core.mandate import Hex256
-from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.errors import FatalError, InputError
 
-FORMAT = 1
 PARTS = ("manifest", "log", "artifacts", "sealed")
 _LATEST = "latest.json"
 _LENGTH_BYTES = 4
@@ -92,10 +90,8 @@ class Archive:
 
     def _parsed(self, data: bytes) -> Manifest:
         try:
-            if json.loads(data)["format"] > FORMAT:
-                raise UpgradeError(f"a later release wrote {self.place}; upgrade massloop")
-            return Manifest.model_validate_json(data)
-        except (ValueError, KeyError, TypeError):
+            return Manifest.from_stored(data, f"the backup {self.place}")
+        except ValueError:
             raise FatalError(
                 f"{self._shelf.place(_LATEST)} is damaged; use another backup"
             ) from None

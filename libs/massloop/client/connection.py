@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import grpc
 import psutil
+from pydantic import ValidationError
 
 from massloop.artifacts.store import CHUNK_BYTES, ArtifactStore
 from massloop.core.settings import Settings
 from massloop.core.study import Study
-from massloop.core.views import MandateStatus, RunStatus
-from massloop.errors import FatalError
+from massloop.core.views import MandateStatus, RunStatus, View
+from massloop.errors import FatalError, UpgradeError
 from massloop.rpc.dialing import Dialer
 from massloop.rpc.transport import error_from
 from massloop.v1 import controller_pb2 as api
@@ -22,6 +23,8 @@ from massloop.v1.controller_pb2_grpc import ControllerServiceStub
 from massloop.v1.events_pb2 import Goal
 from massloop.v1.readiness_pb2 import CheckRunRequest, Needs, Readiness
 from massloop.v1.readiness_pb2_grpc import PreflightServiceStub
+
+V = TypeVar("V", bound=View)
 
 
 class Connection:
@@ -66,7 +69,7 @@ class Connection:
     def mandates(self) -> list[MandateStatus]:
         with self.calling():
             replies = self.stub.ListMandates(api.ListMandatesRequest(), metadata=self.metadata)
-            return [MandateStatus.model_validate_json(reply.mandate_json) for reply in replies]
+            return [self._read(MandateStatus, reply.mandate_json) for reply in replies]
 
     def start(
         self, mandate: str, goal: Goal.ValueType, settings: Settings, study: Study | None = None
@@ -117,13 +120,22 @@ class Connection:
             reply = self.stub.GetRun(api.GetRunRequest(run=run), metadata=self.metadata)
         if watching and reply.trouble_is_fatal:
             raise FatalError(reply.trouble)
-        status = RunStatus.model_validate_json(reply.status_json)
+        status = self._read(RunStatus, reply.status_json)
         return status.model_copy(update={"detail": reply.trouble or status.detail})
 
     def runs(self) -> list[RunStatus]:
         with self.calling():
             replies = self.stub.ListRuns(api.ListRunsRequest(), metadata=self.metadata)
-            return [RunStatus.model_validate_json(reply.status_json) for reply in replies]
+            return [self._read(RunStatus, reply.status_json) for reply in replies]
+
+    def _read(self, kind: type[V], text: str) -> V:
+        try:
+            return kind.model_validate_json(text)
+        except ValidationError:
+            raise UpgradeError(
+                f"{self._address} runs a later release, and holds a run or a mandate that uses "
+                "something new; upgrade massloop here"
+            ) from None
 
     def records(self, mandate: str, follow: bool = False) -> Iterator[bytes]:
         request = api.ReadLogRequest(mandate=mandate, follow=follow)

@@ -158,7 +158,8 @@ class Secrets:
 
     def _prefix(self) -> str:
         try:
-            return _Index.model_validate_json((self.folder / "secrets.json").read_bytes()).prefix
+            index = self.folder / "secrets.json"
+            return _Index.from_stored(index.read_bytes(), str(index)).prefix
         except (OSError, ValueError):
             raise InputError(
                 f"{self.folder} is not a folder that this release's massloop secrets init made"

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from google.protobuf.message import Message
+
 from massloop.core import acts, attempts, planning
 from massloop.core.cycle import TaskCycle
 from massloop.core.decide import stop_due
@@ -62,11 +64,17 @@ def check_control(run: Run, event: Event) -> Effect:
                 raise SetAside("that stop is not due")
             return partial(_switch, run, stop=payload)
     scope = (event.generation, getattr(payload, "task_id", ""))
-    if scope not in run.decisions or run.decisions[scope].decision != payload:
+    if scope not in run.decisions or not _agrees(run.decisions[scope].decision, payload):
         raise SetAside("that decision does not follow from the events before it")
     if not run.may_act(event.time_ms):
         raise SetAside("the run is not moving")
     return partial(_enact, run, scope)
+
+
+def _agrees(due: Message, recorded: Message) -> bool:
+    """An abandoned cycle's detail is advice, which a later release may word otherwise."""
+    abandoned = events.CycleAbandoned
+    return due == recorded or (isinstance(due, abandoned) and isinstance(recorded, abandoned))
 
 
 def _switch(run: Run, paused: bool = False, stop: events.RunStopped | None = None) -> None:

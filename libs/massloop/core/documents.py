@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, StringConstraints
+from pydantic import BaseModel, ConfigDict, JsonValue, StringConstraints, ValidationError
+
+from massloop.errors import UpgradeError
 
 JsonObject = dict[str, JsonValue]
 
@@ -15,7 +17,9 @@ Digest = Annotated[str, StringConstraints(pattern=DIGEST_PATTERN)]
 class Document(BaseModel):
     """An immutable record that refuses unknown keys.
 
-    One that is stored as an artifact has a `format` field, which is its version.
+    One that is stored as an artifact has a `format` field, which is its version. A field
+    that is added after a release must be left out at its default, or old documents would get new
+    digests: see docs/compatibility.md.
     """
 
     model_config = ConfigDict(
@@ -27,6 +31,20 @@ class Document(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def from_stored(cls, data: bytes | str, name: str) -> Self:
+        """Raises UpgradeError for what a later release wrote, and ValueError for what none did."""
+        fields = json.loads(data)  # Unlike pydantic's parser, it takes half a surrogate pair.
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            written = fields.get("format") if isinstance(fields, dict) else None
+            known = cls.model_fields.get("format")
+            added = {problem["type"] for problem in error.errors()} == {"extra_forbidden"}
+            if known and isinstance(written, int) and (written > known.default or added):
+                raise UpgradeError(f"{name} has a later format; upgrade massloop") from None
+            raise
 
     def to_json(self) -> str:
         """The stored form. Keys keep their order, which in a schema is the order of writing."""

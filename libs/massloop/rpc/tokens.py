@@ -1,16 +1,15 @@
 """Operators' tokens. The controller holds only their hashes."""
 
 import hashlib
-import json
 import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import StringConstraints, ValidationError
+from pydantic import StringConstraints
 
 from massloop.core.documents import Document
 from massloop.core.mandate import Hex256
-from massloop.errors import InputError, UpgradeError
+from massloop.errors import InputError
 from massloop.keys import read_secret
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$"
@@ -29,11 +28,8 @@ class Grants(Document):
     @classmethod
     def read(cls, path: Path) -> "Grants":
         try:
-            fields = json.loads(read_secret(path))
-            if fields["format"] > 1:
-                raise UpgradeError(f"{path} has a later format; upgrade massloop")
-            return cls.model_validate(fields)
-        except (ValueError, ValidationError, TypeError, KeyError):
+            return cls.from_stored(read_secret(path), str(path))
+        except ValueError:
             raise InputError(f"{path} is not as massloop secrets writes it; restore it") from None
 
 
