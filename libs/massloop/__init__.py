@@ -1,6 +1,7 @@
 """Multi-Agent Self-Supervision, as a service.
 
-The public surface is what `__all__` names, and the objects that `Client`'s methods return.
+The public surface is what `__all__` names, the fields of what `Client`'s methods return, and
+`massloop.strategies`. Every other module is private.
 """
 
 from typing import TYPE_CHECKING
