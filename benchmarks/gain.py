@@ -1,45 +1,88 @@
-"""Two generations on the suite, measured: python -m benchmarks.gain FOLDER SEED [KEY=VALUE ...]
+"""Take the base model through the suite, and measure it: python -m benchmarks.gain FOLDER SEED
 
-The test tasks are the development ones. The folder keeps the project, its home and summary.json.
+The folder keeps the project, its home and summary.json.
 """
 
+import argparse
 import asyncio
 import json
 import sys
 import time
 from pathlib import Path
 
+from benchmarks import suite
 from benchmarks.abilities import answered
-from benchmarks.suite import write_suite
+from benchmarks.hindsight import hindsight
 from massloop import Client
-from massloop.client.outside.figures import share_of
 from massloop.home import Home
 from massloop_cli.progress import progress
 from massloop_cli.reports import print_run
 from massloop_cli.study_reports import print_measured
 
-DEVELOPMENT_TESTS = 0
+FINAL_TESTS = 1225
+
+# Each ablation plays as many episodes as the whole loop's first cycle, and trains as many steps.
+_UNSEARCHED = [
+    "generations=1",
+    "search.iterations=0",
+    "judge.tests=0",
+    "collection.episodes=6",
+    "collection.against_bare=skip",
+]
+# With all that are fit kept, nothing is judged, and training draws among them at random.
+_UNJUDGED = [*_UNSEARCHED, "collection.keep=6"]
+VARIANTS = {
+    "whole": [],
+    "no-search": _UNSEARCHED,
+    "no-judge": _UNJUDGED,
+    "random": [*_UNJUDGED, "contract=null"],
+    "single-agent": [*_UNJUDGED, "workflow=alone.yaml", "episode.orchestration=free"],
+}
 
 
-def main(folder: Path, seed: int, overrides: list[str]) -> bool:
-    started, client = time.monotonic(), Client(folder / "home")
-    config = write_suite(folder / "project", seed, DEVELOPMENT_TESTS)
+def main(folder: Path, seed: int, variant: str, test_seed: int, overrides: list[str]) -> bool:
+    started, client, home = time.monotonic(), Client(folder / "home"), Home(folder / "home")
+    train = suite.draw("train", seed, suite.TRAINING)
+    test = suite.draw("test", test_seed, suite.TESTS)
+    config = suite.write_suite(folder / "project", train, test)
     with progress() as watch:
-        status = client.run(config, [f"seed={seed}", *overrides], watch=watch)
+        status = client.run(config, [f"seed={seed}", *VARIANTS[variant], *overrides], watch=watch)
     print_run(status)
     measured = client.measure(status.run)
     print_measured(measured)
-    abilities = []
+
+    answers = {name: answer for name, (_, _, answer) in (train | test).items()}
+    tallies, generations = hindsight(client, status.run, home.artifacts(), answers), []
     for each in measured.generations:
+        tally = tallies[each.generation]
         adapter = status.generations[each.generation].adapter_digest or ""
-        right = asyncio.run(answered(Home(folder / "home"), status.settings.model, adapter))
-        print(f"Generation {each.generation}: {sum(right):.0f} of {len(right)} unrelated questions")
-        abilities.append(share_of(right).model_dump())
-    summary = {"seed": seed, "overrides": overrides, "seconds": round(time.monotonic() - started)}
-    summary |= {"measured": measured.model_dump(mode="json"), "abilities": abilities}
-    (folder / "summary.json").write_text(json.dumps(summary))
+        tally["unrelated"] = asyncio.run(answered(home, status.settings.model, adapter))
+        counts = {name: [sum(values), len(values)] for name, values in tally.items()}
+        shown = ", ".join(f"{name} {hits:g} of {tries}" for name, (hits, tries) in counts.items())
+        print(f"Generation {each.generation}: {shown}")
+        figures = each.model_dump(include={"score", "gain", "output_tokens", "delegation"})
+        groups = {name: group.model_dump()["score"] for name, group in each.groups.items()}
+        generations.append(figures | {"families": groups, "counts": counts})
+    summary = {
+        "variant": variant,
+        "seed": seed,
+        "test_seed": test_seed,
+        "overrides": overrides,
+        "seconds": round(time.monotonic() - started),
+        "usage": status.usage.model_dump(),
+        "generations": generations,
+    }
+    (folder / "summary.json").write_text(json.dumps(summary) + "\n")
     return status.stop_reason == "completed"
 
 
 if __name__ == "__main__":
-    sys.exit(not main(Path(sys.argv[1]).absolute(), int(sys.argv[2]), sys.argv[3:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("--variant", choices=VARIANTS, default="whole")
+    parser.add_argument("--development", action="store_true", help="test on the tasks for tuning")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    given = parser.parse_args()
+    tests = suite.DEVELOPMENT if given.development else FINAL_TESTS
+    sys.exit(not main(given.folder.absolute(), given.seed, given.variant, tests, given.set))

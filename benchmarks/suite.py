@@ -1,7 +1,8 @@
 """The task suite, from a seed: python -m benchmarks.suite FOLDER SEED
 
-Each task is to read input.txt and write one word of it to answer.txt. Training tasks have no answer.
-The family `settings` is only ever tested, and test tasks draw on words that training never sees.
+Each task is to read input.txt, which ends in a question, and write one word of it to answer.txt.
+Training tasks have no answer. The family `settings` is only ever tested, and test tasks draw on
+words that training never sees.
 """
 
 import json
@@ -13,6 +14,10 @@ from pathlib import Path
 
 PROJECT = Path(__file__).with_name("suite_project")
 HELD_OUT = "settings"
+TRAINING, TESTS = 6, 13
+"""Tasks of each family."""
+DEVELOPMENT = 0
+"""The seed of the test tasks that the project's settings were tuned on."""
 
 _WORDS = {
     "name": "Anna Boris Carla David Elena Felix Grace Henry Irene Jonas Karen Lucas Maria Nigel "
@@ -25,7 +30,7 @@ _WORDS = {
 }
 Words = dict[str, list[str]]
 Made = tuple[str, str, str]
-"""The file's text, what to write, and the answer."""
+"""The file's text, what is asked for, and the answer."""
 
 
 def _note(dice: random.Random, words: Words) -> Made:
@@ -75,19 +80,28 @@ FAMILIES: dict[str, Callable[[random.Random, Words], Made]] = {
 }
 
 
-def write_suite(folder: Path, seed: int, test_seed: int, train: int = 6, test: int = 13) -> Path:
-    """`train` and `test` are counts for each family. Returns the config."""
+def draw(split: str, seed: int, count: int) -> dict[str, Made]:
+    """`count` tasks of each family, by id. No other test repeats a development task."""
+    words = {kind: text.split()[split == "test" :: 2] for kind, text in _WORDS.items()}
+    tuned_on = split == "test" and seed != DEVELOPMENT
+    seen = set(draw(split, DEVELOPMENT, TESTS).values() if tuned_on else ())
+    tasks = {}
+    for family, make in FAMILIES.items():
+        dice = random.Random(f"{family} {split} {seed}")
+        for place in range(1, 1 if (split, family) == ("train", HELD_OUT) else count + 1):
+            while (task := make(dice, words)) in seen:
+                pass
+            seen.add(task)
+            tasks[f"{family}.{split}-{place:02}"] = task
+    return tasks
+
+
+def write_suite(folder: Path, train: dict[str, Made], test: dict[str, Made]) -> Path:
+    """Returns the config."""
     shutil.copytree(PROJECT, folder)
-    for half, (split, count, number) in enumerate(
-        (("train", train, seed), ("test", test, test_seed))
-    ):
-        words = {kind: text.split()[half::2] for kind, text in _WORDS.items()}
-        for family, make in FAMILIES.items():
-            dice, made = random.Random(f"{family} {split} {number}"), dict[Made, None]()
-            while len(made) < (0 if (split, family) == ("train", HELD_OUT) else count):
-                made[make(dice, words)] = None
-            for place, task in enumerate(made, 1):
-                _write_task(folder / "tasks" / f"{family}.{split}-{place:02}", split, *task)
+    for split, tasks in (("train", train), ("test", test)):
+        for name, task in tasks.items():
+            _write_task(folder / "tasks" / name, split, *task)
     return folder / "massloop.yaml"
 
 
@@ -101,4 +115,5 @@ def _write_task(folder: Path, split: str, data: str, wanted: str, answer: str) -
 
 
 if __name__ == "__main__":
-    print(write_suite(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[2])))
+    seed = int(sys.argv[2])
+    print(write_suite(Path(sys.argv[1]), draw("train", seed, TRAINING), draw("test", seed, TESTS)))
