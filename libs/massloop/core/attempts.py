@@ -35,7 +35,7 @@ KIND_REPORTED = {
 def check_assignment(run: Run, event: Event) -> OpenWork:
     assigned = event.work_assigned
     service = SERVICE_FOR.get(kind_of(assigned.work))
-    waiting = run.queued.get(service, {}).get(assigned.work.id) if service else None
+    waiting = run.queued[service].get(assigned.work.id) if service in run.queued else None
     if not run.may_act(event.time_ms):
         raise SetAside("the run is not moving")
     if waiting is None or (waiting.work, waiting.generation) != (assigned.work, event.generation):
@@ -90,7 +90,7 @@ def _hand_to_track(run: Run, held: OpenWork, result: Message) -> None:
     generation = run.generations[held.generation]
     track = generation.tracks[held.track]
     track.results[held.work.id] = result
-    planning.plan_track(run, generation, track)
+    planning.plan_after(run, generation, track, held.work)
 
 
 def check_report(run: Run, event: Event) -> OpenWork:

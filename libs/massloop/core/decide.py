@@ -30,7 +30,7 @@ def decide(
     now_ms: int,
     apart: Mapping[Service, int] | None = None,
 ) -> Agenda:
-    """The decisions that are due, and the oldest waiting work that slots and budget allow.
+    """The decisions that are due, and as much of each queue's head as slots and budget allow.
 
     `now_ms` is the time that these events will bear. Only a mandate's expiry depends on it.
     `apart` is how many suspects can each have a replica with no other; by default, all.

@@ -8,7 +8,9 @@ from massloop.core.cycle import TaskCycle, exhaust, work_id
 from massloop.core.generation import Generation
 from massloop.core.mandate import GrantedTask
 from massloop.core.method import generation_steps, task_steps
+from massloop.core.mid_round import steps_after
 from massloop.core.proposals import MAX_LESSONS, telling
+from massloop.core.queue import Queue
 from massloop.core.state import Run
 from massloop.core.steps import Decision, Due, OpenWork, Step, Wait
 from massloop.core.strategies import strategy_named
@@ -151,11 +153,21 @@ def share_winner(run: Run, generation: Generation, workflow: str) -> None:
             plan_track(run, generation, track)
 
 
+def plan_after(run: Run, generation: Generation, track: Track, finished: Work) -> None:
+    """The track has the result of `finished`."""
+    steps = steps_after(TaskCycle(run, generation, track), finished)
+    if steps is None:
+        plan_track(run, generation, track)
+    for step in steps or ():
+        if isinstance(step, Work):
+            _queue(run, generation.number, step)
+
+
 def plan_track(run: Run, generation: Generation, track: Track) -> None:
     if track.done:
         return
     steps, outcome = exhaust(task_steps(TaskCycle(run, generation, track)))
-    _enqueue(run, (generation.number, track.id), steps)
+    _enqueue(run, (generation.number, track.id), steps, after_search=track.search is not None)
     if steps:
         return
 
@@ -182,7 +194,7 @@ def plan_generation(run: Run, generation: Generation) -> None:
 def replan(run: Run) -> None:
     """Ask the method everything again, under new terms or settings."""
     run.shelved |= {waiting.work.id: waiting for waiting in run.unassigned()}
-    in_hand, run.running, run.queued = run.running, {}, defaultdict(dict)
+    in_hand, run.running, run.queued = run.running, {}, defaultdict(Queue)
     run.decisions.clear()
     for generation in run.generations:
         if generation.fate in ("", "promoted"):
@@ -191,7 +203,8 @@ def replan(run: Run) -> None:
             plan_generation(run, generation)
     go_on(run)
     for name, held in in_hand.items():
-        if run.queued.get(held.service, {}).pop(name, None):
+        if name in run.queued.get(held.service, ()):
+            del run.queued[held.service][name]
             run.running[name] = held
         else:
             _call_off(run, held)
@@ -225,20 +238,28 @@ def _call_off(run: Run, held: OpenWork) -> None:
     run.reserved -= held.reserved
 
 
-def _enqueue(run: Run, scope: tuple[int, str], steps: Iterable[Step]) -> None:
+def _enqueue(
+    run: Run, scope: tuple[int, str], steps: Iterable[Step], after_search: bool = False
+) -> None:
     was, decisions = run.decisions.pop(scope, None), list[Decision]()
     for step in steps:
         if isinstance(step, Work):
-            if step.id not in run.running:
-                waiting = OpenWork(step, scope[0], run.sequence)
-                if known := run.shelved.pop(step.id, None):
-                    # A replica runs each attempt once, so no number may be used again.
-                    waiting.attempt = known.attempt
-                    waiting = known if known.work == step else waiting
-                run.queued[waiting.service].setdefault(step.id, waiting)
+            _queue(run, scope[0], step, after_search)
         elif not isinstance(step, Wait):
             decisions.append(step)
     if decisions:
         # One that was due stays so, since its record may be on its way to the log.
         due = was.decision if was and was.decision in decisions else decisions[-1]
         run.decisions[scope] = Due(due, scope[0], run.sequence)
+
+
+def _queue(run: Run, generation: int, work: Work, after_search: bool = False) -> None:
+    if work.id in run.running:
+        return
+    waiting = OpenWork(work, generation, run.sequence, after_search=after_search)
+    if known := run.shelved.pop(work.id, None):
+        # A replica runs each attempt once, so no number may be used again.
+        waiting.attempt = known.attempt
+        waiting = known if known.work == work else waiting
+    if work.id not in (queue := run.queued[waiting.service]):
+        queue[work.id] = waiting

@@ -37,17 +37,18 @@ def score(
     points: list[tuple[float, Played] | None] = []
     for task in tasks:
         for repeat in range(1, repeats + 1):
-            points.append((yield from _point(cycle.on(task), workflow, baseline, repeat)))
-    found = [point for point in points if point]
+            points.append((yield from point(cycle.on(task), workflow, baseline, repeat)))
+    found = [each for each in points if each]
     if len(found) < len(points):
         return None
     mean = round(math.fsum(value for value, _ in found) / len(found), 6)
-    return Scored(mean, [played for _, played in sorted(found, key=lambda point: -point[0])])
+    return Scored(mean, [played for _, played in sorted(found, key=lambda each: -each[0])])
 
 
-def _point(
+def point(
     cycle: TaskCycle, workflow: str, baseline: str, repeat: int
 ) -> Asks[tuple[float, Played]]:
+    """One episode and its worth. Once it has finished, the workflows' short names will do."""
     label = _label(cycle, workflow, repeat)
     played = yield from cycle.play(label, workflow)
     if played is None:
@@ -63,5 +64,9 @@ def _point(
     return (SHARE.get(meeting.result, 0.5), played) if meeting else None
 
 
+def short_name(workflow: str) -> str:
+    return workflow.removeprefix("sha256:")[:12]
+
+
 def _label(cycle: TaskCycle, workflow: str, repeat: int) -> str:
-    return f"{workflow.removeprefix('sha256:')[:12]}-{cycle.task.id}-{repeat}"
+    return f"{short_name(workflow)}-{cycle.task.id}-{repeat}"

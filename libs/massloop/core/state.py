@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from massloop.core.generation import Generation
 from massloop.core.mandate import Mandate, Service
 from massloop.core.merkle import Frontier
+from massloop.core.queue import Queue
 from massloop.core.settings import Settings
 from massloop.core.steps import (
     Due,
@@ -73,9 +74,7 @@ class Run:
     waiting: dict[str, Change] = field(default_factory=dict)
     """Change requests with no answer, by id."""
 
-    queued: defaultdict[Service, dict[str, OpenWork]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
+    queued: defaultdict[Service, Queue] = field(default_factory=lambda: defaultdict(Queue))
     running: dict[str, OpenWork] = field(default_factory=dict)
     shelved: dict[str, OpenWork] = field(default_factory=dict)
     """Work that was begun and is not due any more. If it falls due again, it goes on from there."""

@@ -73,6 +73,8 @@ class OpenWork:
     resume_from: str = ""
     deaths: int = 0
     """How many replicas have died under it since it last made progress."""
+    after_search: bool = False
+    """Whether its task's search is over, so that little work waits on it."""
 
     @property
     def suspect(self) -> bool:
