@@ -256,3 +256,9 @@ def test_a_runs_settings_change_only_where_a_flag_says(project, tmp_path, monkey
     assert after.model_copy(update={"budget": before.budget}) == before
     with pytest.raises(InputError, match="--set tasks: a run keeps its tasks"):
         override_settings(before, ["tasks=x"])
+
+
+def test_a_panelists_folder_is_found_beside_the_config(project):
+    project.write({"judge/config.json": "{}"})
+    (panelist,) = project.load("measure.panel=[{name: ./judge}]").settings.measure.panel
+    assert panelist.name == str(project.root / "judge")

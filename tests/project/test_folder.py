@@ -47,6 +47,12 @@ def test_stray_and_hidden_files_are_no_problem(project):
     assert project.load().tasks == (TaskSource(id="a", instruction="Do it."),)
 
 
+def test_a_task_list_beside_task_folders_is_refused_and_other_data_is_not(project):
+    assert project.write({"tasks/prices.csv": "day,price\n1,2"}).load().tasks
+    refusal = project.write({"tasks/mine.csv": "id,instruction\nb,Do it."}).refusal()
+    assert "mine.csv would be ignored" in refusal
+
+
 def test_tasks_may_be_one_task_folder(project):
     assert [task.id for task in project.load("tasks=tasks/a/").tasks] == ["a"]
 

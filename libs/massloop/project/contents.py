@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 from massloop.artifacts.trees import MAX_DEPTH, MAX_FILES
+from massloop.core.documents import encodable
 from massloop.errors import InputError
 
 
@@ -20,7 +21,7 @@ def list_contents(folder: Path, max_mb: int) -> set[str]:
             relative, info = path.relative_to(folder), path.lstat()
             name = relative.as_posix()
             paths.add(name)
-            if name.encode(errors="replace").decode() != name:
+            if encodable(name) != name:
                 raise InputError(f"{folder}: the name {name!r} is not UTF-8; rename it")
             if stat.S_ISLNK(info.st_mode):
                 _check_link(folder, relative)

@@ -22,6 +22,7 @@ def with_absolute_paths(
 ) -> Settings:
     """Weights that `unless_in` names already are left alone: they were placed once."""
     earlier = [unless_in.model, *dict(unless_in.roles).values()] if unless_in else []
+    earlier += unless_in.measure.panel if unless_in else ()
     placed = {model.weights for model in earlier if model}
 
     def place(model: ModelSettings | None) -> ModelSettings | None:
@@ -33,10 +34,12 @@ def with_absolute_paths(
         "readable": tuple(str(absolute(path, folder)) for path in settings.sandbox.readable),
     }
     roles = {role: place(model) for role, model in settings.roles}
+    panel = tuple(map(place, settings.measure.panel))
     return settings.model_copy(
         update={
             "model": place(settings.model),
             "roles": settings.roles.model_copy(update=roles),
+            "measure": settings.measure.model_copy(update={"panel": panel}),
             "sandbox": settings.sandbox.model_copy(update=sandbox),
         }
     )

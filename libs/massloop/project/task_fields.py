@@ -3,6 +3,7 @@
 from pydantic import TypeAdapter, ValidationError
 
 from massloop.core.contract import Name
+from massloop.core.documents import encodable
 from massloop.core.task import MAX_TASKS
 from massloop.errors import InputError
 from massloop.project.text import quoted
@@ -32,7 +33,7 @@ def checked_text(text: str, what: str, place: str) -> str:
             f"{place}: the {what} has {len(text):,} characters, and the limit is "
             f"{MAX_INSTRUCTION_CHARS:,}. Put long material in a task folder's inputs/."
         )
-    if "\0" in text or text.encode(errors="replace").decode() != text:
+    if "\0" in text or encodable(text) != text:
         raise InputError(f"{place}: the {what} has a NUL or half of a surrogate pair; remove it")
     return text
 

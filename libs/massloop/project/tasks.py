@@ -24,8 +24,20 @@ def read_tasks(source: Path, settings: Settings) -> list[TaskSource]:
         # A link that leads nowhere is kept, so that a task that has moved is missed aloud.
         folders = [path for path in entries if path.is_dir() or not path.exists()]
     check_count(len(folders), str(source))
+    lists = [path for path in entries if path.suffix.lower() in LIST_SUFFIXES]
     if not folders:
-        lists = [path.name for path in entries if path.suffix.lower() in LIST_SUFFIXES]
-        fix = f", or point `tasks` at the file {lists[0]}" if lists else ""
+        fix = f", or point `tasks` at the file {lists[0].name}" if lists else ""
         raise InputError(f"{source} has no tasks; add a folder that holds an instruction.md{fix}")
+    if stray := next(filter(_holds_tasks, lists), None):
+        raise InputError(
+            f"the tasks in {stray} would be ignored, as `tasks` names the folder. Point `tasks` at "
+            "that file, or move it out"
+        )
     return [read_task_folder(folder, settings) for folder in folders]
+
+
+def _holds_tasks(path: Path) -> bool:
+    try:
+        return bool(read_task_list(path))
+    except InputError:
+        return False
