@@ -1,13 +1,7 @@
 import pytest
 
 from massloop.core.merkle import leaf_hash
-from massloop.core.proofs import (
-    consistency_proof,
-    inclusion_proof,
-    root_of,
-    verify_consistency,
-    verify_inclusion,
-)
+from massloop.core.proofs import inclusion_proof, root_of, verify_inclusion
 
 # Certificate Transparency's reference tree. Hashes are given by their first eight bytes.
 REFERENCE = [
@@ -50,20 +44,6 @@ def test_inclusion_proofs_match_the_reference(index, size, proof):
     assert short(inclusion_proof(REFERENCE[:size], index)) == proof
 
 
-@pytest.mark.parametrize(
-    ("old_size", "size", "proof"),
-    [
-        (1, 1, ""),
-        (1, 8, "96a296d224f285c6 5f083f0a1a33ca07 6b47aaf29ee3c2af"),
-        (6, 8, "0ebc5d3437fbe2db ca854ea128ed050b d37ee418976dd957"),
-        (2, 5, "5f083f0a1a33ca07 bc1a0643b12e4d2d"),
-        (3, 8, "0298d122906dcfc1 07506a85fd9dd2f1 fac54203e7cc696c 6b47aaf29ee3c2af"),
-    ],
-)
-def test_consistency_proofs_match_the_reference(old_size, size, proof):
-    assert short(consistency_proof(REFERENCE[:size], old_size)) == proof
-
-
 def test_in_every_small_tree_an_inclusion_proof_holds_for_its_own_leaf_only():
     for size in range(1, len(LEAVES) + 1):
         root = root_of(LEAVES[:size])
@@ -76,20 +56,6 @@ def test_in_every_small_tree_an_inclusion_proof_holds_for_its_own_leaf_only():
             assert not any(verify_inclusion(leaf, index, size, p, root) for p in spoiled(proof))
 
 
-def test_in_every_small_tree_a_consistency_proof_holds_for_its_own_past_only():
-    for size in range(1, len(LEAVES) + 1):
-        root = root_of(LEAVES[:size])
-        for old in range(size + 1):
-            before, proof = root_of(LEAVES[:old]), consistency_proof(LEAVES[:size], old)
-            assert verify_consistency(old, before, size, root, proof)
-            assert not verify_consistency(old, OTHER, size, root, proof)
-            assert old == 0 or not verify_consistency(old, before, size, OTHER, proof)
-            assert old == size or not verify_consistency(size, root, old, before, proof)
-            assert not any(verify_consistency(old, before, size, root, p) for p in spoiled(proof))
-
-
 def test_there_is_no_proof_of_what_lies_outside_the_tree():
     with pytest.raises(ValueError, match="no leaf 8"):
         inclusion_proof(REFERENCE, 8)
-    with pytest.raises(ValueError, match="never had 9"):
-        consistency_proof(REFERENCE, 9)

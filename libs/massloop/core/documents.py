@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import re
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, StringConstraints, ValidationError
 
-from massloop.errors import UpgradeError
+from massloop.errors import InputError, UpgradeError
 
 JsonObject = dict[str, JsonValue]
 
@@ -58,10 +59,21 @@ def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
+def checked_digest(text: str) -> str:
+    if not re.fullmatch(DIGEST_PATTERN, text):
+        raise InputError(f"{text!r} is not a digest; one is sha256: and 64 hex digits")
+    return text
+
+
 def derive_seed(seed: int, *labels: object) -> int:
     """A 31-bit seed for one purpose, which every model server accepts."""
     text = "\0".join(map(str, (seed, *labels)))
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
+
+
+def encodable(text: str) -> str:
+    """`text` without lone surrogates, which no event, file or tokenizer takes."""
+    return text.encode(errors="replace").decode()
 
 
 def clip(text: str, limit: int) -> str:

@@ -1,4 +1,4 @@
-"""Inclusion and consistency proofs of RFC 9162. Leaves are leaf hashes, and count from 0."""
+"""Inclusion proofs of RFC 9162. Leaves are leaf hashes, and count from 0."""
 
 from collections.abc import Iterator, Sequence
 
@@ -40,40 +40,3 @@ def verify_inclusion(
     for (start, _), sibling in zip(siblings, proof, strict=True):
         leaf = node_hash(sibling, leaf) if start < index else node_hash(leaf, sibling)
     return leaf == root
-
-
-def _consistency_spans(old_size: int, size: int) -> list[tuple[int, int]]:
-    """The old tree's last full subtree, and then the siblings from there up to the new root."""
-    first = old_size - (old_size & -old_size)
-    above = [span for span in _descent(old_size - 1, size) if not first <= span[0] < old_size]
-    return [(first, old_size), *reversed(above)]
-
-
-def consistency_proof(leaves: Sequence[bytes], old_size: int) -> list[bytes]:
-    if not 0 <= old_size <= len(leaves):
-        raise ValueError(f"a tree of {len(leaves)} leaves never had {old_size}")
-    if old_size in (0, len(leaves)):
-        return []
-    spans = _consistency_spans(old_size, len(leaves))
-    # A subtree that is the whole old tree is left out, since the verifier has its root.
-    return [root_of(leaves[start:end]) for start, end in spans if (start, end) != (0, old_size)]
-
-
-def verify_consistency(
-    old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]
-) -> bool:
-    if not 0 <= old_size <= size:
-        return False
-    if old_size in (0, size):
-        return not proof and old_root == (root if size == old_size else root_of([]))
-    spans = _consistency_spans(old_size, size)
-    hashes = [old_root, *proof] if spans[0][0] == 0 else proof
-    if len(hashes) != len(spans):
-        return False
-    old = new = hashes[0]
-    for (start, _), sibling in zip(spans[1:], hashes[1:], strict=True):
-        if start < old_size:
-            old, new = node_hash(sibling, old), node_hash(sibling, new)
-        else:
-            new = node_hash(new, sibling)
-    return (old, new) == (old_root, root)
