@@ -56,14 +56,9 @@ class Documents:
         self._refuse_erased(digest)
         return self._artifacts().chunks(digest)
 
-    def part(self, digest: str, start: int, end: int) -> bytes:
-        taken, place = [], 0
-        for chunk in self.chunks(digest):
-            if place >= end:
-                break
-            taken.append(chunk[max(start - place, 0) : end - place])
-            place += len(chunk)
-        return b"".join(taken)
+    def part(self, digest: str, start: int, size: int) -> bytes:
+        self._refuse_erased(digest)
+        return self._artifacts().part(digest, start, size)
 
     def _refuse_erased(self, digest: str) -> None:
         if digest in self._erased():

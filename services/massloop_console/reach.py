@@ -3,13 +3,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.artifacts.store import ArtifactStore
 from massloop.audit.report import Audit
-from massloop.audit.verify import verify_log
 from massloop.client.client import Client
 from massloop.client.connection import Connection
 from massloop.client.mandates import Signer
@@ -65,7 +63,7 @@ class Reach(Client):
         while not self._home.has_log:
             yield None
             time.sleep(_POLL_SECONDS)
-        with closing(self._home.open_log()) as log, closing(log.reader()) as reader:
+        with closing(self._home.open_log("read")) as log, closing(log.reader()) as reader:
             while True:
                 if not (records := reader.poll(0)):
                     yield None
@@ -73,11 +71,7 @@ class Reach(Client):
                 yield from records
 
     def verify(self, mandate: str, trust: str) -> Audit:
-        source = self.source
-        latest = source.checkpoint if isinstance(source, Connection) else self._kept_checkpoint
-        return verify_log(
-            source.records, source.artifacts, mandate, trust, (), partial(latest, mandate)
-        )
+        return self._verify_log(self.source, mandate, trust, ())
 
     def answer(
         self, request: Fact, key: Ed25519PrivateKey, approve: bool, reason: str

@@ -6,6 +6,7 @@ from copy import copy
 import pytest
 
 from massloop import Client, InputError
+from massloop.artifacts.trees import Tree
 from massloop.audit.kept import read_kept
 from massloop.backup import restoring, saving
 from massloop.backup.restoring import restore
@@ -16,7 +17,7 @@ from massloop.errors import FatalError, OutageError, UpgradeError
 from massloop.home import Home
 from massloop.log.fold import read
 from massloop.log.sqlite import SqliteLog
-from massloop.v1.governance_pb2 import ArtifactErased, MandateSuspended
+from massloop.v1.governance_pb2 import ArtifactErased, MandateRevoked, MandateSuspended
 from tests.fakes.stored_world import StoredWorld
 from tests.fakes.world import KEYS, World, task
 
@@ -201,6 +202,32 @@ def test_an_artifact_that_the_source_had_lost_already_is_a_loss_too(world, place
     assert back_up(world.home, place).problems
     with pytest.raises(FatalError, match=f"missing in the backup: 1, such as {an_episode(world)}"):
         plain(new, place)
+
+
+@pytest.mark.parametrize("part", ["listing", "weights"])
+def test_a_missing_adapter_is_a_loss_while_it_is_in_service(world, place, new, tmp_path, part):
+    adapter = world.state.runs["r"].generations[1].trained.adapter
+    weights = world.store.get_document(adapter, Tree).files()["weights"].content
+    world.store.delete(lost := adapter if part == "listing" else weights)
+    (problem,) = back_up(world.home, place).problems
+    assert lost in problem
+    with pytest.raises(FatalError, match=lost):
+        plain(new, place)
+    assert not world.act(MandateRevoked())
+    assert back_up(saved(world).home, place).problems == []
+
+
+def test_an_untrusted_mandate_is_copied_and_can_neither_fail_a_backup_nor_thin_it(
+    world, place, tmp_path
+):
+    client, digest = Client(world.home.path), an_episode(world)
+    client.backup(place)
+    world.store.delete(digest)
+    key = world.intrude(digest, folder=tmp_path)
+    made = client.backup(place, trust=key)
+    assert (made.mandates, made.problems) == (2, [])
+    assert file_of(tmp_path / "backup", digest)
+    assert client.backup(place).problems
 
 
 def test_a_backup_made_without_a_runs_plug_in_says_so_and_restores_in_full(world, place, new):

@@ -159,3 +159,14 @@ def test_it_refuses_when_a_listing_is_lost_or_there_is_no_log(tmp_path):
     shutil.copytree(world.home.path / "artifacts", tmp_path / "other/artifacts")
     with pytest.raises(InputError, match="has no log"):
         Client(tmp_path / "other").clean()
+
+
+def test_an_untrusted_mandate_keeps_what_it_names_and_cannot_hold_up_a_clean_up(tmp_path):
+    world = StoredWorld(tmp_path, generations=1).finish()
+    world.saved()
+    key = world.intrude(folder=tmp_path)
+    record, _ = held(world), world.store.put(b"dead attempt")
+    with pytest.raises(MassloopError, match="--trust"):
+        aged(world).clean()
+    world.saved().clean(trust=key)
+    assert held(world) == record

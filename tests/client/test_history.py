@@ -5,6 +5,7 @@ import pytest
 from massloop import InputError
 from massloop.client import history
 from massloop.errors import FatalError, OutageError
+from massloop.v1.governance_pb2 import MandateSuspended
 from tests.fakes.stored_world import StoredWorld
 from tests.fakes.world import World
 
@@ -21,6 +22,14 @@ def test_a_replay_stops_at_its_event_even_if_that_is_another_runs(tmp_path):
     assert (replayed.events, replayed.usage.episodes) == (forked, 0)
     with pytest.raises(InputError, match="had not started"):
         client.replay("f", until=forked - 1)
+
+
+def test_an_act_with_an_impossible_time_is_listed_with_none(tmp_path):
+    world = StoredWorld(tmp_path)
+    world.clock = 2**62
+    assert not world.act(MandateSuspended())
+    *_, act = world.saved().events()
+    assert (act.type, act.time) == ("mandate_suspended", "")
 
 
 def flaky(*readings):

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 from massloop import Client
 from massloop.artifacts.trees import Entry, Tree
@@ -13,7 +14,9 @@ from massloop.core.steps import kind_of
 from massloop.core.task import Task
 from massloop.core.workflow import Workflow
 from massloop.home import Home
+from massloop.keys import public_line
 from massloop.v1.events_pb2 import RunStarted
+from massloop.v1.governance_pb2 import ArtifactErased
 from tests.fakes.world import KEYS, World, result_of, task
 
 
@@ -78,6 +81,20 @@ class StoredWorld(World):
                 log.append(self.state.id, record)
         self._saved = len(self.log)
         return Client(self.home.path)
+
+    def intrude(self, *erased, folder):
+        """A mandate of a stranger's own, whose tasks are in no store, is appended to the log.
+
+        Returns a file of the real principal's key.
+        """
+        with patch.dict(KEYS, principal=KEYS["stranger"]):
+            other = World([task("x"), task("y", task=self.store.put(b"no task"))])
+            for digest in erased:
+                assert not other.act(ArtifactErased(digest=digest))
+        with closing(self.home.open_log()) as log:
+            log.append(other.state.id, *other.log)
+        (folder / "principal.pub").write_bytes(public_line(KEYS["principal"]))
+        return folder / "principal.pub"
 
     def seal(self, mandate, events, subject, signer="authority"):
         assert events == self.state.sequence

@@ -1,6 +1,6 @@
 """Which artifacts the log reaches: those that events name, and those that they name in turn.
 
-Sealed checks are in a store of their own, and are not followed.
+Sealed checks are in a store of their own, which `holdings` follows.
 """
 
 import json

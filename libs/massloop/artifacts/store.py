@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, TypeVar
 
 from massloop.artifacts.backend import Backend, Folder, sync
-from massloop.core.documents import DIGEST_PATTERN, Document
-from massloop.errors import FatalError, InputError
+from massloop.core.documents import DIGEST_PATTERN, Document, checked_digest
+from massloop.errors import FatalError
 
 CHUNK_BYTES = 1 << 20
 PART_BYTES = 16 << 20
@@ -48,10 +48,8 @@ class ArtifactStore(ABC):
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         """An artifact in parts. Raises after the last one if they do not match the digest."""
-        if not re.fullmatch(DIGEST_PATTERN, digest):
-            raise InputError(f"{digest!r} is not a digest; one is sha256: and 64 hex digits")
         hasher = hashlib.sha256()
-        for chunk in self._read(digest):
+        for chunk in self._read(checked_digest(digest)):
             hasher.update(chunk)
             yield chunk
         if digest != f"sha256:{hasher.hexdigest()}":
@@ -70,6 +68,15 @@ class ArtifactStore(ABC):
 
     def get(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))
+
+    def part(self, digest: str, start: int, size: int) -> bytes:
+        """Without fetching what follows it, so the digest is checked only if it meets the end."""
+        taken, place, end = [], 0, start + size
+        for chunk in self.chunks(digest):
+            taken.append(chunk[max(start - place, 0) : end - place])
+            if (place := place + len(chunk)) >= end:
+                break
+        return b"".join(taken)
 
     def put_document(self, document: Document) -> str:
         return self.put(document.to_json().encode())

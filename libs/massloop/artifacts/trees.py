@@ -15,7 +15,7 @@ from typing import BinaryIO, Literal, TypeVar
 from pydantic import field_validator
 
 from massloop.artifacts.store import ArtifactStore
-from massloop.core.documents import Digest, Document
+from massloop.core.documents import Digest, Document, encodable
 from massloop.errors import MassloopError
 
 MAX_FILES = 100_000
@@ -110,7 +110,7 @@ def _walk(
 
 
 def _is_text(name: str) -> bool:
-    return name.encode(errors="replace").decode() == name
+    return encodable(name) == name
 
 
 def _entry(

@@ -195,8 +195,7 @@ class _Restore:
             )
 
     def _copy_stores(self, review: Review) -> Copier:
-        # The source may have lacked one already, which its list would not show.
-        copier, missing, absent = Copier(), set[str](), review.needed(self._entries)
+        copier, missing, present = Copier(), set[str](), set[str]()
         for sealed, target, index in (
             (False, self._home.artifacts(), self._manifest.artifacts),
             (True, self._home.sealed(), self._manifest.sealed),
@@ -207,7 +206,10 @@ class _Restore:
             items = (found[digest] for digest in wanted & found.keys())
             copier.copy(source, target, items, partial(_holds, target, held))
             now = listed(target).keys()
-            missing, absent = missing | (wanted - now), absent - now
+            missing, present = missing | (wanted - now), present | now
+        # The source may have lacked one already, which its list would not show.
+        states = (state for state in review.granted() if state.id in self._entries)
+        absent = review.needed(states, self._home.artifacts()) - present
         missing = (missing | absent) - copier.damaged
         self._lose(described({"damaged": copier.damaged, "missing": missing}, "in the backup"))
         return copier

@@ -5,7 +5,7 @@ the store, so each part holds all that the one before it needs.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -100,7 +100,8 @@ class _LogCopy:
             self._transcripts[mandate].add(record)
 
 
-def back_up(home: Home, place: str) -> BackedUp:
+def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
+    """With `trusted` principals, others' records are copied, and have no other effect."""
     if not home.has_log:
         raise InputError(f"{home.path} has no log to back up; check --home and MASSLOOP_LOG")
     archive, copier = Archive(place), Copier()
@@ -112,18 +113,20 @@ def back_up(home: Home, place: str) -> BackedUp:
     ]
     with closing(home.open_log("read")) as log, closing(log.reader()) as reader:
         review = Review(lambda mandate: (one.data for one in read(log, mandate)), kept.values())
+        review.trusts = lambda founder: not trusted or founder in trusted
         copy, erased = _LogCopy(archive, reader, review), None
         copy.advance()
         # What is erased while the artifacts are copied must not go without its tombstone.
         while erased != review.erased():
             entries, erased = copy.entries(), review.erased()
-            problems, needed = list(review.objections().values()), review.needed(review.states)
+            problems = list(review.objections().values())
             problems += [
                 f"all records were copied, but some could not be checked: {state.halted}"
                 for state in review.states.values()
-                if state.halted
+                if state.halted and review.trusts(state.founder)
             ]
             held = [_mirror(*pair, review, copier, sealed=pair is pairs[1]) for pair in pairs]
+            needed = review.needed(review.granted(), archive.store("artifacts"))
             copy.advance()
     lists = [archive.store("log").put("\n".join(sorted(one)).encode()) for one in held]
     archive.commit(

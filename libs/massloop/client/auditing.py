@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from massloop.audit.checkpoints import read_checkpoint
 from massloop.audit.export import export_bundle, require_new, save_checkpoint
 from massloop.audit.kept import read_kept
 from massloop.audit.report import Audit, Exported, SavedCheckpoint
+from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.audit.verify import verify_bundle, verify_log
-from massloop.client.arguments import AnyPath
+from massloop.client.arguments import AnyPath, Trust, trusted_keys
 from massloop.client.connection import Connection
 from massloop.client.session import Session, explaining
 from massloop.client.source import LocalSource, Source
@@ -54,16 +54,22 @@ class Auditing(Session):
             with explaining():
                 return verify_bundle(Path(target), key, kept)
         with self._whole_log() as source:
-            mandate = source.status(target).mandate
-            latest = source.checkpoint if isinstance(source, Connection) else self._kept_checkpoint
-            return verify_log(
-                source.records, source.artifacts, mandate, key, kept, partial(latest, mandate)
-            )
+            return self._verify_log(source, source.status(target).mandate, key, kept)
+
+    def audit_statement(self, folder: AnyPath, *, trust: Trust) -> CheckedStatement:
+        """Check an export offline, against principals' public keys."""
+        with explaining():
+            return check_statement(Path(folder), trusted_keys(trust))
+
+    def _verify_log(self, source: Source, mandate: str, key: str, kept: Sequence[bytes]) -> Audit:
+        def latest() -> bytes:
+            if isinstance(source, Connection):
+                return source.checkpoint(mandate)
+            return read_kept(self._home.shelf("checkpoints", sealed=True), mandate).record
+
+        return verify_log(source.records, source.artifacts, mandate, key, kept, latest)
 
     @contextmanager
     def _whole_log(self) -> Iterator[Source]:
         with self._source() as source:
             yield source if self._server else LocalSource(self._home, snapshots=False)
-
-    def _kept_checkpoint(self, mandate: str) -> bytes:
-        return read_kept(self._home.shelf("checkpoints", sealed=True), mandate).record

@@ -3,24 +3,24 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from massloop.artifacts.references import Kind, Reference, is_whole, named_by, reached
+from massloop.artifacts.holdings import Holdings
+from massloop.artifacts.references import Kind, Reference, is_whole, reached
 from massloop.artifacts.store import ArtifactStore
-from massloop.audit.kept import all_kept
+from massloop.audit.inventory import UNREADABLE
 from massloop.client.past import past_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
-from massloop.core.events import SetAside, open_record
+from massloop.client.whole_log import read_in_full
 from massloop.core.generation import Generation
 from massloop.core.ledger import Ledger
 from massloop.core.state import Run
 from massloop.core.views import View
-from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.errors import FatalError, InputError
 from massloop.home import Home
-from massloop.log.fold import ledger_over, read
 
 GRACE_SECONDS = 3_600
 """An artifact is stored before the event that names it, so a young one may be no orphan."""
@@ -44,7 +44,8 @@ class Cleaned(View):
     """Those of them that no event names, and that are too young to remove."""
 
 
-def clean(home: Home, derived: bool, dry_run: bool) -> Cleaned:
+def clean(home: Home, derived: bool, dry_run: bool, trusted: Collection[str] = ()) -> Cleaned:
+    """With `trusted` principals, nothing that others' mandates lack or erase has any effect."""
     if not home.has_log:
         raise InputError(f"{home.path} has no log, so nothing tells what to keep; check --home")
     if home.log and (home.path / "events.sqlite").exists():
@@ -53,12 +54,13 @@ def clean(home: Home, derived: bool, dry_run: bool) -> Cleaned:
             "remove what the other needs; give each log its own home"
         )
     with home.alone():
-        ledger, named = _read_in_full(home)
-        store = home.artifacts()
+        (ledger, holdings), store = read_in_full(home, trusted), home.artifacts()
+        named = {each for state in ledger.granted() for each in holdings.named[state.id]}
         erased = {digest for state in ledger.granted() for digest in state.erased}
         spare = _rebuildable(home, ledger, erased) if derived else set()
         lasting = [each for each in named if each.kind not in _PASSING and each not in spare]
         kept = _kept(store, [*lasting, *_in_hand(ledger)], erased)
+        kept |= _of_strangers(store, ledger, holdings)
         # What only a snapshot names, such as its workspace, counts as the snapshot's.
         kinds, seen = dict[str, str](), set[Reference]()
         for root in spare.union(each for each in named if each.kind in _PASSING):
@@ -81,54 +83,15 @@ def clean(home: Home, derived: bool, dry_run: bool) -> Cleaned:
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)
 
 
-def _read_in_full(home: Home) -> tuple[Ledger, set[Reference]]:
-    """A log with a hole makes the fold set aside what follows, whose artifacts are no orphans."""
-    named, attempts, doubts = set(), set(), dict[str, str]()
-    kept = all_kept(home.shelf("checkpoints", sealed=True))
-    if home.artifacts_at and not (home.sealed_at and kept):
-        raise InputError(
-            "nothing was removed: only the checkpoints in MASSLOOP_SEALED show that this log is "
-            "the one that MASSLOOP_ARTIFACTS serves, and there are none; set it as the controller's"
-        )
-    with closing(home.open_log("read")) as log:
-        ledger = ledger_over(log)
-        for record in read(log, None):
-            accepted = not ledger.land(record.mandate, record.data)
-            state = ledger.state(record.mandate)
-            if state.halted:
-                raise UpgradeError(f"nothing was removed: {state.halted}")
-            if state.id in kept and state.sequence == kept[state.id].events:
-                kept[state.id].require(state.tree)
-            try:
-                event, _ = open_record(record.data)
-            except SetAside as reason:
-                doubts.setdefault(record.mandate, f"a damaged record ({reason})")
-                continue
-            attempt = (record.mandate, event.run, event.attempt.work, event.attempt.number)
-            if accepted:
-                named.update(named_by(event))
-                assigned = event.work_assigned
-                attempts.add((record.mandate, event.run, assigned.work.id, assigned.attempt))
-            elif event.HasField("attempt") and attempt not in attempts:
-                doubts.setdefault(record.mandate, "a report of work that it never handed out")
-    for mandate, checkpoint in kept.items():
-        if ledger.state(mandate).sequence < checkpoint.events:
-            checkpoint.require(ledger.state(mandate).tree)
-    for mandate, doubt in doubts.items():
-        # Where the authority vouches for every event, the rest is another program's rubbish.
-        vouched = kept[mandate].events if mandate in kept else 0
-        if not kept or vouched != ledger.state(mandate).sequence:
-            raise _unreadable(mandate, doubt)
-    if not ledger.granted():
-        raise InputError(f"the log of {home.path} is empty, so nothing tells what to keep")
-    return ledger, named
-
-
-def _unreadable(mandate: str, what: str) -> FatalError:
-    return FatalError(
-        f"nothing was removed: the log of mandate {mandate[:12]} holds {what}, so some of it may "
-        "be lost. Restore it from a backup"
-    )
+def _of_strangers(store: ArtifactStore, ledger: Ledger, holdings: Holdings) -> set[str]:
+    """What untrusted mandates name stays too, as far as it can be followed."""
+    kept, seen = set(), set[Reference]()
+    for state in ledger.states.values():
+        for root in () if ledger.trusts(state.founder) else holdings.named[state.id]:
+            with suppress(InputError, *UNREADABLE):
+                for each in reached(store, [root], seen):
+                    kept.add(each.digest)
+    return kept
 
 
 def _in_hand(ledger: Ledger) -> Iterator[Reference]:
@@ -142,15 +105,24 @@ def _in_hand(ledger: Ledger) -> Iterator[Reference]:
 def _kept(store: ArtifactStore, needed: list[Reference], erased: set[str]) -> set[str]:
     kept, seen = set(), set[Reference]()
     for root in needed:
-        for each in reached(store, [root], seen):
+        try:
+            below = list(reached(store, [root], seen))
+        except ValueError:
+            raise _unfollowed(root, "cannot be read as one") from None
+        for each in below:
             kept.add(each.digest)
             lasting = each.names_others and root.kind not in (*_PASSING, *_DERIVED)
             if lasting and each.digest not in erased and not store.has(each.digest):
-                raise FatalError(
-                    f"nothing was removed: the {each.kind} {each.digest} is missing, so its files "
-                    "cannot be told from orphans. Restore it from a backup, or erase it on record"
-                )
+                raise _unfollowed(each, "is missing")
     return kept
+
+
+def _unfollowed(reference: Reference, cause: str) -> FatalError:
+    return FatalError(
+        f"nothing was removed: the {reference.kind} {reference.digest} {cause}, so its files "
+        "cannot be told from orphans. Restore it from a backup, or erase it on record; if it is of "
+        "a stranger's mandate, name your principals with --trust"
+    )
 
 
 def _rebuildable(home: Home, ledger: Ledger, erased: set[str]) -> set[Reference]:

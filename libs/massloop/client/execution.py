@@ -49,6 +49,8 @@ class Execution(View):
 def execution_of(source: Source, status: RunStatus, out: Path | None) -> Execution:
     if status.status != "completed":
         raise MassloopError(f"the episode did not end: {status.detail or status.status}")
+    if status.set_aside:
+        raise MassloopError(f"the episode was set aside: {'; '.join(status.set_aside.values())}")
     inspection = EpisodeInspected()
     for event in History(source, status).accepted():
         if event.HasField("episode_finished"):

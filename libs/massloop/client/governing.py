@@ -8,10 +8,9 @@ from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.changes import ChangeRequest, changes_of, find_change
 from massloop.client.mandates import Act, Signer, find_mandate, written_for
 from massloop.client.session import Session, explaining
-from massloop.core.documents import DIGEST_PATTERN
+from massloop.core.documents import checked_digest, encodable
 from massloop.core.events import public_key
 from massloop.core.mandate import APPROVER
-from massloop.core.schemas import matches
 from massloop.core.views import MandateStatus
 from massloop.errors import InputError, MassloopError
 from massloop.keys import read_private_key, write_key_pair
@@ -88,9 +87,8 @@ class Governing(Session):
 
     def erase(self, mandate: str, digest: str, *, key: AnyPath, reason: str = "") -> Act:
         """Delete an artifact, and leave a signed tombstone."""
-        if not matches(DIGEST_PATTERN, digest):
-            raise InputError(f"{digest!r} is not a digest; one is sha256: and 64 hex digits")
-        return self._act(mandate, key, acts.ArtifactErased(digest=digest, reason=_short(reason)))
+        erased = acts.ArtifactErased(digest=checked_digest(digest), reason=_short(reason))
+        return self._act(mandate, key, erased)
 
     def rollback(self, run: str, *, to: int, key: AnyPath, reason: str = "") -> Act:
         """Put an earlier generation back in service, as the parent of the next."""
@@ -152,4 +150,4 @@ class Governing(Session):
 def _short(reason: str) -> str:
     if len(reason) > MAX_REASON_CHARS:
         raise InputError(f"a reason has at most {MAX_REASON_CHARS:,} characters; shorten it")
-    return reason.encode(errors="replace").decode()
+    return encodable(reason)

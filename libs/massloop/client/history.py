@@ -1,7 +1,7 @@
 """A run's past, folded again from the log by the reader."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,6 +15,9 @@ from massloop.core.status import status_of
 from massloop.core.views import RunStatus, View
 from massloop.errors import FatalError, InputError, OutageError, UpgradeError
 from massloop.v1.events_pb2 import Event, SignedEvent
+
+PROGRESS = {"handoff_checked", "recall_issued", "training_progressed", "work_failed"}
+"""The events of an attempt that are not its result. They are most of a log."""
 
 _RETRY_SECONDS = 1
 
@@ -34,6 +37,26 @@ class LoggedEvent(View):
     payload: JsonObject
 
 
+def time_of(event: Event, timespec: str) -> str:
+    """Empty for an impossible one: the fold does not judge a person's clock."""
+    try:
+        return datetime.fromtimestamp(event.time_ms / 1000, UTC).isoformat(timespec=timespec)
+    except (ValueError, OverflowError, OSError):
+        return ""
+
+
+def folded(state: State, records: Iterable[bytes]) -> Iterator[tuple[Event, bytes]]:
+    """Each event that `state` accepts, with its record, just after it has."""
+    for record in records:
+        try:
+            event = evolve(state, record)
+        except SetAside:
+            if state.halted:
+                raise UpgradeError(state.halted) from None
+        else:
+            yield event, record
+
+
 class History:
     def __init__(self, source: Source, status: RunStatus) -> None:
         self._source = source
@@ -48,13 +71,8 @@ class History:
 
         Following ends when the run cannot move.
         """
-        for record in self._following() if follow else self._source.records(self.state.id):
-            try:
-                event = evolve(self.state, record)
-            except SetAside:
-                if self.state.halted:
-                    raise UpgradeError(self.state.halted) from None
-                continue
+        records = self._following() if follow else self._source.records(self.state.id)
+        for event, record in folded(self.state, records):
             self._record, sequence = record, self.state.sequence
             if event.run in ("", self._run) or sequence <= self._inherits.get(event.run, 0):
                 yield event
@@ -83,11 +101,6 @@ class History:
                     raise
                 time.sleep(_RETRY_SECONDS)
 
-    @property
-    def record(self) -> bytes:
-        """The latest event as the log stores it."""
-        return self._record
-
     def signer(self) -> str:
         """Who signed the latest event: an approver's name, or else the key."""
         key = SignedEvent.FromString(self._record).key.hex()
@@ -97,7 +110,6 @@ class History:
 
     def events(self, follow: bool) -> Iterator[LoggedEvent]:
         for event in self.accepted(follow):
-            when = datetime.fromtimestamp(event.time_ms / 1000, UTC)
             yield LoggedEvent(
                 sequence=self.state.sequence,
                 type=event.WhichOneof("payload") or "",
@@ -108,7 +120,7 @@ class History:
                 cause=event.cause,
                 emitter=event.emitter,
                 key=SignedEvent.FromString(self._record).key.hex(),
-                time=when.isoformat(timespec="milliseconds"),
+                time=time_of(event, "milliseconds"),
                 attempt=as_json(event.attempt) if event.HasField("attempt") else None,
                 payload=as_json(payload_of(event)),
             )

@@ -1,7 +1,5 @@
 """Traces a generation back through its run's past."""
 
-from datetime import UTC, datetime
-
 from massloop.audit.lineage import (
     ActLink,
     Base,
@@ -15,6 +13,7 @@ from massloop.audit.lineage import (
     VerdictLink,
     WorkflowLink,
 )
+from massloop.client.history import time_of
 from massloop.client.past import Fact, Past, ancestor_of
 from massloop.client.source import Source
 from massloop.core.cycle import work_id
@@ -79,14 +78,10 @@ def _act(fact: Fact) -> ActLink:
         "generation_rolled_back": f"to generation {event.generation_rolled_back.to}",
         "artifact_erased": event.artifact_erased.digest,
     }
-    try:
-        time = datetime.fromtimestamp(event.time_ms / 1000, UTC).isoformat(timespec="seconds")
-    except (ValueError, OverflowError, OSError):
-        time = ""  # The fold does not judge a principal's clock.
     return ActLink(
         sequence=fact.sequence,
         type=fact.type,
-        time=time,
+        time=time_of(event, "seconds"),
         run=event.run,
         by=fact.key if event.emitter == PRINCIPAL else getattr(payload, "operator", ""),
         detail=": ".join(filter(None, (details.get(fact.type), getattr(payload, "reason", "")))),

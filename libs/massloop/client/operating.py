@@ -1,16 +1,78 @@
-"""The client's methods for stopping a run that something else is driving."""
+"""The client's methods for a run that has started."""
 
-from contextlib import suppress
-
-from massloop.client.session import Session
+from massloop.client.arguments import Overrides, listed
+from massloop.client.connection import Connection
+from massloop.client.looking import Looking
+from massloop.client.mandates import (
+    Signer,
+    find_mandate,
+)
+from massloop.client.session import Watcher
+from massloop.core.events import public_key
+from massloop.core.settings import Settings
 from massloop.core.views import RunStatus
 from massloop.errors import InputError
+from massloop.project.config import override_settings
 
 
-class Operating(Session):
+class Operating(Looking):
+    def resume(
+        self,
+        run: str,
+        overrides: Overrides = (),
+        *,
+        detach: bool = False,
+        watch: Watcher | None = None,
+    ) -> RunStatus:
+        """Go on with a run. Overrides can change its budget, but nothing that results rest on."""
+        self._may_detach(detach)
+        status = self.status(run)
+        settings = override_settings(status.settings, listed(overrides))
+        if problem := status.settings.cannot_become(settings):
+            raise InputError(problem)
+        finished = status.status == "completed" and settings.makes_at_most(
+            status.settings.generations
+        )
+        if finished or status.stop_reason in ("suspended", "revoked", "cancelled"):
+            return status
+
+        def begin(connection: Connection) -> str:
+            self._follow_settings(connection, status, settings)
+            connection.resume(status.run, settings)
+            return status.run
+
+        return self._drive(begin, detach, watch)
+
+    def fork(
+        self,
+        run: str,
+        overrides: Overrides = (),
+        *,
+        at: int,
+        detach: bool = False,
+        watch: Watcher | None = None,
+    ) -> RunStatus:
+        """Branch from a run as it stood after event `at`, under the same mandate, and go on."""
+        self._may_detach(detach)
+        status = self.status(run)
+        settings = override_settings(status.settings, listed(overrides))
+        if not set(settings.sandbox.readable) <= set(status.settings.sandbox.readable):
+            raise InputError(
+                "a fork cannot add to sandbox.readable, since only a project shows whether a "
+                "folder holds its sealed checks; start a new run"
+            )
+        if not 1 <= at <= status.events:
+            raise InputError(f"run {status.run} has events 1 to {status.events}, and no event {at}")
+
+        def begin(connection: Connection) -> str:
+            self._follow_settings(connection, status, settings)
+            return connection.fork(status.run, at, settings)
+
+        return self._drive(begin, detach, watch)
+
     def pause(self, run: str) -> RunStatus:
         """Hand out no more of a run's work. Finished work is kept, and `resume` goes on."""
-        status = self._status(run)
+        status = self.status(run)
         if status.status not in ("running", "paused") and status.stop_reason != "approval":
             raise InputError(
                 f"run {status.run} is not moving ({status.stop_reason}), so it cannot be paused"
@@ -21,25 +83,23 @@ class Operating(Session):
 
     def cancel(self, run: str) -> RunStatus:
         """End a run for good, and call off its work. What it has made stays."""
-        status = self._status(run)
+        status = self.status(run)
         if status.status in ("completed", "revoked"):
             raise InputError(f"run {status.run} is {status.status}, so there is nothing to cancel")
         with self._services() as connection:
             connection.cancel(status.run)
             return connection.status(status.run)
 
-    def _status(self, run: str) -> RunStatus:
-        with self._source() as source:
-            return source.status(run)
-
-    def _explained(self, status: RunStatus) -> RunStatus:
-        """A home's log cannot tell a run that is being driven from one whose process died."""
-        if self._server or status.status != "running" or self._home.log:
-            return status
-        # A copy of a home may be read-only.
-        with suppress(OSError):
-            if lock := self._home.lock(f"run-{status.run}"):
-                lock.close()
-                words = f"no process is driving it; go on with massloop resume {status.run}"
-                return status.model_copy(update={"detail": words})
-        return status
+    def _follow_settings(self, connection: Connection, run: RunStatus, settings: Settings) -> None:
+        """A derived mandate is amended, on record, by the key that derived it."""
+        mandate = find_mandate(connection, run.mandate)
+        endless = settings.generations is None and mandate.terms.limits.generations
+        narrow = endless or mandate.terms.forbids(settings) not in ("", "model")
+        moved = dict(connection.service_keys().keys) != mandate.terms.services
+        if mandate.terms.derived and (narrow or moved):
+            key = self._home.key("principal")
+            if public_key(key) == mandate.terms.principal:
+                if moved:
+                    mandate = Signer(connection, key).hand_over(mandate)
+                if narrow:
+                    Signer(connection, key).widen(mandate, settings)

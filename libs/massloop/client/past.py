@@ -4,20 +4,16 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from massloop.client.history import PROGRESS, folded
 from massloop.client.source import Source
-from massloop.core.events import SetAside
-from massloop.core.evolve import evolve
 from massloop.core.generation import Generation
 from massloop.core.mandate import PRINCIPAL, Mandate
 from massloop.core.merkle import leaf_hash
 from massloop.core.settings import Settings
 from massloop.core.state import Run, State
 from massloop.core.steps import kind_of
-from massloop.errors import InputError, UpgradeError
+from massloop.errors import InputError
 from massloop.v1.events_pb2 import Event, SignedEvent
-
-_PASSING = {"handoff_checked", "recall_issued", "training_progressed", "work_failed"}
-"""Most of a log, and no part of any lineage."""
 
 
 @dataclass(frozen=True)
@@ -84,16 +80,10 @@ def read_past(source: Source, mandate: str, run: str) -> Past | None:
     """None if the log has no such run."""
     state = State(mandate, partial(source.records, mandate))
     facts, leaves = [], []
-    for record in source.records(mandate):
-        try:
-            event = evolve(state, record)
-        except SetAside:
-            if state.halted:
-                raise UpgradeError(state.halted) from None
-            continue
+    for event, record in folded(state, source.records(mandate)):
         leaves.append(leaf_hash(record))
         handed_out = kind_of(event.work_assigned.work)
-        if event.WhichOneof("payload") not in _PASSING and handed_out != "episode":
+        if event.WhichOneof("payload") not in PROGRESS and handed_out != "episode":
             settings = state.runs[event.run].settings if event.run in state.runs else None
             facts.append(Fact(state.sequence, event, record, state.terms, settings))
     if run not in state.runs:

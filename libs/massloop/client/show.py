@@ -6,7 +6,7 @@ import yaml
 
 from massloop.artifacts.store import ArtifactStore
 from massloop.artifacts.trees import Entry, Tree
-from massloop.client.history import History
+from massloop.client.history import PROGRESS, History
 from massloop.client.source import Source
 from massloop.core.conversation import Trajectory
 from massloop.core.documents import Document, JsonObject
@@ -20,7 +20,6 @@ from massloop.v1.events_pb2 import Event
 from massloop.v1.work_pb2 import Work
 
 _SHORTEST_PREFIX = 8
-_PROGRESS = ("handoff_checked", "recall_issued", "training_progressed", "work_failed")
 
 
 class Shown(View):
@@ -68,7 +67,7 @@ def _finished(history: History) -> Iterator[tuple[Work, Event]]:
     for event in history.accepted():
         if event.HasField("work_assigned"):
             asked[event.work_assigned.work.id] = event.work_assigned.work
-        elif event.HasField("attempt") and event.WhichOneof("payload") not in _PROGRESS:
+        elif event.HasField("attempt") and event.WhichOneof("payload") not in PROGRESS:
             yield asked.pop(event.attempt.work), event
 
 

@@ -5,7 +5,7 @@ import errno
 import logging
 from collections.abc import Iterator
 
-from massloop.core.documents import clip
+from massloop.core.documents import clip, encodable
 from massloop.errors import FatalError, InputError, OutageError, UpgradeError
 from massloop.rpc.transport import explained
 from massloop.v1 import events_pb2 as events
@@ -32,8 +32,7 @@ def failure_of(error: BaseException) -> events.WorkFailed:
     unexpected = failure == events.FAILURE_FAULT
     level = logging.ERROR if unexpected else logging.WARNING
     logger.log(level, "the work failed: %s", detail, exc_info=error if unexpected else None)
-    text = clip(detail, 2_000).encode(errors="replace").decode()
-    return events.WorkFailed(failure=failure, detail=text)
+    return events.WorkFailed(failure=failure, detail=encodable(clip(detail, 2_000)))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -46,7 +46,7 @@ def opening(visit: Visit, entry: Entry) -> str:
 
 
 def _text(visit: Visit, digest: str, start: int, size: int) -> str | None:
-    data = visit.documents.part(digest, start, start + size + 3)
+    data = visit.documents.part(digest, start, size + 3)
 
     def boundary(place: int) -> int:
         """A character that straddles two pages belongs to the first."""

@@ -1,0 +1,135 @@
+"""The client's methods that set a project up and start it."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
+from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
+from massloop.client.connection import Connection
+from massloop.client.execution import Execution, execution_of
+from massloop.client.folders import filled, require_empty
+from massloop.client.history import LoggedEvent
+from massloop.client.looking import Looking
+from massloop.client.mandates import (
+    Signer,
+    granted_for,
+    stored_tasks,
+    task_differences,
+)
+from massloop.client.quickstart import write_quickstart
+from massloop.client.session import Watcher, explaining
+from massloop.core.views import MandateStatus, RunStatus
+from massloop.errors import InputError
+from massloop.home import Home
+from massloop.project.config import load_project, load_single_task
+from massloop.project.sources import Project
+from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
+
+
+class Starting(Looking):
+    def init(self, folder: AnyPath) -> Path:
+        """Write the quick-start project, and return the path of its config."""
+        with explaining(), filled(Path(folder)) as draft:
+            write_quickstart(draft)
+        return Path(folder) / "massloop.yaml"
+
+    def check(
+        self, config: AnyPath, overrides: Overrides = (), *, offline: bool = False
+    ) -> Checked:
+        """Validate a project and estimate its cost. Unless `offline`, try its models and checks."""
+        with explaining():
+            project = load_project(Path(config), listed(overrides))
+            if offline:
+                return check(project, None, unasked)
+            if not self._server:
+                return check(project, _try_sealed_checks, self._readiness)
+            # A server runs nothing without a mandate, and only the principal can grant these terms.
+            return check(project, None if project.terms else self._trial, self._readiness)
+
+    def run(
+        self,
+        config: AnyPath,
+        overrides: Overrides = (),
+        *,
+        mandate: str | None = None,
+        parent: str | None = None,
+        detach: bool = False,
+        watch: Watcher | None = None,
+    ) -> RunStatus:
+        """Run the loop until it stops. KeyboardInterrupt pauses the run, and is raised again.
+
+        It runs under `mandate`; else, with a mandate.yaml, under the latest granted for the
+        project's name; else under one derived from the config, whose first weights are those of
+        `parent`, RUN:GENERATION, if that is given.
+        """
+        self._may_detach(detach)
+        project, granted = load_project(Path(config), listed(overrides)), None
+        if mandate or project.terms:
+            if parent:
+                raise InputError(
+                    "a granted mandate names its own parent; see mandate grant --parent"
+                )
+            with self._source() as source:
+                granted = granted_for(source, project, mandate)
+        preflight(project, self._readiness, looping=True)
+        return self._start(project, GOAL_LOOP, granted, parent, detach, watch)
+
+    def execute(
+        self,
+        task: AnyPath,
+        overrides: Overrides = (),
+        *,
+        config: AnyPath | None = None,
+        workflow: AnyPath | None = None,
+        out: AnyPath | None = None,
+        watch: Watcher | None = None,
+    ) -> Execution:
+        """One episode of a task folder, recorded as a run of its own. `out` gets its workspace."""
+        project = load_single_task(
+            Path(task), optional_path(config), optional_path(workflow), listed(overrides)
+        )
+        if out:
+            require_empty(Path(out))
+        if problem := excess_over_terms(project, looping=False):
+            raise InputError(problem)
+        preflight(project, self._readiness, looping=False)
+        status = self._start(replace(project, terms=None), GOAL_EPISODE, watch=watch)
+        with self._source() as source:
+            return execution_of(source, status, optional_path(out))
+
+    def _start(
+        self,
+        project: Project,
+        goal: Goal.ValueType,
+        granted: MandateStatus | None = None,
+        parent: str | None = None,
+        detach: bool = False,
+        watch: Watcher | None = None,
+    ) -> RunStatus:
+        def begin(connection: Connection) -> str:
+            if granted is None:
+                signer = Signer(connection, self._home.key("principal"))
+                mandate: MandateStatus = signer.grant(project, parent)
+            elif changed := task_differences(
+                granted.terms.tasks, tuple(stored_tasks(connection, project))
+            ):
+                raise InputError(
+                    f"the tasks are not those that mandate {granted.mandate[:12]} grants: "
+                    f"{', '.join(changed[:5])}. Its principal can amend it: massloop mandate amend"
+                )
+            else:
+                mandate = granted
+            return connection.start(mandate.mandate, goal, project.settings)
+
+        return self._drive(begin, detach, watch)
+
+    def _trial(self, project: Project) -> list[LoggedEvent]:
+        """The events of a run that only tries the sealed checks."""
+        return list(self.events(self._start(project, GOAL_TRIAL).run))
+
+
+def _try_sealed_checks(project: Project) -> list[LoggedEvent]:
+    """In a home that is thrown away."""
+    with tempfile.TemporaryDirectory() as folder:
+        return Starting(Home(Path(folder)), None)._trial(project)
