@@ -5,14 +5,16 @@ Of a `TaskCycle`: `id`, `play`, `played`, `judge`, `on`, `task` and `search`; an
 """
 
 from massloop.core.contest import contest
-from massloop.core.cycle import TaskCycle
+from massloop.core.cycle import Asks, TaskCycle
 from massloop.core.documents import derive_seed
-from massloop.core.proposals import admit, clear, executed, propose
+from massloop.core.proposals import Admission, admit, clear, executed, propose
 from massloop.core.strategies.incumbent import Incumbent
 from massloop.core.strategy import Effort, Round, Strategy
 from massloop.v1.work_pb2 import Feedback
 
 __all__ = [
+    "Admission",
+    "Asks",
     "Effort",
     "Feedback",
     "Incumbent",

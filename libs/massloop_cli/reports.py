@@ -10,6 +10,7 @@ from massloop.client.show import Shown, workflow_yaml
 from massloop.core.conversation import Conversation
 from massloop.core.documents import JsonObject, clip
 from massloop.core.records import CheckResult
+from massloop.core.track import SHARED
 from massloop.core.views import JudgeStatus, RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import out, say
@@ -27,10 +28,11 @@ def print_run(status: RunStatus) -> None:
         say(_judge_line(status.judge))
     for work, cause in status.set_aside.items():
         say(f"{work} was set aside: {cause}")
-    if status.settings.model.url and status.serving:
+    if status.settings.model.url and status.generations[status.serving].adapter_digest:
         say(f"Generation {status.serving} is served as {status.served_as}.")
     if status.detail:
-        say(f"{status.stop_reason or 'waiting'}: {status.detail}")
+        lead = f"Stopped ({status.stop_reason})" if status.stop_reason else "Waiting"
+        say(f"{lead}: {status.detail}")
     say(f"State after {status.events} events: {status.state_digest}")
 
 
@@ -77,6 +79,11 @@ def print_next_steps(status: RunStatus) -> None:
     if status.serving and status.status != "revoked":
         target = f"export {run} --generation {status.serving} --to generation-{status.serving}"
         steps[target] = "take what it made, as ordinary files"
+        served = status.generations[status.serving]
+        found = [task for task, digest in served.workflows.items() if digest and task != SHARED]
+        if served.status == "searched" and found:
+            arm = f"generation-{status.serving}/workflows/{found[0]}.yaml"
+            steps[f"compare CONFIG --a single --b {arm}"] = "then set its team against one agent"
     steps[f"events {run}"] = "list what happened"
     steps[f"replay {run}"] = "reach the same state from the log alone"
     say("\nNext:")

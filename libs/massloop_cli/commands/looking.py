@@ -1,5 +1,6 @@
 """Commands that read the log and the artifacts."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from massloop_cli.options import (
     Server,
     client,
     command_line,
+    given,
 )
 from massloop_cli.output import note, out, print_json, say
 
@@ -37,6 +39,10 @@ def status(
                 say(f"{one.run}: {one.detail}")
     else:
         say(f"No runs yet. Start one: {command_line('run CONFIG')}")
+        if os.environ.get("MASSLOOP_KEYS") and not (
+            given.get("server") or os.environ.get("MASSLOOP_SERVER")
+        ):
+            note("massloop: that is of this home. For a deployment's runs, give --server")
 
 
 def events(
