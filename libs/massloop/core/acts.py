@@ -79,8 +79,9 @@ def _amended(state: State, act: acts.MandateAmended) -> Mandate:
 def _adopt(state: State, mandate: Mandate) -> None:
     state.mandate, state.founder = mandate, state.founder or mandate.principal
     state.loop_keys.update(mandate.services.values())
-    for run in () if state.revocation else state.runs.values():
-        if not run.completed and not run.cancelled:
+    for run in state.runs.values():
+        run.forbidden = bool(mandate.forbids(run.settings))
+        if not (state.revocation or run.completed or run.cancelled):
             planning.replan(run)
 
 

@@ -1,19 +1,20 @@
 """The events of an attempt: its assignment, its progress, and its result or failure."""
 
 import math
+from functools import partial
 
 from google.protobuf.message import Message
 
 from massloop.core import planning
 from massloop.core.decide import affordable, reservation
-from massloop.core.events import SetAside, payload_of, type_of
+from massloop.core.events import SetAside
 from massloop.core.setting_aside import stand_in
-from massloop.core.state import Run, Streak
+from massloop.core.state import Effect, Run, Streak
 from massloop.core.steps import SERVICE_FOR, OpenWork, Tokens, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
-from massloop.v1.events_pb2 import Event
+from massloop.v1.events_pb2 import Attempt, Event
 
 KIND_REPORTED = {
     "handoff_checked": "episode",
@@ -32,27 +33,30 @@ KIND_REPORTED = {
 }
 
 
-def check_assignment(run: Run, event: Event) -> OpenWork:
-    assigned = event.work_assigned
-    service = SERVICE_FOR.get(kind_of(assigned.work))
-    waiting = run.queued[service].get(assigned.work.id) if service in run.queued else None
+def check_assignment(run: Run, event: Event) -> Effect:
+    if run.cancelled:
+        raise SetAside("the run is cancelled, for good")
     if not run.may_act(event.time_ms):
         raise SetAside("the run is not moving")
-    if waiting is None or (waiting.work, waiting.generation) != (assigned.work, event.generation):
+    assigned = event.work_assigned
+    work = assigned.work
+    service = SERVICE_FOR.get(kind_of(work))
+    waiting = run.queued[service].get(work.id) if service in run.queued else None
+    if waiting is None or waiting.work != work or waiting.generation != event.generation:
         raise SetAside("that work is not waiting")
     if assigned.attempt != waiting.attempt + 1:
         raise SetAside("that attempt is not the next")
     if not affordable(run, waiting):
         raise SetAside("the budget does not cover it")
-    return waiting
+    return partial(_assign, run, work.id, waiting, assigned.replica)
 
 
-def assign(run: Run, waiting: OpenWork, event: Event) -> None:
-    run.running[waiting.work.id] = run.queued[waiting.service].pop(waiting.work.id)
-    waiting.attempt, waiting.replica = event.work_assigned.attempt, event.work_assigned.replica
+def _assign(run: Run, name: str, waiting: OpenWork, replica: str) -> None:
+    run.running[name] = run.queued[waiting.service].pop(name)
+    waiting.attempt, waiting.replica = waiting.attempt + 1, replica
     waiting.cause, waiting.step, waiting.charged = run.sequence, 0, Tokens()
     waiting.reserved = reservation(run, waiting)
-    run.reserved += waiting.reserved
+    run.reserve(waiting.reserved)
 
 
 def current(run: Run, work_id: str, attempt: int) -> OpenWork:
@@ -87,43 +91,48 @@ def _set_aside(run: Run, held: OpenWork, event: Event) -> None:
 
 
 def _hand_to_track(run: Run, held: OpenWork, result: Message) -> None:
-    generation = run.generations[held.generation]
+    generation, name = run.generations[held.generation], held.work.id
     track = generation.tracks[held.track]
-    track.results[held.work.id] = result
-    planning.plan_after(run, generation, track, held.work)
+    track.results[name] = result
+    if name in track.awaited and len(track.awaited) > 1:
+        track.awaited.remove(name)
+    else:
+        planning.plan_after(run, generation, track, held.work)
 
 
-def check_report(run: Run, event: Event) -> OpenWork:
-    attempt, payload = event.attempt, payload_of(event)
-    charged = run.abandoned.get((attempt.work, attempt.number))
-    if charged and event.emitter in SERVICE_FOR.values():
-        _charge(run.late, charged, attempt)
+def charged_late(run: Run, event: Event) -> Tokens | None:
+    """What an abandoned attempt has been charged so far, if this is a service's report of one."""
+    charged = run.abandoned.get((event.attempt.work, event.attempt.number))
+    return charged if event.emitter in SERVICE_FOR.values() else None
+
+
+def check_report(run: Run, event: Event, kind: str) -> Effect:
+    attempt, payload = event.attempt, getattr(event, kind)
     held = current(run, attempt.work, attempt.number)
-    kind = kind_of(held.work)
-    if event.emitter != held.service or KIND_REPORTED.get(type_of(payload), kind) != kind:
+    if event.emitter != held.service or KIND_REPORTED.get(kind, held.kind) != held.kind:
         raise SetAside(f"the {event.emitter} cannot report that of {attempt.work}")
-    if (event.generation, event.cause) != (held.generation, held.cause):
+    if event.generation != held.generation or event.cause != held.cause:
         raise SetAside("it does not follow from its assignment")
     if attempt.step <= held.step:
         raise SetAside("it repeats a step of its attempt")
-    if not _is_well_formed(held, payload):
+    if kind != "handoff_checked" and not _is_well_formed(held, payload):
         raise SetAside("it does not answer its work")
-    return held
+    return partial(_report, run, held, event, attempt, payload)
 
 
 def _is_well_formed(held: OpenWork, payload: Message) -> bool:
-    offered = set(held.work.selection.episodes)
     match payload:
-        case results.PairsChosen(pairs=pairs):
-            affords = 0 < len(pairs) <= held.work.selection.verdicts - held.work.selection.spent
-            return affords and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
-        case results.EpisodesRanked():
-            picked = [*payload.train, *payload.validation]
-            return len(set(picked)) == len(picked) and set(picked) <= offered
-        case results.EpisodeFinished():
-            return payload.outcome != results.OUTCOME_SET_ASIDE
         case results.VerdictReached():
             return math.isfinite(payload.preference)
+        case results.EpisodeFinished():
+            return payload.outcome != results.OUTCOME_SET_ASIDE
+        case results.PairsChosen(pairs=pairs):
+            asked = held.work.selection
+            offered, affords = set(asked.episodes), 0 < len(pairs) <= asked.verdicts - asked.spent
+            return affords and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
+        case results.EpisodesRanked():
+            picked, offered = [*payload.train, *payload.validation], {*held.work.selection.episodes}
+            return len(set(picked)) == len(picked) and set(picked) <= offered
         case results.EpisodeInspected():
             return all(map(math.isfinite, payload.measures.values()))
         case results.AdapterTrained() | results.TrainingProgressed():
@@ -131,10 +140,10 @@ def _is_well_formed(held: OpenWork, payload: Message) -> bool:
     return True
 
 
-def report(run: Run, held: OpenWork, event: Event) -> None:
-    held.step = event.attempt.step
-    _charge(run.tokens, held.charged, event.attempt)
-    match payload := payload_of(event):
+def _report(run: Run, held: OpenWork, event: Event, attempt: Attempt, payload: Message) -> None:
+    held.step = attempt.step
+    run.charge(run.tokens, held.charged, attempt)
+    match payload:
         case results.HandoffChecked():
             held.resume_from = payload.snapshot or held.resume_from
             run.streaks[held.service].outages = held.deaths = 0
@@ -149,15 +158,7 @@ def report(run: Run, held: OpenWork, event: Event) -> None:
         case events.WorkFailed():
             _fail(run, held, event)
         case _:
-            _finish(run, held, event)
-
-
-def _charge(total: Tokens, charged: Tokens, attempt: events.Attempt) -> None:
-    """An attempt's counts are running totals, so an event that comes twice is charged once."""
-    total.input += max(attempt.input_tokens - charged.input, 0)
-    total.output += max(attempt.output_tokens - charged.output, 0)
-    charged.input = max(attempt.input_tokens, charged.input)
-    charged.output = max(attempt.output_tokens, charged.output)
+            _finish(run, held, event, payload)
 
 
 def _fail(run: Run, held: OpenWork, event: Event) -> None:
@@ -179,20 +180,19 @@ def _fault(streak: Streak, detail: str, event: Event) -> None:
 
 
 def _requeue(run: Run, held: OpenWork) -> None:
-    run.reserved -= held.reserved
+    run.reserve(-held.reserved)
     run.queued[held.service][held.work.id] = run.running.pop(held.work.id)
     held.cause = run.sequence
 
 
-def _finish(run: Run, held: OpenWork, event: Event) -> None:
-    result, kind = payload_of(event), kind_of(held.work)
+def _finish(run: Run, held: OpenWork, event: Event, result: Message) -> None:
     del run.running[held.work.id]
-    run.reserved -= held.reserved
-    run.finished[kind] += 1
-    run.input_by_kind[kind] += held.charged.input
+    run.reserve(-held.reserved)
+    run.finished[held.kind] += 1
+    run.input_by_kind[held.kind] += held.charged.input
     if problem := _why_useless(result):
         _fault(run.streaks[held.service], problem, event)
-    elif not event.verdict_reached.untestable:
+    elif not (isinstance(result, results.VerdictReached) and result.untestable):
         run.streaks.pop(held.service, None)
 
     generation = run.generations[held.generation]
@@ -208,7 +208,7 @@ def _finish(run: Run, held: OpenWork, event: Event) -> None:
         if result.shift > 0:
             planning.open_measurement(run, generation)
     else:
-        if held.work.verdict.damage and isinstance(result, results.VerdictReached):
+        if isinstance(result, results.VerdictReached) and held.work.verdict.damage:
             generation.judge.note(held.work.verdict, result)
         _hand_to_track(run, held, result)
         return

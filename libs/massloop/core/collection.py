@@ -23,9 +23,12 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[Chosen]:
     settings = cycle.track.collection or cycle.settings.collection
     reused = cycle.track.reusable[: settings.episodes] if workflow and settings.reuse else ()
     episodes: list[Played | None] = list(map(cycle.played, reused))
-    for number in range(1, settings.episodes - len(reused) + 1):
-        episodes.append((yield from cycle.play(f"collect-{number}", workflow)))
-    if None in episodes:
+    labels = [f"collect-{number + 1}" for number in range(settings.episodes - len(reused))]
+    for label in labels:
+        episodes.append((yield from cycle.play(label, workflow)))
+    if not all(episodes):
+        if not cycle.task.guarded:  # A guarded episode is inspected as soon as it ends.
+            yield cycle.barrier(labels)
         return None
 
     fit = {played.id: played for played in episodes if played and played.fit}
@@ -76,10 +79,11 @@ def _rank(
             yield cycle.ask(label, Work(selection=request))
             break
         verdicts = []
-        for place, pair in enumerate(chosen.pairs, 1):
-            name = f"verdict-{number}-{place}"
+        names = [f"verdict-{number}-{place + 1}" for place in range(len(chosen.pairs))]
+        for name, pair in zip(names, chosen.pairs, strict=True):
             verdicts.append((yield from cycle.judge(name, fit[pair.a], fit[pair.b])))
-        if None in verdicts:
+        if not all(verdicts):
+            yield cycle.barrier(names)
             break
         spent += len(verdicts)
         comparisons += [

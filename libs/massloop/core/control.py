@@ -37,8 +37,6 @@ def check_control(run: Run, event: Event) -> Effect:
     if run.cancelled:
         raise SetAside("the run is cancelled, for good")
     match payload := payload_of(event):
-        case events.WorkAssigned():
-            return partial(attempts.assign, run, attempts.check_assignment(run, event), event)
         case events.WorkAbandoned():
             held = attempts.current(run, payload.work, payload.attempt)
             return partial(attempts.abandon, run, held, event)
@@ -97,7 +95,7 @@ def _cancel(run: Run) -> None:
 def _resume(run: Run, settings: Settings) -> None:
     without_data = run.stop and run.stop.reason == events.STOP_REASON_NO_DATA
     _switch(run)
-    run.settings = settings
+    run.settings, run.forbidden = settings, False
     if without_data:
         run.barren = 0
         planning.plan_generation(run, run.generations[-1])

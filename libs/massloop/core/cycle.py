@@ -4,7 +4,7 @@ A strategy is a generator. It yields what is due, and `yield from` on a method b
 work's result, or None while there is none. It is run again whenever its track changes.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from massloop.core.method_settings import SearchSettings
 from massloop.core.model_settings import Role
 from massloop.core.settings import Settings
 from massloop.core.state import Run
-from massloop.core.steps import WAIT, Step
+from massloop.core.steps import WAIT, Barrier, Step
 from massloop.core.track import Played, Track
 from massloop.v1.results_pb2 import (
     OUTCOME_SET_ASIDE,
@@ -47,7 +47,7 @@ def work_id(generation: int, task_id: str, label: str) -> str:
     return "/".join(part for part in (f"g{generation}", task_id, label) if part)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TaskCycle:
     run: Run
     generation: Generation
@@ -85,6 +85,10 @@ class TaskCycle:
         name = self.id(label)
         return name in self.run.running or name in self.run.queued.get(service, ())
 
+    def barrier(self, labels: Iterable[str]) -> Barrier:
+        """A last step that spares running the strategy again until all of these have results."""
+        return Barrier({*map(self.id, labels)} - self.track.results.keys())
+
     def ask(self, label: str, work: Work) -> Work:
         work.id = self.id(label)
         work.task_id, work.task = self.task.id, self.task.task
@@ -98,33 +102,42 @@ class TaskCycle:
     def episode(
         self, label: str, workflow: str, weights: Weights | None, inspect: bool
     ) -> Asks[Played]:
+        if self.id(label) in self.track.results or self._is_open(label, "executor"):
+            return self._outcome(label, inspect)
         work = Work(weights=weights, episode=EpisodeWork(workflow=workflow))
         return self.perform(label, work, inspect)
 
     def perform(self, label: str, work: Work, inspect: bool) -> Asks[Played]:
-        episode = self.result(label, EpisodeFinished)
-        if episode is None and self._is_open(label, "executor"):
+        if self.id(label) in self.track.results or self._is_open(label, "executor"):
+            return (yield from self._outcome(label, inspect))
+        yield self.ask(label, work)
+        return None
+
+    def _outcome(self, label: str, inspect: bool) -> Asks[Played]:
+        name = self.id(label)
+        episode = self.track.results.get(name)
+        if not isinstance(episode, EpisodeFinished):
             yield WAIT
             return None
-        if episode is None:
-            yield self.ask(label, work)
-            return None
-        inspection = self.result(f"{label}-inspection", EpisodeInspected)
+        inspection = self._inspection(name)
         inspect = inspect and episode.outcome != OUTCOME_SET_ASIDE
         if inspect and self.task.sealed and inspection is None:
             checks = InspectionWork(
-                sealed=self.task.sealed, episode=self.id(label), workspace=episode.workspace
+                sealed=self.task.sealed, episode=name, workspace=episode.workspace
             )
             yield self.ask(f"{label}-inspection", Work(inspection=checks))
             return None
-        return Played(self.id(label), episode, inspection)
+        return Played(name, episode, inspection)
 
     def played(self, episode_id: str) -> Played:
         """An episode that is known to have finished."""
-        label = episode_id.rpartition("/")[2]
-        episode = self.result(label, EpisodeFinished)
-        assert episode is not None
-        return Played(episode_id, episode, self.result(f"{label}-inspection", EpisodeInspected))
+        episode = self.track.results[episode_id]
+        assert isinstance(episode, EpisodeFinished)
+        return Played(episode_id, episode, self._inspection(episode_id))
+
+    def _inspection(self, episode_id: str) -> EpisodeInspected | None:
+        found = self.track.results.get(f"{episode_id}-inspection")
+        return found if isinstance(found, EpisodeInspected) else None
 
     def judge(
         self, label: str, a: Played, b: Played, by: Work | None = None

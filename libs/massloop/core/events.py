@@ -23,6 +23,16 @@ _PAYLOAD_FIELDS = {
     for field in Event.DESCRIPTOR.oneofs_by_name["payload"].fields
     if field.message_type
 }
+_ENUMS = {
+    kind.name: [
+        (field.name, frozenset(field.enum_type.values_by_number))
+        for field in kind.message_type.fields
+        if field.enum_type
+    ]
+    for kind in Event.DESCRIPTOR.oneofs_by_name["payload"].fields
+    if kind.message_type
+}
+"""For each type of event: its payload's enum fields, and the values that this release knows."""
 
 
 class SetAside(Exception):
@@ -72,11 +82,12 @@ def sign(event: Event, key: Ed25519PrivateKey) -> bytes:
     ).SerializeToString()
 
 
-def open_record(record: bytes) -> tuple[Event, str]:
-    """The event in a record, and the key that signed it."""
+def open_record(record: bytes, vouched: bool = False) -> tuple[Event, str]:
+    """The event in a record, and the key that signed it. A `vouched` signature is not checked."""
     try:
         signed = SignedEvent.FromString(record)
-        _verifier(signed.key).verify(signed.signature, _DOMAIN + signed.body)
+        if not vouched:
+            _verifier(signed.key).verify(signed.signature, _DOMAIN + signed.body)
         return Event.FromString(signed.body), signed.key.hex()
     except InvalidSignature:
         raise SetAside("its signature does not match") from None
@@ -84,17 +95,22 @@ def open_record(record: bytes) -> tuple[Event, str]:
         raise SetAside("it is not an event") from None
 
 
+def event_of(record: bytes) -> Event:
+    """The event in a record that a fold has accepted."""
+    return Event.FromString(SignedEvent.FromString(record).body)
+
+
 def is_understood(event: Event) -> bool:
     """Whether this release knows the event's format, type, fields and enum values."""
-    if event.format != FORMAT or event.WhichOneof("payload") is None:
+    kind = event.WhichOneof("payload")
+    if event.format != FORMAT or kind is None:
         return False
+    for name, known in _ENUMS[kind]:
+        if getattr(getattr(event, kind), name) not in known:
+            return False
     size = event.ByteSize()
     event.DiscardUnknownFields()
-    return event.ByteSize() == size and all(
-        value in field.enum_type.values_by_number
-        for field, value in payload_of(event).ListFields()
-        if field.enum_type
-    )
+    return event.ByteSize() == size
 
 
 def enum_word(enum: Any, number: int) -> str:

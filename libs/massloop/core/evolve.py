@@ -18,10 +18,14 @@ from massloop.core.studying import allowed_study
 from massloop.v1.events_pb2 import GOAL_STUDY, Event
 
 
-def evolve(state: State, record: bytes) -> Event:
-    """Accept a record as event number `state.sequence`, or raise SetAside."""
+def evolve(state: State, record: bytes, vouched: bool = False) -> Event:
+    """Accept a record as event number `state.sequence`, or raise SetAside.
+
+    A `vouched` record's signature is not checked. Nothing may then be made of the state until its
+    tree has been found equal to that of a fold that did check.
+    """
     try:
-        event, run, effect = referee(state, record)
+        event, run, effect = referee(state, record, vouched)
     except LaterRelease as later:
         place = f"event {state.sequence + 1} of mandate {state.id[:12]}"
         state.halted = f"{place} was written by a later release; upgrade massloop to read on"
@@ -30,33 +34,37 @@ def evolve(state: State, record: bytes) -> Event:
         raise SetAside(state.halted) from None
 
     state.tree.append(leaf_hash(record))
-    if event.emitter == PRINCIPAL:
-        state.last_act, state.granted_ms = state.sequence, state.granted_ms or event.time_ms
+    emitter, sequence = event.emitter, state.tree.size
+    if emitter == PRINCIPAL:
+        state.last_act, state.granted_ms = sequence, state.granted_ms or event.time_ms
     if run:
         state.runs[run.id] = run
-    for touched in (run,) if run else state.runs.values():
-        touched.sequence = state.sequence
-        touched.chain = digest_of(touched.chain.encode() + record)
+    touched = (run,) if run else state.runs.values()
+    for run in touched:
+        run.sequence = sequence
+        run.chain = digest_of(run.chain.encode() + record)
         # Only services' clocks count: a person's act may be signed anywhere, at any time.
-        if event.emitter not in (PRINCIPAL, APPROVER):
-            _keep_time(touched, event)
+        if emitter not in (PRINCIPAL, APPROVER):
+            _keep_time(run, event)
     effect()
-    for touched in (run,) if run else state.runs.values():
-        touched.idle |= not touched.active or touched.blocked
+    for run in touched:
+        run.idle = run.idle or not run.active or run.blocked
     return event
 
 
 def _keep_time(run: Run, event: Event) -> None:
-    if not run.idle and not event.HasField("run_resumed"):
-        run.running_ms += max(event.time_ms - run.last_ms, 0)
-    run.last_ms, run.idle = max(event.time_ms, run.last_ms), False
+    if (passed := event.time_ms - run.last_ms) > 0:
+        run.last_ms += passed
+        if not run.idle and not event.HasField("run_resumed"):
+            run.running_ms += passed
+    run.idle = False
 
 
-def referee(state: State, record: bytes) -> tuple[Event, Run | None, Effect]:
+def referee(state: State, record: bytes, vouched: bool = False) -> tuple[Event, Run | None, Effect]:
     """Every check of a record, before any change: its event, its run, and the change to make."""
     if state.halted:
         raise SetAside(state.halted)
-    event, key = open_record(record)
+    event, key = open_record(record, vouched)
     if event.mandate != state.id:
         raise SetAside("it belongs to another mandate")
     if state.mandate and not state.mandate.names(event.emitter, key):
@@ -67,13 +75,21 @@ def referee(state: State, record: bytes) -> tuple[Event, Run | None, Effect]:
         return event, None, acts.check_grant(state, event, key)
 
     kind = event.WhichOneof("payload") or ""
+    if kind in attempts.KIND_REPORTED or kind == "work_failed":
+        run = acts.run_of(state, event)
+        if run.abandoned and (charged := attempts.charged_late(run, event)):
+            # This changes the state and leaves no mark on its tree, so nothing vouches for it.
+            if vouched:
+                open_record(record)
+            run.charge(run.late, charged, event.attempt)
+        return event, run, attempts.check_report(run, event, kind)
     if kind == "checkpoint_signed":
         raise SetAside("a checkpoint is kept outside the log")
-    if kind == "work_failed" or kind in attempts.KIND_REPORTED:
-        run = acts.run_of(state, event)
-        return event, run, partial(attempts.report, run, attempts.check_report(run, event), event)
     if event.emitter != (emitter := acts.EMITTERS.get(kind, "controller")):
         raise SetAside(f"only the {emitter} emits {kind}")
+    if kind == "work_assigned":
+        run = acts.run_of(state, event)
+        return event, run, attempts.check_assignment(run, event)
     if emitter == PRINCIPAL:
         about = acts.run_of(state, event) if kind == "generation_rolled_back" else None
         return event, about, acts.check_act(state, event, record)

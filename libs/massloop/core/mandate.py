@@ -108,7 +108,9 @@ class Mandate(Document):
         """Whether `key` may sign as `emitter`."""
         if emitter == APPROVER:
             return key in self.approvers.values()
-        return (emitter, key) in ((PRINCIPAL, self.principal), *self.services.items())
+        if emitter == PRINCIPAL:
+            return key == self.principal
+        return (emitter, key) in self.services.items()
 
     def flaw(self, loop_keys: set[str]) -> str:
         """Why these terms cannot stand, given every key that a service has had."""

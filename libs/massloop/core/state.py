@@ -17,11 +17,7 @@ from massloop.core.steps import (
 )
 from massloop.core.study import Study
 from massloop.core.track import Change
-from massloop.v1.events_pb2 import (
-    STOP_REASON_COMPLETED,
-    Goal,
-    RunStopped,
-)
+from massloop.v1.events_pb2 import STOP_REASON_COMPLETED, Attempt, Goal, RunStopped
 
 RULES = 1
 """The version of the decision rules. A run follows the one that it started with."""
@@ -65,6 +61,8 @@ class Run:
     """Whether it has waited for a person since `last_ms`."""
     paused: bool = False
     cancelled: bool = False
+    forbidden: bool = False
+    """Whether an amendment has left its settings outside the mandate."""
     stop: RunStopped | None = None
     generations: list[Generation] = field(default_factory=list)
     serving: int = 0
@@ -114,8 +112,9 @@ class Run:
     @property
     def blocked(self) -> bool:
         """Whether all that is left waits for an approver."""
-        busy = self.running or self.decisions or any(self.queued.values())
-        return bool(self.waiting) and not busy
+        if self.running or self.decisions or not self.waiting:
+            return False
+        return not any(self.queued.values())
 
     @property
     def cycles(self) -> int:
@@ -132,10 +131,23 @@ class Run:
         return self.state.terms
 
     def may_act(self, time_ms: int) -> bool:
-        mandate = self.mandate
-        return (
-            self.active and not mandate.expired_at(time_ms) and not mandate.forbids(self.settings)
-        )
+        return self.active and not self.forbidden and not self.state.terms.expired_at(time_ms)
+
+    def reserve(self, tokens: int) -> None:
+        """A negative number frees them."""
+        self.reserved += tokens
+        self.state.reserved += tokens
+
+    def charge(self, total: Tokens, charged: Tokens, attempt: Attempt) -> None:
+        """An attempt's counts are running totals, so an event that comes twice is charged once."""
+        if (more := attempt.input_tokens - charged.input) > 0:
+            charged.input += more
+            total.input += more
+            self.state.tokens_spent += more
+        if (more := attempt.output_tokens - charged.output) > 0:
+            charged.output += more
+            total.output += more
+            self.state.tokens_spent += more
 
     def unassigned(self) -> Iterator[OpenWork]:
         return (waiting for queue in self.queued.values() for waiting in queue.values())
@@ -174,6 +186,9 @@ class State:
     fork_points: dict[str, Run] = field(default_factory=dict)
     """For each fork, its parent as it stood, so that folding again does not nest."""
     runs: dict[str, Run] = field(default_factory=dict)
+    tokens_spent: int = 0
+    reserved: int = 0
+    """The sums over its runs, kept so that a decision need not visit each."""
     halted: str = ""
     """Why this release can fold no further."""
 
@@ -186,7 +201,3 @@ class State:
     def terms(self) -> Mandate:
         assert self.mandate is not None
         return self.mandate
-
-    @property
-    def tokens_spent(self) -> int:
-        return sum(run.tokens_spent for run in self.runs.values())

@@ -11,15 +11,20 @@ from massloop.v1.events_pb2 import (
     SearchClosed,
 )
 from massloop.v1.governance_pb2 import ChangeRequested, DivergenceDetected, StandingGrantUsed
-from massloop.v1.work_pb2 import (
-    Work,
-)
+from massloop.v1.work_pb2 import Work
 
 SUSPECT_DEATHS = 2
 
 
 class Wait:
-    """A step that only a person can take."""
+    """Nothing to hand out: a person must answer, or work that was asked for must end."""
+
+
+@dataclass
+class Barrier(Wait):
+    """As a track's last step: nothing more falls due before all this work has its results."""
+
+    work: set[str]
 
 
 WAIT = Wait()
@@ -62,6 +67,8 @@ class OpenWork:
     """Work that is due and has no result yet."""
 
     work: Work
+    kind: str = field(init=False)
+    service: Service = field(init=False)
     generation: int
     cause: int
     """The sequence number of the event that made it due, or of its latest assignment."""
@@ -86,9 +93,9 @@ class OpenWork:
         """The id of its track, for work that has one."""
         return self.work.id.split("/")[1]
 
-    @property
-    def service(self) -> Service:
-        return SERVICE_FOR[kind_of(self.work)]
+    def __post_init__(self) -> None:
+        self.kind = kind_of(self.work)
+        self.service = SERVICE_FOR[self.kind]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from google.protobuf.message import Message
 
@@ -29,8 +30,7 @@ SHARED = "@all"
 """The id of the track of a search that all training tasks share. No task can have it."""
 
 
-@dataclass(frozen=True)
-class Played:
+class Played(NamedTuple):
     """A finished episode, with the authority's word on it where one was needed."""
 
     id: str
@@ -74,6 +74,8 @@ class Track:
     """From earlier generations. Once the track is done, what it passes on to the next."""
     results: dict[str, Message] = field(default_factory=dict)
     """By work id. Emptied once the track is done."""
+    awaited: set[str] = field(default_factory=set)
+    """The work of its barrier that has no result yet."""
     history: list[Feedback] = field(default_factory=list)
     rounds: int = 0
     notes: str = ""
