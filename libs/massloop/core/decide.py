@@ -11,7 +11,7 @@ from itertools import islice
 from massloop.core.mandate import Service
 from massloop.core.settings import Settings
 from massloop.core.state import Run
-from massloop.core.steps import Due, OpenWork, kind_of
+from massloop.core.steps import Due, OpenWork
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import RunStopped
 
@@ -113,31 +113,27 @@ def _out_of_tokens(run: Run, needed: int) -> RunStopped | None:
 
 def most_output(settings: Settings, kind: str) -> int:
     """The output tokens that one piece of work is allowed, a judge's retries aside."""
-    return {
-        "episode": settings.episode.max_tokens,
-        "verdict": settings.judge.max_tokens * (2 if settings.judge.both_orders else 1),
-        "proposal": settings.search.max_tokens,
-    }.get(kind, 0)
+    if kind == "episode":
+        return settings.episode.max_tokens
+    if kind == "verdict":
+        return settings.judge.max_tokens * (2 if settings.judge.both_orders else 1)
+    return settings.search.max_tokens if kind == "proposal" else 0
 
 
 def reservation(run: Run, waiting: OpenWork) -> int:
     """All that the work may write, and as much input as its kind has taken on average."""
-    kind = kind_of(waiting.work)
+    kind = waiting.kind
     output = most_output(run.settings, kind)
-    return output and output + run.input_by_kind[kind] // max(run.finished[kind], 1)
+    return output and output + run.input_by_kind[kind] // (run.finished[kind] or 1)
 
 
 def affordable(run: Run, waiting: OpenWork, promised: int = 0) -> bool:
-    needed = reservation(run, waiting)
-    pools = (
-        (run.settings.budget.tokens, [run]),
-        (run.mandate.limits.tokens, run.state.runs.values()),
-    )
-    return not _out_of_time(run) and all(
-        sum(each.tokens_spent + each.reserved for each in runs) + promised + needed <= limit
-        for limit, runs in pools
-        if limit and needed
-    )
+    state = run.state
+    for limit, pool in ((run.settings.budget.tokens, run), (state.terms.limits.tokens, state)):
+        needed = limit and reservation(run, waiting)
+        if limit and needed and pool.tokens_spent + pool.reserved + promised + needed > limit:
+            return False
+    return not _out_of_time(run)
 
 
 def _out_of_time(run: Run) -> bool:

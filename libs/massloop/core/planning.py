@@ -12,7 +12,7 @@ from massloop.core.mid_round import steps_after
 from massloop.core.proposals import MAX_LESSONS, telling
 from massloop.core.queue import Queue
 from massloop.core.state import Run
-from massloop.core.steps import Decision, Due, OpenWork, Step, Wait
+from massloop.core.steps import Barrier, Decision, Due, OpenWork, Step, Wait
 from massloop.core.strategies import strategy_named
 from massloop.core.studying import borrow
 from massloop.core.tally import put_away, take_out
@@ -168,6 +168,7 @@ def plan_track(run: Run, generation: Generation, track: Track) -> None:
         return
     steps, outcome = exhaust(task_steps(TaskCycle(run, generation, track)))
     _enqueue(run, (generation.number, track.id), steps, after_search=track.search is not None)
+    track.awaited = steps[-1].work if steps and isinstance(steps[-1], Barrier) else set()
     if steps:
         return
 
@@ -235,7 +236,7 @@ def drop(run: Run, generations: Sequence[Generation]) -> None:
 
 def _call_off(run: Run, held: OpenWork) -> None:
     run.abandoned[held.work.id, held.attempt] = held.charged
-    run.reserved -= held.reserved
+    run.reserve(-held.reserved)
 
 
 def _enqueue(
