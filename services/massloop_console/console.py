@@ -22,7 +22,7 @@ class Console:
         trusted: Sequence[str] = (),
     ) -> None:
         self.reach, self.secret, self.key = reach, secret, key
-        self.follower = Follower(reach.feed)
+        self.follower = Follower(reach.feed, [*trusted, *reach.own_principal()] if trusted else ())
         self.documents = Documents(reach.artifacts, self._erased)
         self.verifier = Verifier(reach, trusted)
 

@@ -11,9 +11,11 @@ from massloop.audit.report import Audit
 from massloop.client.client import Client
 from massloop.client.connection import Connection
 from massloop.client.mandates import Signer
+from massloop.client.outside.telling import Told, tell_comparison, tell_measured
 from massloop.client.source import Source
 from massloop.core.mandate import APPROVER
-from massloop.errors import OutageError
+from massloop.core.views import RunStatus
+from massloop.errors import MassloopError, OutageError
 from massloop.keys import read_public_key
 from massloop.log.port import Record
 from massloop.v1.controller_pb2 import ReadLogRequest
@@ -30,7 +32,7 @@ class Reach(Client):
     source: Source
 
     def __enter__(self) -> "Reach":
-        self._open = ExitStack()
+        self._open, self._told = ExitStack(), dict[str, Told]()
         self.source = self._open.enter_context(self._source())
         return self
 
@@ -69,6 +71,21 @@ class Reach(Client):
                     yield None
                     records = reader.poll(_POLL_SECONDS)
                 yield from records
+
+    def told(self, status: RunStatus) -> Told:
+        """What `compare` or `measure` prints of a study. Each one folds the log, and is final."""
+        if status.goal not in ("comparison", "measurement") or status.status != "completed":
+            return Told(lines=["Its results come once it has ended."])
+        try:
+            if status.run not in self._told:
+                self._told[status.run] = (
+                    tell_comparison(self.comparison(status.run))
+                    if status.goal == "comparison"
+                    else tell_measured(self.measure(status.run))
+                )
+        except MassloopError as error:
+            return Told(lines=[f"Its results cannot be shown: {error}."])
+        return self._told[status.run]
 
     def verify(self, mandate: str, trust: str) -> Audit:
         return self._verify_log(self.source, mandate, trust, ())

@@ -4,6 +4,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from rich.filesize import decimal
 
 from massloop.core.documents import clip
 from massloop.core.events import as_json, enum_word
@@ -19,7 +20,7 @@ _ENUMS = {
     "damage": work_pb2.Damage,
     "class": governance_pb2.ChangeClass,
 }
-_WORDING = "counted duration figure instant label number pretty sentence short size task_name tone"
+_WORDING = "counted duration figure instant label number pretty sentence short task_name tone"
 
 
 def _shown(value: object) -> object:
@@ -42,6 +43,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "word": lambda value, enum: enum_word(_ENUMS[enum], value),
         "clip": clip,
+        "size": decimal,
         "as_json": as_json,
         "arguments": arguments_of,
         "track": track_of,

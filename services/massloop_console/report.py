@@ -58,6 +58,7 @@ def write_report(reach: Reach, name: str, path: Path, trusted: Sequence[str]) ->
             run=run,
             mandate=mandate,
             verification=verification,
+            told=reach.told(run.status),
             tasks=[(one, documents.find(one.task, Task)) for one in mandate.status.terms.tasks],
             teams=[
                 (digest, users, graph_of(workflow))

@@ -12,9 +12,10 @@ import uvicorn
 
 from massloop.errors import FatalError, InputError
 from massloop.keys import read_private_key, read_public_keys
+from massloop.rpc.transport import is_loopback, split
 from massloop_console.app import application
 from massloop_console.console import Console
-from massloop_console.guard import Secret, is_loopback
+from massloop_console.guard import Secret
 from massloop_console.reach import Reach
 
 SECRET = "MASSLOOP_CONSOLE_SECRET"
@@ -32,12 +33,8 @@ class Options:
 
 def serve(reach: Reach, options: Options, announce: Callable[[str], None]) -> None:
     """Until a signal. `announce` gets the link to open, once it answers."""
-    host, _, port = options.listen.rpartition(":")
-    if not host or not (port.isascii() and port.isdecimal()) or int(port) > 65_535:
-        raise InputError(
-            f"{options.listen!r} is not an address; write HOST:PORT, as in 127.0.0.1:7420"
-        )
-    local, chosen = is_loopback(host), os.environ.get(SECRET, "").strip()
+    host, port = split(options.listen)
+    local, chosen = is_loopback(options.listen), os.environ.get(SECRET, "").strip()
     _check(options, local, chosen)
     # A secret that outlived the console could be phished by whoever took its port next.
     fresh = not chosen or options.key is not None
@@ -45,7 +42,7 @@ def serve(reach: Reach, options: Options, announce: Callable[[str], None]) -> No
     key = read_private_key(options.key) if options.key else None
     trusted = [one for path in options.trust for one in read_public_keys(path)]
 
-    with reach, closing(_listener(host, int(port))) as listener:
+    with reach, closing(_listener(host, port)) as listener:
         console = Console(reach, secret, key, trusted)
         config = uvicorn.Config(
             application(console, local),
@@ -67,7 +64,8 @@ def serve(reach: Reach, options: Options, announce: Callable[[str], None]) -> No
                 "that belong together"
             ) from None
         console.follower.start()
-        address = f"http{'s' * config.is_ssl}://{host}:{listener.getsockname()[1]}/"
+        named = options.listen.rpartition(":")[0]
+        address = f"http{'s' * config.is_ssl}://{named}:{listener.getsockname()[1]}/"
         try:
             announce(f"{address}?secret={secret.text}" if fresh else address)
             uvicorn.Server(config).run([listener])
@@ -98,7 +96,7 @@ def _check(options: Options, local: bool, chosen: str) -> None:
 def _listener(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), port), family=family)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise FatalError(

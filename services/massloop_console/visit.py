@@ -35,9 +35,8 @@ class Visit:
     def __init__(self, console: Console, request: Request, form: dict[str, str]) -> None:
         self.console, self.request, self.form = console, request, form
         self.documents = console.documents
-        self.pulse = (
-            console.pulse
-        )  # Taken first, so that a page never claims to be newer than it is.
+        # Taken first, so that a page never claims to be newer than it is.
+        self.pulse = console.pulse
         self.snapshot = console.follower.snapshot or Snapshot()
 
     @cached_property

@@ -18,7 +18,7 @@ from massloop.home import Home
 from massloop.log.fold import read
 from massloop.log.sqlite import SqliteLog
 from massloop.v1.governance_pb2 import ArtifactErased, MandateRevoked, MandateSuspended
-from tests.fakes.stored_world import StoredWorld
+from tests.fakes.stored_world import StoredWorld, intrude
 from tests.fakes.world import KEYS, World, task
 
 
@@ -223,7 +223,7 @@ def test_an_untrusted_mandate_is_copied_and_can_neither_fail_a_backup_nor_thin_i
     client, digest = Client(world.home.path), an_episode(world)
     client.backup(place)
     world.store.delete(digest)
-    key = world.intrude(digest, folder=tmp_path)
+    key = intrude(world.home, digest)
     made = client.backup(place, trust=key)
     assert (made.mandates, made.problems) == (2, [])
     assert file_of(tmp_path / "backup", digest)

@@ -7,7 +7,7 @@ from massloop import Client, InputError, MassloopError
 from massloop.artifacts.references import Reference, is_whole, named_by
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import TrainingProgressed
-from tests.fakes.stored_world import StoredWorld
+from tests.fakes.stored_world import StoredWorld, intrude
 
 
 def aged(world):
@@ -164,7 +164,7 @@ def test_it_refuses_when_a_listing_is_lost_or_there_is_no_log(tmp_path):
 def test_an_untrusted_mandate_keeps_what_it_names_and_cannot_hold_up_a_clean_up(tmp_path):
     world = StoredWorld(tmp_path, generations=1).finish()
     world.saved()
-    key = world.intrude(folder=tmp_path)
+    key = intrude(world.home)
     record, _ = held(world), world.store.put(b"dead attempt")
     with pytest.raises(MassloopError, match="--trust"):
         aged(world).clean()

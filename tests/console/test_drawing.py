@@ -5,7 +5,6 @@ import random
 import re
 
 import pytest
-from scipy import stats
 
 from massloop.core.workflow import Workflow
 from massloop_console.difference import parts_of
@@ -13,7 +12,7 @@ from massloop_console.drawing.charts import estimates_chart
 from massloop_console.drawing.graph import graph_of
 from massloop_console.drawing.timeline import timeline_of
 from massloop_console.episode import Played
-from massloop_console.measures import Estimate, estimate
+from massloop_console.measures import estimate
 from tests.console.browsing import Parsed
 from tests.console.scene import team
 
@@ -91,23 +90,8 @@ def test_a_recalled_worker_starts_again_where_its_gate_failed(console):
     assert (first.handoff.recall.retry, second.handoff.recall) == (1, None)
 
 
-@pytest.mark.parametrize("right", [0, 5, 12])
-def test_scores_of_zero_and_one_get_wilsons_interval(right):
-    found = estimate((1.0,) * right + (0.0,) * (12 - right))
-    expected = stats.binomtest(right, 12).proportion_ci(method="wilson")
-    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-6)
-
-
-def test_other_scores_are_resampled_by_task_and_one_task_gives_no_interval():
-    dice = random.Random(0)
-    values = tuple(dice.gauss(5, 2) for _ in range(200))
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert estimate(values)[1:3] == pytest.approx(tuple(expected), abs=0.05)
-    assert estimate((0.4,)) == (0.4, None, None, 1)
-
-
 def test_a_chart_survives_any_finite_score_and_has_no_inline_style():
-    points = ((0, estimate((1.7e308, -1.7e308))), (1, Estimate(0.4, None, None, 1)))
+    points = ((0, estimate((1.7e308, -1.7e308))), (1, estimate((0.4,))))
     chart = Parsed(estimates_chart(points, True, 1))
     assert chart.active() == []
     assert "stroke-outside" in chart.values("class")

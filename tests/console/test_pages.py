@@ -6,11 +6,15 @@ import re
 import pytest
 
 from massloop.core.conversation import Trajectory
+from massloop.core.study import Arm, Study
 from massloop.v1 import governance_pb2 as acts
-from massloop.v1.events_pb2 import RunCancelled
+from massloop.v1.events_pb2 import GOAL_STUDY, RunCancelled, RunStarted
+from massloop_console.reach import Reach
+from massloop_console.report import write_report
 from tests.console.browsing import Parsed, browsing, caught_up, submit, text_of
-from tests.console.scene import PAGE_FILE, Scene, trajectory
+from tests.console.scene import HOSTILE, PAGE_FILE, Scene, trajectory
 from tests.fakes.project import wait_for
+from tests.fakes.stored_world import intrude
 
 EPISODE = "/runs/r/episodes/g1/a/trial-0"
 ONE_TASK = {"splits": {"a": "train"}, "generations": 1}
@@ -138,3 +142,34 @@ def test_verification_holds_and_then_finds_a_damaged_artifact(finished):
     digest = scene.put("apple").removeprefix("sha256:")
     next(scene.home.path.rglob(digest)).write_text("pear")
     assert "The audit does not hold" in verified()
+
+
+@pytest.mark.parametrize(
+    ("subject", "words"),
+    [("", "Inconclusive: it takes at least five"), ("r", "Gain over the base")],
+)
+def test_a_study_shows_its_results_once_it_has_ended(tmp_path, subject, words):
+    scene = Scene(tmp_path, generations=1, search={"iterations": 0}).finish()
+    study = Study(subject=subject, arms=(Arm(name="a"), Arm(name=HOSTILE, generation=1)), repeats=1)
+    started = RunStarted(
+        goal=GOAL_STUDY, rules=1, settings_json=scene.settings.to_json(), study_json=study.to_json()
+    )
+    scene.focus = "study"
+    assert not scene.land(scene.record(started))
+    with browsing(scene.save().home.path) as browser:
+        assert "once it has ended" in text_of(browser.get("/runs/study"))
+        caught_up(browser, scene.finish())
+        page = browser.get("/runs/study")
+    assert words in text_of(page)
+    assert "<img" not in page.text
+    write_report(Reach(scene.home.path), "study", tmp_path / "report.html", [])
+    assert words in (tmp_path / "report.html").read_text()
+
+
+def test_an_untrusted_mandate_is_not_shown_and_its_tombstones_hide_nothing(tmp_path):
+    scene = Scene(tmp_path, **ONE_TASK).finish().save()
+    intrude(scene.home, *(one.trajectory for one in scene.payloads("episode_finished")))
+    with browsing(scene.home.path, trusted=[scene.state.founder]) as browser:
+        assert "Not shown: 1 mandate" in text_of(browser.get("/"))
+        assert list(browser.console.follower.snapshot.mandates) == [scene.state.id]
+        assert browser.get(EPISODE, params={"conversation": 1}).status_code == 200

@@ -20,6 +20,21 @@ from massloop.v1.governance_pb2 import ArtifactErased
 from tests.fakes.world import KEYS, World, result_of, task
 
 
+def intrude(home, *erased):
+    """Append a stranger's own mandate, whose tasks are missing or rubbish, and its tombstones.
+
+    Returns a file of the real principal's key.
+    """
+    with patch.dict(KEYS, principal=KEYS["stranger"]):
+        other = World([task("x"), task("y", task=home.artifacts().put(b"no task"))])
+        for digest in erased:
+            assert not other.act(ArtifactErased(digest=digest))
+    with closing(home.open_log()) as log:
+        log.append(other.state.id, *other.log)
+    (key := home.path.with_name("principal.pub")).write_bytes(public_line(KEYS["principal"]))
+    return key
+
+
 class StoredWorld(World):
     def __init__(self, folder, answer=lambda work: None, run="r", **options):
         self._first_run = run
@@ -81,20 +96,6 @@ class StoredWorld(World):
                 log.append(self.state.id, record)
         self._saved = len(self.log)
         return Client(self.home.path)
-
-    def intrude(self, *erased, folder):
-        """A mandate of a stranger's own, whose tasks are in no store, is appended to the log.
-
-        Returns a file of the real principal's key.
-        """
-        with patch.dict(KEYS, principal=KEYS["stranger"]):
-            other = World([task("x"), task("y", task=self.store.put(b"no task"))])
-            for digest in erased:
-                assert not other.act(ArtifactErased(digest=digest))
-        with closing(self.home.open_log()) as log:
-            log.append(other.state.id, *other.log)
-        (folder / "principal.pub").write_bytes(public_line(KEYS["principal"]))
-        return folder / "principal.pub"
 
     def seal(self, mandate, events, subject, signer="authority"):
         assert events == self.state.sequence

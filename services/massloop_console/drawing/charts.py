@@ -1,7 +1,6 @@
 """Charts by matplotlib. Titles and legends are the page's, so no user's text comes here."""
 
 import io
-import math
 import threading
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,7 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from massloop_console.measures import Estimate
+from massloop.client.outside.figures import Figure as Estimate
+from massloop_console.measures import tame
 
 # Stand-ins, which become classes: the style sheet has each theme's colours.
 INK, GRID, LOOP, OUTSIDE, SECOND, FAINT = (f"#00000{n}" for n in range(1, 7))
@@ -27,7 +27,6 @@ _CLASSES = {
     FAINT: "faint",
 }
 _KEPT_STYLES = {"stroke-width", "stroke-dasharray", "stroke-linecap", "opacity", "text-anchor"}
-_LARGEST = 1e100
 _BAND: dict[str, Any] = {"linewidth": 9, "alpha": 0.25, "solid_capstyle": "butt"}
 
 Points = tuple[tuple[int, float], ...]
@@ -40,8 +39,8 @@ def estimates_chart(points: tuple[tuple[int, Estimate], ...], outside: bool, las
     colour = OUTSIDE if outside else LOOP
 
     def draw(axes: Axes) -> None:
-        numbers, means = [n for n, _ in points], [_tame(each.mean) for _, each in points]
-        spans = [(n, _tame(e.low), _tame(e.high)) for n, e in points if e.low is not None]
+        numbers, means = [n for n, _ in points], [each.estimate for _, each in points]
+        spans = [(n, e.low, e.high) for n, e in points if e.low is not None and e.high is not None]
         few = last <= 20
         for number, low, high in spans if few else ():
             axes.plot([number] * 2, [low, high], color=colour, **_BAND)
@@ -65,7 +64,7 @@ def estimates_chart(points: tuple[tuple[int, Estimate], ...], outside: bool, las
 def loss_chart(training: Points, validation: Points) -> Markup:
     def draw(axes: Axes) -> None:
         for points, colour, marker in ((training, LOOP, ""), (validation, SECOND, "D")):
-            steps, losses = [step for step, _ in points], [_tame(loss) for _, loss in points]
+            steps, losses = [step for step, _ in points], [tame(loss) for _, loss in points]
             axes.plot(steps, losses, color=colour, linewidth=2, marker=marker, clip_on=False)
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -84,9 +83,9 @@ def strengths_chart(
         for rank, (strength, spread) in enumerate(standings, first):
             colour = OUTSIDE if rank <= cut else LOOP if rank <= cut + validating else FAINT
             if spread is not None:
-                ends = [_tame(strength - spread), _tame(strength + spread)]
+                ends = [tame(strength - spread), tame(strength + spread)]
                 axes.plot([rank] * 2, ends, color=colour, **_BAND)
-            axes.plot(rank, _tame(strength), color=colour, marker="o", clip_on=False)
+            axes.plot(rank, tame(strength), color=colour, marker="o", clip_on=False)
         last = first + len(standings) - 1
         if first <= cut < last:
             axes.axvline(cut + 0.5, color=INK, linewidth=1, linestyle=(0, (4, 4)))
@@ -99,11 +98,6 @@ def strengths_chart(
         axes.set_xlabel("Rank")
 
     return _chart(draw, 980, 250, (standings, first, cut))
-
-
-def _tame(value: float | None) -> float:
-    """An axis cannot span the whole range of a float, and a task's own script gives its scores."""
-    return math.nan if value is None else max(min(value, _LARGEST), -_LARGEST)
 
 
 def _chart(draw: Callable[[Axes], None], width: int, height: int, content: object) -> Markup:

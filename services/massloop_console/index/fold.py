@@ -1,5 +1,6 @@
 """Folds each record once, with the core's own `evolve`, and notes what pages will ask for."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -26,6 +27,8 @@ class Snapshot:
     """Oldest first."""
     erased: frozenset[str] = frozenset()
     records: int = 0
+    strangers: int = 0
+    """How many mandates are left out, since their principals are not trusted."""
 
 
 @dataclass
@@ -48,8 +51,9 @@ class _Folding:
 class Index:
     """For one thread. Others read the snapshots that it gives."""
 
-    def __init__(self) -> None:
-        self._store = Store()
+    def __init__(self, trusted: Collection[str] = ()) -> None:
+        """With `trusted` principals, nothing of another's mandate is folded past its grant."""
+        self._store, self._trusted = Store(), trusted
         self._mandates: dict[str, _Folding] = {}
         self._numbers = count()
         self._moved: dict[str, set[str]] = {}
@@ -63,7 +67,8 @@ class Index:
             state = State(mandate, partial(self._store.records, base))
             self._mandates[mandate] = _Folding(state, base)
         folding, moved = self._mandates[mandate], self._moved.setdefault(mandate, set())
-        state = folding.state
+        if self._is_strange(state := folding.state):
+            return
         try:
             event = evolve(state, record)
         except SetAside as reason:
@@ -110,7 +115,7 @@ class Index:
         mandates, runs = dict(self._latest.mandates), dict(self._latest.runs)
         for name, moved in self._moved.items():
             folding = self._mandates[name]
-            if (state := folding.state).mandate:
+            if (state := folding.state).mandate and not self._is_strange(state):
                 mandates[name] = MandateView(
                     mandate_status(state),
                     self._store,
@@ -125,8 +130,12 @@ class Index:
             dict(sorted(runs.items(), key=lambda pair: (pair[1].status.started_ms, pair[0]))),
             frozenset(digest for one in mandates.values() for digest in one.status.erased),
             self.records,
+            sum(self._is_strange(folding.state) for folding in self._mandates.values()),
         )
         return self._latest
+
+    def _is_strange(self, state: State) -> bool:
+        return bool(self._trusted and state.founder) and state.founder not in self._trusted
 
     def _view(self, folding: _Folding, run: Run) -> RunView:
         notes = folding.runs[run.id]

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from massloop.errors import MassloopError
@@ -20,12 +20,12 @@ _LEAST_REST_SECONDS = 0.2
 
 
 class Follower:
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, trusted: Collection[str] = ()) -> None:
         self.snapshot: Snapshot | None = None
         """None until the log has been read to its end."""
         self.trouble = ""
         """Why the snapshot may be out of date."""
-        self._feed, self._index = feed, Index()
+        self._feed, self._trusted, self._index = feed, trusted, Index(trusted)
         self._whole = False
         """Whether this index has reached the end of the log."""
         self._lock, self._stop = threading.Lock(), threading.Event()
@@ -47,7 +47,7 @@ class Follower:
                 self._fold()
             # The log that comes back may have been restored from a backup, so it is read afresh.
             with self._lock:
-                self._index, self._whole = Index(), False
+                self._index, self._whole = Index(self._trusted), False
             self._stop.wait(_RETRY_SECONDS)
 
     def _fold(self) -> None:

@@ -21,6 +21,7 @@ def overview(visit: Visit) -> Response:
     outside = [series for series in run.series if series.outside]
     return visit.page(
         "overview",
+        told=visit.console.reach.told(run.status),
         news=run.tagged(NEWS, 8),
         headline=next(iter(outside or run.series), None),
         chart=estimates_chart,
