@@ -16,7 +16,7 @@ from massloop.core.state import State
 from massloop.errors import FatalError, OutageError, UpgradeError
 from massloop.home import Home
 from massloop.log.fold import read
-from massloop.log.sqlite import SqliteLog
+from massloop.log.sqlite.log import SqliteLog
 from massloop.v1.governance_pb2 import ArtifactErased, MandateRevoked, MandateSuspended
 from tests.fakes.stored_world import StoredWorld, intrude
 from tests.fakes.world import KEYS, World, task

@@ -1,4 +1,5 @@
 import dataclasses
+import io
 from collections import defaultdict, deque
 
 import pytest
@@ -65,7 +66,7 @@ def test_a_state_stored_after_any_event_goes_on_as_the_whole_fold_does(history):
     for record in world.log:
         assert stored.land(name, record) == whole.land(name, record)
         # Stored again at every event, so that whatever one of them loses shows in the tail.
-        stored.adopt([decode(encode(stored.states[name]), State)])
+        stored.adopt([decode(io.BytesIO(encode(stored.states[name])), State)])
         assert likeness(stored.states[name], {}) == likeness(whole.states[name], {})
     assert not whole.crashed
     assert whole.states[name].sequence == world.state.sequence

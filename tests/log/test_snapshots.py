@@ -196,7 +196,7 @@ def test_a_bug_in_the_fold_halts_one_mandate_and_is_not_stored(log, ours, monkey
     monkeypatch.setattr(
         ledgers,
         "evolve",
-        lambda state, record: 1 / 0 if record == other.log[1] else evolve(state, record),
+        lambda state, record, _: 1 / 0 if record == other.log[1] else evolve(state, record),
     )
     log.append(other.state.id, *other.log)
     log.append(world.state.id, *world.log)

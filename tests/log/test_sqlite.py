@@ -1,14 +1,14 @@
 import sqlite3
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from massloop.errors import FatalError, OutageError, UpgradeError
-from massloop.log import sqlite
-from massloop.log.sqlite import SqliteLog
+from massloop.log.sqlite.log import SqliteLog
 
 
 @pytest.fixture
@@ -80,8 +80,37 @@ def test_a_full_disk_is_named_and_loses_nothing(path):
     assert contents(path) == [b"first", b"after"]
 
 
+def append_together(log, records):
+    """Every thread is waiting before the first may write."""
+    with ThreadPoolExecutor(len(records)) as pool, log._lock:
+        calls = [pool.submit(log.append, "m", record) for record in records]
+        deadline = time.monotonic() + 60
+        while len(log._waiting) < len(records) and time.monotonic() < deadline:
+            time.sleep(0.001)
+    return [call.exception() for call in calls]
+
+
+def test_threads_that_wait_share_one_commit(path):
+    records, statements = [b"%d" % number for number in range(8)], []
+    with closing(SqliteLog(path)) as log:
+        log._db.set_trace_callback(statements.append)
+        assert not any(append_together(log, records))
+    assert statements.count("COMMIT") == 1
+    assert sorted(contents(path)[1:]) == records
+
+
+def test_a_shared_commit_that_fails_acknowledges_only_what_is_written(path):
+    records = [b"a", b"x" * 100_000, b"b", b"c"]
+    with closing(SqliteLog(path)) as log:
+        log._db.execute("PRAGMA max_page_count = 1")
+        errors = append_together(log, records)
+    assert isinstance(errors[1], FatalError)
+    written = [record for record, error in zip(records, errors, strict=True) if not error]
+    assert sorted(contents(path)[1:]) == written
+
+
 def test_a_lock_held_too_long_is_an_outage(path, monkeypatch):
-    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr("massloop.log.sqlite.file.BUSY_SECONDS", 0.01)
     with closing(SqliteLog(path)) as log, closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(OutageError, match="locked"):
@@ -89,7 +118,7 @@ def test_a_lock_held_too_long_is_an_outage(path, monkeypatch):
 
 
 def test_a_reader_in_this_process_is_woken_without_polling(path, monkeypatch):
-    monkeypatch.setattr(sqlite, "POLL_SECONDS", 1_000)
+    monkeypatch.setattr("massloop.log.sqlite.reader.POLL_SECONDS", 1_000)
     with (
         closing(SqliteLog(path)) as log,
         closing(SqliteLog(path)) as other,

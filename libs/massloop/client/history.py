@@ -14,6 +14,8 @@ from massloop.core.state import State
 from massloop.core.status import status_of
 from massloop.core.views import RunStatus, View
 from massloop.errors import FatalError, InputError, OutageError, UpgradeError
+from massloop.log import fold
+from massloop.log.vouchers import Voucher, refold
 from massloop.v1.events_pb2 import Event, SignedEvent
 
 PROGRESS = {"handoff_checked", "recall_issued", "training_progressed", "work_failed"}
@@ -128,8 +130,19 @@ class History:
     def replay(self, until: int | None) -> RunStatus:
         if until is not None and not 1 <= until <= self._known:
             raise InputError(f"run {self._run} has events 1 to {self._known}, and no event {until}")
+        if until is None and (state := self._refolded()):
+            return status_of(state, state.runs[self._run])
         for _ in self.accepted(until=until):
             pass
         if run := self.state.runs.get(self._run):
             return status_of(self.state, run)
         raise InputError(f"run {self._run} had not started by event {until}; try a later one")
+
+    def _refolded(self) -> State | None:
+        """A long log, without checking again the signatures that the source's own fold has."""
+        for known in self._source.mandates() if self._known >= fold.SNAPSHOT_RECORDS else ():
+            if known.mandate == self.state.id:
+                return refold(
+                    known.mandate, Voucher(known.events, known.root), self._source.records
+                )
+        return None

@@ -1,6 +1,6 @@
 """The fold of a whole log: one state for each mandate, and its runs by name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +19,8 @@ class Ledger:
         """Whether a bug, rather than the log, has halted a mandate."""
         self.trusts: Callable[[str], bool] = lambda founder: True
         """Whose mandates are listed. Whoever can write to the log can grant one of their own."""
+        self.vouched: Container[str] = ()
+        """The mandates whose signatures are not checked, on the terms that `evolve` sets."""
         self._reread = reread
 
     def adopt(self, states: Iterable[State]) -> None:
@@ -39,7 +41,7 @@ class Ledger:
         """Fold one record. Returns why it was set aside, or an empty string."""
         state = self.state(mandate)
         try:
-            evolve(state, record)
+            evolve(state, record, mandate in self.vouched)
         except SetAside as reason:
             return str(reason)
         except MassloopError:

@@ -1,6 +1,7 @@
 """A run and a mandate as users see them."""
 
 import json
+from collections.abc import Iterable
 from typing import cast
 
 from massloop.core.changes import covering
@@ -11,7 +12,7 @@ from massloop.core.generation import Generation
 from massloop.core.judge_record import JudgeRecord
 from massloop.core.names import served_name
 from massloop.core.state import Run, State
-from massloop.core.tally import tally_of
+from massloop.core.tally import Tally, tally_of
 from massloop.core.views import (
     GenerationStatus,
     Goal,
@@ -44,7 +45,10 @@ def mandate_status(state: State) -> MandateStatus:
 
 
 def status_of(state: State, run: Run) -> RunStatus:
-    generations = [generation_status(run, generation) for generation in run.generations]
+    tallies = [tally_of(generation) for generation in run.generations]
+    generations = [
+        generation_status(run, *pair) for pair in zip(run.generations, tallies, strict=True)
+    ]
     standing, reason, detail = standing_of(run)
     return RunStatus(
         run=run.id,
@@ -66,7 +70,7 @@ def status_of(state: State, run: Run) -> RunStatus:
             if not covering(run.mandate.standing, change.request)
         ],
         events=state.sequence,
-        state_digest=state_digest(run),
+        state_digest=state_digest(run, tallies),
         started_ms=run.started_ms,
         seconds=run.running_ms / 1000,
         usage=Usage(
@@ -87,16 +91,17 @@ def _goal(run: Run) -> Goal:
     return cast(Goal, enum_word(events.Goal, run.goal))
 
 
-def state_digest(run: Run) -> str:
+def state_digest(run: Run, tallies: Iterable[Tally] = ()) -> str:
     """Covers the accepted events and what the fold made of them, as docs/events.md sets out."""
+    tallies = tallies or map(tally_of, run.generations)
     made = [
         [
             generation.fate,
             generation.dataset.dataset if generation.dataset else "",
             generation.trained.adapter if generation.trained else "",
-            tally_of(generation).digest,
+            tally.digest,
         ]
-        for generation in run.generations
+        for generation, tally in zip(run.generations, tallies, strict=True)
     ]
     waiting = sorted(each.work.id for each in run.unassigned())
     summary = [run.chain, run.tokens.input, run.tokens.output, waiting, sorted(run.running), made]
@@ -143,8 +148,10 @@ def _held_up(run: Run) -> str:
     return f"the mandate's last tokens are reserved by run {holders}; resume that if it has died"
 
 
-def generation_status(run: Run, generation: Generation) -> GenerationStatus:
-    tally = tally_of(generation)
+def generation_status(
+    run: Run, generation: Generation, tally: Tally | None = None
+) -> GenerationStatus:
+    tally = tally or tally_of(generation)
     trained = generation.trained
     if generation.number == 0:
         status = "base"

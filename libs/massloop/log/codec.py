@@ -1,16 +1,18 @@
-"""The fold's state as JSON, by its type hints. The data names no class but a Protobuf message's.
+"""The fold's state as bytes, by its type hints. The data names no class but a Protobuf message's.
 
-An object that can be shared is written once, in a list, and after that as its number.
+A value is one line of JSON, and then the byte strings whose lengths it gives. An object that can be
+shared is written once, in a list, and after that as its number.
 """
 
-import base64
 import dataclasses
 import json
 import types
 import typing
-from collections import Counter, abc, defaultdict, deque
+from collections import Counter, abc, defaultdict
+from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar
+from itertools import repeat
+from typing import Any, BinaryIO, TypeVar
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import Message
@@ -18,135 +20,144 @@ from pydantic import BaseModel
 
 T = TypeVar("T")
 
-_PLAIN = (str, int, float, bool, types.NoneType)
+_PLAIN = frozenset({str, int, float, bool, types.NoneType})
 _CONCRETE: dict[Any, type] = {abc.Mapping: dict, abc.Sequence: tuple, abc.Set: frozenset}
 
 
 def encode(value: object) -> bytes:
-    return json.dumps(_Encoder().write(value, type(value)), separators=(",", ":")).encode()
+    encoder = _Encoder()
+    line = json.dumps(encoder.write(value, _shape(type(value))), separators=(",", ":"))
+    return b"".join([line.encode(), b"\n", *encoder.strings])
 
 
-def decode(data: bytes, kind: type[T]) -> T:
-    """Fields that hold functions are left for the caller to set."""
-    return typing.cast(T, _Decoder().read(json.loads(data), kind))
+def decode(stream: BinaryIO, kind: type[T]) -> T:
+    """The next value. Fields that hold functions are left for the caller to set."""
+    return typing.cast(T, _Decoder(stream).read(json.loads(stream.readline()), _shape(kind)))
+
+
+class _Shape:
+    """A hint, taken apart once."""
+
+    def __init__(self, hint: Any) -> None:
+        while hasattr(hint, "__supertype__"):
+            hint = hint.__supertype__
+        kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+        if kind is typing.Literal:
+            kind, arguments = type(arguments[0]), ()
+        elif kind in (typing.Union, types.UnionType):
+            # `A | B` and `B | A` are one key of the cache, and must number their arms alike.
+            kind, arguments = types.UnionType, tuple(sorted(arguments, key=repr))
+        elif kind is Counter:
+            arguments = (*arguments, int)
+        elif kind is abc.Callable:
+            arguments = ()
+        elif hasattr(kind, "_fields"):
+            arguments = tuple(typing.get_type_hints(kind).values())
+        self.hint, self.kind = hint, _CONCRETE.get(kind, kind)
+        self.arguments = [_shape(argument) for argument in arguments if argument is not ...]
+        self.is_row = issubclass(kind, tuple) and ... not in arguments
+        self.is_dataclass = dataclasses.is_dataclass(kind)
+
+    def fits(self, value: object) -> bool:
+        return isinstance(value, self.kind) or (self.kind is float and isinstance(value, int))
+
+    def of_items(self, count: int) -> Iterable["_Shape"]:
+        return self.arguments if self.is_row else repeat(self.arguments[0], count)
+
+
+_shape = cache(_Shape)
 
 
 @cache
-def _shape(hint: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A hint's class, or UnionType, and its arguments."""
-    while hasattr(hint, "__supertype__"):
-        hint = hint.__supertype__
-    kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind is typing.Literal:
-        return type(arguments[0]), ()
-    if kind in (typing.Union, types.UnionType):
-        # `A | B` and `B | A` are one key of the cache, and must number their arms alike.
-        return types.UnionType, tuple(sorted(arguments, key=repr))
-    return _CONCRETE.get(kind, kind), (*arguments, int) if kind is Counter else arguments
-
-
-@cache
-def _fields(kind: type) -> list[tuple[str, Any]]:
+def _fields(kind: type) -> list[tuple[str, _Shape]]:
     hints = typing.get_type_hints(kind)
-    named = [(field.name, hints[field.name]) for field in dataclasses.fields(kind)]
-    return [(name, hint) for name, hint in named if _shape(hint)[0] is not abc.Callable]
+    named = [(field.name, _shape(hints[field.name])) for field in dataclasses.fields(kind)]
+    return [(name, shape) for name, shape in named if shape.kind is not abc.Callable]
 
 
-def _item_hints(kind: type, arguments: tuple[Any, ...], count: int) -> tuple[Any, ...]:
-    if hasattr(kind, "_fields"):
-        return tuple(typing.get_type_hints(kind).values())
-    return arguments if kind is tuple and arguments[-1] is not ... else arguments[:1] * count
-
-
-def _fits(value: object, kind: type) -> bool:
-    return isinstance(value, kind) or (kind is float and isinstance(value, int))
+@cache
+def _message_class(name: str) -> type[Message]:
+    return message_factory.GetMessageClass(descriptor_pool.Default().FindMessageTypeByName(name))
 
 
 class _Encoder:
     def __init__(self) -> None:
+        self.strings: list[bytes] = []
         self._numbers: dict[int, int] = {}
 
-    def write(self, value: Any, hint: Any) -> Any:
-        kind, arguments = _shape(hint)
-        if kind is types.UnionType:
-            for number, arm in enumerate(arguments):
-                if _fits(value, _shape(arm)[0]):
+    def write(self, value: Any, shape: _Shape) -> Any:
+        if shape.kind is types.UnionType:
+            for number, arm in enumerate(shape.arguments):
+                if arm.fits(value):
                     return [number, self.write(value, arm)]
-        if not _fits(value, kind):
-            raise TypeError(f"a {type(value).__name__} stands where the hint is {hint}")
-        if kind in _PLAIN:
+        if not shape.fits(value):
+            raise TypeError(f"a {type(value).__name__} stands where the hint is {shape.hint}")
+        if shape.kind in _PLAIN:
             return value
-        if kind is bytes:
-            return base64.b64encode(value).decode()
-        if issubclass(kind, tuple | frozenset):
-            return self._items(value, kind, arguments)
+        if shape.kind is bytes:
+            self.strings.append(value)
+            return len(value)
         if id(value) in self._numbers:
             return self._numbers[id(value)]
         self._numbers[id(value)] = len(self._numbers)
-        return self._content(value, kind, arguments)
+        return self._content(value, shape)
 
-    def _content(self, value: Any, kind: type, arguments: tuple[Any, ...]) -> list[Any]:
-        if issubclass(kind, Message):
-            return [value.DESCRIPTOR.full_name, self.write(value.SerializeToString(), bytes)]
+    def _content(self, value: Any, shape: _Shape) -> list[Any]:
+        kind = shape.kind
+        if isinstance(value, Message):
+            data = value.SerializeToString()
+            return [value.DESCRIPTOR.full_name, self.write(data, _shape(bytes))]
         if (own := type(value)) is not kind:
             raise TypeError(f"a {own.__name__} would come back as a {kind.__name__}")
-        if issubclass(kind, BaseModel):
-            return [json.dumps(value.model_dump(mode="json", exclude_unset=True))]
-        if dataclasses.is_dataclass(kind):
-            return [self.write(getattr(value, name), hint) for name, hint in _fields(kind)]
-        if issubclass(kind, dict):
-            keys, values = arguments
+        if shape.is_dataclass:
+            return [self.write(getattr(value, name), field) for name, field in _fields(kind)]
+        if isinstance(value, dict):
+            keys, values = shape.arguments
             return [[self.write(k, keys), self.write(v, values)] for k, v in value.items()]
-        if kind in (list, set) or (kind is deque and value.maxlen is None):
-            return self._items(value, kind, arguments)
+        if isinstance(value, list | set | tuple | frozenset):
+            return [
+                self.write(*pair) for pair in zip(value, shape.of_items(len(value)), strict=True)
+            ]
+        if isinstance(value, BaseModel):
+            return [json.dumps(value.model_dump(mode="json", exclude_unset=True))]
         raise TypeError(f"a snapshot cannot hold a {kind.__name__}")
-
-    def _items(self, value: Any, kind: type, arguments: tuple[Any, ...]) -> list[Any]:
-        hints = _item_hints(kind, arguments, len(value))
-        return [self.write(item, hint) for item, hint in zip(value, hints, strict=True)]
 
 
 class _Decoder:
-    def __init__(self) -> None:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
         self._objects: list[Any] = []
 
-    def read(self, data: Any, hint: Any) -> Any:
-        kind, arguments = _shape(hint)
-        if kind is types.UnionType:
-            return self.read(data[1], arguments[data[0]])
+    def read(self, data: Any, shape: _Shape) -> Any:
+        kind = shape.kind
         if kind in _PLAIN:
             return data
+        if kind is types.UnionType:
+            return self.read(data[1], shape.arguments[data[0]])
         if kind is bytes:
-            return base64.b64decode(data)
-        if issubclass(kind, tuple | frozenset):
-            return getattr(kind, "_make", kind)(self._items(data, kind, arguments))
+            return self._stream.read(data)
         if isinstance(data, int):
             return self._objects[data]
-        # Numbered before it is filled, since what it holds may point back at it.
-        self._objects.append(value := self._begun(data, kind, arguments))
-        if dataclasses.is_dataclass(value):
-            for (name, field_hint), item in zip(_fields(kind), data, strict=True):
-                object.__setattr__(value, name, self.read(item, field_hint))
-        elif isinstance(value, dict):
-            for key, item in data:
-                name = self.read(key, arguments[0])
-                value[name] = self.read(item, arguments[1])
-        elif isinstance(value, set):
-            value.update(self._items(data, kind, arguments))
-        elif isinstance(value, list | deque):
-            value.extend(self._items(data, kind, arguments))
-        return value
+        number = len(self._objects)
+        if shape.is_dataclass:
+            # Numbered before it is filled, since what it holds may point back at it.
+            self._objects.append(value := object.__new__(kind))
+            for (name, field), item in zip(_fields(kind), data, strict=True):
+                found = item if field.kind in _PLAIN else self.read(item, field)
+                object.__setattr__(value, name, found)
+        else:
+            self._objects.append(None)
+            self._objects[number] = self._content(data, shape)
+        return self._objects[number]
 
-    def _begun(self, data: Any, kind: type, arguments: tuple[Any, ...]) -> Any:
+    def _content(self, data: Any, shape: _Shape) -> Any:
+        kind = shape.kind
+        if issubclass(kind, dict):
+            keys, values = shape.arguments
+            items = {self.read(key, keys): self.read(item, values) for key, item in data}
+            return defaultdict(values.kind, items) if kind is defaultdict else kind(items)
+        if issubclass(kind, list | set | tuple | frozenset):
+            return getattr(kind, "_make", kind)(map(self.read, data, shape.of_items(len(data))))
         if issubclass(kind, Message):
-            descriptor = descriptor_pool.Default().FindMessageTypeByName(data[0])
-            return message_factory.GetMessageClass(descriptor).FromString(self.read(data[1], bytes))
-        if issubclass(kind, BaseModel):
-            return kind.model_validate_json(data[0])
-        if kind is defaultdict:
-            return defaultdict(_shape(arguments[1])[0])
-        return object.__new__(kind) if dataclasses.is_dataclass(kind) else kind()
-
-    def _items(self, data: Any, kind: type, arguments: tuple[Any, ...]) -> list[Any]:
-        hints = _item_hints(kind, arguments, len(data))
-        return [self.read(item, hint) for item, hint in zip(data, hints, strict=True)]
+            return _message_class(data[0]).FromString(self._stream.read(data[1]))
+        return kind.model_validate_json(data[0])

@@ -1,13 +1,14 @@
 """Folding a log to its present end, from a snapshot where there is a good one. All of it blocks."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Protocol
 
 from massloop.core.ledger import Ledger
 from massloop.core.merkle import Frontier
 from massloop.log.port import DamagedLogError, EventLog, Reader, Record
-from massloop.log.snapshots import Snapshots
+from massloop.log.snapshots import Snapshot, Snapshots
+from massloop.log.vouchers import Voucher
 
 SNAPSHOT_RECORDS = 2_000
 """A tail of this many is worth a new snapshot."""
@@ -34,11 +35,22 @@ def ledger_over(log: EventLog) -> Ledger:
 
 
 class Fold:
-    def __init__(self, log: EventLog, snapshots: Snapshots | None) -> None:
-        self.ledger, self._snapshots = ledger_over(log), snapshots
-        self.reader = self._resumed(log) or log.reader()
-        self.tail = 0
-        """How many records have been folded since the snapshot."""
+    """It starts with vouchers where it has any, and again with every check if one is not met."""
+
+    def __init__(
+        self,
+        log: EventLog,
+        snapshots: Snapshots | None,
+        vouchers: Mapping[str, Voucher] | None = None,
+    ) -> None:
+        self._log, self._snapshots = log, snapshots
+        snapshot = self._begin()
+        self._vouchers = {
+            mandate: voucher
+            for mandate, voucher in {**snapshot.vouchers, **(vouchers or {})}.items()
+            if voucher.events > self.ledger.state(mandate).sequence
+        }
+        """Those that the fold has yet to meet."""
 
     def close(self) -> None:
         self.reader.close()
@@ -50,40 +62,67 @@ class Fold:
     ) -> None:
         """Fold to the end, and write a snapshot if one is due. Read `witnesses` before this.
 
-        It gives up once it is no longer `wanted`.
+        It gives up once it is no longer `wanted`, and its ledger is then of no use.
         """
         witnesses = witnesses or {}
-
-        def compare(mandate: str, at_end: bool = False) -> None:
-            if witness := witnesses.get(mandate):
-                state = self.ledger.state(mandate)
-                short = at_end and state.sequence < witness.events and not state.halted
-                if short or state.sequence == witness.events:
-                    witness.require(state.tree)
-
-        for mandate in witnesses:
-            compare(mandate)
-        while records := self.reader.poll(0):
-            if not wanted():
-                return
-            for record in records:
-                self.ledger.land(record.mandate, record.data)
-                compare(record.mandate)
-            self.tail += len(records)
-        for mandate in witnesses:
-            compare(mandate, at_end=True)
-        if self._snapshots and self.tail >= SNAPSHOT_RECORDS and not self.ledger.crashed:
+        if self._vouchers and not self._fold_vouched(witnesses, wanted) and wanted():
+            self.close()
+            self._begin()
+        self._fold(witnesses, wanted)
+        due = self.tail >= SNAPSHOT_RECORDS and not self.ledger.crashed
+        if self._snapshots and due and wanted():
             self._snapshots.save(self.reader.mark(), self.ledger.states.values())
             self.tail = 0
 
-    def _resumed(self, log: EventLog) -> Reader | None:
-        if not self._snapshots or not (loaded := self._snapshots.load()):
+    def _begin(self) -> Snapshot:
+        self.ledger = ledger_over(self._log)
+        self.tail = 0
+        """How many records have been folded since the snapshot."""
+        snapshot = self._snapshots.load() if self._snapshots else Snapshot()
+        self.reader = self._resumed(snapshot) or self._log.reader()
+        return snapshot
+
+    def _resumed(self, snapshot: Snapshot) -> Reader | None:
+        if not self._snapshots or not snapshot.mark:
             return None
-        mark, states = loaded
         try:
-            reader = log.reader(after=mark)
+            reader = self._log.reader(after=snapshot.mark)
         except DamagedLogError:
             self._snapshots.pass_over("it is ahead of this log, or of another")
             return None
-        self.ledger.adopt(states)
+        self.ledger.adopt(snapshot.states)
         return reader
+
+    def _fold_vouched(self, witnesses: Mapping[str, Witness], wanted: Callable[[], bool]) -> bool:
+        """Whether the ledger is what a fold with every check would have made."""
+        self.ledger.vouched, sound = self._vouchers, False
+        # What a witness objects to may be a forgery, which a check would have set aside.
+        with suppress(DamagedLogError):
+            self._fold(witnesses, wanted)
+            sound = not self.ledger.crashed and self._vouchers.keys().isdisjoint(self.ledger.states)
+        self._vouchers.clear()
+        return sound
+
+    def _fold(self, witnesses: Mapping[str, Witness], wanted: Callable[[], bool]) -> None:
+        ledger, vouchers = self.ledger, self._vouchers
+
+        def compare(mandate: str, at_end: bool = False) -> None:
+            state, witness = ledger.state(mandate), witnesses.get(mandate)
+            size = state.tree.size
+            if (voucher := vouchers.get(mandate)) and size == voucher.events:
+                if Voucher.of(state) != voucher:
+                    raise DamagedLogError(f"the log of mandate {mandate[:12]} has changed")
+                del vouchers[mandate]
+            short = at_end and not state.halted
+            if witness and (size == witness.events or (short and size < witness.events)):
+                witness.require(state.tree)
+
+        for mandate in witnesses:
+            compare(mandate)
+        while wanted() and (records := self.reader.poll(0)):
+            for mandate, data in records:
+                ledger.land(mandate, data)
+                compare(mandate)
+            self.tail += len(records)
+        for mandate in witnesses if wanted() else ():
+            compare(mandate, at_end=True)

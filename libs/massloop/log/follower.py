@@ -10,14 +10,15 @@ from contextlib import closing, suppress
 
 from google.protobuf.message import DecodeError
 
-from massloop.core.events import SetAside, open_record
+from massloop.core.events import SetAside, event_of, open_record
 from massloop.core.evolve import fork_point
 from massloop.errors import MassloopError
 from massloop.log import fold
 from massloop.log.fold import Fold, Witness, ledger_over
 from massloop.log.port import DamagedLogError, EventLog, Reader, Record
 from massloop.log.snapshots import Snapshots
-from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.log.vouchers import Voucher
+from massloop.v1.events_pb2 import Event
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class Follower:
         self._reading = asyncio.Lock()
         self._next_round: asyncio.Task[None] | None = None
         self._tail, self._snapshot_after = 0, 0.0
+        self._moved: set[str] = set()
+        """The mandates that have accepted a record since the last snapshot."""
 
     @property
     def lag(self) -> int:
@@ -112,10 +115,14 @@ class Follower:
         pause = time.monotonic() + _SLICE_SECONDS
         while self._unfolded:
             reason = await self._land(self._unfolded[0])
+            record = self._unfolded.popleft()
             self._tail += 1
-            self.accepted += not reason
-            self.set_aside += bool(reason)
-            self.landed(self._unfolded.popleft(), reason)
+            if reason:
+                self.set_aside += 1
+            else:
+                self.accepted += 1
+                self._moved.add(record.mandate)
+            self.landed(record, reason)
             if time.monotonic() > pause:
                 await asyncio.sleep(0)
                 pause = time.monotonic() + _SLICE_SECONDS
@@ -137,7 +144,7 @@ class Follower:
 
     def _new_fork(self, record: Record) -> Event | None:
         with suppress(DecodeError, SetAside):
-            if Event.FromString(SignedEvent.FromString(record.data).body).HasField("run_forked"):
+            if event_of(record.data).HasField("run_forked"):
                 (event, key), state = open_record(record.data), self.ledger.state(record.mandate)
                 signed = state.mandate and state.mandate.names("controller", key)
                 return event if signed and event.run not in state.runs else None
@@ -147,13 +154,17 @@ class Follower:
         due = self._tail >= fold.SNAPSHOT_RECORDS and time.monotonic() >= self._snapshot_after
         if self._snapshots and due:
             self._tail, self._snapshot_after = 0, float("inf")
-            threading.Thread(target=self._snapshot, name="massloop-snapshot").start()
+            vouchers = {name: Voucher.of(self.ledger.state(name)) for name in self._moved}
+            self._moved.clear()
+            threading.Thread(
+                target=self._snapshot, args=[vouchers], name="massloop-snapshot"
+            ).start()
 
-    def _snapshot(self) -> None:
+    def _snapshot(self, vouchers: Mapping[str, Voucher]) -> None:
         """From a fold of its own, so that the live one never has to stand still."""
         began = time.monotonic()
         try:
-            with closing(Fold(self.log, self._snapshots)) as shadow:
+            with closing(Fold(self.log, self._snapshots, vouchers)) as shadow:
                 shadow.tail = fold.SNAPSHOT_RECORDS
                 shadow.advance(wanted=threading.main_thread().is_alive)
         except MassloopError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from massloop.errors import InputError
 from massloop.log.port import EventLog, Use
-from massloop.log.sqlite import SqliteLog
+from massloop.log.sqlite.log import SqliteLog
 
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}"
 _KAFKA = re.compile(rf"kafka://({_BROKER}(?:,{_BROKER})*)/([\w.-]{{1,249}})", re.ASCII)

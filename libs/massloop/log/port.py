@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from massloop.errors import FatalError
 
@@ -23,8 +23,15 @@ class DamagedLogError(FatalError):
         )
 
 
-@dataclass(frozen=True)
-class Record:
+def refuse_oversize(data: bytes) -> None:
+    if len(data) > MAX_RECORD_BYTES:
+        raise FatalError(
+            f"an event of {len(data):,} bytes is over the log's limit of {MAX_RECORD_BYTES:,}; "
+            "content this large belongs in an artifact"
+        )
+
+
+class Record(NamedTuple):
     mandate: str
     data: bytes
 

@@ -1,14 +1,17 @@
 """A fold as it stood at a mark, signed, so that a restart reads only the log's tail.
 
-It is a cache: one that cannot be trusted or used is passed over, and replaced by the next.
+It is a cache: one that cannot be trusted or used is passed over, and replaced by the next. Only its
+vouchers are for other builds too, so their form is fixed: after the format's name and the signature
+comes one line of JSON, from each mandate to a count of events and their Merkle root in hex.
 """
 
 import hashlib
+import io
+import json
 import logging
 import sys
-import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.resources import files
@@ -26,6 +29,7 @@ from massloop.core.strategies import ENTRY_POINTS
 from massloop.errors import MassloopError
 from massloop.log.codec import decode, encode
 from massloop.log.port import Mark
+from massloop.log.vouchers import Voucher
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +58,14 @@ def fingerprint() -> bytes:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    vouchers: dict[str, Voucher] = field(default_factory=dict)
+    mark: Mark | None = None
+    """None if there are no states that this build can use."""
+    states: list[State] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Snapshots:
     """One service's snapshot. Each trusts only its own, as each folds the log for itself."""
 
@@ -62,28 +74,30 @@ class Snapshots:
     key: Ed25519PrivateKey | Ed25519PublicKey
     """With the public half, they are only read."""
 
-    def load(self) -> tuple[Mark, list[State]] | None:
+    def load(self) -> Snapshot:
         try:
             fingerprint()  # Now, while the files are still the code that this process runs.
             stored = self.shelf.get(self.service)
-            if stored is None:
-                return None
-            if body := self._opened(stored):
-                mark, *states = zlib.decompress(body).split(b"\n")
-                return decode(mark, Mark), [decode(state, State) for state in states]
+            if stored is not None and (signed := self._opened(stored)):
+                line, _, rest = signed.partition(b"\n")
+                vouchers = {name: Voucher(*pair) for name, pair in json.loads(line).items()}
+                if rest.startswith(fingerprint()):
+                    stream = io.BytesIO(rest.removeprefix(fingerprint()))
+                    mark = decode(stream, Mark)
+                    return Snapshot(vouchers, mark, [decode(stream, State) for _ in vouchers])
+                self.pass_over("another build of massloop wrote it")
+                return Snapshot(vouchers)
         except Exception as error:
             self.pass_over(f"it cannot be read ({error})")
-        return None
+        return Snapshot()
 
-    def save(self, mark: Mark, states: Iterable[State]) -> None:
+    def save(self, mark: Mark, states: Collection[State]) -> None:
         """A failure is logged. The log is still whole, and the next restart slower."""
         if not isinstance(self.key, Ed25519PrivateKey):
             return
         try:
-            packer = zlib.compressobj(1)
-            parts = [fingerprint(), packer.compress(encode(mark))]
-            parts += [packer.compress(b"\n" + encode(state)) for state in states]
-            signed = b"".join([*parts, packer.flush()])
+            line = json.dumps({state.id: Voucher.of(state) for state in states}).encode()
+            signed = b"".join([line, b"\n", fingerprint(), encode(mark), *map(encode, states)])
             self.shelf.put(self.service, _FORMAT + self.key.sign(_summary(signed)) + signed)
         except (MassloopError, TypeError) as error:
             logger.warning("no snapshot was written: %s", error)
@@ -100,10 +114,7 @@ class Snapshots:
         except InvalidSignature:
             self.pass_over(f"it is damaged, or not signed by this {self.service}")
             return None
-        if not signed.startswith(fingerprint()):
-            self.pass_over("another build of massloop wrote it")
-            return None
-        return signed.removeprefix(fingerprint())
+        return signed
 
 
 def _summary(signed: bytes) -> bytes:

@@ -15,8 +15,7 @@ from massloop.log.kafka.cursor import Cursor
 from massloop.log.kafka.label import FORMAT, Label, read_label
 from massloop.log.kafka.topic import prepare
 from massloop.log.kafka.writer import Writer
-from massloop.log.port import MAX_RECORD_BYTES, Mark, Reader, Record, Use
-from massloop.log.size import refuse_oversize
+from massloop.log.port import MAX_RECORD_BYTES, Mark, Reader, Record, Use, refuse_oversize
 
 _MAX_KEY_BYTES = 128
 _WAIT_SECONDS = 0.1
