@@ -1,6 +1,7 @@
 import asyncio
 import json
 import math
+import threading
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from massloop.models.pool import ModelPool
 from massloop.models.port import ContextOverflowError, Request
-from massloop.models.server import connection
+from massloop.models.server import clients, connection
 from tests.fakes.jobs import store_in
 from tests.fakes.openai_server import OpenAIServer, Refusal, logprobs, tool_call
 
@@ -130,6 +131,31 @@ def test_a_lasting_outage_is_an_outage_error(use, pauses):
     with pytest.raises(OutageError, match="502"):
         use(OpenAIServer(lambda _: Refusal(502)))
     assert 20 < sum(pauses) <= connection.PATIENCE_SECONDS
+
+
+def test_a_server_that_hangs_is_not_given_the_whole_wait_again(use, monkeypatch):
+    for module in (clients, connection):
+        monkeypatch.setattr(module, "REPLY_SECONDS", 0.2)
+    released = threading.Event()
+    server = OpenAIServer(lambda _: released.wait(60) and "late")
+    with pytest.raises(OutageError, match="not available"):
+        use(server)
+    released.set()
+    assert len(server.requests) <= 1
+
+
+def test_calls_are_spread_over_clients_and_none_waits_for_a_connection(use, monkeypatch):
+    monkeypatch.setattr(clients, "CALLS_EACH", 2)
+    opened, open_one, everyone = [], clients.Clients._open, threading.Barrier(5, timeout=60)
+    monkeypatch.setattr(clients.Clients, "_open", lambda self: opened.append(1) or open_one(self))
+
+    async def two_waves(model, *_):
+        for _ in range(2):
+            replies = await asyncio.gather(*(model.chat(ASK) for _ in range(5)))
+            assert sorted(reply.message.content for reply in replies) == list("01234")
+
+    use(OpenAIServer(lambda _: str(everyone.wait())), two_waves)
+    assert len(opened) == 3
 
 
 def test_a_server_that_is_gone_is_an_outage_error(use, pauses):
@@ -251,6 +277,11 @@ def test_a_key_is_not_sent_to_a_url_that_its_list_lacks(use, monkeypatch):
     monkeypatch.setenv("TEST_KEY_URLS", "http://127.0.0.2:8000/v1")
     with pytest.raises(FatalError, match="TEST_KEY was not sent"):
         use(OpenAIServer(lambda _: "Done.", key="made-up-key"), api_key_env="TEST_KEY")
+
+
+def test_a_key_that_is_not_set_is_not_said_to_be_refused(use):
+    with pytest.raises(FatalError, match=r"needs a key, and got none \(401\)\. Set UNSET_KEY"):
+        use(OpenAIServer(lambda _: "Done.", key="made-up-key"), api_key_env="UNSET_KEY")
 
 
 def test_an_unknown_model_is_fatal(use):

@@ -3,9 +3,10 @@
 import errno
 import ipaddress
 import re
+import resource
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import grpc
@@ -14,6 +15,8 @@ from massloop.artifacts.store import MissingArtifactError
 from massloop.errors import FatalError, InputError, MassloopError, OutageError, UpgradeError
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+OPEN_FILES = 65_536
 
 # A server drops a client that pings more often than it allows, so the two are set together.
 CHANNEL_OPTIONS = (
@@ -47,6 +50,15 @@ class UnreachableError(OutageError):
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def allow_open_files() -> None:
+    """Each model call in flight holds a socket, and many systems start a process with 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def split(address: str) -> tuple[str, int]:

@@ -1,13 +1,11 @@
 """Requests to one server, with its outages waited out for a while."""
 
-import asyncio
 import json
 import re
 import time
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from pydantic import JsonValue
 from tenacity import (
@@ -21,14 +19,13 @@ from tenacity import (
 from massloop.core.documents import JsonObject, clip
 from massloop.core.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
+from massloop.models.server.clients import CONNECT_SECONDS, REPLY_SECONDS, Clients
 from massloop.models.server.keys import advice, key_for
 
 if TYPE_CHECKING:
-    from openai import APIStatusError, AsyncOpenAI
+    from openai import APIStatusError
 
 PATIENCE_SECONDS = 45.0
-REPLY_SECONDS = 3_600.0
-CONNECT_SECONDS = 5.0
 
 OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|maximum model length|max_model_len|n_ctx"
@@ -80,21 +77,20 @@ class Connection:
         """With an `address`, that one replica. If it is down, the caller has others to try."""
         assert settings.url
         self.url = f"{settings.url} at {address}" if address else settings.url
-        self._base_url, self._address = settings.url, address
+        self._address = address
         self._key_name = settings.api_key_env
         self._key, self._advice = key_for(settings), advice(settings)
         self._patience = 0 if impatient else PATIENCE_SECONDS
-        self._client: AsyncOpenAI | None = None
-        self._opening = asyncio.Lock()
+        self._clients = Clients(settings.url, self._key, address)
 
     async def request(self, path: str, body: JsonObject | None, wait: Wait) -> JsonValue:
         """POST, or GET with no body. Raises RefusedError, FatalError or OutageError."""
-        async with self._opening:
-            client = self._client = self._client or await asyncio.to_thread(self._open)
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise FatalError(f"{self._key_name} holds characters that no key has; set it again")
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(_BusyError),
             wait=_pause,
-            stop=lambda state: state.idle_for + state.upcoming_sleep > self._patience,
+            stop=self._gives_up,
             reraise=True,
         )
         before, started = wait.seconds, time.monotonic()
@@ -103,51 +99,37 @@ class Connection:
                 if attempt.retry_state.attempt_number > 1:
                     wait.seconds = before + time.monotonic() - started
                 with attempt:
-                    answer = await self._send(client, path, body)
+                    answer = await self._send(path, body)
         except _BusyError as error:
             raise UnreachableError(self.url, str(error)) from None
         return answer
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        await self._clients.close()
 
-    def _open(self) -> "AsyncOpenAI":
-        from openai import AsyncOpenAI, DefaultAsyncHttpxClient, Timeout
+    def _gives_up(self, state: RetryCallState) -> bool:
+        """Patience counts only the pauses, so a server that hangs needs a limit of its own."""
+        hung = (state.seconds_since_start or 0) >= REPLY_SECONDS
+        return hung or state.idle_for + state.upcoming_sleep > self._patience
 
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise FatalError(f"{self._key_name} holds characters that no key has; set it again")
-        timeout = Timeout(REPLY_SECONDS, connect=CONNECT_SECONDS)
-        key = self._key or "none"
-        if self._address is None:
-            return AsyncOpenAI(base_url=self._base_url, api_key=key, max_retries=0, timeout=timeout)
-        parts = urlsplit(self._base_url)
-        host = f"[{self._address}]" if ":" in self._address else self._address
-        return AsyncOpenAI(
-            base_url=parts._replace(netloc=f"{host}:{parts.port or 80}").geturl(),
-            api_key=key,
-            max_retries=0,
-            timeout=timeout,
-            default_headers={"Host": parts.netloc},
-            # NO_PROXY covers the name, and need not cover its addresses.
-            http_client=DefaultAsyncHttpxClient(trust_env=False),
-        )
+    async def _send(self, path: str, body: JsonObject | None) -> JsonValue:
+        async with self._clients.one() as client:
+            # Only now, since a thread has done the slow first import.
+            from openai import APIConnectionError, APIStatusError
 
-    async def _send(self, client: "AsyncOpenAI", path: str, body: JsonObject | None) -> JsonValue:
-        from openai import APIConnectionError, APIStatusError
-
-        try:
-            if body is None:
-                text = await client.get(path, cast_to=str, options={"timeout": 2 * CONNECT_SECONDS})
-            else:
-                text = await client.post(path, cast_to=str, body=body)
-        except APIConnectionError as error:
-            reason = self._censored(str(error.__cause__ or "") or str(error))
-            raise (
-                UnreachableError(self.url, reason) if self._address else _BusyError(reason)
-            ) from None
-        except APIStatusError as error:
-            raise self._classify(error, path) from None
+            try:
+                text = await (
+                    client.get(path, cast_to=str, options={"timeout": 2 * CONNECT_SECONDS})
+                    if body is None
+                    else client.post(path, cast_to=str, body=body)
+                )
+            except APIConnectionError as error:
+                reason = self._censored(str(error.__cause__ or "") or str(error))
+                raise (
+                    UnreachableError(self.url, reason) if self._address else _BusyError(reason)
+                ) from None
+            except APIStatusError as error:
+                raise self._classify(error, path) from None
         try:
             answer: JsonValue = json.loads(text)
         except ValueError:
@@ -158,9 +140,8 @@ class Connection:
         status = error.status_code
         if status in (401, 403):
             # Its own words are left out, since they may quote part of the key.
-            return FatalError(
-                f"the model server {self.url} refused the key ({status}). {self._advice}"
-            )
+            refusal = "refused the key" if self._key else "needs a key, and got none"
+            return FatalError(f"the model server {self.url} {refusal} ({status}). {self._advice}")
         body = error.body
         if isinstance(body, dict):
             parts = (body.get(name) for name in ("message", "detail", "param", "code"))
