@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from dataclasses import dataclass
 
 from massloop.core.mandate import Service
@@ -74,7 +74,10 @@ class Calls:
             self._unsettled.add(call.run)
         self._ended.clear()
 
-    def due(self, driven: Collection[Run], changed: set[Run]) -> list[Run]:
+    def note_changes(self, changed: Iterable[Run]) -> None:
+        self._unsettled.update(changed)
+
+    def due(self, driven: Collection[Run]) -> list[Run]:
         """Let go of the runs that are driven no more. Returns those whose calls need a look."""
         live, before = self._fleet.live, self._live
         self._live, unsettled, self._unsettled = live, self._unsettled, set()
@@ -82,7 +85,7 @@ class Calls:
             for call in self._calls.pop(run).values():
                 self._hang_up(call)
         if live.keys() == before.keys():
-            return [r for r in driven if r in changed or r in unsettled or r not in self._calls]
+            return [run for run in driven if run in unsettled or run not in self._calls]
         for call in [call for call in self._owed if call.replica in live]:
             self._owed.remove(call)
             self._send(self._call_off(call))

@@ -99,7 +99,7 @@ class Driver:
         await self._pass_on_revocations()
 
         # Nothing is awaited from here to the appends, so all of this sees one state.
-        changed = self.roster.changed()
+        self.calls.note_changes(self.roster.changed())
         self.driven = {
             run: None
             for run in self.roster.open
@@ -107,7 +107,7 @@ class Driver:
         }
         self.setbacks = {run: why for run, why in self.setbacks.items() if run in self.driven}
         lost: dict[Run, list[tuple[OpenWork, WorkAbandoned]]] = {}
-        for run in self.calls.due(self.driven, changed):
+        for run in self.calls.due(self.driven):
             with self._apart(run):
                 lost[run] = self.calls.attend(run)
         rooms, wants = self.slots.rooms(self.driven), dict[Run, list[OpenWork]]()

@@ -46,6 +46,7 @@ class Endpoint:
 
     async def ask(self) -> None:
         """Ask who it is. It counts as a service only once it has shown that one's certificate."""
+        misses = self.misses
         try:
             replica = await self._describe(REPLICA)
             claims = {(replica.replica, str(one)) for one in replica.services if one in SERVICES}
@@ -53,6 +54,8 @@ class Endpoint:
                 await self._describe(service)
             self.replica, self._proven, self.misses, self.problem = replica, claims, 0, ""
         except MassloopError as error:
+            if self.misses != misses:
+                return  # Questions that were out together count as one.
             problem = "" if isinstance(error, UnreachableError) else str(error)
             if problem and problem != self.problem:
                 logger.warning("%s", problem)

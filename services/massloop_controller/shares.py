@@ -30,7 +30,7 @@ class Bid:
 
     mandate: str
     waiting: Sequence[int]
-    """For each piece of work that it could start, oldest first: how many replicas died under it."""
+    """For each piece of work that it could start, in order: how many replicas died under it."""
     per_replica: int
     held: Mapping[str, int] = field(default_factory=dict)
     """The slots that it has, by replica."""

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -71,7 +72,8 @@ def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence
 
     def files(entries: Iterable[Entry]) -> tuple[File, ...]:
         ranked = sorted((_placed(entry, task, inputs) for entry in entries), key=_rank)
-        read = [_with_body(store, file, inputs) for file in ranked[:MAX_READS]]
+        with ThreadPoolExecutor(store.parallel) as pool:
+            read = list(pool.map(lambda file: _with_body(store, file, inputs), ranked[:MAX_READS]))
         return (*read, *ranked[MAX_READS:])
 
     def side(episode: Episode, entries: dict[str, Entry]) -> Side:

@@ -84,6 +84,24 @@ async def test_runs_that_fail_hang_or_break_the_driver_leave_the_others_alone(ri
 
 
 @on_a_rig
+async def test_an_assignment_is_delivered_though_the_turn_that_saw_it_failed(rig):
+    covers, failed = rig.driver.claims.covers, []
+
+    def failing_once(name):
+        if rig.payloads("work_assigned") and not failed:
+            failed.append(name)
+            raise OSError("too many open files")
+        return covers(name)
+
+    run = await rig.start()
+    await until(lambda: run in rig.driver.driven)
+    rig.patch(rig.driver.claims, "covers", failing_once)
+    rig.add("x")
+    await until(lambda: run.completed)
+    assert failed
+
+
+@on_a_rig
 async def test_a_turn_does_not_look_at_runs_that_have_ended(rig):
     rig.add("x")
     ended = [await rig.start() for _ in range(3)]

@@ -99,6 +99,20 @@ def test_a_frozen_replica_holds_up_no_other_and_is_taken_back_when_it_wakes(monk
     asyncio.run(scenario())
 
 
+def test_one_stall_is_one_miss_however_many_were_asking(monkeypatch):
+    monkeypatch.setattr(module, "ASK_SECONDS", 3_600)
+
+    async def scenario():
+        async with replica_at("127.0.0.1:0") as one, watching(one.address) as fleet:
+            monkeypatch.setattr(endpoint, "DESCRIBE_SECONDS", 0.1)
+            one.awake.clear()
+            await asyncio.gather(*(fleet.look_for_newcomers() for _ in range(endpoint.MISSES)))
+            assert not fleet.gone("one")
+            one.awake.set()
+
+    asyncio.run(scenario())
+
+
 def test_an_unknown_replica_is_searched_for_before_it_counts_as_gone(monkeypatch):
     monkeypatch.setattr(module, "ASK_SECONDS", 3_600)
 
