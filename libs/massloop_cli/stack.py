@@ -14,6 +14,7 @@ from massloop.home import Home
 from massloop.log.port import EventLog
 from massloop.models.published import SHELF, Published
 from massloop.rpc.dialing import Dialer
+from massloop.rpc.transport import allow_open_files
 from massloop.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
 from massloop.v1.readiness_pb2_grpc import add_PreflightServiceServicer_to_server
 from massloop_authority.notary import Notary
@@ -36,6 +37,7 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
     """Serve, and give the address. If the controller's loop fails, so does the block."""
     home, vitals = plan.home, Vitals()
     _check_keys(plan)
+    allow_open_files()
     async with AsyncExitStack() as stack:
         ports = Ports(plan)
         if plan.metrics:

@@ -54,7 +54,7 @@ class SearchSettings(Document):
 
     @model_validator(mode="after")
     def _rounds_stay_small(self) -> Self:
-        """A round is planned again whenever one of its results lands."""
+        """A round is planned whole, on the event loop, whenever one of its proposals lands."""
         staged = self.staged
         repeated = max(staged.topologies + 1, self.width) * staged.repeats
         episodes = staged.tasks * max(repeated, self.width * len(staged.blocks))
