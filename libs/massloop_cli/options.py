@@ -43,6 +43,12 @@ Sets = Annotated[
 ]
 Detach = Annotated[bool, typer.Option("--detach", help="With --server: return at once.")]
 Key = Annotated[Path, typer.Option(metavar="FILE", help="The private key that signs.")]
+Principals = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--trust", metavar="KEY.pub", help="Pass over what other principals lack or erase."
+    ),
+]
 Config = Annotated[Path, typer.Argument(help="A massloop.yaml.")]
 Run = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or last.")]
 

@@ -4,87 +4,22 @@ from rich import box
 from rich.table import Table
 
 from massloop.client.outside.comparison import Comparison
-from massloop.client.outside.figures import Figure
-from massloop.client.outside.measurement import GenerationMeasured, Measured
+from massloop.client.outside.measurement import Measured
+from massloop.client.outside.telling import Told, tell_comparison, tell_measured
 from massloop_cli.output import inert, out, say
-
-_LISTED = 10
-
-
-def _shown(found: Figure | None, form: str = ".2f") -> str:
-    if found is None:
-        return ""
-    ends = found.low is not None and found.high is not None
-    return f"{found.estimate:{form}}" + (
-        f" ({found.low:{form}} to {found.high:{form}})" if ends else ""
-    )
 
 
 def print_comparison(found: Comparison) -> None:
-    form = ",.0f" if found.unit == "tokens" else ",.4f"
-    a, b = found.arms
-    table = Table("", f"A: {inert(a.name)}", f"B: {inert(b.name)}", box=box.SIMPLE_HEAD)
-    for heading, cells in {
-        "Usable results": [f"{arm.accepted} of {arm.episodes}" for arm in found.arms],
-        "Broken handoffs": [str(arm.coordination_failures) for arm in found.arms],
-        "Seconds": [f"{arm.seconds:,.1f}" for arm in found.arms],
-        "Output tokens": [f"{arm.output_tokens:,}" for arm in found.arms],
-        f"These episodes, in {found.unit}": [f"{arm.cost:{form}}" for arm in found.arms],
-        f"Preparation, in {found.unit}": [f"{arm.preparation_cost:{form}}" for arm in found.arms],
-        "Training, in seconds": [f"{arm.training_seconds:,.0f}" for arm in found.arms],
-    }.items():
-        table.add_row(heading, *cells)
-    out.print(table)
-    if found.difference:
-        count, by = found.difference.count, "the judge" if found.scored_by == "judge" else "checks"
-        say(f"B's score minus A's, by {by}, over {count} tasks: {_shown(found.difference, '+.2f')}")
-    for what, ratio in (("time", found.time_ratio), ("cost", found.cost_ratio)):
-        if ratio:
-            say(f"B's {what} over A's: {_shown(ratio)}")
-    if found.payback is None:
-        say("A usable result costs no less with B, so it never pays back.")
-    elif found.payback:
-        say(f"B's preparation pays back after {found.payback:,} usable results.")
-    if found.worse:
-        more = f", and {len(found.worse) - _LISTED} more" if len(found.worse) > _LISTED else ""
-        say(f"Worse with B: {', '.join(list(found.worse)[:_LISTED])}{more}")
-    say(f"{found.decision.capitalize()}: {found.reason}. (Run {found.run}; intervals are 95%.)")
+    _print(tell_comparison(found))
 
 
 def print_measured(found: Measured) -> None:
-    columns = [_column(each) for each in found.generations]
-    headings = [f"Generation {each.generation}" for each in found.generations]
-    table = Table("", *headings, box=box.SIMPLE_HEAD)
-    for row in columns[0]:
-        if any(column[row] for column in columns):
-            table.add_row(row, *(column[row] for column in columns))
+    _print(tell_measured(found))
+
+
+def _print(told: Told) -> None:
+    table = Table("", *map(inert, told.headings), box=box.SIMPLE_HEAD)
+    for name, cells in told.rows.items():
+        table.add_row(name, *cells)
     out.print(table)
-    for cycle in found.loop:
-        say(
-            f"Cycle {cycle.generation}: {cycle.episodes} team episodes; recalls in each "
-            f"{_shown(cycle.recalls_per_episode)}; handoffs failed {_shown(cycle.handoffs_failed)}"
-        )
-        for each in cycle.knowledge:
-            parts = ", ".join(f"{part} {one.estimate:.2f}" for part, one in each.parts.items())
-            say(f"  task knowledge at iteration {each.iteration}: {parts}")
-    if not found.panel:
-        say("With no measure.panel, there is no win share and no agreement of the loop's judge.")
-    say(
-        f"Run {found.subject}, bare, on {found.tasks} test tasks. Intervals are 95%, by task. "
-        f"This measurement is run {found.run}."
-    )
-
-
-def _column(each: GenerationMeasured) -> dict[str, str]:
-    return {
-        "Score": _shown(each.score),
-        "Gain over the base": _shown(each.gain, "+.2f"),
-        "  sign test, p": f"{each.sign_p:.2g}" if each.gain else "",
-        **{f"Score on {group}": _shown(one.score) for group, one in each.groups.items()},
-        "Episodes with no score": str(each.unscored or ""),
-        "Output tokens": _shown(each.output_tokens, ".0f"),
-        "Score per 1,000 of them": _shown(each.score_per_1000_tokens, ".1f"),
-        "Share that delegate": _shown(each.delegation),
-        "Win share, by the panel": _shown(each.panel.win_share if each.panel else None),
-        "Own judge agrees with it": _shown(each.judge_agreement),
-    }
+    say("\n".join(told.lines))

@@ -13,7 +13,7 @@ What each part is given. Its variables, its mounts and its NetworkPolicy all fol
   "console"    "keys trust"
   "training"   "artifacts weights"
   "model"      "artifacts weights"
-  "backup"     "kafka reader artifacts sealed"
+  "backup"     "trust kafka reader artifacts sealed"
 }}
 {{- $own := get $needs .name | splitList " " }}
 {{- if and (has "model" $own) (eq .top.Values.model.server "embedded") }}{{ $own = append $own "weights" }}{{ end }}

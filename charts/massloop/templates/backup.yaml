@@ -1,15 +1,19 @@
 {{- define "massloop.backupContainer" -}}
 name: backup
 command: [massloop, backup]
-args: [{{ include "massloop.text" .url }}]
+{{- with .Values.backup }}
+args:
+- {{ include "massloop.text" .url }}
+{{- include "massloop.trustFlags" $ }}
 env:
 {{ include "massloop.s3Variables" (dict "prefix" "MASSLOOP_BACKUP_" "secret" .secret "endpoint" .endpoint "region" .region) }}
+{{- end }}
 {{- end }}
 
 {{- if .Values.backup.schedule }}
 {{- $part := dict "top" . "name" "backup" }}
 {{- $pod := dict
-  "container" (include "massloop.backupContainer" .Values.backup)
+  "container" (include "massloop.backupContainer" .)
   "image" .Values.images.light
   "restartPolicy" "Never"
 }}

@@ -5,15 +5,17 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from massloop_cli.options import Home, Json, client, command_line
+from massloop_cli.options import Home, Json, Principals, client, command_line
 from massloop_cli.output import note, print_json, say
 
 Place = Annotated[str, typer.Argument(help="A folder, or s3://BUCKET/PREFIX.")]
 
 
-def backup(place: Place, as_json: Json = False, home: Home = None) -> None:
+def backup(
+    place: Place, trust: Principals = None, as_json: Json = False, home: Home = None
+) -> None:
     """Copy the log, artifacts and checkpoints, while runs go on. Again, it adds what is new."""
-    made = client().backup(place)
+    made = client().backup(place, trust=trust or ())
     if as_json:
         print_json(made)
     else:

@@ -10,7 +10,7 @@ from massloop_cli.output import note, print_json, say
 
 Trust = Annotated[
     list[Path] | None,
-    typer.Option(metavar="KEY.pub", help="A principal's key to verify against. May be repeated."),
+    typer.Option(metavar="KEY.pub", help="A principal to show and verify. May be repeated."),
 ]
 
 

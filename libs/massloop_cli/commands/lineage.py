@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from massloop_cli.options import Home, Json, Run, Server, client
+from massloop_cli.options import Home, Json, Principals, Run, Server, client
 from massloop_cli.output import print_json, say
 from massloop_cli.provenance import cleaned_lines, lineage_lines, rebuilt_lines
 
@@ -50,11 +50,12 @@ def clean(
         bool, typer.Option("--derived", help="Also datasets and adapters that can be rebuilt.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    trust: Principals = None,
     as_json: Json = False,
     home: Home = None,
 ) -> None:
     """Remove orphans, snapshots and checkpoints of finished work, and caches."""
-    cleaned = client().clean(derived=derived, dry_run=dry_run)
+    cleaned = client().clean(derived=derived, dry_run=dry_run, trust=trust or ())
     if as_json:
         print_json(cleaned)
     else:
