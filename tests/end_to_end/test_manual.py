@@ -9,18 +9,21 @@ import shlex
 import shutil
 import tomllib
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
+from urllib.error import HTTPError
 
 import pytest
 import typer
 import yaml
 from typer.testing import CliRunner
 
+from massloop import Client
 from massloop.project.config import load_settings
 from massloop.project.workflows import read_workflow
 from massloop_cli.main import app
 from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import Cli, fitting
+from tests.fakes.project import Cli, fitting, wait_for
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
@@ -77,7 +80,7 @@ def check_arguments(words, folder):
     """A whole command has what it needs and no more, and each --set is a valid setting."""
     command, rest = subcommand([word for word in words if word != "&"])
     parser = command.make_parser(typer.Context(command))
-    given, extra, _ = parser.parse_args(rest)
+    given, extra, _ = parser.parse_args(list(rest))
     missing = [each.name for each in command.params if each.required and not given.get(each.name)]
     assert (missing, extra) == ([], []), f"wrong arguments: {words}"
     (folder / "massloop.yaml").write_text("model: {name: any}")
@@ -176,13 +179,18 @@ class Reader:
         config.write_text(yaml.safe_dump(settings))
 
     def open_console(self):
+        direct = urllib.request.ProxyHandler({})
+        browser = urllib.request.build_opener(direct, urllib.request.HTTPCookieProcessor)
+
+        def page():
+            # It answers 503 until it has read the log.
+            with suppress(HTTPError), browser.open(link.strip()) as response:
+                return response.read().decode()
+
         with Cli(Path.cwd()).start("console", "--listen", "127.0.0.1:0", stderr=None) as console:
             try:
                 link = next(line for line in console.stdout if line.startswith("http"))
-                direct = urllib.request.ProxyHandler({})
-                browser = urllib.request.build_opener(direct, urllib.request.HTTPCookieProcessor)
-                with browser.open(link.strip()) as response:
-                    return response.read().decode()
+                return wait_for(page)
             finally:
                 console.kill()
 
@@ -192,19 +200,26 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
     with OpenAIServer(hosted_model, key=KEY, lora=False) as model:
         reader = Reader(model.url, monkeypatch)
         seen = reader.follow("README.md")
-        assert [text for text in ("Ready to run", "1 of 6 right", "<html") if text not in seen] == []
+        wanted = ("Ready to run", "1 of 6 right", "<html")
+        assert [text for text in wanted if text not in seen] == []
         assert "hosted" in Path("run.html").read_text()
 
-        assert "promoted" in reader.follow("docs/lineage.md")
-        assert "Inconclusive" in reader.follow("docs/own-tasks.md")
-        assert "holds" in reader.follow("docs/audit.md")
-        assert reader.type(["massloop", "status"]).count("completed") == 2
-        for words in commands("docs/backups.md")[:3]:  # The rest need a cluster.
-            seen = reader.type(words)
-        assert "holds" in seen
+        # The other pages share this server, so that each command need not start the services.
+        serve, detach = commands("docs/services.md")[:2]
+        with Cli(tmp_path).serving(*serve[2:-1]) as server, monkeypatch.context() as patch:
+            patch.setenv("MASSLOOP_SERVER", server.address)
+            assert "promoted" in reader.follow("docs/lineage.md")
+            assert "Inconclusive" in reader.follow("docs/own-tasks.md")
+            assert "holds" in reader.follow("docs/audit.md")
 
-        shutil.rmtree("generation-1")
-        reader.copy(ROOT / "examples/hosted", Path("demo"))
-        exec(blocks("docs/commands.md", "python")[0], {})
-        assert "run_stopped" in capsys.readouterr().out
-        assert Path("generation-1/provenance.json").exists()
+            shutil.rmtree("generation-1")
+            reader.copy(ROOT / "examples/hosted", Path("demo"))
+            exec(blocks("docs/commands.md", "python")[0], {})
+            assert "run_stopped" in capsys.readouterr().out
+            assert Path("generation-1/provenance.json").exists()
+
+            reader.type([word.replace("127.0.0.1:7410", server.address) for word in detach])
+            assert len(Client().runs()) == 4
+
+    *_, verified = map(reader.type, commands("docs/backups.md")[:3])  # The rest need a cluster.
+    assert "holds" in verified
