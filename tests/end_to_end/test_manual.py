@@ -21,6 +21,7 @@ from typer.testing import CliRunner
 from massloop import Client
 from massloop.project.config import load_settings
 from massloop.project.workflows import read_workflow
+from massloop_cli import options
 from massloop_cli.main import app
 from tests.fakes.openai_server import OpenAIServer, tool_call
 from tests.fakes.project import Cli, fitting, wait_for
@@ -168,6 +169,7 @@ class Reader:
                 return self.open_console()
             case ["massloop", *arguments]:
                 done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+                options.given.clear()  # --home and --server, which would otherwise last.
                 assert done.exit_code == 0, f"{words}\n{done.output}"
                 return done.output
         raise AssertionError(f"teach the reader to type {words}")
