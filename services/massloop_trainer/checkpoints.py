@@ -12,7 +12,7 @@ from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 from transformers import TrainerCallback
 
-from massloop_trainer.spec import Progress, Spec, Step
+from massloop_trainer.spec import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Progress, Spec, Step
 
 # Validations are reported too, and at most as often, so a run has at most twice this many reports.
 REPORTS = 25
@@ -61,6 +61,7 @@ class Keeper(TrainerCallback):  # type: ignore[misc]
 
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._checkpoint = self._spec.output / f"checkpoint-{state.global_step}"
+        (self._checkpoint / CHECKPOINT_FILE).write_bytes(CHECKPOINT_FORMAT)
         if self._folder.exists():
             shutil.copytree(self._folder, self._checkpoint / KEPT)
 

@@ -1,21 +1,16 @@
 """One cycle: a fresh LoRA on the merged parent, trained by TRL, and stacked on the parent's."""
 
-import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
-from datasets import Dataset
 from peft import LoraConfig
-from trl import SFTConfig
 
 from massloop.core.dataset import WINDOWS_FILE
 from massloop.models.template import load_tokenizer
 from massloop_trainer import adapters, products
+from massloop_trainer.arguments import trainer_arguments
 from massloop_trainer.base import (
-    Hardware,
     choose_hardware,
     join_processes,
     linear_layers,
@@ -23,15 +18,15 @@ from massloop_trainer.base import (
     save_base,
     weights_digest,
 )
+from massloop_trainer.batches import collate, training_batches, validation_batches
 from massloop_trainer.checkpoints import Keeper
-from massloop_trainer.loss import WindowTrainer
-from massloop_trainer.passes import Pass, allow_sharing, lay_out
-from massloop_trainer.sampling import Place, draw, index_windows, read_window
+from massloop_trainer.passes import allow_sharing
+from massloop_trainer.sampling import draw, index_windows
 from massloop_trainer.spec import Progress, Spec, Trained
+from massloop_trainer.stepping import WindowTrainer
 
 MERGED_BASE = "./base"
 """Where an export puts it. Under the original's name, PEFT would load the wrong weights."""
-VALIDATION_BATCH = 16
 
 
 def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
@@ -64,7 +59,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     keeper = Keeper(spec, say) if first else None
     trainer = WindowTrainer(
         model=model,
-        args=_arguments(spec, hardware, validates=bool(validation)),
+        args=trainer_arguments(spec, hardware, validates=bool(validation)),
         peft_config=LoraConfig(
             task_type="CAUSAL_LM",
             r=training.rank,
@@ -73,9 +68,9 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
             target_modules=list(layers),
         ),
         processing_class=tokenizer,
-        train_dataset=_steps(drawn, training.windows_per_step, spec.processes),
-        eval_dataset=_validation(validation, spec.processes) if validation else None,
-        data_collator=partial(_collate, windows, sharing),
+        train_dataset=training_batches(drawn, training.windows_per_step, spec.processes),
+        eval_dataset=validation_batches(validation, spec.processes) if validation else None,
+        data_collator=partial(collate, windows, sharing),
         callbacks=[keeper] if keeper else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)
@@ -98,62 +93,3 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         kept=keeper.kept(),
         gpu=hardware.gpu,
     )
-
-
-def _arguments(spec: Spec, hardware: Hardware, validates: bool) -> SFTConfig:
-    training = spec.training
-    return SFTConfig(
-        output_dir=str(spec.output),
-        seed=spec.seed,
-        use_cpu=not hardware.gpu,
-        bf16=hardware.bf16,
-        activation_checkpointing=hardware.gpu,
-        dataloader_pin_memory=hardware.gpu,
-        per_device_train_batch_size=1,
-        per_device_eval_batch_size=1,
-        ddp_find_unused_parameters=False,
-        max_steps=training.steps,
-        train_sampling_strategy="sequential",
-        dataset_kwargs={"skip_prepare_dataset": True},
-        remove_unused_columns=False,
-        optim="adamw_torch_fused",
-        learning_rate=training.learning_rate,
-        adam_beta1=training.betas[0],
-        adam_beta2=training.betas[1],
-        warmup_steps=training.warmup_steps,
-        # Unlike plain `cosine_with_min_lr`, this does not spend the first step at a rate of 0.
-        lr_scheduler_type="cosine_warmup_with_min_lr",
-        lr_scheduler_kwargs={"min_lr_rate": training.final_rate},
-        eval_strategy="steps" if validates else "no",
-        eval_steps=training.validate_every,
-        prediction_loss_only=True,
-        save_steps=training.save_every,
-        logging_steps=1,
-        report_to="none",
-        disable_tqdm=True,
-    )
-
-
-def _batches(shares: list[list[Place]], weight: float) -> Dataset:
-    rows = [{"offsets": [place.offset for place in share], "weight": weight} for share in shares]
-    return Dataset.from_list(rows)
-
-
-def _steps(drawn: list[Place], per_step: int, processes: int) -> Dataset:
-    """A batch for each process in each step. Their gradients are averaged."""
-    steps = (drawn[start : start + per_step] for start in range(0, len(drawn), per_step))
-    shares = [step[rank::processes] for step in steps for rank in range(processes)]
-    return _batches(shares, processes / per_step)
-
-
-def _validation(places: list[Place], processes: int) -> Dataset:
-    """The batches' losses are averaged."""
-    size = min(VALIDATION_BATCH, math.ceil(len(places) / processes))
-    shares = [places[start : start + size] for start in range(0, len(places), size)]
-    return _batches(shares, len(shares) / len(places))
-
-
-def _collate(file: Path, sharing: bool, rows: list[dict[str, Any]]) -> dict[str, list[Pass]]:
-    (row,) = rows
-    windows = [read_window(file, offset) for offset in row["offsets"]]
-    return {"passes": list(lay_out(windows, row["weight"], sharing=sharing))}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -10,15 +11,18 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 from massloop.artifacts.merged import FOOTING_FILE, Footing, merged_under
 from massloop.artifacts.references import Reference, is_whole
 from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import put_tree, restore_tree
+from massloop.artifacts.trees import Tree, put_tree, restore_tree
 from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
+from massloop.core.documents import digest_of
 from massloop.errors import OutageError, UpgradeError
 from massloop_trainer.child import run_child
 from massloop_trainer.failures import explained
 from massloop_trainer.order import OnReport, Order, Outcome, Report
-from massloop_trainer.spec import Progress, Spec
+from massloop_trainer.spec import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Progress, Spec
 
 STORE_PATIENCE_SECONDS = 600
+
+logger = logging.getLogger(__name__)
 
 
 def patiently() -> AsyncRetrying:
@@ -86,10 +90,7 @@ def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
 
     restored(order.dataset, "dataset")
     require_known_format(order.dataset, (scratch / "dataset" / MANIFEST_FILE).read_bytes())
-    # A fork may inherit a checkpoint that has since been cleaned up, and then starts afresh.
-    whole = (
-        c for c in reversed(order.checkpoints) if is_whole(artifacts, Reference("checkpoint", c))
-    )
+    usable = (each for each in reversed(order.checkpoints) if _is_usable(artifacts, each))
     return Spec(
         base=order.base,
         revision=order.revision,
@@ -99,9 +100,20 @@ def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
         seed=order.seed,
         dataset=scratch / "dataset",
         parent=restored(order.parent, "parent"),
-        checkpoint=restored(next(whole, ""), "checkpoint"),
+        checkpoint=restored(next(usable, ""), "checkpoint"),
         output=scratch / "output",
     )
+
+
+def _is_usable(artifacts: ArtifactStore, checkpoint: str) -> bool:
+    """One that is not only costs the steps that it held."""
+    if not is_whole(artifacts, Reference("checkpoint", checkpoint)):
+        return False  # A fork may inherit one that has since been cleaned up.
+    stamp = artifacts.get_document(checkpoint, Tree).files().get(CHECKPOINT_FILE)
+    if stamp and stamp.content == digest_of(CHECKPOINT_FORMAT):
+        return True
+    logger.warning("checkpoint %s has another release's format; its steps are redone", checkpoint)
+    return False
 
 
 def require_known_format(dataset: str, manifest: bytes) -> None:

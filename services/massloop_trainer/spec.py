@@ -6,6 +6,10 @@ from typing import Literal
 from massloop.core.documents import Digest, Document
 from massloop.core.method_settings import TrainingSettings
 
+CHECKPOINT_FILE = "checkpoint.json"
+CHECKPOINT_FORMAT = b'{"format":1}\n'
+"""That file's content. Raise it when TRL or the keeper can no longer go on from older ones."""
+
 
 class Spec(Document):
     format: Literal[1] = 1

@@ -13,7 +13,7 @@ import transformers
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
-from massloop_trainer import fitting, loss, passes
+from massloop_trainer import fitting, passes, stepping
 from massloop_trainer.base import Hardware
 from massloop_trainer.entry import run
 from massloop_trainer.sampling import draw, index_windows, read_window
@@ -108,7 +108,7 @@ def test_the_stacked_adapter_equals_merging_in_turn(train, base, datasets):
 
 @pytest.mark.parametrize("logit_rows", [512, 0], ids=["short turns", "long turns"])
 def test_the_loss_is_a_mean_per_window(train, base, datasets, monkeypatch, logit_rows):
-    for module in (passes, loss):
+    for module in (passes, stepping):
         monkeypatch.setattr(module, "MAX_TARGETS", logit_rows)
     drawn = draw(index_windows(datasets["plain"] / "windows.jsonl"), 5, 0.7, seed=5)
     assert len(set(drawn)) == 2
@@ -203,7 +203,7 @@ def test_a_model_that_sees_images_keeps_its_own_layer_names(train, base, tmp_pat
 
 def test_the_settings_for_a_gpu_train_on_a_cpu_too(train, monkeypatch):
     exact, _ = train(steps=3)
-    arguments = fitting._arguments
+    arguments = fitting.trainer_arguments
 
     def as_for_a_gpu(*given, **named):
         config = arguments(*given, **named)
@@ -211,7 +211,7 @@ def test_the_settings_for_a_gpu_train_on_a_cpu_too(train, monkeypatch):
         return config
 
     monkeypatch.setattr(fitting, "choose_hardware", lambda _: Hardware(gpu=False, bf16=True))
-    monkeypatch.setattr(fitting, "_arguments", as_for_a_gpu)
+    monkeypatch.setattr(fitting, "trainer_arguments", as_for_a_gpu)
     rounded, _ = train(steps=3)
     losses = [step.at.loss for step in exact]
     assert losses != [step.at.loss for step in rounded] == pytest.approx(losses, rel=0.05)
@@ -234,7 +234,7 @@ def test_a_loss_that_is_not_finite_ends_training(train, base, tmp_path):
 
 
 def test_running_out_of_memory_is_named(train, monkeypatch):
-    monkeypatch.setattr(fitting, "_collate", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(fitting, "collate", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert "ran out of memory" in train()[1].cause
 
 
@@ -247,7 +247,8 @@ def test_a_full_disk_is_named(train, tmp_path, file):
 
 
 def test_a_missing_extra_is_named(train, monkeypatch):
-    monkeypatch.delitem(sys.modules, "massloop_trainer.fitting")
+    for module in ("fitting", "arguments"):
+        monkeypatch.delitem(sys.modules, f"massloop_trainer.{module}")
     monkeypatch.setitem(sys.modules, "trl", None)
     assert 'pip install ".[train]"' in train()[1].cause
 

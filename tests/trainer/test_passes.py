@@ -7,9 +7,9 @@ from peft import LoraConfig, get_peft_model
 
 from massloop.core.dataset import Window
 from massloop_trainer import passes
-from massloop_trainer.loss import loss_of
 from massloop_trainer.passes import allow_sharing, lay_out
 from massloop_trainer.products import use_openblas
+from massloop_trainer.stepping import loss_of
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}

@@ -138,6 +138,17 @@ def test_training_starts_afresh_when_its_checkpoint_has_been_cleaned_up(job_for)
     assert local.prepare(Order.of(job), job.artifacts, job.scratch).checkpoint is None
 
 
+@pytest.mark.parametrize("stamp", ['{"format":1}\n', '{"format":2}\n', None])
+def test_training_starts_afresh_from_a_checkpoint_of_another_format(
+    tmp_path, job_for, caplog, stamp
+):
+    (folder := tmp_path / "saved").mkdir()
+    (folder / ("checkpoint.json" if stamp else "optimizer.pt")).write_text(stamp or "")
+    job = job_for(ScriptedModel(unmoved), resume_from=put_tree(store_in(tmp_path), folder))
+    afresh = local.prepare(Order.of(job), job.artifacts, job.scratch).checkpoint is None
+    assert afresh == ("steps are redone" in caplog.text) == (stamp != '{"format":1}\n')
+
+
 def test_past_the_rank_limit_the_parent_becomes_the_base_of_later_adapters(
     tmp_path, job_for, monkeypatch
 ):

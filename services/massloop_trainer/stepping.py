@@ -8,6 +8,7 @@ from trl import SFTTrainer
 
 from massloop.errors import FatalError
 from massloop_trainer.adapters import WEIGHTS_FILE
+from massloop_trainer.batches import Batch
 from massloop_trainer.checkpoints import save_weights
 from massloop_trainer.passes import MAX_TARGETS, Pass, model_inputs
 
@@ -30,18 +31,16 @@ def loss_of(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
 
 
 class WindowTrainer(SFTTrainer):  # type: ignore[misc]
-    """A batch is `{"passes": [...]}`: this process's share of a step."""
-
-    def training_step(self, model: Any, inputs: dict[str, list[Pass]], *_: Any) -> torch.Tensor:
+    def training_step(self, model: Any, inputs: Batch, *_: Any) -> torch.Tensor:
         """A pass at a time, so that memory does not grow with the windows of a step."""
-        *earlier, last = ({"passes": [one]} for one in inputs["passes"])
+        *earlier, last = (Batch(passes=[one]) for one in inputs["passes"])
         step = super().training_step
         # Processes differ in their number of passes, and must meet once a step.
         with self.accelerator.no_sync(model):
             losses = [step(model, each) for each in earlier]
         return torch.stack([*losses, step(model, last)]).sum()
 
-    def compute_loss(self, model: Any, inputs: dict[str, list[Pass]], **_: Any) -> torch.Tensor:
+    def compute_loss(self, model: Any, inputs: Batch, **_: Any) -> torch.Tensor:
         loss = torch.stack(
             [loss_of(model, one, self.args.device) for one in inputs["passes"]]
         ).sum()
