@@ -1,9 +1,9 @@
 """Search alone, beside gepa at equal tokens: python -m benchmarks.peers_search FOLDER [--seeds N]
 
-Both start from one workflow, run one executor and engine, and score a candidate by the share of the
-contract's checks that it meets on the same tasks, which have no answers. Ours is a whole run of the
-staged strategy, and its bill, prompts and output over all roles, is gepa's budget. gepa rewrites
-the agent's instruction. Ours also chooses its exemplars, from the model's own episodes.
+Both start from the quick start's workflow, run one executor and engine, and score a candidate by
+the share of the contract's checks that it meets on the same tasks, which have no answers. Ours is a
+whole run of the staged strategy, and its bill, prompts and output over all roles, is gepa's budget.
+gepa rewrites the agent's instruction. Ours also draws its exemplars, from the model's own episodes.
 
 FOLDER keeps each finished step, so the same command goes on after a stop.
 """
@@ -24,8 +24,6 @@ from massloop.core.workflow import Workflow
 from massloop.home import Home
 from massloop.project.config import load_project
 
-EXEMPLARS = 2
-"""Of the quick start's three, which leaves room to improve."""
 STAGED = (
     "search.strategy=staged",
     "search.staged.score=checks",
@@ -37,7 +35,7 @@ ARMS = ("first", "gepa", "massloop")
 
 
 async def ours(folder: Path, tasks: list[Sentence], overrides: list[str]) -> JsonObject:
-    config = write_project(folder, tasks, EXEMPLARS)
+    config = write_project(folder, tasks)
     _, status = await asyncio.to_thread(search, config, [*STAGED, *overrides])
     made, usage = status.generations[1], status.usage
     store = Home(folder / "home").artifacts()
@@ -75,7 +73,7 @@ async def tested(rig: Rig, workflow: Workflow, tasks: list[Sentence]) -> JsonObj
 
 async def measure(options: argparse.Namespace) -> list[JsonObject]:
     folder, tests = options.folder, sentences(options.split, 0, options.tests)
-    config = write_project(folder / "first", tests, EXEMPLARS)
+    config = write_project(folder / "first", tests)
     project = load_project(config, options.set)
     first, seeds = project.tasks[0].workflow, []
     async with open_rig(project) as rig:
@@ -127,7 +125,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition(":")[0])
     parser.add_argument("folder", type=lambda name: Path(name).absolute())
     parser.add_argument("--seeds", type=int, default=3, help="searches on each side")
-    parser.add_argument("--tasks", type=int, default=6, help="training tasks")
+    parser.add_argument("--tasks", type=int, default=9, help="training tasks")
     parser.add_argument("--tests", type=int, default=36, help="held-out tasks")
     parser.add_argument("--split", choices=("test", "dev"), default="test", help="dev, to tune")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")

@@ -31,7 +31,6 @@ from massloop.v1.work_pb2 import VerdictWork
 from massloop_evaluator.judge import judge_pair
 
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-EXEMPLARS = 2
 ARMS = {"itself": (), "judge": ("evaluator",), "judge+optimizer": ("evaluator", "optimizer")}
 
 
@@ -65,7 +64,7 @@ async def judged(rig: Rig, tasks: list[Sentence]) -> JsonObject:
 
 
 async def searched(folder: Path, tasks: list[Sentence], overrides: list[str]) -> JsonObject:
-    config = write_project(folder, tasks, EXEMPLARS)
+    config = write_project(folder, tasks)
     client, status = await asyncio.to_thread(search, config, overrides)
     store, events = Home(folder / "home").artifacts(), [*client.events()]
     chosen = [event.payload for event in events if event.type == "incumbent_chosen"]
@@ -89,7 +88,7 @@ async def executed(rig: Rig, workflow: Workflow, task: Sentence, repeats: int) -
 
 async def measure(options: argparse.Namespace) -> JsonObject:
     folder, tasks = options.folder, sentences("train", options.seed, options.tasks)
-    project = load_project(write_project(folder / "first", tasks, EXEMPLARS), options.set)
+    project = load_project(write_project(folder / "first", tasks), options.set)
     larger = project.settings.model.model_copy(update={"name": options.larger}).to_json()
     common = ["search.strategy=incumbent", f"search.iterations={options.iterations}"]
     common += [f"seed={options.seed}", *options.set]

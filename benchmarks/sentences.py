@@ -45,8 +45,8 @@ def sentences(split: str, seed: int, count: int) -> list[Sentence]:
     return made
 
 
-def write_project(folder: Path, tasks: list[Sentence], exemplars: int) -> Path:
-    """The quick start, with these tasks and no answers, and only its first `exemplars`."""
+def write_project(folder: Path, tasks: list[Sentence]) -> Path:
+    """The quick start, for search only, with these tasks and no answers."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     write_quickstart(folder)
@@ -59,7 +59,6 @@ def write_project(folder: Path, tasks: list[Sentence], exemplars: int) -> Path:
     # A staged search would rename it so, and then start from other prompts than its peer.
     agent["id"] = "predictor"
     workflow["orchestrator_exemplars"][0]["calls"][0]["arguments"]["agent"] = agent["id"]
-    del agent["exemplars"][exemplars:]
     (folder / "workflow.yaml").write_text(yaml.safe_dump(workflow))
 
     config = yaml.safe_load((folder / "massloop.yaml").read_text())
