@@ -1,0 +1,154 @@
+"""What each release stored, opened by this one. A failure here breaks users' records: mend the
+code, never the fixtures. docs/compatibility.md says how."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from massloop import Client, InputError
+from massloop.artifacts.references import TREES, named_by, reached
+from massloop.artifacts.trees import Tree
+from massloop.client.history import History
+from massloop.client.source import LocalSource
+from massloop.core.conversation import Trajectory
+from massloop.core.events import SetAside, payload_of
+from massloop.core.evolve import evolve
+from massloop.core.mandate import Mandate
+from massloop.core.ranking import select
+from massloop.core.records import Episode, Proposal, Verdict
+from massloop.core.settings import Settings
+from massloop.core.state import State
+from massloop.core.status import status_of
+from massloop.core.study import Study
+from massloop.core.task import Task
+from massloop.core.workflow import Workflow
+from massloop.home import Home
+from massloop.v1.events_pb2 import SignedEvent
+from massloop_executor.state import Snapshot
+from tests.compatibility.releases import FOLDER, approving, lost, printed, unpacked
+from tests.fakes.openai_server import OpenAIServer
+from tests.fakes.project import Cli, capable_model
+
+pytestmark = pytest.mark.parametrize(
+    "archive", sorted(FOLDER.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz")
+)
+ARTIFACTS = {kind.__name__.lower(): kind for kind in (Task, Workflow, Episode, Verdict, Proposal)}
+ARTIFACTS |= {"trajectory": Trajectory, "snapshot": Snapshot, **dict.fromkeys(TREES, Tree)}
+IN_EVENTS = {"settings_json": Settings, "mandate_json": Mandate, "study_json": Study}
+
+
+@pytest.fixture
+def old(archive, tmp_path):
+    folder = unpacked(archive, tmp_path)
+    expected = json.loads((folder / "expected.json").read_text())
+    keys = {name: folder / f"keys/fixture-{name}" for name in ("principal", "approver")}
+    return SimpleNamespace(folder=folder, outputs=expected["outputs"], **expected["runs"], **keys)
+
+
+@pytest.fixture
+def served(old):
+    """A client of this release's services on the old home. `moved` gives a run its new model."""
+    cli = Cli(old.folder, HF_HUB_CACHE=str(old.folder / "hub"), HF_HUB_OFFLINE="1")
+    trust = ("--trust", f"{old.principal}.pub")
+    with OpenAIServer(capable_model) as model, cli.serving("all", *trust) as process:
+        old.moved = {"model.url": model.url}
+        yield Client(old.folder / ".massloop", process.address)
+
+
+def assert_audit_holds(client, old):
+    kept = [old.folder / "kept.checkpoint"]
+    found = client.audit_verify(old.trained, trust=f"{old.principal}.pub", checkpoints=kept)
+    assert (found.ok, found.problems) == (True, [])
+
+
+def test_commands_still_print_all_that_they_printed(old, monkeypatch):
+    monkeypatch.delenv("MASSLOOP_HOME", raising=False)
+    for command, exact, output in old.outputs:
+        assert list(lost(output, printed(old.folder, command), exact)) == [], command
+
+
+def test_each_document_is_written_again_to_the_same_bytes(old):
+    """Otherwise an unchanged task or workflow would get another digest."""
+    source, seen = LocalSource(Home(old.folder / ".massloop")), set()
+    events = [event for run in source.runs() for event in History(source, run).accepted()]
+    for field, text in (pair for event in events for pair in payload_of(event).ListFields()):
+        if kind := IN_EVENTS.get(field.name):
+            assert kind.model_validate_json(text).to_json() == text
+            seen.add(kind)
+    store = source.artifacts
+    for each in reached(store, [each for event in events for each in named_by(event)]):
+        if not each.part and store.has(each.digest):
+            assert store.get_document(each.digest, ARTIFACTS[each.kind]).digest() == each.digest
+            seen.add(ARTIFACTS[each.kind])
+    assert seen == {*IN_EVENTS.values(), *ARTIFACTS.values()}
+
+
+def test_simulated_logs_reach_the_same_states_and_rankings(old):
+    stored = json.loads((old.folder / "histories.json").read_text())
+    keys = {
+        name: Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
+        for name, seed in stored["keys"].items()
+    }
+
+    def signed(name, text):
+        body, key = text.encode("latin-1"), keys[name]
+        signature, signer = key.sign(b"massloop.event\0" + body), key.public_key()
+        envelope = SignedEvent(body=body, signature=signature, key=signer.public_bytes_raw())
+        return envelope.SerializeToString()
+
+    for name, log in stored["logs"].items():
+        records = [signed(signer, body) for signer, body, _ in log["records"]]
+        state, asked = State(log["mandate"], records.copy), {}
+        for place, (record, (*_, accepted)) in enumerate(zip(records, log["records"], strict=True)):
+            if not accepted:
+                with pytest.raises(SetAside):
+                    evolve(state, record)
+                continue
+            try:
+                event = evolve(state, record)
+            except SetAside as reason:
+                pytest.fail(f"record {place} of the log {name!r} is now set aside: {reason}")
+            asked[event.run, event.work_assigned.work.id] = event.work_assigned.work
+            if event.WhichOneof("payload") in ("pairs_chosen", "episodes_ranked"):
+                assert select(asked[event.run, event.attempt.work].selection) == payload_of(event)
+        runs = [status_of(state, run).model_dump(mode="json") for run in state.runs.values()]
+        assert list(lost(log["runs"], runs)) == [], name
+
+
+def test_its_runs_go_on_under_the_same_keys_and_mandate(old, served):
+    with pytest.raises(InputError, match="nothing to amend"):
+        served.amend(old.folder, key=old.principal)
+    for run in (old.halfway, old.fork):
+        served.resume(run, old.moved, detach=True)
+        assert approving(served, run, old.approver).status == "completed"
+
+    handoffs = [
+        event.attempt["number"]
+        for event in served.events(old.halfway)
+        if event.payload.get("passed") and event.attempt["work"] == "g1/one/trial-0"
+    ]
+    assert handoffs == [1]
+    served.export(old.trained, generation=1, to=old.folder / "again")
+    assert served.audit_statement(old.folder / "again", trust=f"{old.principal}.pub").ok
+    assert_audit_holds(served, old)
+
+
+def test_its_secrets_are_renewed_and_keep_their_tokens(old):
+    renewed = Client().secrets(old.folder / "secrets").renew(new_ca=True)
+    assert "fixture" in [operator.name for operator in renewed.operators]
+
+
+@pytest.mark.model
+def test_its_generation_is_rebuilt_and_trained_on(old, served, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(old.folder / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    rebuilt = served.rebuild(old.trained, generation=1)
+    assert (rebuilt.ranking_matches, rebuilt.dataset_matches) == (True, True)
+
+    served.resume(old.trained, {"generations": 2, **old.moved}, detach=True)
+    _, first, second = approving(served, old.trained, old.approver).generations
+    assert (second.status, second.rank) == ("promoted", 2 * first.rank)
+    assert second.parent_adapter_digest == first.adapter_digest
+    assert_audit_holds(served, old)
