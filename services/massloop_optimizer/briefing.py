@@ -9,7 +9,7 @@ from massloop.core.workflow import Workflow
 from massloop.job import Job
 from massloop_optimizer import aims
 from massloop_optimizer.forms import Limits, Offers
-from massloop_optimizer.history import Trial, read_history
+from massloop_optimizer.history import Trial, read_history, unless_erased
 from massloop_optimizer.offers import offered_edits, only_new
 from massloop_optimizer.repeats import tried
 from massloop_optimizer.stock import Stock, take_stock
@@ -36,10 +36,8 @@ class Briefing:
 def briefings(job: Job, limits: Limits) -> Callable[[int, str], Briefing]:
     """Gives the briefing for each answer, from its number and the last one's problem."""
     work, store, search = job.work.proposal, job.artifacts, job.settings.search
-    incumbent, last = (
-        store.get_document(digest, Workflow) if digest else None
-        for digest in (work.incumbent, work.last)
-    )
+    incumbent = store.get_document(work.incumbent, Workflow) if work.incumbent else None
+    last = unless_erased(store, work.last, Workflow)
     trials, lessons = read_history(store, work.history), read_history(store, work.lessons)
     earlier = tried(incumbent, last, trials)
     plain = Briefing(job.task, incumbent, last, trials, lessons, earlier, limits, Stock())

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from massloop.core.contract import Check, Contract
 from massloop.core.documents import JsonObject
 from massloop.core.settings import EpisodeSettings
+from massloop.core.topologies import PREDICTOR
 from massloop.core.workflow import Agent, Exemplar, ToolName, Workflow
 
-PREDICTOR = "predictor"
 _READING: tuple[ToolName, ...] = ("read_file", "list_files", "run")
 # Not a file check: a file that a contract names is taken for the answer, and voted on.
 _RUN_SCRIPT = Check(name="no_script_to_run", run="test -s run.sh")

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.core.conversation import Conversation, Trajectory
 from massloop.core.documents import clip
 from massloop.core.settings import Settings
@@ -27,13 +26,6 @@ def room_for_exemplars(settings: Settings) -> int:
 
 def size_of(exemplars: Sequence[Exemplar]) -> int:
     return sum(len(each.to_json()) for each in exemplars)
-
-
-def read_trajectory(store: ArtifactStore, digest: str) -> Trajectory | None:
-    try:
-        return store.get_document(digest, Trajectory)
-    except MissingArtifactError:  # Cleaning a home removes those that nothing was trained on.
-        return None
 
 
 def successes(

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 from pydantic import JsonValue
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.core.documents import JsonObject
+from massloop.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.core.documents import Document, JsonObject
+from massloop.core.events import enum_word
 from massloop.core.records import CheckResult, Episode, Verdict
 from massloop.core.workflow import Workflow
 from massloop.v1.work_pb2 import (
@@ -18,9 +20,9 @@ from massloop.v1.work_pb2 import (
     Feedback,
     TrialResult,
 )
+from massloop_optimizer.differences import differences
 
-Place = tuple[str, str, str]
-"""An agent, a field and a check's name, each empty where there is none."""
+D = TypeVar("D", bound=Document)
 
 
 @dataclass(frozen=True)
@@ -90,16 +92,24 @@ class Trial:
         return found
 
 
+def unless_erased(store: ArtifactStore, digest: str, kind: type[D]) -> D | None:
+    """The principal may erase part of a search's past, and the search must still go on."""
+    try:
+        return store.get_document(digest, kind) if digest else None
+    except MissingArtifactError:
+        return None
+
+
 def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Trial]:
     @cache
     def workflow_at(digest: str) -> Workflow | None:
-        return store.get_document(digest, Workflow) if digest else None
+        return unless_erased(store, digest, Workflow)
 
     trials = []
     incumbent = ""
     for item in history:
         workflow, parent = workflow_at(item.workflow), workflow_at(item.parent or incumbent)
-        verdict = store.get_document(item.verdict, Verdict) if item.verdict else None
+        verdict = unless_erased(store, item.verdict, Verdict)
         reasons = tuple(
             Reasons("A" if item.was_a != opinion.swapped else "B", opinion.reasons)
             for opinion in (verdict.opinions if verdict else ())
@@ -108,12 +118,12 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
         # A first draft that was turned down is shown nowhere else.
         is_news = parent or item.result in (TRIAL_RESULT_REFUSED, TRIAL_RESULT_REJECTED)
         is_news = is_news and item.result != TRIAL_RESULT_FIRST
-        changes = _changes(parent, workflow) if workflow and is_news else {}
+        changes = differences(parent, workflow) if workflow and is_news else {}
         origins = (each.iteration for each in history if each.workflow == item.parent)
         trials.append(
             Trial(
                 iteration=item.iteration,
-                result=TrialResult.Name(item.result).removeprefix("TRIAL_RESULT_").lower(),
+                result=enum_word(TrialResult, item.result),
                 problem=item.problem,
                 workflow=workflow,
                 parent=next(origins, None) if item.parent else None,
@@ -121,7 +131,7 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
                 again=item.again,
                 changes={".".join(filter(None, key)): value for key, value in changes.items()},
                 fields=frozenset(field for _, field, _ in changes),
-                episode=store.get_document(item.episode, Episode) if item.episode else None,
+                episode=unless_erased(store, item.episode, Episode),
                 identical=verdict is not None and not verdict.opinions,
                 reasons=reasons,
             )
@@ -131,39 +141,5 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
     return trials
 
 
-def outline(workflow: Workflow) -> JsonObject:
-    """A workflow without its defaults, and without the exemplars, which are long."""
-    return workflow.model_dump(
-        mode="json",
-        exclude_defaults=True,
-        exclude={"orchestrator_exemplars": True, "agents": {"__all__": {"exemplars"}}},
-    )
-
-
 def _failures(checks: Sequence[CheckResult]) -> JsonObject:
     return {check.name: check.detail for check in checks if not check.passed}
-
-
-def _changes(old: Workflow | None, new: Workflow) -> dict[Place, JsonValue]:
-    before, after = _flat(old) if old else {}, _flat(new)
-    changed = {key: after.get(key) for key in after | before if before.get(key) != after.get(key)}
-    # An exemplar is too long to tell of.
-    return {
-        key: len(value) if key[1] == "exemplars" and isinstance(value, list) else value
-        for key, value in changed.items()
-    }
-
-
-def _flat(workflow: Workflow) -> dict[Place, JsonValue]:
-    flat: dict[Place, JsonValue] = {
-        ("", "reading", ""): workflow.reading,
-        ("", "hops", ""): outline(workflow).get("hops"),
-    }
-    for agent in workflow.agents:
-        fields = agent.model_dump(mode="json", exclude_defaults=True, exclude={"id", "contract"})
-        fields |= agent.contract.model_dump(mode="json", exclude_defaults=True, exclude={"checks"})
-        flat |= {(agent.id, key, ""): value for key, value in fields.items()}
-        for check in agent.contract.checks:
-            dumped = check.model_dump(mode="json", exclude_defaults=True, exclude={"name"})
-            flat[agent.id, "checks", check.name] = dumped
-    return flat

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from massloop.core.documents import JsonObject
 from massloop.models.structured import quote
 from massloop_optimizer.briefing import Briefing
-from massloop_optimizer.history import Trial, outline
+from massloop_optimizer.differences import outline
+from massloop_optimizer.history import Trial
 from massloop_optimizer.whole import team_size
 
 MAX_FAULTS = 10

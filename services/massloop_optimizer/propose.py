@@ -15,12 +15,11 @@ from massloop_optimizer.briefing import Briefing, briefings
 from massloop_optimizer.forms import Limits, edits_schema, explained, read_edits
 from massloop_optimizer.parts import decoded
 from massloop_optimizer.prompt import prompt_for
-from massloop_optimizer.repeats import repetition
+from massloop_optimizer.repeats import MAX_ASKS, repetition
 from massloop_optimizer.tuning import Tuning
 from massloop_optimizer.whole import read_whole, whole_schema
 
 MAX_PROBLEM_CHARS = 240
-MAX_ASKS = 3
 
 
 async def propose_workflow(job: Job) -> WorkflowProposed:

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from massloop.core.workflow import Workflow
 from massloop_optimizer.history import Trial
 
+MAX_ASKS = 3
+"""How often a model that repeats itself is asked."""
+
 
 def essence(workflow: Workflow) -> str:
     """What makes a difference to an episode's gates and order.

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from massloop.core.task import Task
+from massloop.core.topologies import PREDICTOR
 from massloop.core.workflow import Agent
 from massloop.models.structured import quote
-from massloop_optimizer.cast import PARTS, PREDICTOR, Cast
+from massloop_optimizer.cast import PARTS, Cast
 from massloop_optimizer.history import Trial
 from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from massloop.core.contract import Check, Contract
+from massloop.core.conversation import Trajectory
 from massloop.core.workflow import Agent, Exemplar, Workflow
 from massloop.job import Job
 from massloop_optimizer.exemplars import (
     MAX_EXEMPLARS,
-    read_trajectory,
     room_for_exemplars,
     size_of,
     successes,
 )
-from massloop_optimizer.history import Trial
+from massloop_optimizer.history import Trial, unless_erased
 
 MAX_EPISODES = 3
 
@@ -77,7 +77,8 @@ def _exemplars(
 ) -> Iterator[tuple[str, Exemplar]]:
     room = room_for_exemplars(job.settings)
     for label, trial in good:
-        trajectory = trial.episode and read_trajectory(job.artifacts, trial.episode.trajectory)
+        digest = trial.episode.trajectory if trial.episode else ""
+        trajectory = unless_erased(job.artifacts, digest, Trajectory)
         for name, exemplar in successes(trajectory) if trajectory else ():
             agent = incumbent.agent(name)
             if agent is None or len(agent.exemplars) >= MAX_EXEMPLARS:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
+from massloop.core.conversation import Trajectory
 from massloop.core.documents import derive_seed
 from massloop.core.records import Proposal
 from massloop.core.task import Task
+from massloop.core.topologies import PREDICTOR
 from massloop.core.workflow import Exemplar, Workflow
 from massloop.job import Job
 from massloop.models.structured import (
@@ -20,20 +22,19 @@ from massloop.models.structured import (
 )
 from massloop.v1.work_pb2 import Design
 from massloop_optimizer.blocks import compile_design
-from massloop_optimizer.cast import PARTS, PREDICTOR, Cast, agent_for, name_of
+from massloop_optimizer.cast import PARTS, Cast, agent_for, name_of
 from massloop_optimizer.exemplars import (
     MAX_EXEMPLARS,
     draw,
-    read_trajectory,
     room_for_exemplars,
     successes,
 )
 from massloop_optimizer.forms import explained
-from massloop_optimizer.history import read_history
+from massloop_optimizer.history import read_history, unless_erased
 from massloop_optimizer.parts import FRAME_TOKENS
+from massloop_optimizer.repeats import MAX_ASKS
 from massloop_optimizer.rewording import Rewording
 
-MAX_ASKS = 3
 MIN_INSTRUCTION_CHARS = 20
 MAX_INSTRUCTION_CHARS = 4_000
 
@@ -84,7 +85,7 @@ class Tuning:
         original = agent_for(name, source) if source else None
         found = []
         for digest in self.design.trajectories:
-            if trajectory := read_trajectory(self.job.artifacts, digest):
+            if trajectory := unless_erased(self.job.artifacts, digest, Trajectory):
                 shown = successes(
                     trajectory, repeated=name != PREDICTOR, untrained=name == "aggregate"
                 )

@@ -259,3 +259,14 @@ def test_a_small_allowance_gets_other_edits_in_each_of_three_iterations(tmp_path
         variants = result.requests[0].schema["properties"]["edits"]["items"]["anyOf"]
         offered += [variant["properties"]["edit"]["enum"][0] for variant in variants]
     assert len(offered) == len(set(offered)) == 6
+
+
+@pytest.mark.parametrize("part", ["workflow", "episode", "verdict"])
+def test_a_search_goes_on_after_part_of_an_earlier_trial_is_erased(tmp_path, part):
+    store = store_in(tmp_path)
+    trial = lost_trial(store, 1, team(agent("a", role="Clerk")))
+    store.delete(getattr(trial, part))
+    answer = editing({"edit": "set_role", "agent": "a", "role": "Scribe"})
+    found = proposed(tmp_path, answer, history=[trial])
+    assert found.workflow.agents[0].role == "Scribe"
+    assert "Trial 1: lost" in found.prompt
