@@ -48,6 +48,10 @@ def serve(
     home: Home = None,
 ) -> None:
     """Start long-running services, or vLLM as a config needs it."""
+    if services[0] == "model":
+        _refuse("serve model", replica=replica, slots=slots, trust=trust, metrics=metrics)
+    else:
+        _refuse("massloop's own services", python=python, base=base, set=sets)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # The imports take seconds.
     from massloop.home import Home as Folder
     from massloop_cli.serve import serve_services
@@ -55,12 +59,10 @@ def serve(
 
     folder = Folder.at(given.get("home"))
     if services[0] != "model":
-        _refuse("massloop's own services", python=python, base=base, set=sets)
         serve_services(
             folder, services, listen, replica or [], slots, trust or [], metrics, drain_seconds
         )
         return
-    _refuse("serve model", replica=replica, slots=slots, trust=trust, metrics=metrics)
     config, extra = Path("massloop.yaml"), services[1:]
     if extra and not extra[0].startswith("-"):
         config = Path(extra.pop(0))
