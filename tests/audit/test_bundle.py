@@ -9,7 +9,9 @@ from massloop.audit import bundle
 from massloop.audit.checkpoints import read_checkpoint, sign_checkpoint
 from massloop.audit.export import export_bundle
 from massloop.audit.verify import verify_bundle
-from massloop.errors import FatalError, InputError
+from massloop.core.events import sign
+from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import AdapterTrained
 from tests.audit.records import TRUST, Recorded, approved_run, reseal
 from tests.fakes.world import KEYS
@@ -33,7 +35,7 @@ def refused(path, words):
     [
         (lambda: [], "no bundle.json"),
         (lambda: [(bundle.MANIFEST, "[")], "not a manifest"),
-        (lambda: [(bundle.MANIFEST, '{"format": 2}')], "later format"),
+        (lambda: [(*MANIFEST, zipfile.ZIP_BZIP2)], "neither stored nor deflated"),
         (lambda: [MANIFEST, ("../../escape", "")], "a member named '../../escape'"),
         (lambda: [MANIFEST, MANIFEST], "bundle.json twice"),
         (lambda: [MANIFEST, (ARTIFACT, "", zipfile.ZIP_BZIP2)], "neither stored nor deflated"),
@@ -113,3 +115,26 @@ def test_a_kept_checkpoint_must_be_one_and_nothing_more(path):
         path.write_bytes(data)
         with pytest.raises(InputError, match="Give a file that audit checkpoint wrote"):
             read_checkpoint(path)
+
+
+def test_a_later_format_asks_for_an_upgrade_whatever_its_members(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(bundle.MANIFEST, '{"format": 2}')
+        archive.writestr("index/new", "", zipfile.ZIP_BZIP2)
+    with pytest.raises(UpgradeError, match="later format"):
+        verify_bundle(path, TRUST)
+
+
+def test_a_later_releases_checkpoint_is_not_called_damaged(path):
+    path.write_bytes(sign(Event(format=2), KEYS["authority"]))
+    with pytest.raises(UpgradeError, match=r"upgrade massloop$"):
+        read_checkpoint(path)
+
+
+def test_a_later_releases_artifact_is_not_called_unreadable(path):
+    def twist(world, work, result):
+        if work.HasField("training"):
+            result.adapter = world.store.put(b'{"format": 2}')
+
+    (problem,) = Recorded(twist=twist).finish().audit(path).problems
+    assert problem.message.endswith("has a later format; upgrade massloop")

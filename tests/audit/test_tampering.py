@@ -10,7 +10,7 @@ from massloop.audit.bundle import Line
 from massloop.audit.verify import verify_bundle
 from massloop.core.events import public_key
 from massloop.core.state import State
-from massloop.errors import InputError
+from massloop.errors import InputError, UpgradeError
 from tests.audit.records import TRUST, Recorded, approved_run, first, numbered, reseal, signed_again
 from tests.fakes.world import KEYS
 
@@ -28,7 +28,7 @@ def path(world, tmp_path):
 def holds(path):
     try:
         return verify_bundle(path, TRUST).ok
-    except InputError:
+    except (InputError, UpgradeError):
         return False
 
 

@@ -21,8 +21,8 @@ from massloop.log.snapshots import Snapshots
 from massloop.log.vouchers import Voucher, refold
 from massloop.v1.events_pb2 import SignedEvent
 from massloop.v1.results_pb2 import HandoffChecked
+from tests.core.test_codec import likeness
 from tests.fakes.world import KEYS, World, task
-from tests.log.test_codec import likeness
 
 FORGERIES = ["result", "late tokens", "later release"]
 

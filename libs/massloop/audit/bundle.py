@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, BinaryIO, Literal, NamedTuple
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from pydantic import ConfigDict, Field, ValidationError
 
@@ -96,6 +96,11 @@ class _WaryFile(io.BufferedReader):
         raise BadZipFile(f"its directory has room for over {MAX_MEMBERS:,} members")
 
 
+def _check_compression(member: ZipInfo) -> None:
+    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise BadZipFile(f"{member.filename} is neither stored nor deflated")
+
+
 class Bundle(ArtifactStore):
     """Nothing is ever extracted. Raises MalformedBundleError, on opening or later."""
 
@@ -109,8 +114,10 @@ class Bundle(ArtifactStore):
                 self._size = self._file.seek(0, io.SEEK_END)
                 self._zip = ZipFile(self._file)
                 self._file.opening = False
-                self._check_directory()
+                self._check_unpacking()
+                # First, since a later format may have members that this one does not.
                 self.manifest = self._manifest()
+                self._check_members()
         except BaseException:
             self.close()
             raise
@@ -118,29 +125,33 @@ class Bundle(ArtifactStore):
     def close(self) -> None:
         self._file.close()
 
-    def _check_directory(self) -> None:
+    def _check_unpacking(self) -> None:
         members = self._zip.infolist()
         if sum(member.file_size for member in members) > most_unpacked(self._size):
             raise BadZipFile("it unpacks to over 100 times its size")
         for member in members:
+            # The seal does the checksum's job, and a failed checksum would hide the event at fault.
+            del member.CRC
+            if member.filename == MANIFEST:
+                _check_compression(member)
+
+    def _check_members(self) -> None:
+        for member in self._zip.infolist():
             if not _MEMBER.fullmatch(member.orig_filename):
                 raise BadZipFile(f"it has a member named {member.orig_filename[:100]!r}")
             if self._zip.getinfo(member.filename) is not member:
                 raise BadZipFile(f"it has {member.filename} twice")
-            if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-                raise BadZipFile(f"{member.filename} is neither stored nor deflated")
-            # The seal does the checksum's job, and a failed checksum would hide the event at fault.
-            del member.CRC
+            _check_compression(member)
 
     def _manifest(self) -> Manifest:
         try:
             with self._zip.open(MANIFEST) as member:
-                return Manifest.model_validate_json(member.read(MAX_LINE_BYTES))
+                text = member.read(MAX_LINE_BYTES)
         except KeyError:
             raise BadZipFile(f"it has no {MANIFEST}") from None
-        except ValidationError as error:
-            if any(e["loc"] == ("format",) for e in error.errors()):
-                raise InputError(f"{self._path} has a later format; upgrade massloop") from None
+        try:
+            return Manifest.from_stored(text, str(self._path))
+        except (ValueError, RecursionError):
             raise BadZipFile(f"its {MANIFEST} is not a manifest") from None
 
     def seal(self) -> Seal | None:

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.core.events import SetAside, is_understood, open_record, sign, with_payload
 from massloop.core.merkle import Frontier
-from massloop.errors import InputError
+from massloop.errors import InputError, UpgradeError
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.v1.governance_pb2 import CheckpointSigned
 
@@ -32,10 +32,10 @@ def open_checkpoint(record: bytes) -> tuple[Event, str]:
     envelope.DiscardUnknownFields()
     if envelope.SerializeToString(deterministic=True) != record:
         raise InputError("the checkpoint is damaged: it holds bytes that are not signed")
+    if not is_understood(event):
+        raise UpgradeError("the checkpoint was written by a later release; upgrade massloop")
     if not event.HasField("checkpoint_signed") or event.emitter != "authority":
         raise InputError("the checkpoint is an event of another kind")
-    if not is_understood(event):
-        raise InputError("the checkpoint was written by a later release; upgrade massloop")
     return event, key
 
 

@@ -35,7 +35,7 @@ def require_new(path: Path) -> None:
 
 def save_checkpoint(sign: Signer, mandate: str, path: Path) -> SavedCheckpoint:
     record = sign(mandate, 0, "")
-    with _drafted(path) as file:
+    with drafted(path) as file:
         file.write(record)
     signed = open_checkpoint(record)[0].checkpoint_signed
     return SavedCheckpoint(file=str(path), mandate=mandate, events=signed.events, root=signed.root)
@@ -52,7 +52,7 @@ def export_bundle(
     """The log may grow meanwhile. The bundle ends where it ended when it was read."""
     # Asked first: an authority that will refuse should do so before gigabytes are written.
     known = open_checkpoint(sign(mandate, 0, ""))[0].checkpoint_signed.events
-    with _drafted(path) as file:
+    with drafted(path) as file:
         with ZipFile(file, "w") as archive:
             writer = _Writer(file, archive, artifacts)
             manifest = bundle.Manifest(mandate=mandate, without_bulk=without_bulk)
@@ -153,7 +153,7 @@ def _member(name: str) -> ZipInfo:
 
 
 @contextmanager
-def _drafted(path: Path) -> Iterator[IO[bytes]]:
+def drafted(path: Path) -> Iterator[IO[bytes]]:
     """A new file that appears only once it is whole."""
     require_new(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -54,6 +54,8 @@ class Inventory:
             except self.faults as error:
                 self.taken.add(digest)
                 yield f"{_called(reference)} does not hold: {error}"
+            except UpgradeError:
+                yield f"{_called(reference)} has a later format; upgrade massloop"
             except UNREADABLE:
                 yield f"{_called(reference)} cannot be read as one"
             else:

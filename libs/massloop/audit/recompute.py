@@ -14,7 +14,7 @@ from massloop.core.events import enum_word, payload_of
 from massloop.core.ranking import select
 from massloop.core.state import State
 from massloop.core.workflow import Workflow
-from massloop.errors import FatalError
+from massloop.errors import FatalError, UpgradeError
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeClass, ChangeClassified
 from massloop.v1.work_pb2 import Work
@@ -64,6 +64,8 @@ class Recomputer:
             # Whether it is absent for a good reason shows only once every tombstone has been read.
             cause = "absent" if isinstance(error, MissingArtifactError) else "damaged"
             self.caveats.add(*place, f"{event.attempt.work} is unchecked: an artifact is {cause}")
+        except UpgradeError as error:
+            self.problems.add(*place, f"{event.attempt.work}: {error}")
         except UNREADABLE:
             self.problems.add(*place, f"{event.attempt.work}: an artifact is not what it should be")
 

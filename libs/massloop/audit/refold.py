@@ -17,18 +17,6 @@ from massloop.core.mandate import Ancestor
 from massloop.core.state import State
 from massloop.v1.events_pb2 import Event, SignedEvent
 
-_NAMING = {
-    "mandate_granted",
-    "mandate_amended",
-    "handoff_checked",
-    "episode_finished",
-    "verdict_reached",
-    "workflow_proposed",
-    "dataset_built",
-    "training_progressed",
-    "adapter_trained",
-}
-
 
 @dataclass
 class Evidence:
@@ -104,9 +92,8 @@ class Refold:
         kind, key = event.WhichOneof("payload") or "", SignedEvent.FromString(record).key
         self._signed[key].append(sequence)
         self._recomputer.see(kind, event)
-        if kind in _NAMING:
-            for reference in named_by(event):
-                self.named.setdefault(reference, sequence)
+        for reference in named_by(event):
+            self.named.setdefault(reference, sequence)
         if kind in ("mandate_granted", "mandate_amended"):
             self.authorities.add(self.state.terms.services.get("authority", ""))
         elif kind == "change_approved":

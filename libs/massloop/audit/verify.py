@@ -114,7 +114,11 @@ def _verify(
             _check_checkpoint(folds[event.mandate], event, key)
             evidence.checked["checkpoints"] += 1
         else:
-            chain[0].fault(None, f"a checkpoint is of another mandate, {event.mandate[:12]}")
+            chain[0].fault(
+                None,
+                f"a checkpoint is of another mandate, {event.mandate[:12]}; "
+                "check that both are of the same run",
+            )
     return chain, _check_artifacts(evidence, chain, without_bulk)
 
 

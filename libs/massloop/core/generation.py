@@ -10,14 +10,8 @@ from massloop.core.mandate import GrantedTask
 from massloop.core.method_settings import SearchSettings
 from massloop.core.packing import Packed, unpack
 from massloop.core.track import Change, Track
-from massloop.v1.results_pb2 import (
-    AdapterTrained,
-    DatasetBuilt,
-    TrainingProgressed,
-)
-from massloop.v1.work_pb2 import (
-    Weights,
-)
+from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, TrainingProgressed
+from massloop.v1.work_pb2 import Weights
 
 
 @dataclass
@@ -53,7 +47,7 @@ class Generation:
     @property
     def tracks(self) -> Mapping[str, Track]:
         """By id. Those of an old generation are unpacked anew each time."""
-        return unpack(self.packed.tracks, self.tasks) if self.packed else self.held
+        return unpack(self.packed.tracks) if self.packed else self.held
 
     @property
     def weights(self) -> Weights:

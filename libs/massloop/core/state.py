@@ -10,11 +10,7 @@ from massloop.core.mandate import Mandate, Service
 from massloop.core.merkle import Frontier
 from massloop.core.queue import Queue
 from massloop.core.settings import Settings
-from massloop.core.steps import (
-    Due,
-    OpenWork,
-    Tokens,
-)
+from massloop.core.steps import Due, OpenWork, Tokens
 from massloop.core.study import Study
 from massloop.core.track import Change
 from massloop.v1.events_pb2 import STOP_REASON_COMPLETED, Attempt, Goal, RunStopped

@@ -9,11 +9,7 @@ from massloop.core.generation import Generation
 from massloop.core.measured import scores_of
 from massloop.core.packing import Packed, pack
 from massloop.core.track import SHARED, Track
-from massloop.core.views import (
-    Measurement,
-    Score,
-    View,
-)
+from massloop.core.views import Measurement, Score, View
 
 
 class Tally(View):

@@ -8,10 +8,7 @@ from google.protobuf.message import Message
 
 from massloop.core.mandate import GrantedTask
 from massloop.core.method_settings import CollectionSettings
-from massloop.v1.events_pb2 import (
-    IncumbentChosen,
-    SearchClosed,
-)
+from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
 from massloop.v1.governance_pb2 import ChangeRequested
 from massloop.v1.results_pb2 import (
     OUTCOME_COMPLETED,
@@ -19,12 +16,7 @@ from massloop.v1.results_pb2 import (
     EpisodeFinished,
     EpisodeInspected,
 )
-from massloop.v1.work_pb2 import (
-    TRIAL_RESULT_UNSPECIFIED,
-    Chosen,
-    Feedback,
-    TrialResult,
-)
+from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, Chosen, Feedback, TrialResult
 
 SHARED = "@all"
 """The id of the track of a search that all training tasks share. No task can have it."""

@@ -105,6 +105,7 @@ class Fold:
 
     def _fold(self, witnesses: Mapping[str, Witness], wanted: Callable[[], bool]) -> None:
         ledger, vouchers = self.ledger, self._vouchers
+        sizes = {one.events for claims in (vouchers, witnesses) for one in claims.values()}
 
         def compare(mandate: str, at_end: bool = False) -> None:
             state, witness = ledger.state(mandate), witnesses.get(mandate)
@@ -121,8 +122,8 @@ class Fold:
             compare(mandate)
         while wanted() and (records := self.reader.poll(0)):
             for mandate, data in records:
-                ledger.land(mandate, data)
-                compare(mandate)
+                if not ledger.land(mandate, data) and ledger.states[mandate].sequence in sizes:
+                    compare(mandate)
             self.tail += len(records)
         for mandate in witnesses if wanted() else ():
             compare(mandate, at_end=True)

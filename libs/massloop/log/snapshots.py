@@ -24,10 +24,10 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from massloop.artifacts.shelf import Shelf
+from massloop.core.codec import decode, encode
 from massloop.core.state import State
 from massloop.core.strategies import ENTRY_POINTS
 from massloop.errors import MassloopError
-from massloop.log.codec import decode, encode
 from massloop.log.port import Mark
 from massloop.log.vouchers import Voucher
 

@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 
 import pytest
 
+from massloop.core.codec import decode, encode
 from massloop.core.ledger import Ledger
 from massloop.core.state import State
-from massloop.log.codec import decode, encode
 from tests.core.test_random_walk import Walk
 from tests.fakes.world import World, task
 

@@ -105,7 +105,7 @@ class _Encoder:
     def _content(self, value: Any, shape: _Shape) -> list[Any]:
         kind = shape.kind
         if isinstance(value, Message):
-            data = value.SerializeToString()
+            data = value.SerializeToString(deterministic=True)
             return [value.DESCRIPTOR.full_name, self.write(data, _shape(bytes))]
         if (own := type(value)) is not kind:
             raise TypeError(f"a {own.__name__} would come back as a {kind.__name__}")
