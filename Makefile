@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface gain
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -31,6 +31,7 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	proto/compare
 	$(BIN)/buf format --diff --exit-code
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && proto/generate "$$fresh" && \
 	  diff -r -x __pycache__ "$$fresh/massloop/v1" libs/massloop/v1 || \
@@ -38,6 +39,11 @@ lint: $(VENV)/.installed
 
 proto: $(VENV)/.installed
 	proto/generate libs
+
+## Record additions to the public surface, which must then be kept for ever. It refuses a break.
+surface: $(VENV)/.installed
+	proto/compare --record
+	$(BIN)/python -m tests.compatibility.surface
 
 ## Pin what is installed. torch is pinned without its build, so that each platform takes its own.
 pins: $(VENV)/.installed
@@ -47,6 +53,12 @@ pins: $(VENV)/.installed
 ## The quick start on five seeds, with its time, its memory and what the gates cost.
 seeds: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.quickstart
+
+## Two generations on the task suite, measured on 65 test tasks: make gain SEED=2 VARIANT=no-search
+gain: VARIANT ?= whole
+gain: SEED ?= 1
+gain: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.gain build/$(VARIANT)-$(SEED) $(SEED) --variant $(VARIANT)
 
 ## Try a running model server: make conformance SERVER=http://127.0.0.1:8000/v1
 conformance: $(VENV)/.installed
