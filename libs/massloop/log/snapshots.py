@@ -34,7 +34,8 @@ from massloop.log.vouchers import Voucher
 logger = logging.getLogger(__name__)
 
 _FORMAT = b"massloop.snapshot 1\0"
-_SIGNATURE_BYTES = 64
+_SIGNED_FROM = len(_FORMAT) + 64
+"""Past the signature."""
 
 
 @cache
@@ -78,11 +79,12 @@ class Snapshots:
         try:
             fingerprint()  # Now, while the files are still the code that this process runs.
             stored = self.shelf.get(self.service)
-            if stored is not None and (signed := self._opened(stored)):
-                line, _, rest = signed.partition(b"\n")
-                vouchers = {name: Voucher(*pair) for name, pair in json.loads(line).items()}
-                if rest.startswith(fingerprint()):
-                    stream = io.BytesIO(rest.removeprefix(fingerprint()))
+            if stored is not None and self._is_ours(stored):
+                stream = io.BytesIO(stored)
+                stream.seek(_SIGNED_FROM)
+                claims = json.loads(stream.readline())
+                vouchers = {name: Voucher(*claim) for name, claim in claims.items()}
+                if stream.read(len(fingerprint())) == fingerprint():
                     mark = decode(stream, Mark)
                     return Snapshot(vouchers, mark, [decode(stream, State) for _ in vouchers])
                 self.pass_over("another build of massloop wrote it")
@@ -105,17 +107,16 @@ class Snapshots:
     def pass_over(self, reason: str) -> None:
         logger.info("reading the whole log, not %s: %s", self.shelf.place(self.service), reason)
 
-    def _opened(self, stored: bytes) -> bytes | None:
-        rest = stored.removeprefix(_FORMAT)
-        signature, signed = rest[:_SIGNATURE_BYTES], rest[_SIGNATURE_BYTES:]
+    def _is_ours(self, stored: bytes) -> bool:
         key = self.key.public_key() if isinstance(self.key, Ed25519PrivateKey) else self.key
+        signature = stored[:_SIGNED_FROM].removeprefix(_FORMAT)
         try:
-            key.verify(signature, _summary(signed))
+            key.verify(signature, _summary(memoryview(stored)[_SIGNED_FROM:]))
         except InvalidSignature:
             self.pass_over(f"it is damaged, or not signed by this {self.service}")
-            return None
-        return signed
+            return False
+        return True
 
 
-def _summary(signed: bytes) -> bytes:
+def _summary(signed: bytes | memoryview) -> bytes:
     return _FORMAT + hashlib.sha256(signed).digest()
