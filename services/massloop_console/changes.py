@@ -65,7 +65,7 @@ def change_in(run: RunView, id: str) -> Change | None:
             review.before,
             review.after,
         )
-        status = _UNREQUESTED.get(change_class, "not_requested")
+        status = _UNREQUESTED.get(change_class) or _unasked(run, classified, track_of(origin))
     else:
         return None
     return Change(
@@ -83,3 +83,9 @@ def change_in(run: RunView, id: str) -> Change | None:
         request=request,
         answer=answer,
     )
+
+
+def _unasked(run: RunView, classified: Fact, track: str) -> str:
+    """Of one that is put to an approver only if it wins, in the words of `changes list`."""
+    row = run.tracks[classified.event.generation].by_id.get(track)
+    return "not_adopted" if row and row.searched else "on_trial"

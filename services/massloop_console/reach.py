@@ -10,16 +10,14 @@ from massloop.artifacts.store import ArtifactStore
 from massloop.audit.report import Audit
 from massloop.client.client import Client
 from massloop.client.connection import Connection
-from massloop.client.mandates import Signer
 from massloop.client.outside.telling import Told, tell_comparison, tell_measured
+from massloop.client.signing import Signer
 from massloop.client.source import Source
-from massloop.core.mandate import APPROVER
 from massloop.core.views import RunStatus
 from massloop.errors import MassloopError, OutageError
 from massloop.keys import read_public_key
 from massloop.log.port import Record
 from massloop.v1.controller_pb2 import ReadLogRequest
-from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeApproved, ChangeRejected
 from massloop_console.index.store import Fact
 
@@ -94,15 +92,7 @@ class Reach(Client):
         self, request: Fact, key: Ed25519PrivateKey, approve: bool, reason: str
     ) -> list[str]:
         """Sign an answer to this very request. Returns what should have followed and did not."""
-        event, asked = request.event, request.event.change_requested
-        kind = ChangeApproved if approve else ChangeRejected
-        header = Event(
-            mandate=event.mandate,
-            run=event.run,
-            generation=event.generation,
-            cause=request.sequence,
-            emitter=APPROVER,
-        )
+        asked, kind = request.event.change_requested, ChangeApproved if approve else ChangeRejected
+        answer = kind(change=asked.change, subject=asked.subject, reason=reason)
         with self._services() as connection:
-            answer = kind(change=asked.change, subject=asked.subject, reason=reason)
-            return Signer(connection, key).submit(header, answer).warnings
+            return Signer(connection, key).answer(request.event, request.sequence, answer).warnings

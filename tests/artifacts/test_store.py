@@ -63,3 +63,12 @@ def test_an_artifact_and_the_folders_to_it_are_on_disk_before_it_is_named(
     store.put(b"kept")
     [path] = stored(tmp_path)
     assert synced == [each.stat().st_ino for each in (path, *path.parents[:3])]
+
+
+def test_a_part_is_read_across_chunks_and_no_further():
+    class Chunked:
+        def chunks(self, _):
+            yield from (b"0123", b"4567", b"89ab")
+            raise AssertionError("read too far")
+
+    assert ObjectArtifacts.part(Chunked(), "", 5, 4) == b"5678"

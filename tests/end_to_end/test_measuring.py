@@ -34,7 +34,7 @@ def test_a_team_is_kept_over_a_single_agent_within_limits_that_were_logged_first
     assert "Keep: B is ahead by more than 0.2" in cli("compare", "--run", "last").stdout
     assert client.audit_verify("last", trust=tmp_path / ".massloop/keys/principal.pub").ok
     report = client.report("last", to=tmp_path / "run.html").read_text()
-    assert f"massloop compare --run {found['run']}" in report
+    assert "Keep: B is ahead by more than" in report
     assert "was trained on the best" not in report
 
 

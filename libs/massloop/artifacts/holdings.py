@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from massloop.artifacts.references import Reference, named_by, reached
 from massloop.artifacts.store import ArtifactStore
+from massloop.core.events import event_of
 from massloop.core.state import State
 from massloop.core.task import SealedChecks
-from massloop.v1.events_pb2 import Event, SignedEvent
 
 
 class Holdings:
@@ -20,8 +20,7 @@ class Holdings:
 
     def note(self, state: State, record: bytes) -> None:
         """Just after `state` has accepted `record`."""
-        event = Event.FromString(SignedEvent.FromString(record).body)
-        self.named[state.id].update(named_by(event))
+        self.named[state.id].update(named_by(event_of(record)))
         if state.last_act == state.sequence:
             self.checks[state.id].update(task.sealed for task in state.terms.tasks if task.sealed)
 

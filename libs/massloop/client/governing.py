@@ -6,8 +6,9 @@ from google.protobuf.message import Message
 
 from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.changes import ChangeRequest, changes_of, find_change
-from massloop.client.mandates import Act, Signer, find_mandate, written_for
+from massloop.client.mandates import Act, find_mandate, written_for
 from massloop.client.session import Session, explaining
+from massloop.client.signing import Signer
 from massloop.core.documents import checked_digest, encodable
 from massloop.core.events import public_key
 from massloop.core.mandate import APPROVER
@@ -136,15 +137,9 @@ class Governing(Session):
             approvers = ", ".join(mandate.terms.approvers)
             raise InputError(f"that key is not an approver's; the mandate names {approvers}")
         answer.change, answer.subject = change.id, change.subject
-        header = Event(
-            mandate=mandate.mandate,
-            run=change.run,
-            generation=change.generation,
-            cause=change.sequence,
-            emitter=APPROVER,
-        )
+        request = Event(mandate=mandate.mandate, run=change.run, generation=change.generation)
         with self._services() as connection:
-            return Signer(connection, signing).submit(header, answer)
+            return Signer(connection, signing).answer(request, change.sequence, answer)
 
 
 def _short(reason: str) -> str:

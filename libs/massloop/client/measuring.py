@@ -8,11 +8,12 @@ from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.check import excess_over_terms, preflight
 from massloop.client.connection import Connection
 from massloop.client.history import History
-from massloop.client.mandates import Signer, find_mandate
+from massloop.client.mandates import find_mandate
 from massloop.client.outside import arms
 from massloop.client.outside.costs import Spending, spent_on
 from massloop.client.outside.observations import observe
 from massloop.client.session import Session, Watcher
+from massloop.client.signing import Signer
 from massloop.client.source import Source
 from massloop.core.state import Run
 from massloop.core.study import Study

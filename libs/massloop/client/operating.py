@@ -3,16 +3,16 @@
 from massloop.client.arguments import Overrides, listed
 from massloop.client.connection import Connection
 from massloop.client.looking import Looking
-from massloop.client.mandates import (
-    Signer,
-    find_mandate,
-)
+from massloop.client.mandates import find_mandate
 from massloop.client.session import Watcher
+from massloop.client.signing import Signer
 from massloop.core.events import public_key
 from massloop.core.settings import Settings
 from massloop.core.views import RunStatus
 from massloop.errors import InputError
 from massloop.project.config import override_settings
+
+_HALTED = ("suspended", "revoked", "cancelled")
 
 
 class Operating(Looking):
@@ -30,15 +30,17 @@ class Operating(Looking):
         settings = override_settings(status.settings, listed(overrides))
         if problem := status.settings.cannot_become(settings):
             raise InputError(problem)
-        finished = status.status == "completed" and settings.makes_at_most(
-            status.settings.generations
-        )
-        if finished or status.stop_reason in ("suspended", "revoked", "cancelled"):
+        if _has_ended(status, settings) or status.stop_reason in _HALTED:
             return status
 
         def begin(connection: Connection) -> str:
             self._follow_settings(connection, status, settings)
-            connection.resume(status.run, settings)
+            try:
+                connection.resume(status.run, settings)
+            except InputError:
+                # After an approval a server goes on by itself, and may have got there first.
+                if not _has_ended(connection.status(status.run), settings):
+                    raise
             return status.run
 
         return self._drive(begin, detach, watch)
@@ -103,3 +105,7 @@ class Operating(Looking):
                     mandate = Signer(connection, key).hand_over(mandate)
                 if narrow:
                     Signer(connection, key).widen(mandate, settings)
+
+
+def _has_ended(status: RunStatus, settings: Settings) -> bool:
+    return status.status == "completed" and settings.makes_at_most(status.settings.generations)

@@ -11,14 +11,10 @@ from massloop.client.execution import Execution, execution_of
 from massloop.client.folders import filled, require_empty
 from massloop.client.history import LoggedEvent
 from massloop.client.looking import Looking
-from massloop.client.mandates import (
-    Signer,
-    granted_for,
-    stored_tasks,
-    task_differences,
-)
+from massloop.client.mandates import granted_for, task_differences
 from massloop.client.quickstart import write_quickstart
 from massloop.client.session import Watcher, explaining
+from massloop.client.signing import Signer, stored_tasks
 from massloop.core.views import MandateStatus, RunStatus
 from massloop.errors import InputError
 from massloop.home import Home

@@ -10,6 +10,9 @@ from massloop.core.documents import Document, JsonObject
 from massloop.core.schemas import Schema
 
 MAX_AGENTS = 50
+MAX_EXEMPLARS = 10
+MAX_CALLS = 20
+"""In one exemplar."""
 ORCHESTRATOR = "orchestrator"
 
 ToolName = Literal["read_file", "write_file", "edit_file", "list_files", "run"]
@@ -28,7 +31,7 @@ class Exemplar(Document):
     """A worked example, shown to an agent as earlier turns of its conversation."""
 
     prompt: Text
-    calls: tuple[ExemplarCall, ...] = Field(min_length=1, max_length=20)
+    calls: tuple[ExemplarCall, ...] = Field(min_length=1, max_length=MAX_CALLS)
     not_for: Name | None = None
     """A task in whose episodes it is not shown, since it would give the answer away."""
 
@@ -40,7 +43,7 @@ class Agent(Document):
     contract: Contract = Contract()
     tools: tuple[ToolName, ...] | None = None
     """Which of the run's tools it gets; all of them by default. It always has `finish`."""
-    exemplars: tuple[Exemplar, ...] = Field((), max_length=10)
+    exemplars: tuple[Exemplar, ...] = Field((), max_length=MAX_EXEMPLARS)
     sees: tuple[Name, ...] = Field((), max_length=MAX_AGENTS)
     """The agents whose latest reports and files it is shown."""
     runs: Text | None = None
@@ -91,7 +94,7 @@ class Workflow(Document):
     """How the team reads its task, where that is open to more than one reading."""
     agents: tuple[Agent, ...] = Field(min_length=1, max_length=MAX_AGENTS)
     hops: tuple[Hop, ...] = Field((), max_length=500)
-    orchestrator_exemplars: tuple[Exemplar, ...] = Field((), max_length=10)
+    orchestrator_exemplars: tuple[Exemplar, ...] = Field((), max_length=MAX_EXEMPLARS)
     """Worked examples of delegating, for a model too small to follow the directive."""
 
     @model_validator(mode="after")

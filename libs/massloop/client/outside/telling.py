@@ -43,7 +43,7 @@ def tell_comparison(found: Comparison) -> Told:
     say = told.lines.append
     if found.difference:
         count, by = found.difference.count, "the judge" if found.scored_by == "judge" else "checks"
-        say(f"B less A, by {by}, over {count} tasks: {_shown(found.difference, '+.2f')}")
+        say(f"B's score minus A's, by {by}, over {count} tasks: {_shown(found.difference, '+.2f')}")
     for what, ratio in (("time", found.time_ratio), ("cost", found.cost_ratio)):
         if ratio:
             say(f"B's {what} over A's: {_shown(ratio)}")
