@@ -1,4 +1,4 @@
-"""Seeded faults against the separate services. docs/faults.md gives the method."""
+"""Seeded faults against the separate services. docs/testing.md gives the method."""
 
 
 class Finding(Exception):

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
 from importlib.resources import files
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from massloop.audit.export import require_new
+from massloop.audit.export import drafted, require_new
 from massloop.core.task import Task
 from massloop.core.workflow import Workflow
 from massloop.errors import UpgradeError
@@ -80,10 +79,8 @@ def write_report(reach: Reach, name: str, path: Path, trusted: Sequence[str]) ->
             written_ms=now_ms(),
             version=version("massloop"),
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-        Path(folder, "report").write_text(text, encoding="utf-8")
-        Path(folder, "report").rename(path)
+    with drafted(path) as file:
+        file.write(text.encode())
     return verification
 
 

@@ -6,7 +6,7 @@ the method    method, search, strategies/, proposals, contest, collection, promo
               strategy, judge_tests, studying; staged search in stages, topologies, blocks, scoring
 the fold      evolve, decide, planning, attempts, control, acts, forks, ledger, mid_round,
               setting_aside
-its state     state, generation, track, steps, queue, judge_record, packing
+its state     state, generation, track, steps, queue, judge_record, packing, codec
 ranking       ranking, strengths, pairing, belief, arithmetic
 governance    mandate, classifier, changes, events, merkle, proofs
 documents     documents, workflow, contract, schemas, task, records, conversation, dataset, study,
