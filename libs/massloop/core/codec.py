@@ -9,7 +9,7 @@ import json
 import types
 import typing
 from collections import Counter, abc, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import repeat
 from typing import Any, BinaryIO, TypeVar
@@ -53,7 +53,8 @@ class _Shape:
             arguments = ()
         elif hasattr(kind, "_fields"):
             arguments = tuple(typing.get_type_hints(kind).values())
-        self.hint, self.kind = hint, _CONCRETE.get(kind, kind)
+        self.hint = hint
+        self.kind: Any = _CONCRETE.get(kind, kind)
         self.arguments = [_shape(argument) for argument in arguments if argument is not ...]
         self.is_row = issubclass(kind, tuple) and ... not in arguments
         self.is_dataclass = dataclasses.is_dataclass(kind)
@@ -65,7 +66,7 @@ class _Shape:
         return self.arguments if self.is_row else repeat(self.arguments[0], count)
 
 
-_shape = cache(_Shape)
+_shape: Callable[[Any], _Shape] = cache(_Shape)
 
 
 @cache
@@ -110,7 +111,7 @@ class _Encoder:
         if (own := type(value)) is not kind:
             raise TypeError(f"a {own.__name__} would come back as a {kind.__name__}")
         if shape.is_dataclass:
-            return [self.write(getattr(value, name), field) for name, field in _fields(kind)]
+            return [self.write(getattr(value, name), field) for name, field in _fields(shape.kind)]
         if isinstance(value, dict):
             keys, values = shape.arguments
             return [[self.write(k, keys), self.write(v, values)] for k, v in value.items()]
@@ -160,4 +161,4 @@ class _Decoder:
             return getattr(kind, "_make", kind)(map(self.read, data, shape.of_items(len(data))))
         if issubclass(kind, Message):
             return _message_class(data[0]).FromString(self._stream.read(data[1]))
-        return kind.model_validate_json(data[0])
+        return shape.kind.model_validate_json(data[0])

@@ -37,6 +37,11 @@ def ledger_over(log: EventLog) -> Ledger:
 class Fold:
     """It starts with vouchers where it has any, and again with every check if one is not met."""
 
+    ledger: Ledger
+    reader: Reader
+    tail: int
+    """How many records have been folded since the snapshot."""
+
     def __init__(
         self,
         log: EventLog,
@@ -75,9 +80,7 @@ class Fold:
             self.tail = 0
 
     def _begin(self) -> Snapshot:
-        self.ledger = ledger_over(self._log)
-        self.tail = 0
-        """How many records have been folded since the snapshot."""
+        self.ledger, self.tail = ledger_over(self._log), 0
         snapshot = self._snapshots.load() if self._snapshots else Snapshot()
         self.reader = self._resumed(snapshot) or self._log.reader()
         return snapshot
