@@ -41,7 +41,7 @@ def check_assignment(run: Run, event: Event) -> Effect:
     assigned = event.work_assigned
     work = assigned.work
     service = SERVICE_FOR.get(kind_of(work))
-    waiting = run.queued[service].get(work.id) if service in run.queued else None
+    waiting = run.queued[service].get(work.id) if service and service in run.queued else None
     if waiting is None or waiting.work != work or waiting.generation != event.generation:
         raise SetAside("that work is not waiting")
     if assigned.attempt != waiting.attempt + 1:
