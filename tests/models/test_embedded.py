@@ -89,10 +89,17 @@ def assert_is_the_plain_result(reply, request, model, tokenizer):
     assert [t.logprob for t in reply.tokens[1:]] == pytest.approx(best.values.tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize("cache_tokens", [5_120, 150])
+@pytest.mark.parametrize(
+    ("cache_tokens", "stored_as"), [(5_120, torch.bfloat16), (150, torch.float32)]
+)
 def test_a_mixed_batch_on_shared_prefixes_equals_the_plain_path(
-    run, plain_folder, tmp_path, monkeypatch, cache_tokens
+    run, tmp_path, monkeypatch, cache_tokens, stored_as
 ):
+    # Weights stored in 16 bits are packed, and the others are not.
+    plain_folder = make_tiny_model(tmp_path / "base")
+    stored = AutoModelForCausalLM.from_pretrained(plain_folder, dtype=stored_as)
+    stored.float().save_pretrained(plain_folder)
+    monkeypatch.setattr(network, "CACHE_BYTES", 0)
     # The small cache cannot hold them all, so sequences lose their slots and are computed again.
     monkeypatch.setitem(network.CACHE_TOKENS, "cpu", cache_tokens)
     monkeypatch.setitem(network.STEP_TOKENS, "cpu", 48)
@@ -108,7 +115,7 @@ def test_a_mixed_batch_on_shared_prefixes_equals_the_plain_path(
     async def twice(chat, _):
         return [await asyncio.gather(*(chat(*pair) for pair in pairs)) for _ in range(2)]
 
-    rounds = run(twice)
+    rounds = run(twice, plain_folder)
     tokenizer = load_tokenizer(str(plain_folder))
     base, other = (AutoModelForCausalLM.from_pretrained(plain_folder) for _ in range(2))
     models = {"": base, digest: PeftModel.from_pretrained(other, folder)}
@@ -126,6 +133,20 @@ def test_a_shared_prefix_is_computed_once(run):
         assert engine.batch.network.computed_tokens < 1.2 * replies[0].input_tokens
 
     run(scenario)
+
+
+def test_a_small_model_keeps_as_many_prefixes_as_fit_the_memory(run, monkeypatch):
+    async def computed_again(chat, engine):
+        for letter in "xyz":
+            await chat(ask(letter * 100, 1))
+        before = engine.batch.network.computed_tokens
+        await chat(ask("x" * 100, 1))
+        return engine.batch.network.computed_tokens - before
+
+    monkeypatch.setitem(network.CACHE_TOKENS, "cpu", 150)
+    assert run(computed_again) == 1
+    monkeypatch.setattr(network, "CACHE_BYTES", 0)
+    assert run(computed_again) > 100
 
 
 def test_a_seed_gives_the_same_reply_alone_and_in_a_batch(run):

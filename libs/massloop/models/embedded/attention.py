@@ -36,6 +36,11 @@ class SlotAttention:
         self._written = torch.empty(0)
         self._groups: list[tuple[slice, Tensor, Tensor]] = []
 
+    @property
+    def bytes_per_token(self) -> int:
+        """Known after the first pass."""
+        return sum(keys[0].nbytes + values[0].nbytes for keys, values in self.layers.values())
+
     def plan(self, spans: list[Span], capacity: int) -> None:
         """Prepare for a forward pass over the tokens of `spans`, laid end to end."""
         self._capacity = capacity

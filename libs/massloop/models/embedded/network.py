@@ -14,8 +14,10 @@ from massloop.models.embedded.lora import Adapters
 from massloop.models.embedded.packed import pack_linear_layers
 from massloop.models.embedded.prefixes import Prefixes
 
-# How many tokens' keys and values are kept, unless one sequence alone needs more.
+# The fewest tokens whose keys and values are kept. One sequence alone may need more.
 CACHE_TOKENS = {"cpu": 5_120, "cuda": 32_768}
+# A small model keeps as many as fit in this, up to the GPU's number.
+CACHE_BYTES = 512 << 20
 # New tokens in one pass. It bounds the memory of a pass, and how long a cancelled request runs on.
 STEP_TOKENS = {"cpu": 384, "cuda": 4_096}
 
@@ -23,7 +25,7 @@ STEP_TOKENS = {"cpu": 384, "cuda": 4_096}
 class Network:
     def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        dtype = torch.bfloat16 if _has_bfloat16(self._device) else torch.float32
+        dtype = engine_dtype(self._device)
         AttentionInterface.register("massloop", attention_forward)
         try:
             model = AutoModelForCausalLM.from_pretrained(
@@ -41,11 +43,13 @@ class Network:
         self.adapters = Adapters(model, artifacts)
         self.computed_tokens = 0
         self._attention = SlotAttention(self._device, dtype)
-        self._prefixes = Prefixes(CACHE_TOKENS[self._device.type])
+        self._prefixes = Prefixes(1)
         # A layer with a state of another kind would mix up the packed sequences, silently.
         self.advance([("", [0])])
         if len(self._attention.layers) != model.config.get_text_config().num_hidden_layers:
             raise FatalError(UNSUPPORTED)
+        fitting = min(CACHE_BYTES // self._attention.bytes_per_token, CACHE_TOKENS["cuda"])
+        self._prefixes.capacity = max(CACHE_TOKENS[self._device.type], fitting)
 
     def advance(self, sequences: Sequence[tuple[str, list[int]]]) -> dict[int, Tensor]:
         """One pass over (adapter, tokens) pairs, the first of which are served first.
@@ -107,6 +111,10 @@ class Network:
 
     def _tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self._device)
+
+
+def engine_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if _has_bfloat16(device) else torch.float32
 
 
 def _has_bfloat16(device: torch.device) -> bool:
