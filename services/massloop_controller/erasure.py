@@ -1,15 +1,11 @@
 """Erasing an artifact from a store that mandates share."""
 
 import shutil
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from massloop.artifacts.references import Reference, named_by, reached
-from massloop.artifacts.store import ArtifactStore, ObjectArtifacts
-from massloop.core.events import open_record
-from massloop.core.mandate import Mandate
-from massloop.core.task import SealedChecks
+from massloop.artifacts.holdings import Holdings
+from massloop.artifacts.store import ObjectArtifacts
 from massloop.errors import InputError
 from massloop.home import Home
 from massloop.log.fold import ledger_over, read
@@ -54,29 +50,15 @@ class Erasure:
 
     def _holders(self) -> dict[str, str]:
         """Each mandate that reaches the artifact and has no tombstone for it, and its principal."""
-        (artifacts, sealed), ledger = self._stores, ledger_over(self.log)
-        named, checks = defaultdict[str, set[Reference]](set), defaultdict[str, set[Reference]](set)
+        ledger, holdings = ledger_over(self.log), Holdings()
+        ledger.trusts = self.trusts
         for record in read(self.log, None):
-            set_aside = ledger.land(record.mandate, record.data)
-            if set_aside or not self.trusts(ledger.state(record.mandate).founder):
-                continue
-            event, _ = open_record(record.data)
-            named[record.mandate].update(named_by(event))
-            if event.HasField("mandate_granted") or event.HasField("mandate_amended"):
-                checks[record.mandate].update(_sealed(sealed, ledger.state(record.mandate).terms))
+            if not ledger.land(record.mandate, record.data):
+                holdings.note(ledger.state(record.mandate), record.data)
         return {
             state.id: state.terms.principal
             for state in ledger.granted()
-            for store, roots in ((artifacts, named[state.id]), (sealed, checks[state.id]))
+            for store, sealed in zip(self._stores, (False, True), strict=True)
             if self.digest not in state.erased
-            and any(each.digest == self.digest for each in reached(store, roots))
+            and self.digest in holdings.reached(state.id, store, sealed=sealed)
         }
-
-
-def _sealed(store: ArtifactStore, terms: Mandate) -> Iterator[Reference]:
-    for digest in filter(None, (task.sealed for task in terms.tasks)):
-        yield Reference("task", digest, part=True)
-        if store.has(digest):
-            checks = store.get_document(digest, SealedChecks)
-            trees = filter(None, (checks.tests, checks.guards, checks.known_bad))
-            yield from (Reference("inputs", tree) for tree in trees)

@@ -19,7 +19,7 @@ from massloop.core.records import Episode
 from massloop.core.task import Task
 from massloop.v1.work_pb2 import DAMAGE_CUT, DAMAGE_INJECTED, DAMAGE_PADDED, Damage
 from massloop_evaluator.damage import corrupted, cut, injected, padded
-from massloop_evaluator.evidence import MAX_READS, READ_BYTES, made_by, read_part
+from massloop_evaluator.evidence import MAX_READS, READ_BYTES, made_by
 
 MAX_FILES = 16
 
@@ -53,7 +53,7 @@ def damaged_copy(
 def _texts(store: ArtifactStore, entries: list[Entry]) -> Iterator[tuple[Entry, str]]:
     """With as much of each as the judge is shown. It sees nothing of a binary but its size."""
     for entry in entries[:MAX_READS]:
-        head = read_part(store, entry.content or "", 0, READ_BYTES)
+        head = store.part(entry.content or "", 0, READ_BYTES)
         text = head.decode(errors="surrogateescape")
         if text.strip() and "\0" not in text:
             yield entry, text

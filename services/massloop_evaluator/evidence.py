@@ -106,17 +106,6 @@ def made_by(store: ArtifactStore, task: Task, episode: Episode) -> list[Entry]:
     ]
 
 
-def read_part(store: ArtifactStore, digest: str, offset: int, size: int) -> bytes:
-    """Part of an artifact, without fetching what follows it."""
-    part = b""
-    for chunk in store.chunks(digest):
-        part += chunk[offset : offset + size - len(part)]
-        offset = max(offset - len(chunk), 0)
-        if len(part) >= size:
-            break
-    return part
-
-
 def _inputs(store: ArtifactStore, task: Task) -> dict[str, Entry]:
     return store.get_document(task.inputs, Tree).files() if task.inputs else {}
 
@@ -158,7 +147,7 @@ def _with_body(store: ArtifactStore, file: File, inputs: dict[str, Entry]) -> Fi
     entry = file.entry
     if entry.content is None:
         return file
-    file = replace(file, body=read_part(store, entry.content, 0, READ_BYTES))
+    file = replace(file, body=store.part(entry.content, 0, READ_BYTES))
     if file.origin != "changed input" or file.binary:
         return file
     # An edit deep in a long input would never show in its first bytes.

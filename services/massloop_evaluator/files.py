@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 
 from massloop.artifacts.store import ArtifactStore
 from massloop.models.structured import quote
-from massloop_evaluator.evidence import READ_BYTES, File, read_part
+from massloop_evaluator.evidence import READ_BYTES, File
 
 NAME_CHARS = 260
 MIN_EXCERPT = 400
@@ -54,7 +54,7 @@ def open_path(
     if file := next((file for file in files if file.entry.path == path), None):
         if file.entry.content is None:
             return _heading(file)
-        body = read_part(store, file.entry.content, offset, READ_BYTES)
+        body = store.part(file.entry.content, offset, READ_BYTES)
         part = File(file.entry, file.origin, body=body)
         return _heading(part) if part.binary else _excerpt(part, room, offset).text
     folder = f"{path}/" if path else ""

@@ -2,7 +2,6 @@ import pytest
 
 from massloop.artifacts.trees import Entry
 from massloop.core.records import CheckResult, Handoff
-from massloop_evaluator.evidence import read_part
 from tests.evaluator.pairs import OTHER_TEAM, TEAM, judged, says, section, shown
 
 SHARED = "Files that are the same in both"
@@ -129,12 +128,3 @@ def test_the_judge_opens_files_and_folders_up_to_its_limit(tmp_path):
     assert ("open" in first.schema["properties"], "open" in last.schema["properties"]) == (1, 0)
     assert [opinion.winner for opinion in verdict.opinions] == ["a", "b"]
     assert verdict.opinions[1].opened == ("a/./z/report.md", "b/runs/9/", "b/../../outside")
-
-
-def test_part_of_a_file_is_read_across_chunks():
-    class Chunked:
-        def chunks(self, _):
-            yield from (b"0123", b"4567", b"89ab")
-            raise AssertionError("read too far")
-
-    assert read_part(Chunked(), "", 5, 4) == b"5678"
