@@ -34,6 +34,11 @@ SERVER_OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.so_reuseport", 0),
+    # Work for all of a replica's slots comes at once, and is taken up one by one. By default gRPC
+    # drops calls once a thousand are waiting, or after 30 s.
+    ("grpc.server.max_pending_requests", 8_192),
+    ("grpc.server.max_pending_requests_hard_limit", 8_192),
+    ("grpc.server_max_unrequested_time_in_server", 300),
 )
 _CODES: dict[type[MassloopError], grpc.StatusCode] = {
     MissingArtifactError: grpc.StatusCode.NOT_FOUND,
