@@ -113,7 +113,7 @@ class ControllerMetrics(Collector):
         spent = max(map(_share_spent, runs), default=0)
         yield _one("budget_used_ratio", "The largest share of a budget that is spent.", spent)
         judges = list(filter(None, map(judge_status, runs)))
-        accuracies = [judge.accuracy for judge in judges if judge.accuracy is not None]
+        accuracies = [judge.accuracy for judge in judges]
         biases = [judge.position_bias for judge in judges if judge.position_bias is not None]
         yield _one(
             "judge_accuracy",

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from massloop.core.conversation import Message, Sample, Tool, ToolCall, Turn
-from massloop.core.documents import derive_seed, digest_of
+from massloop.core.documents import derive_seed, digest_of, encodable
 from massloop.models.port import ContextOverflowError, Reply, Request
 from massloop_executor import replies
 from massloop_executor.budget import Ended
@@ -16,7 +16,7 @@ from massloop_executor.context import shortened
 from massloop_executor.stage import Stage
 from massloop_executor.state import Dialogue, Ending
 from massloop_executor.tools import FINISH, use
-from massloop_executor.values import encodable, storable
+from massloop_executor.values import storable
 from massloop_executor.workspace import Workspace
 
 MAX_UNUSABLE = 4

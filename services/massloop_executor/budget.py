@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Literal
 
+from massloop.core.documents import encodable
 from massloop.core.settings import EpisodeSettings
 from massloop.models.port import Model, Reply, Request
 from massloop_executor.state import Spent
-from massloop_executor.values import encodable
 
 Outcome = Literal[
     "completed",

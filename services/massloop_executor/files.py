@@ -14,11 +14,11 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from massloop.artifacts.trees import MAX_DEPTH
 from massloop.errors import FatalError, OutageError
 
 MAX_FILE_BYTES = 8 << 20
 MAX_PATH_BYTES = 2_000
-MAX_FOLDER_DEPTH = 100
 MAX_LINKS = 16
 MAX_LISTED = 10_000
 
@@ -116,7 +116,7 @@ class Files:
                     raise FileError(f"{path}: too many links")
                 ahead += _steps(path, target)
                 continue
-            if len(names) + len(ahead) >= MAX_FOLDER_DEPTH:
+            if len(names) + len(ahead) >= MAX_DEPTH:
                 raise FileError(f"{path}: too many folders deep")
             if writing and "/".join((*names, name)) in self.protected:
                 raise FileError(f"{path}: a protected input, which cannot be changed")

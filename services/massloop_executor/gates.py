@@ -7,7 +7,7 @@ from contextlib import suppress
 from pydantic import JsonValue
 
 from massloop.core.contract import Contract
-from massloop.core.documents import JsonObject, clip
+from massloop.core.documents import JsonObject, clip, encodable
 from massloop.core.records import CheckResult, Recall
 from massloop.core.schemas import violation
 from massloop.errors import MassloopError
@@ -23,7 +23,7 @@ from massloop_executor.rules import (
     strict,
 )
 from massloop_executor.state import Failure
-from massloop_executor.values import encodable, parse, storable
+from massloop_executor.values import parse, storable
 from massloop_executor.workspace import Workspace, describe
 
 DETAIL_CHARS = 2_000

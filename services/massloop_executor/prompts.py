@@ -8,11 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from massloop.core.contract import Contract
 from massloop.core.conversation import Message, ToolCall, Turn
+from massloop.core.documents import encodable
 from massloop.core.records import Handoff
 from massloop.core.task import Task
 from massloop.core.workflow import Agent, Exemplar, Hop, Workflow
 from massloop_executor.rules import stated_rules
-from massloop_executor.values import as_text, encodable
+from massloop_executor.values import as_text
 
 _TEMPLATES = Environment(
     loader=PackageLoader("massloop_executor"),

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from itertools import count
 
 from massloop.core.conversation import Message, Tool, ToolCall
-from massloop.core.documents import JsonObject, clip
+from massloop.core.documents import JsonObject, clip, encodable
 from massloop.core.schemas import violation
 from massloop.core.workflow import TOOLS
 from massloop_executor.tools import DELEGATE, FINISH
-from massloop_executor.values import encodable, parse
+from massloop_executor.values import parse
 
 ECHOED_CHARS = 400
 

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Iterable, Mapping
 
 from massloop.core.conversation import Tool
-from massloop.core.documents import JsonObject, clip
+from massloop.core.documents import JsonObject, clip, encodable
 from massloop.core.settings import EpisodeSettings
 from massloop.core.workflow import ToolName
 from massloop_executor.budget import Ended
 from massloop_executor.files import FileError, Files
-from massloop_executor.values import encodable
 from massloop_executor.workspace import Workspace, describe
 
 FINISH = "finish"

@@ -6,16 +6,13 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
+from massloop.core.documents import encodable
+
 MAX_DEPTH = 64
 
 _DEGENERATE = {sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")}
 
 Place = tuple[str | int, ...]
-
-
-def encodable(text: str) -> str:
-    """`text` without lone surrogates, which no event, file or tokenizer takes."""
-    return text.encode(errors="replace").decode()
 
 
 def parse(text: str) -> JsonValue:

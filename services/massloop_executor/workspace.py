@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from massloop.artifacts.trees import TreeTooLargeError, put_tree, restore_tree
-from massloop.core.documents import clip
+from massloop.core.documents import clip, encodable
 from massloop.job import Job
 from massloop.sandbox.port import Command, Exit, Sandbox
+from massloop.sandbox.supervisor.main import remove
 from massloop_executor import folders
 from massloop_executor.budget import Ended
 from massloop_executor.files import Files
-from massloop_executor.values import encodable
 
 MAX_COMMAND_BYTES = 100_000
 
@@ -45,7 +45,7 @@ class Workspace:
 
     async def remove(self) -> None:
         if self.files.root.exists():
-            await asyncio.to_thread(folders.remove, self.files.root)
+            await asyncio.to_thread(remove, self.files.root)
 
     async def store(self) -> str:
         def put() -> str:
