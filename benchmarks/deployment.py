@@ -41,7 +41,7 @@ def model_server(script):
 
     routes = [Route("/v1/chat/completions", chat, methods=["POST"]), Route("/v1/models", models)]
     config = uvicorn.Config(
-        Starlette(routes=routes), lifespan="off", log_level="error", backlog=4_096
+        Starlette(routes=routes), lifespan="off", log_level="critical", backlog=4_096
     )
     server = uvicorn.Server(config)
     allow_open_files()
