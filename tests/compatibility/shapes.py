@@ -86,7 +86,21 @@ def _results():
 def _definitions(kinds):
     found = models_json_schema([(kind, "validation") for kind in set(kinds)])[1]["$defs"]
     assert not [name for name in found if "__" in name], "two public types have one name"
+    for kind in _models(kinds, set()):
+        fields = kind.model_fields.items()
+        always = [field.alias or name for name, field in fields if not field.exclude_if]
+        found[kind.__name__]["always"] = always
     return found
+
+
+def _models(kinds, seen):
+    """Those among `kinds`, and in their fields at any depth."""
+    for kind in kinds:
+        if isinstance(kind, type(BaseModel)) and kind not in seen:
+            seen.add(kind)
+            _models([field.annotation for field in kind.model_fields.values()], seen)
+        _models(get_args(kind), seen)
+    return seen
 
 
 def _lines(definitions, but=()):
@@ -97,6 +111,8 @@ def _lines(definitions, but=()):
         is_input = schema.get("additionalProperties") is False
         if is_input:
             yield f"{name} requires {', '.join(sorted(schema.get('required', ()))) or 'nothing'}"
+            # One more field here, or another order, would change the digests of old documents.
+            yield f"{name} is stored as {', '.join(schema['always'])}"
         for key, field in schema["properties"].items():
             choices = []
             kind = _kind(field, choices)

@@ -44,8 +44,10 @@ def broken(gone, new):
             "These were released, and are gone or changed:",
             *(f"  - {line}" for line in gone),
             *(f"  + {line}" for line in new),
-            "Put them back. Only if each still works as it did (a limit is wider, a class has "
-            f"another name), delete its line from {RECORD.name} by hand and run: make surface",
+            "Put them back; a new field of a stored document needs exclude_if, as "
+            "docs/compatibility.md shows.",
+            "Only if each still works as it did (a limit is wider, a class has another name), "
+            f"delete its line from {RECORD.name} by hand and run: make surface",
         ]
     )
 
