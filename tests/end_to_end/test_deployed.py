@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from massloop import Client, MassloopError
 from massloop.home import Home
 from massloop.rpc.dialing import Dialer
+from tests.fakes.openai_server import OpenAIServer
 from tests.fakes.project import Cli, capable_model, wait_for, write_project
 from tests.fakes.replicas import publish
 from tests.fakes.s3 import own_s3
@@ -159,3 +160,17 @@ def test_one_process_serves_all_with_certificates(tmp_path, model, monkeypatch):
             assert "ExecutorService" not in str(reply)
             with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
                 list(reflect(iter(listing)))
+
+
+def test_a_deployment_sends_a_key_only_to_the_url_listed_for_it(tmp_path, monkeypatch):
+    keys, trusted = tmp_path / "secrets", Client().keygen(tmp_path / "principal")
+    Client().secrets(keys).init()
+    with OpenAIServer(capable_model, key="made-up-key") as model:
+        config = write_project(tmp_path, model.url)
+        held = {"ONE_KEY": "made-up-key", "ONE_KEY_URLS": model.url, "OTHER_KEY": "made-up-key"}
+        machine = Cli(tmp_path, MASSLOOP_KEYS=str(keys), **held)
+        with machine.serving("all", "--trust", trusted) as server:
+            admin = operator(monkeypatch, keys / "operators/admin", tmp_path, server.address)
+            assert admin.check(config, {"model.api_key_env": "ONE_KEY"}).ok
+            with pytest.raises(MassloopError, match="OTHER_KEY was not sent"):
+                admin.check(config, {"model.api_key_env": "OTHER_KEY"})

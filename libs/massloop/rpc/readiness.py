@@ -28,9 +28,9 @@ class ReplicaReadiness(ReadinessServiceServicer):
         return CheckReplicaResponse(readiness=found)
 
 
-def settings_of(sent: Needs | str) -> Settings:
+def settings_of(needs: Needs) -> Settings:
     try:
-        return Settings.model_validate_json(sent if isinstance(sent, str) else sent.settings_json)
+        return Settings.model_validate_json(needs.settings_json)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         key = ".".join(map(str, first["loc"]))
