@@ -48,8 +48,7 @@ def read_model_files(name: str, revision: str | None) -> ModelFiles:
         )
     own = tokenizer.get("chat_template") or ""
     if isinstance(own, list):
-        named = {entry["name"]: entry["template"] for entry in own}
-        own = named.get("tool_use") or named.get("default", "")
+        own = {entry["name"]: entry["template"] for entry in own}
     if not own and (separate := _find(name, revision, "chat_template.jinja")):
         own = separate.read_text(encoding="utf-8")
     added = tokenizer.get("added_tokens_decoder", {}).values()

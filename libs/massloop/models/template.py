@@ -42,15 +42,15 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
             f"cannot load the model {name}: {str(error).splitlines()[0]} "
             "Set model.name to a folder or to a name on the Hugging Face hub."
         ) from error
-    own = tokenizer.chat_template
-    if isinstance(own, dict):
-        own = own.get("tool_use") or own.get("default")
-    tokenizer.chat_template = choose_template(name, own or "", list(tokenizer.get_added_vocab()))
+    own = tokenizer.chat_template or ""
+    tokenizer.chat_template = choose_template(name, own, list(tokenizer.get_added_vocab()))
     return tokenizer
 
 
-def choose_template(name: str, own: str, added_tokens: Sequence[str]) -> str:
+def choose_template(name: str, own: str | dict[str, str], added_tokens: Sequence[str]) -> str:
     """The text of the template to use for a model. Needs no Transformers."""
+    if isinstance(own, dict):
+        own = own.get("tool_use") or own.get("default", "")
     if _renders_tools(own):
         return own
     if not set(CHATML_TOKENS) <= set(added_tokens):

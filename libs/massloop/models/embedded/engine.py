@@ -101,6 +101,7 @@ class EmbeddedModel:
     engine: Callable[[], Awaitable[Engine]]
     settings: ModelSettings
     adapter: str
+    _context: int = 0
 
     async def chat(self, request: Request) -> Reply:
         context = await self.context_tokens()
@@ -109,6 +110,8 @@ class EmbeddedModel:
 
     async def context_tokens(self) -> int:
         try:
-            return await asyncio.to_thread(embedded_context, self.settings)
+            if not self._context:
+                self._context = await asyncio.to_thread(embedded_context, self.settings)
         except InputError as error:
             raise FatalError(str(error)) from None
+        return self._context
