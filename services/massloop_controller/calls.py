@@ -1,14 +1,10 @@
 """The calls that keep each running attempt with its replica, and which attempts are lost."""
 
 import asyncio
-import logging
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Iterable
-from dataclasses import dataclass
 
-from massloop.core.mandate import Service
 from massloop.core.state import Run
 from massloop.core.steps import OpenWork
 from massloop.errors import MassloopError
@@ -16,36 +12,17 @@ from massloop.rpc.logs import about
 from massloop.rpc.transport import UnreachableError
 from massloop.v1.events_pb2 import WorkAbandoned
 from massloop.v1.work_pb2 import Assignment
+from massloop_controller.call import Call, assignment_of
 from massloop_controller.consequences import Consequences
 from massloop_controller.endpoint import Endpoint
 from massloop_controller.fleet import Fleet
 from massloop_controller.load import Load
+from massloop_controller.setbacks import RETRY_SECONDS, noted
 
-RETRY_SECONDS = 1
 _ERROR_SECONDS = 5
 """A call that has gone this long since its last error has got through."""
 _CUT_SECONDS = 60
 """A replica that is gone this soon after its connection broke has died."""
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(eq=False)
-class Call:
-    run: Run
-    work: str
-    attempt: int
-    service: Service
-    replica: str
-    deaths: int
-    since: float
-    task: asyncio.Task[None] | None = None
-    """None while the replica is one that this controller has not met."""
-    returned: bool = False
-    called_off: bool = False
-    error: MassloopError | None = None
-    failed_at: float = -math.inf
-    cut_at: float = -math.inf
 
 
 class Calls:
@@ -100,15 +77,7 @@ class Calls:
                 self._hang_up(calls.pop(work))
         for work, held in run.running.items():
             if work not in calls:
-                calls[work] = Call(
-                    run,
-                    work,
-                    held.attempt,
-                    held.service,
-                    held.replica,
-                    held.deaths,
-                    time.monotonic(),
-                )
+                calls[work] = Call(run, work, held.attempt, held.service, held.replica, held.deaths)
                 self.load.add(run, held.service, held.replica, held.deaths)
             if loss := self._keep_up(calls[work], held):
                 lost.append((held, loss))
@@ -134,7 +103,7 @@ class Calls:
             )
             return WorkAbandoned(work=call.work, attempt=call.attempt, fault=True, detail=detail)
         if call.task is None:
-            delivery = self._deliver(call, endpoint, _assignment(call.run, held))
+            delivery = self._deliver(call, endpoint, assignment_of(call.run, held))
             call.task = asyncio.create_task(delivery)
         if call.run.state.suspended and not call.called_off:
             call.called_off = True
@@ -192,33 +161,3 @@ class Calls:
         task = asyncio.create_task(errand)
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
-
-
-def noted(error: Exception, before: MassloopError | None) -> MassloopError:
-    """An error as `status` shows it. It is logged unless it repeats the one before."""
-    known = error if isinstance(error, MassloopError) else None
-    shown = known or MassloopError(
-        f"the controller met an unexpected {type(error).__name__} and tries again; its log has more"
-    )
-    if str(shown) != str(before):
-        level = logging.WARNING if known else logging.ERROR
-        logger.log(level, "%s", shown, exc_info=None if known else error)
-    return shown
-
-
-def _assignment(run: Run, held: OpenWork) -> Assignment:
-    assignment = Assignment(
-        mandate=run.state.id,
-        run=run.id,
-        generation=held.generation,
-        cause=held.cause,
-        work=held.work,
-        attempt=held.attempt,
-        replica=held.replica,
-        settings_json=run.settings.to_json(),
-        resume_from=held.resume_from,
-    )
-    if held.work.HasField("dataset"):
-        tracks = sorted(run.generations[held.generation].tracks.items())
-        assignment.chosen.extend(t.chosen for _, t in tracks if t.chosen and t.chosen.train)
-    return assignment

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from massloop.core.decide import affordable, decide, reservation
 from massloop.core.state import Run
@@ -16,24 +15,17 @@ from massloop.rpc.logs import about
 from massloop.rpc.transport import now_ms
 from massloop.v1.events_pb2 import RunCancelled, WorkAbandoned, WorkAssigned
 from massloop.v1.work_pb2 import Assignment
-from massloop_controller.calls import RETRY_SECONDS, Calls, noted
+from massloop_controller.calls import Calls
 from massloop_controller.claims import Claims
 from massloop_controller.consequences import Consequences
 from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
 from massloop_controller.roster import Roster
+from massloop_controller.setbacks import RETRY_SECONDS, Setback, noted
 from massloop_controller.slots import Offer, Slots
 from massloop_controller.withdrawals import withdrawn_arm
 
 IDLE_SECONDS = 0.25
-
-
-@dataclass(frozen=True)
-class Setback:
-    """Why one run's last turn failed. The others go on."""
-
-    error: MassloopError
-    retry_at: float
 
 
 class Driver:

@@ -51,10 +51,16 @@ class Slots:
         past, asked, apart = self._past.setdefault(run, _Past()), {}, {}
         for service in run.queued:
             allowed = past.backoffs[service].allowance(run.streaks.get(service), time.monotonic())
-            spare = max(allowed - sum(self._load.held(run, service).values()), 0)
-            free = [room for room in rooms[service].values() if room.busy < room.slots]
-            asked[service] = min(spare, sum(room.slots - room.busy for room in free))
-            apart[service] = sum(not room.suspect for room in free)
+            held, most = self._load.held(run, service), run.settings.executors.slots
+            # Only what it may use, or budget would be promised to work that cannot start.
+            free = [
+                (count, room)
+                for name, room in rooms[service].items()
+                if (count := min(room.slots - room.busy, most - held.get(name, 0))) > 0
+            ]
+            spare = max(allowed - sum(held.values()), 0)
+            asked[service] = min(spare, sum(count for count, _ in free))
+            apart[service] = sum(not room.suspect for _, room in free)
         return decide(run, asked, now_ms(), apart).work if any(asked.values()) else []
 
     def offers(self, wants: Mapping[Run, Sequence[OpenWork]], rooms: Rooms) -> dict[Run, Offer]:

@@ -174,6 +174,20 @@ async def test_two_runs_do_not_both_promise_their_mandates_last_tokens(rig):
 
 
 @on_a_rig
+async def test_budget_is_not_promised_to_work_for_slots_that_the_run_may_not_use(rig):
+    async def script(job):
+        if job.work.HasField("episode") and job.work.task_id != "t0":
+            await forever()
+
+    rig.script = script
+    rig.add("x", slots=50)
+    limits = {"executors": {"slots": 2}, "budget": {"tokens": 500}}
+    run = await rig.start(tasks=10, goal=events.GOAL_LOOP, **limits)
+    await until(lambda: any(job.work.HasField("proposal") for job in rig.jobs))
+    assert len(run.queued["executor"]) > 10
+
+
+@on_a_rig
 async def test_a_log_that_is_down_is_named_by_status_and_is_nobodys_fault(rig):
     gate = asyncio.Event()
 

@@ -1,27 +1,27 @@
 """Keeps a run's queues in step with the method, one changed track at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from massloop.core.cycle import TaskCycle, exhaust, work_id
+from massloop.core.check_trials import checks_are_sound
+from massloop.core.cycle import TaskCycle, exhaust
 from massloop.core.generation import Generation
 from massloop.core.mandate import GrantedTask
 from massloop.core.method import generation_steps, task_steps
 from massloop.core.mid_round import steps_after
 from massloop.core.proposals import MAX_LESSONS, telling
 from massloop.core.queue import Queue
+from massloop.core.queueing import call_off, enqueue, queue_work
 from massloop.core.state import Run
-from massloop.core.steps import Barrier, Decision, Due, OpenWork, Step, Wait
+from massloop.core.steps import Barrier
 from massloop.core.strategies import strategy_named
 from massloop.core.studying import borrow
 from massloop.core.tally import put_away, take_out
 from massloop.core.track import SHARED, Track
 from massloop.v1 import events_pb2 as events
-from massloop.v1.work_pb2 import Chosen, TrialWork, Weights, Work
+from massloop.v1.work_pb2 import Chosen, Weights, Work
 
-_CHECKS = (0, "/checks")
-"""The scope of the stop that an unsound sealed check calls for."""
 _LIMIT = (0, "/limit")
 """The scope of the stop of a run with no last generation, at its mandate's."""
 
@@ -43,7 +43,7 @@ def go_on(run: Run) -> None:
         # The mandate bounds the setting, so a cycle beyond the setting must not be finished.
         latest.fate = "abandoned"
         drop(run, [latest])
-    if run.goal != events.GOAL_EPISODE and not _checks_are_sound(run):
+    if run.goal != events.GOAL_EPISODE and not checks_are_sound(run):
         return
     if not base.tasks:
         base.tasks = run.mandate.tasks
@@ -60,32 +60,7 @@ def go_on(run: Run) -> None:
     elif run.goal == events.GOAL_LOOP and run.settings.generations is None:
         detail = f"the run has made the mandate's limit of {run.last_cycle} generations"
         stop = events.RunStopped(reason=events.STOP_REASON_MANDATE_LIMIT, detail=detail)
-        _enqueue(run, _LIMIT, [stop])
-
-
-def _checks_are_sound(run: Run) -> bool:
-    scripted = {task.sealed: task for task in run.mandate.tasks if task.scripted and task.sealed}
-    trials = [
-        Work(
-            id=work_id(0, task.id, f"checks-{sealed[-8:]}"),
-            task_id=task.id,
-            task=task.task,
-            trial=TrialWork(sealed=sealed),
-        )
-        for sealed, task in scripted.items()
-        if sealed not in run.tried
-    ]
-    unsound = [
-        events.RunStopped(
-            reason=events.STOP_REASON_SEALED_CHECK,
-            detail=f"task {task.id}: {', '.join(run.tried[sealed])} did not reject its known-bad "
-            "workspace. Mend the check or known_bad/",
-        )
-        for sealed, task in scripted.items()
-        if run.tried.get(sealed)
-    ]
-    _enqueue(run, _CHECKS, [*trials, *unsound[:1]])
-    return not trials and not unsound
+        enqueue(run, _LIMIT, [stop])
 
 
 def _open_cycle(run: Run) -> None:
@@ -160,14 +135,14 @@ def plan_after(run: Run, generation: Generation, track: Track, finished: Work) -
         plan_track(run, generation, track)
     for step in steps or ():
         if isinstance(step, Work):
-            _queue(run, generation.number, step)
+            queue_work(run, generation.number, step)
 
 
 def plan_track(run: Run, generation: Generation, track: Track) -> None:
     if track.done:
         return
     steps, outcome = exhaust(task_steps(TaskCycle(run, generation, track)))
-    _enqueue(run, (generation.number, track.id), steps, after_search=track.search is not None)
+    enqueue(run, (generation.number, track.id), steps, after_search=track.search is not None)
     track.awaited = steps[-1].work if steps and isinstance(steps[-1], Barrier) else set()
     if steps:
         return
@@ -189,7 +164,7 @@ def plan_track(run: Run, generation: Generation, track: Track) -> None:
 
 
 def plan_generation(run: Run, generation: Generation) -> None:
-    _enqueue(run, (generation.number, ""), generation_steps(run, generation))
+    enqueue(run, (generation.number, ""), generation_steps(run, generation))
 
 
 def replan(run: Run) -> None:
@@ -208,7 +183,7 @@ def replan(run: Run) -> None:
             del run.queued[held.service][name]
             run.running[name] = held
         else:
-            _call_off(run, held)
+            call_off(run, held)
             run.shelved[name] = held
     run.shelved = {name: old for name, old in run.shelved.items() if old.attempt or old.resume_from}
 
@@ -227,40 +202,8 @@ def drop(run: Run, generations: Sequence[Generation]) -> None:
     """Call off all that is open for these generations."""
     numbers = {generation.number for generation in generations}
     for held in [held for held in run.running.values() if held.generation in numbers]:
-        _call_off(run, run.running.pop(held.work.id))
+        call_off(run, run.running.pop(held.work.id))
     for waiting in [waiting for waiting in run.unassigned() if waiting.generation in numbers]:
         del run.queued[waiting.service][waiting.work.id]
     run.decisions = {scope: due for scope, due in run.decisions.items() if scope[0] not in numbers}
     run.waiting = {name: c for name, c in run.waiting.items() if c.generation not in numbers}
-
-
-def _call_off(run: Run, held: OpenWork) -> None:
-    run.abandoned[held.work.id, held.attempt] = held.charged
-    run.reserve(-held.reserved)
-
-
-def _enqueue(
-    run: Run, scope: tuple[int, str], steps: Iterable[Step], after_search: bool = False
-) -> None:
-    was, decisions = run.decisions.pop(scope, None), list[Decision]()
-    for step in steps:
-        if isinstance(step, Work):
-            _queue(run, scope[0], step, after_search)
-        elif not isinstance(step, Wait):
-            decisions.append(step)
-    if decisions:
-        # One that was due stays so, since its record may be on its way to the log.
-        due = was.decision if was and was.decision in decisions else decisions[-1]
-        run.decisions[scope] = Due(due, scope[0], run.sequence)
-
-
-def _queue(run: Run, generation: int, work: Work, after_search: bool = False) -> None:
-    if work.id in run.running:
-        return
-    waiting = OpenWork(work, generation, run.sequence, after_search=after_search)
-    if known := run.shelved.pop(work.id, None):
-        # A replica runs each attempt once, so no number may be used again.
-        waiting.attempt = known.attempt
-        waiting = known if known.work == work else waiting
-    if work.id not in (queue := run.queued[waiting.service]):
-        queue[work.id] = waiting
