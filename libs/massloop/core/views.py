@@ -15,7 +15,7 @@ Standing = Literal["running", "paused", "waiting", "failed", "completed", "cance
 class View(BaseModel):
     """Fields that a later server adds are ignored."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Usage(View):
