@@ -214,7 +214,9 @@ def compare(spec: Spec, threads: int) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Training beside TRL's SFTTrainer.")
     parser.add_argument("home", nargs="?", type=Path)
-    parser.add_argument("--steps", type=int, default=8, choices=range(2, MAX_STEPS + 1))
+    parser.add_argument(
+        "--steps", type=int, default=6, choices=range(2, MAX_STEPS + 1), metavar="N"
+    )
     parser.add_argument("--threads", type=int, default=1)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

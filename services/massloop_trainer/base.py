@@ -30,14 +30,14 @@ class Hardware:
 
 
 def choose_hardware(device: str) -> Hardware:
+    """Without its own instructions bf16 is emulated, and slower than fp32."""
     if device != "cpu" and torch.cuda.is_available():
-        return Hardware(gpu=True, bf16=torch.cuda.is_bf16_supported())
+        return Hardware(gpu=True, bf16=torch.cuda.is_bf16_supported(including_emulation=False))
     if device == "cuda":
         raise FatalError(
             "training.device is cuda, but PyTorch sees no GPU. "
             "Install a CUDA build of PyTorch, or set training.device to cpu."
         )
-    # Without these instructions bf16 is emulated, and slower than fp32.
     cpu = torch.cpu.get_capabilities()
     return Hardware(gpu=False, bf16=bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16")))
 

@@ -35,10 +35,10 @@ def validation_batches(places: list[Place], processes: int) -> Dataset:
     return _rows(shares, len(shares) / len(places))
 
 
-def collate(file: Path, sharing: bool, rows: list[Row]) -> Batch:
+def collate(file: Path, room: int, rows: list[Row]) -> Batch:
     (row,) = rows
     windows = [read_window(file, offset) for offset in row["offsets"]]
-    return Batch(passes=list(lay_out(windows, row["weight"], sharing=sharing)))
+    return Batch(passes=list(lay_out(windows, row["weight"], room)))
 
 
 def _rows(shares: list[list[Place]], weight: float) -> Dataset:

@@ -7,12 +7,11 @@ from statistics import fmean
 
 from massloop.artifacts.trees import Tree
 from massloop.core.conversation import Message
-from massloop.core.dataset import CONVERSATIONS_FILE, MANIFEST_FILE
+from massloop.core.dataset import CONVERSATIONS_FILE, MANIFEST_FILE, DatasetManifest
 from massloop.core.documents import clip
 from massloop.errors import FatalError
 from massloop.job import Job
 from massloop.models.port import BaseNotServedError, Model, Request, Token
-from massloop_trainer.local import require_known_format
 from massloop_trainer.order import Outcome
 from massloop_trainer.reporting import Reporter
 
@@ -26,7 +25,8 @@ def probe_from(job: Job) -> Request:
     """The first user message of the dataset, cut to fit any context."""
     dataset = job.work.training.dataset
     files = job.artifacts.get_document(dataset, Tree).files()
-    require_known_format(dataset, job.artifacts.get(files[MANIFEST_FILE].content or ""))
+    manifest = job.artifacts.get(files[MANIFEST_FILE].content or "")
+    DatasetManifest.from_stored(manifest, f"dataset {dataset}")
     start = b""
     for chunk in job.artifacts.chunks(files[CONVERSATIONS_FILE].content or ""):
         if b"\n" in (start := start + chunk):

@@ -25,6 +25,8 @@ ENVIRONMENT = {
     # Handing freed activations back to the kernel, and faulting them in again, costs a third.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 31),
+    # Small blocks that glibc caches keep freed tensors from joining, which costs a tenth of memory.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
 # The processes are on one machine and meet through files, so nothing listens beyond loopback.
 PARALLEL_ENVIRONMENT = {

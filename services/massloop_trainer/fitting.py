@@ -52,8 +52,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         source, parents = (str(merged), None), []
     base_digest = weights_digest(*source) if first else ""
 
-    # With dropout, two windows differ even where their tokens are the same.
-    sharing = not training.dropout and allow_sharing(model)
+    room = allow_sharing(model, training)
     if not (hardware.gpu or hardware.bf16) and products.is_faster():
         products.use_openblas(model)
     keeper = Keeper(spec, say) if first else None
@@ -70,7 +69,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         processing_class=tokenizer,
         train_dataset=training_batches(drawn, training.windows_per_step, spec.processes),
         eval_dataset=validation_batches(validation, spec.processes) if validation else None,
-        data_collator=partial(collate, windows, sharing),
+        data_collator=partial(collate, windows, room),
         callbacks=[keeper] if keeper else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)

@@ -1,7 +1,6 @@
 """Carries out an order on this machine: in the trainer, in a Job's pod, or for a rebuild."""
 
 import asyncio
-import json
 import logging
 import shutil
 from pathlib import Path
@@ -14,7 +13,7 @@ from massloop.artifacts.store import ArtifactStore
 from massloop.artifacts.trees import Tree, put_tree, restore_tree
 from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
 from massloop.core.documents import digest_of
-from massloop.errors import OutageError, UpgradeError
+from massloop.errors import OutageError
 from massloop_trainer.child import run_child
 from massloop_trainer.failures import explained
 from massloop_trainer.order import OnReport, Order, Outcome, Report
@@ -89,7 +88,8 @@ def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
         return scratch / name
 
     restored(order.dataset, "dataset")
-    require_known_format(order.dataset, (scratch / "dataset" / MANIFEST_FILE).read_bytes())
+    manifest = (scratch / "dataset" / MANIFEST_FILE).read_bytes()
+    DatasetManifest.from_stored(manifest, f"dataset {order.dataset}")
     usable = (each for each in reversed(order.checkpoints) if _is_usable(artifacts, each))
     return Spec(
         base=order.base,
@@ -114,8 +114,3 @@ def _is_usable(artifacts: ArtifactStore, checkpoint: str) -> bool:
         return True
     logger.warning("checkpoint %s has another release's format; its steps are redone", checkpoint)
     return False
-
-
-def require_known_format(dataset: str, manifest: bytes) -> None:
-    if json.loads(manifest)["format"] > DatasetManifest.model_fields["format"].default:
-        raise UpgradeError(f"dataset {dataset} has a later format; upgrade massloop")

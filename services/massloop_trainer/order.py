@@ -1,6 +1,5 @@
 """One training by digests alone, so that any machine with the artifact store can carry it out."""
 
-import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -8,7 +7,6 @@ from typing import Literal, TypeVar
 from massloop.artifacts.shelf import Shelf
 from massloop.core.documents import Digest, Document, digest_of
 from massloop.core.method_settings import TrainingSettings
-from massloop.errors import UpgradeError
 from massloop.job import Job
 from massloop_trainer.spec import Step
 
@@ -75,8 +73,8 @@ class Notes(Document):
     failure: Failure | None = None
 
     def reports_up_to(self, checkpoint: str | None) -> tuple[Report, ...]:
-        places = (n for n, r in enumerate(self.reports, 1) if checkpoint == (r.checkpoint or 0))
-        return self.reports[: max(places, default=0)]
+        places = (n for n, r in enumerate(self.reports, 1) if r.checkpoint == checkpoint)
+        return self.reports[: max(places, default=0)] if checkpoint else ()
 
 
 OnReport = Callable[[Report], Awaitable[None]]
@@ -125,8 +123,4 @@ class Mailbox:
     def _read(self, name: str, kind: type[D]) -> D | None:
         if (data := self.shelf.get(f"{self.key}.{name}")) is None:
             return None
-        if json.loads(data)["format"] > kind.model_fields["format"].default:
-            raise UpgradeError(
-                "a training's trainer and Job are of different releases; give both the later image"
-            )
-        return kind.model_validate_json(data)
+        return kind.from_stored(data, f"the {name} that a trainer and its Job share")

@@ -13,6 +13,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from massloop.core.dataset import Window
+from massloop.core.method_settings import TrainingSettings
 from massloop_trainer.sequences import shared_length
 
 ATTENTION = "massloop_paths"
@@ -39,11 +40,11 @@ class Pass:
         last = self.paths[-1][0] if self.paths else []
         return shared_length([self.tokens[place] for place in last], _read(window))
 
-    def has_room_for(self, window: Window) -> bool:
+    def has_room_for(self, window: Window, room: int) -> bool:
         length, shared = len(_read(window)), self.shared_with(window)
         return (
             shared >= MIN_SHARE * length
-            and len(self.tokens) + length - shared <= MAX_TOKENS
+            and len(self.tokens) + length - shared <= room
             and len(self.targets) + len(_supervised(window)) <= MAX_TARGETS
         )
 
@@ -59,30 +60,33 @@ class Pass:
         self.weights += [weight / len(supervised)] * len(supervised)
 
 
-def lay_out(windows: list[Window], weight: float, *, sharing: bool) -> Iterator[Pass]:
-    """Each window's mean loss counts `weight` times."""
+def lay_out(windows: list[Window], weight: float, room: int) -> Iterator[Pass]:
+    """Each window's mean loss counts `weight` times. Those that share a pass fit in `room`."""
     current = Pass()
     # In this order, no earlier window shares more with a window than the one just before it.
     for window in sorted(windows, key=lambda window: window.token_ids):
-        if current.paths and not (sharing and current.has_room_for(window)):
+        if current.paths and not current.has_room_for(window, room):
             yield current
             current = Pass()
         current.add(window, weight)
     yield current
 
 
-def allow_sharing(model: Any) -> bool:
-    """Have the model attend along paths, if it is one that can."""
+def allow_sharing(model: Any, training: TrainingSettings) -> int:
+    """Have the model attend along paths. Returns the room in a shared pass: 0 if there is none."""
     config = model.config
     if (
         config.model_type not in SHARING_MODELS
         or getattr(config, "sliding_window", None)
+        # With dropout, two windows differ even where their tokens are the same.
         or config.attention_dropout
+        or training.dropout
     ):
-        return False
+        return 0
     AttentionInterface.register(ATTENTION, _attend)
     model.set_attn_implementation(ATTENTION)
-    return True
+    # Whoever lowers window_tokens does so to need less memory.
+    return min(MAX_TOKENS, training.window_tokens)
 
 
 def model_inputs(one: Pass, device: torch.device) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from massloop.core.conversation import Conversation, Message
 from massloop.errors import FatalError
 from massloop.models.template import Tokenizer, encode
-from massloop_trainer.windows import Sequence
+from massloop_trainer.windows import TokenSequence
 
 
 def sequences_of(
     tokenizer: Tokenizer, conversation: Conversation, *, use_sampled: bool
-) -> Iterator[Sequence]:
+) -> Iterator[TokenSequence]:
     messages = [turn.message for turn in conversation.turns]
 
     def upto(end: int, *, generation_prompt: bool) -> list[int]:
@@ -54,7 +54,7 @@ def sequences_of(
         if sequence is None or between is None:
             if sequence:
                 yield sequence
-            sequence, between = Sequence([], [], head=shared_length(head, prompt)), prompt
+            sequence, between = TokenSequence([], [], head=shared_length(head, prompt)), prompt
         begin = len(sequence.token_ids) + len(between)
         sequence.token_ids.extend(between + target)
         sequence.supervised.append((begin, begin + len(target)))

@@ -7,7 +7,7 @@ Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Sequence:
+class TokenSequence:
     token_ids: list[int]
     supervised: list[Span]
     """The ranges that carry loss: in order, none empty, and none inside the head."""
@@ -15,7 +15,9 @@ class Sequence:
     """How many tokens hold the system message and the first user message."""
 
 
-def cut(sequence: Sequence, window_tokens: int, overlap_tokens: int) -> Iterator[Sequence]:
+def cut(
+    sequence: TokenSequence, window_tokens: int, overlap_tokens: int
+) -> Iterator[TokenSequence]:
     """Each window is the head, masked context, and tokens that no earlier window supervised."""
     # A head that filled the window would leave nothing to learn from.
     head = min(sequence.head, window_tokens - window_tokens // 4)
@@ -31,7 +33,7 @@ def cut(sequence: Sequence, window_tokens: int, overlap_tokens: int) -> Iterator
         end = taken[-1][1]
         pending = [(max(a, end), b) for a, b in pending if b > end]
         gap = begin - head
-        yield Sequence(
+        yield TokenSequence(
             token_ids=sequence.token_ids[:head] + sequence.token_ids[begin:end],
             supervised=[(a - gap, b - gap) for a, b in taken],
             head=head,

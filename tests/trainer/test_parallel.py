@@ -28,7 +28,8 @@ def listening():
 
 
 def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path, base, monkeypatch):
-    answers = [exchange(f"{n}?", letter * n) for n, letter in enumerate("abcde", 1)]
+    # They share too little for one pass, so the processes differ in their number of passes.
+    answers = [exchange(f"{n}?" * 12, letter * n) for n, letter in enumerate("abcde", 1)]
     store, dataset = store_in(tmp_path), Built(tmp_path, base, answers, answers[:3]).event.dataset
     # Three windows do not divide between two processes.
     training = {"rank": 2, "steps": 6, "windows_per_step": 3, "save_every": 2, "validate_every": 3}

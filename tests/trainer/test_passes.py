@@ -6,6 +6,7 @@ import transformers
 from peft import LoraConfig, get_peft_model
 
 from massloop.core.dataset import Window
+from massloop.core.method_settings import TrainingSettings
 from massloop_trainer import passes
 from massloop_trainer.passes import allow_sharing, lay_out
 from massloop_trainer.products import use_openblas
@@ -59,10 +60,10 @@ def test_sharing_gives_the_loss_and_gradients_of_separate_windows(kind, recomput
     learnt = [weight for weight in model.parameters() if weight.requires_grad]
     expected = sum(plain_loss(model, each) for each in windows) / len(windows)
 
-    assert allow_sharing(base)
+    room = allow_sharing(base, TrainingSettings())
     if recomputed:
         base.activation_checkpointing_enable()
-    laid = list(lay_out(windows, 1 / len(windows), sharing=True))
+    laid = list(lay_out(windows, 1 / len(windows), room))
     actual = sum(loss_of(model, one, torch.device("cpu")) for one in laid)
 
     assert sorted(len(one.tokens) for one in laid) == [24, 29 + 8 + 11]
@@ -85,14 +86,20 @@ def test_openblas_gives_the_loss_and_gradients_of_pytorch():
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("limit", ["MAX_TOKENS", "MAX_TARGETS"])
-def test_windows_that_would_pass_a_limit_go_alone(monkeypatch, limit):
-    monkeypatch.setattr(passes, limit, 10)
-    assert [len(one.paths) for one in lay_out(family(), 1, sharing=True)] == [1] * 6
+def test_a_pass_holds_no_more_tokens_than_a_window_may():
+    room = allow_sharing(model_of("llama"), TrainingSettings(window_tokens=64, overlap_tokens=0))
+    windows = [window([1] * 30 + [end] * 16, (40, 46)) for end in (2, 3, 4)]
+    assert [len(one.tokens) for one in lay_out(windows, 1, room)] == [60, 45]
 
 
-def test_without_sharing_each_window_goes_alone():
-    assert [len(one.paths) for one in lay_out(family(), 1, sharing=False)] == [1] * 6
+def test_windows_with_too_many_logits_between_them_go_alone(monkeypatch):
+    monkeypatch.setattr(passes, "MAX_TARGETS", 10)
+    assert [len(one.paths) for one in lay_out(family(), 1, 1_000)] == [1] * 6
+
+
+def test_with_dropout_each_window_goes_alone():
+    room = allow_sharing(model_of("llama"), TrainingSettings(dropout=0.1))
+    assert [len(one.paths) for one in lay_out(family(), 1, room)] == [1] * 6
 
 
 @pytest.mark.parametrize(
@@ -104,4 +111,4 @@ def test_without_sharing_each_window_goes_alone():
     ],
 )
 def test_a_model_whose_loss_would_change_does_not_share(kind, options):
-    assert not allow_sharing(model_of(kind, **options))
+    assert not allow_sharing(model_of(kind, **options), TrainingSettings())

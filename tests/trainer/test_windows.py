@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from massloop_trainer.windows import Sequence, cut
+from massloop_trainer.windows import TokenSequence, cut
 
 
 def sequence_of(head, turns):
@@ -10,7 +10,7 @@ def sequence_of(head, turns):
     for masked, supervised in turns:
         spans.append((end + masked, end + masked + supervised))
         end = spans[-1][1]
-    return Sequence(list(range(end)), spans, head)
+    return TokenSequence(list(range(end)), spans, head)
 
 
 def supervised_in(part):
