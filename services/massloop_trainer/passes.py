@@ -90,7 +90,8 @@ def allow_sharing(model: Any, training: TrainingSettings) -> int:
 
 
 def model_inputs(one: Pass, device: torch.device) -> dict[str, Any]:
-    inputs: dict[str, Any] = {"input_ids": torch.tensor([one.tokens], device=device)}
+    tokens = torch.tensor([one.tokens], device=device)
+    inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": False}
     if len(one.paths) > 1:
         inputs["position_ids"] = torch.tensor([one.positions], device=device)
         inputs["paths"] = [(torch.tensor(path), shared) for path, shared in one.paths]

@@ -12,7 +12,7 @@ import torch
 
 def is_faster() -> bool:
     name: str = torch.cpu.get_capabilities().get("cpu_name", "")
-    return torch.backends.mkl.is_available() and name.startswith("AMD")
+    return name.startswith("AMD")
 
 
 def use_openblas(model: torch.nn.Module) -> None:

@@ -16,7 +16,7 @@ MASKED = -100
 
 
 def loss_of(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
-    inputs = model_inputs(one, device) | {"use_cache": False}
+    inputs = model_inputs(one, device)
     losses: torch.Tensor
     if len(one.targets) > MAX_TARGETS:
         # TRL's head never holds all the logits, but on a CPU it computes the masked ones too.
@@ -24,10 +24,10 @@ def loss_of(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
         labels[0, one.rows] = labels.new_tensor(one.targets)
         losses = -model(**inputs, shift_labels=labels, fused_lm_head=True).log_probs[0, one.rows]
     else:
-        rows, repeated = torch.tensor(one.rows).unique(return_inverse=True)
+        rows, repeated = torch.unique(torch.tensor(one.rows), return_inverse=True)
         logits = model(**inputs, logits_to_keep=rows).logits[0]
         losses = -logits.float().log_softmax(-1)[repeated, torch.tensor(one.targets)]
-    return (losses * losses.new_tensor(one.weights)).sum().to(device)
+    return torch.sum(losses * losses.new_tensor(one.weights)).to(device)
 
 
 class WindowTrainer(SFTTrainer):  # type: ignore[misc]
