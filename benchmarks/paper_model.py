@@ -79,6 +79,7 @@ class PaperModel:
             function = {"name": name, "arguments": json.dumps(arguments)}
             message = {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
             message["reasoning"] = f"{opening} {_text(dice, 'reasoning')}"
+            pace /= 1 + self.turns  # Or long conversations would end at episode.max_tokens.
         median, sigma = TOKENS[kind]
         tokens = max(round(median * pace * dice.lognormvariate(0, sigma)), 1)
         return message, tokens, tokens * self.seconds_a_token

@@ -24,6 +24,7 @@ from massloop.models.template import load_tokenizer, render
 TARGET = 0.8
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 AGENTS = 4
+VERDICTS = 11 + 1 + 54
 TURN = "<|im_start|>"
 
 
@@ -57,6 +58,8 @@ def calls_of_a_cycle(turns):
         services = "controller executor evaluator optimizer selector authority"
         with Deployment(Path(name), [], services) as deployment:
             deployment.run(*write_project(Path(name), url, tasks=1), is_ranked)
+    if sum(role_of(request) == "judge" for request, _ in calls) != VERDICTS:
+        sys.exit("some episodes were not ranked, so the cycle is not the paper's; lower --turns")
     return calls
 
 
