@@ -120,9 +120,11 @@ class PaperModel:
         if len(calls) >= turns:
             return "write_file", {"path": owed[len(calls) - turns], "content": _text(dice, "file")}
         path = f"part{part[1] if part else ''}/step{dice.randrange(3)}.py"
-        files = {json.loads(call["arguments"])["path"] for call in calls}
-        name = dice.choices(("write_file", "edit_file", "read_file"), (1, 1, 2))[0]
-        if name == "write_file" or path not in files:
+        last = {json.loads(call["arguments"])["path"]: call["name"] for call in calls}
+        # To read an unchanged file again and again would count as a loop.
+        reading = 0 if last.get(path) == "read_file" else 6
+        name = dice.choices(("write_file", "edit_file", "read_file"), (1, 1, reading))[0]
+        if name == "write_file" or path not in last:
             return "write_file", {"path": path, "content": f"#END\n{_text(dice, 'file', _CODE)}"}
         edit = {"old": "#END\n", "new": f"{_text(dice, 'edit', _CODE)}\n#END\n"}
         return name, {"path": path, **(edit if name == "edit_file" else {})}
