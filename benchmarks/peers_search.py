@@ -124,9 +124,9 @@ def report(seeds: list[JsonObject]) -> JsonObject:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition(":")[0])
     parser.add_argument("folder", type=lambda name: Path(name).absolute())
-    parser.add_argument("--seeds", type=int, default=3, help="searches on each side")
+    parser.add_argument("--seeds", type=int, default=2, help="searches on each side")
     parser.add_argument("--tasks", type=int, default=9, help="training tasks")
-    parser.add_argument("--tests", type=int, default=36, help="held-out tasks")
+    parser.add_argument("--tests", type=int, default=26, help="held-out tasks")
     parser.add_argument("--split", choices=("test", "dev"), default="test", help="dev, to tune")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()

@@ -143,7 +143,7 @@ if __name__ == "__main__":
     parser.add_argument("--larger", default=LARGER, help="the other model")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--tasks", type=int, default=6)
-    parser.add_argument("--iterations", type=int, default=3, help="proposals for each task")
+    parser.add_argument("--iterations", type=int, default=2, help="proposals for each task")
     parser.add_argument("--repeats", type=int, default=4, help="fresh episodes for each task")
     parser.add_argument("--pairs", type=int, default=36, help="for each judge")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")

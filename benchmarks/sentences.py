@@ -59,7 +59,8 @@ def write_project(folder: Path, tasks: list[Sentence]) -> Path:
     # A staged search would rename it so, and then start from other prompts than its peer.
     agent["id"] = "predictor"
     workflow["orchestrator_exemplars"][0]["calls"][0]["arguments"]["agent"] = agent["id"]
-    (folder / "workflow.yaml").write_text(yaml.safe_dump(workflow))
+    # A small model follows an exemplar far less well if its arguments are in another order.
+    (folder / "workflow.yaml").write_text(yaml.safe_dump(workflow, sort_keys=False))
 
     config = yaml.safe_load((folder / "massloop.yaml").read_text())
     config |= {"tasks": "tasks.jsonl", "generations": 1, "training": {"enabled": False}}

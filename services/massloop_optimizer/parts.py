@@ -35,7 +35,7 @@ class Parts:
 
     def prose(self, share: float, unlike: Iterable[str] = ()) -> JsonObject:
         length = min(chars_in(self.tokens * share), 20_000)
-        return text(length, self._least(length, unlike))
+        return text(length, self.least(length, unlike))
 
     def name(self, share: float, unlike: Iterable[str] = ()) -> JsonObject:
         return self._word("A-Za-z0-9_.-", share, 64, unlike)
@@ -48,10 +48,10 @@ class Parts:
     def _word(self, characters: str, share: float, most: int, unlike: Iterable[str]) -> JsonObject:
         # Some servers ignore maxLength beside a pattern, so the pattern bounds the length too.
         length = min(chars_in(self.tokens * share * 0.7), most)
-        rest = f"[{characters}]{{{self._least(length, unlike) - 1},{length - 1}}}"
+        rest = f"[{characters}]{{{self.least(length, unlike) - 1},{length - 1}}}"
         return {**text(length), "pattern": f"^[A-Za-z0-9]{rest}$"}
 
-    def _least(self, length: int, unlike: Iterable[str]) -> int:
+    def least(self, length: int, unlike: Iterable[str]) -> int:
         """A small model copies what it is shown, which a string that must be longer rules out."""
         shorter = [len(each) for each in unlike if len(each) < length]
         return 1 if self.roomy else max(shorter, default=0) + 1

@@ -2,11 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pydantic import ValidationError
 
 from massloop.core.conversation import Trajectory
-from massloop.core.documents import derive_seed
+from massloop.core.documents import JsonObject, derive_seed
 from massloop.core.records import Proposal
 from massloop.core.task import Task
 from massloop.core.topologies import PREDICTOR
@@ -31,7 +32,7 @@ from massloop_optimizer.exemplars import (
 )
 from massloop_optimizer.forms import explained
 from massloop_optimizer.history import read_history, unless_erased
-from massloop_optimizer.parts import FRAME_TOKENS
+from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts
 from massloop_optimizer.repeats import MAX_ASKS
 from massloop_optimizer.rewording import Rewording
 
@@ -100,18 +101,18 @@ class Tuning:
         job = self.job
         asker = await Asker.of(job.model("optimizer"), job.settings.search.max_tokens)
         rewording = await asyncio.to_thread(self._rewording, name, cast)
-        longest = min(chars_in(asker.max_tokens - FRAME_TOKENS), MAX_INSTRUCTION_CHARS)
-        schema = record(instruction=text(longest, min(MIN_INSTRUCTION_CHARS, longest)))
-        written = ""
+        copied, written = [rewording.instruction], ""
         for attempt in range(MAX_ASKS):
             seed = derive_seed(job.work.seed, "instruct", name, attempt)
-            reply = await asker.ask(rewording.prompt, lambda: schema, seed)
+            schema = partial(_schema, asker.max_tokens, copied)
+            reply = await asker.ask(rewording.prompt, schema, seed)
             said = "\n".join(filter(None, (self.proposal.text, reply.message.content)))
             self.proposal = Proposal(model=reply.model, text=said)
             answer = parse_answer(reply).get("instruction")
             written = answer.strip() if isinstance(answer, str) else ""
             if written and written not in rewording.known:
                 break
+            copied.append(written)
         if not written:
             raise UnusableAnswerError("the answer has no instruction; write one")
         return written
@@ -132,3 +133,10 @@ class Tuning:
             [store.get_document(digest, Task) for digest in self.design.tasks],
             trials,
         )
+
+
+def _schema(max_tokens: int, unlike: list[str]) -> JsonObject:
+    parts = Parts(max_tokens - FRAME_TOKENS, roomy=max_tokens >= ROOMY_TOKENS, may_run=False)
+    longest = min(chars_in(parts.tokens), MAX_INSTRUCTION_CHARS)
+    shortest = max(min(MIN_INSTRUCTION_CHARS, longest), parts.least(longest, unlike))
+    return record(instruction=text(longest, shortest))
