@@ -2,6 +2,7 @@
 
 import pytest
 
+from massloop.core.schemas import violation
 from massloop.core.task import Task
 from massloop.v1.work_pb2 import Feedback
 from tests.executor.playing import agent, finish, lines, play, team, write
@@ -107,3 +108,12 @@ def test_a_new_instruction_is_written_from_the_tasks_and_the_scores(tmp_path):
 def test_an_answer_with_no_instruction_is_invalid(tmp_path):
     model = instructing(" ", None, 3)
     assert "no instruction" in compiled(tmp_path, model=model, tune=["predictor"], instruct=True)
+
+
+@pytest.mark.parametrize(("tokens", "copies"), [(96, False), (4_096, True)])
+def test_a_small_allowance_rules_out_a_copy_of_the_instruction(tmp_path, tokens, copies):
+    present, model = "Copy only the word that is asked for.", instructing("Anything else.")
+    prompts = {"predictor": team(agent("predictor", instruction=present))}
+    settings = {"search": {"max_tokens": tokens}}
+    compiled(tmp_path, prompts, model, settings=settings, tune=["predictor"], instruct=True)
+    assert (not violation(model.requests[0].schema, {"instruction": present})) == copies
