@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.gepa_adapter import Adapter
-from benchmarks.rig import Rig, checks_met, in_points, is_right, kept, open_rig, search
+from benchmarks.rig import Rig, checks_met, claim, in_points, is_right, kept, open_rig, search
 from benchmarks.sentences import Sentence, sentences, write_project
 from massloop.client.outside.figures import difference_of, share_of
 from massloop.core.documents import JsonObject, digest_of
@@ -130,6 +130,7 @@ if __name__ == "__main__":
     parser.add_argument("--split", choices=("test", "dev"), default="test", help="dev, to tune")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
+    claim(**{key: value for key, value in vars(options).items() if key != "seeds"})
     seeds = asyncio.run(measure(options))
     summary = {"figures": report(seeds), "seeds": seeds}
     (options.folder / "summary.json").write_text(json.dumps(summary))

@@ -83,6 +83,15 @@ def checks_met(episode: Episode) -> float:
     return sum(check.passed for check in episode.checks) / len(episode.checks)
 
 
+def claim(folder: Path, **options: object) -> None:
+    """What a folder keeps holds only for the options that it was measured with."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path, stated = folder / "options.json", json.dumps(options)
+    if path.exists() and path.read_text() != stated:
+        raise SystemExit(f"{folder} has results for {path.read_text()}; name a new folder")
+    path.write_text(stated)
+
+
 async def kept(path: Path, measure: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
     """Measured once, so that a benchmark that is stopped goes on where it was."""
     if not await asyncio.to_thread(path.exists):

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.rig import Rig, in_points, is_right, kept, open_rig, search
+from benchmarks.rig import Rig, claim, in_points, is_right, kept, open_rig, search
 from benchmarks.sentences import Sentence, sentences, write_project
 from massloop.artifacts.trees import Entry, Tree
 from massloop.client.outside.figures import difference_of, share_of
@@ -148,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("--pairs", type=int, default=36, help="for each judge")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
+    claim(**vars(options))
     found = asyncio.run(measure(options))
     report(found)
     (options.folder / "summary.json").write_text(json.dumps(found))
