@@ -1,10 +1,14 @@
 """One cycle of the paper's shape on 1, 4, 16 and 64 slots, beside the least time it could take.
 
-    python -m benchmarks.cycle [--minutes 10] [--tasks 10] [--slots 1 4 16 64]
+    python -m benchmarks.cycle [--minutes 20] [--tasks 10] [--slots 1 4 16 64]
 
 The services are real processes, and the model is scripted. Its latencies are scaled so that each
-size takes about `--minutes`, and the sizes run side by side. The clock stops before training.
-Exits with 1 if the sizes decide differently, or one takes over 1.15 times its tight bound.
+size takes about `--minutes`, and the sizes run side by side. Executors, evaluators and optimizers
+each have that many slots. The clock stops before training.
+
+The target is on the plain bound. Where the critical path and work / slots are close, no order of
+work can reach that. So it exits with 1 only if a size is over 1.15 times the tight bound too, or if
+the sizes decide differently.
 """
 
 import argparse
@@ -26,6 +30,8 @@ PROCESSES = {1: 1, 4: 2, 16: 4, 64: 4}
 EPISODE_TOKENS, EPISODES, CHAIN = 56_000, 31, 22
 """To guess a scale by: an episode's mean, a task's episodes, and its longest chain in episodes."""
 REAL_TOKENS_A_SECOND = 40
+COLUMNS = ("Slots", "Sped up", "One call at a time", "Critical path", "Work / slots", "Took")
+COLUMNS += ("To the bound", "To the tight bound", "To itself with no overhead")
 
 
 def prepared(stack, slots, tasks, minutes):
@@ -53,12 +59,12 @@ def measure(sizes, tasks, minutes):
 
 
 def report(sizes, measured):
-    print("| Slots | Sped up | Took | Critical path | Work / slots | To the bound ", end="")
-    print(f"| To the tight bound | To itself with no overhead |\n{'| --- ' * 8}|")
-    met = True
+    print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
+    missed, near = [], True
     for slots, (run, scale) in zip(sizes, measured, strict=True):
         earliest = run.schedule()
-        times = run.seconds, end_of(earliest), work_after(0, earliest["executor"]) / slots
+        share = work_after(0, earliest["executor"]) / slots
+        times = sum(run.latencies.values()), end_of(earliest), share, run.seconds
         least = (
             plain_bound(earliest, slots),
             tight_bound(earliest, slots),
@@ -68,13 +74,15 @@ def report(sizes, measured):
         cells += [f"{seconds:,.0f} s" for seconds in times]
         cells += [f"{run.seconds / seconds:.3f}" for seconds in least]
         print(f"| {' | '.join(cells)} |")
-        met &= run.seconds <= TARGET * least[1]
-    print(f"\nTarget: {TARGET}. At {REAL_TOKENS_A_SECOND} tokens a second, in minutes:")
+        missed += [str(slots)] * (run.seconds > TARGET * least[0])
+        near &= run.seconds <= TARGET * least[1]
+    print(f"\nTarget: {TARGET} of the bound. Sizes that miss it: {', '.join(missed) or 'none'}")
+    print(f"At {REAL_TOKENS_A_SECOND} tokens a second, in minutes:")
     for service in ("executor", "evaluator", "optimizer"):
         real = [(b - a) / scale / REAL_TOKENS_A_SECOND / 60 for a, b in earliest[service]]
         spread = f"median {statistics.median(real):.1f}, longest {max(real):.1f}"
         print(f"{service}: {len(real)} pieces of work, {spread}, in all {sum(real):,.0f}")
-    return met
+    return near
 
 
 def decided(run):
@@ -84,15 +92,15 @@ def decided(run):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--tasks", type=int, choices=range(1, TASKS + 1), default=TASKS)
     parser.add_argument("--slots", type=int, choices=PROCESSES, default=[*PROCESSES], nargs="+")
     arguments = parser.parse_args()
     measured = measure(arguments.slots, arguments.tasks, arguments.minutes)
-    met = report(arguments.slots, measured)
+    near = report(arguments.slots, measured)
     alike = all(decided(run) == decided(measured[0][0]) for run, _ in measured)
     print(f"The sizes did the same work and ranked it alike: {'yes' if alike else 'NO'}")
-    return int(not (met and alike))
+    return int(not (near and alike))
 
 
 if __name__ == "__main__":
