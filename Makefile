@@ -72,14 +72,17 @@ replicas: $(VENV)/.installed
 faults: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.faults --seed $(or $(SEED),0) --faults 200
 
-bench: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.harness
-	$(BIN)/python -m benchmarks.audit
-	$(BIN)/python -m benchmarks.ranking
-	$(BIN)/python -m benchmarks.search
-	$(BIN)/python -m benchmarks.driver
-	$(BIN)/python -m benchmarks.restart
-	$(BIN)/python -m benchmarks.console
+BENCHMARKS := cycle flight restart replay training engine prefix peers_search harness audit console ranking search
+bench-restart bench-replay: ARGUMENTS = --keep build/long-log
+bench-peers_search: ARGUMENTS = build/peers-search
+bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))
+
+## Every benchmark, going on past a missed target. For one: make bench-replay
+bench:
+	@$(MAKE) --keep-going --jobs=1 $(BENCHMARKS:%=bench-%)
+
+bench-%: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.$* $(ARGUMENTS)
 
 ## 10,000 episodes through served processes, which fails unless their memory, files and scratch stay flat.
 soak: $(VENV)/.installed
@@ -90,4 +93,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing massloop and PyTorch in $(VENV). The first time, this takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	@touch $@
+
+$(VENV)/.peers: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	@touch $@

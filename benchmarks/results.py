@@ -83,7 +83,8 @@ def _ablated(runs: list[Summary]) -> str:
         [
             f"`{run['variant']}`",
             _points(first["score"]),
-            *(_counted([first], name) for name in ("form", "right_in_chosen")),
+            "no contract" if run["variant"] == "random" else _counted([first], "form"),
+            _counted([first], "right_in_chosen"),
             sum(first["counts"]["fit"][1:]),
         ]
         for run in runs
