@@ -4,11 +4,9 @@ from dataclasses import dataclass, field
 
 from massloop.core.blocks import chains, debaters
 from massloop.core.settings import EpisodeSettings
-from massloop.core.workflow import Agent, Exemplar, ExemplarCall, Hop, Workflow
+from massloop.core.workflow import MAX_CALLS, Agent, Exemplar, ExemplarCall, Hop, Workflow
 from massloop.v1.work_pb2 import Design
 from massloop_optimizer.cast import PARTS, Cast, name_of, with_code
-
-MAX_CALLS = 20
 
 
 def compile_design(design: Design, cast: Cast, settings: EpisodeSettings) -> Workflow:

@@ -13,7 +13,6 @@ from massloop.core.settings import Settings
 from massloop.core.workflow import ORCHESTRATOR, Exemplar, ExemplarCall
 from massloop.models.structured import PROMPT_CHARS_PER_TOKEN
 
-MAX_EXEMPLARS = 10
 MAX_CHARS = 16_000
 RESULT_CHARS = 500
 

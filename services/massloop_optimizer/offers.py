@@ -7,9 +7,8 @@ from typing import get_args
 from pydantic import ValidationError
 
 from massloop.core.documents import JsonObject
-from massloop.core.workflow import Workflow
+from massloop.core.workflow import MAX_EXEMPLARS, Workflow
 from massloop.models.structured import UnusableAnswerError, array, choice, nullable, record
-from massloop_optimizer.exemplars import MAX_EXEMPLARS
 from massloop_optimizer.forms import Limits, Offers, read_edits
 from massloop_optimizer.promises import FieldType
 from massloop_optimizer.repeats import repetition

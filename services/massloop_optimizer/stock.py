@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from massloop.core.contract import Check, Contract
 from massloop.core.conversation import Trajectory
-from massloop.core.workflow import Agent, Exemplar, Workflow
+from massloop.core.workflow import MAX_EXEMPLARS, Agent, Exemplar, Workflow
 from massloop.job import Job
 from massloop_optimizer.exemplars import (
-    MAX_EXEMPLARS,
     room_for_exemplars,
     size_of,
     successes,

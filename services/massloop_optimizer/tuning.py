@@ -11,7 +11,7 @@ from massloop.core.documents import JsonObject, derive_seed
 from massloop.core.records import Proposal
 from massloop.core.task import Task
 from massloop.core.topologies import PREDICTOR
-from massloop.core.workflow import Exemplar, Workflow
+from massloop.core.workflow import MAX_EXEMPLARS, Exemplar, Workflow
 from massloop.job import Job
 from massloop.models.structured import (
     Asker,
@@ -25,7 +25,6 @@ from massloop.v1.work_pb2 import Design
 from massloop_optimizer.blocks import compile_design
 from massloop_optimizer.cast import PARTS, Cast, agent_for, name_of
 from massloop_optimizer.exemplars import (
-    MAX_EXEMPLARS,
     draw,
     room_for_exemplars,
     successes,
