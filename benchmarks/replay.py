@@ -7,9 +7,10 @@ product's fold: every rule, the Merkle tree, and the method's plan after each re
 aggregate only notes open work and adds up tokens. It is written in both of the library's styles:
 with `@event`, as its README has it, and with an explicit event class.
 Times are CPU time. All replay at once, each in a process, so that a machine whose speed
-drifts favours none.
+drifts favours none. Exits with 1 if the target is missed.
 """
 
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -169,7 +170,8 @@ def main():
     for name, seconds in (("@event", decorated), ("the explicit class", explicit)):
         verdict = "met" if seconds / ours >= TARGET else "missed"
         print(f"{seconds / ours:.2f} times as fast as {name}: the target of {TARGET} is {verdict}")
+    return int(min(decorated, explicit) / ours < TARGET)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -5,7 +5,8 @@
 A restart is a new process that opens the log, reads its snapshot, the checkpoints and the tail, and
 decides for each run. The tail is 0 to 2,000 events, so 1,000 is usual. A turn reads and folds one
 piece of work's reports, decides, and signs, appends and folds what is due; the snapshots that fall
-due meanwhile are counted in. Times are CPU time, and the two logs take turns.
+due meanwhile are counted in. Times are CPU time, and the two logs take turns. An upgrade is a fold of
+the whole log with no signature checked again. Exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -82,16 +84,27 @@ async def driven(long, events):
     return each * 1e6, statistics.fmean(deciding) * 1e6
 
 
-def drive(long, events):
-    """And the process's peak memory in megabytes."""
-    figures = asyncio.run(driven(long, events))
+def drive(long, events=DRIVEN):
+    return asyncio.run(driven(long, events))
+
+
+def upgrade(long):
+    """Seconds to fold the whole log and write its snapshot."""
+    began = time.process_time()
+    long.fold(Snapshots(long.shelf("snapshots"), "controller", KEYS["controller"]))
+    return [time.process_time() - began]
+
+
+def with_peak(measure, *arguments):
+    figures = measure(*arguments)
     peak_kb = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
     return *figures, int(peak_kb) * 1024 / 1e6
 
 
-def drive_apart(long, events=DRIVEN):
+def apart(measure, *arguments):
+    """The figures of `measure` in a new process, and then its peak memory in megabytes."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(drive, long, events).result()
+        return process.submit(with_peak, measure, *arguments).result()
 
 
 def medians(measure, logs, rounds=ROUNDS):
@@ -104,37 +117,44 @@ def medians(measure, logs, rounds=ROUNDS):
 def main():
     with options(__doc__) as (events, folder), tempfile.TemporaryDirectory() as scratch:
         logs = []
-        for name, kept in enumerate(LongLog.within(folder, size) for size in (SHORT, events)):
-            ledger = kept.fold(Snapshots(kept.shelf("snapshots"), "controller", KEYS["controller"]))
-            logs.append(
-                LongLog(shutil.copytree(kept.folder, Path(scratch, str(name))), kept.events)
-            )
+        for number, size in enumerate((SHORT, events)):
+            kept = LongLog.within(folder, size).folder
+            logs.append(LongLog(shutil.copytree(kept, Path(scratch, str(number))), size))
+        upgrading, upgrading_peak = medians(partial(apart, upgrade), logs, rounds=1)
         stored = [long.shelf("snapshots").list()[0].size / 1000 for long in logs]
+        mandates = [len(long.shelf("checkpoints").list()) for long in logs]
         _, bare = medians(restart, logs)
         for long in logs:
-            drive_apart(long, USUAL_TAIL)
+            apart(drive, long, USUAL_TAIL)
         whole, own = medians(restart, logs)
-        turn, decision, peak = medians(drive_apart, logs, rounds=3)
+        turn, decision, peak = medians(partial(apart, drive), logs, rounds=3)
 
-    runs = [run for _, run in ledger.runs()]
-    longest = max(len(run.generations) for run in runs) - 1
-    print(f"The long log has {len(runs)} runs, and the last has {longest} generations.")
-    print(f"{'':40}{SHORT:10,}{events:12,}   ratio")
-    for name, (short, long), target in (
-        ("decide alone, us", decision, TARGET),
-        ("a turn, for each event, us", turn, TARGET),
-        ("a restart, ms", whole, TARGET),
-        ("  less Python's start and imports, ms", own, TARGET),
+    def near(short, long):
+        return long <= short * TARGET
+
+    def small(_, long):
+        return long < TARGET_MB
+
+    print(
+        f"Targets: a ratio of {TARGET}, and {TARGET_MB:,} MB.\n{'events':40}{SHORT:10,}{events:12,}"
+    )
+    rows = (
+        ("decide alone, us", decision, near),
+        ("a turn, for each event, us", turn, near),
+        ("a restart, ms", whole, near),
+        ("  less Python's start and imports, ms", own, None),
         ("  and with no tail, ms", bare, None),
+        ("peak memory, MB", peak, small),
+        ("an upgrade, s", upgrading, None),
+        ("  its peak memory, MB", upgrading_peak, small),
         ("the snapshot, kB", stored, None),
-        ("peak memory, MB", peak, None),
-    ):
-        verdict = (
-            f"; target {target} {'met' if long <= short * target else 'missed'}" if target else ""
-        )
-        print(f"{name:40}{short:10,.1f}{long:12,.1f}   {long / short:.2f}{verdict}")
-    print(f"The target of {TARGET_MB:,} MB is {'met' if peak[1] < TARGET_MB else 'missed'}.")
+        ("mandates", mandates, None),
+    )
+    for name, (short, long), holds in rows:
+        verdict = ("met" if holds(short, long) else "missed") if holds else ""
+        print(f"{name:40}{short:10,.1f}{long:12,.1f}{long / short:8.2f}  {verdict}")
+    return int(not all(holds(*figures) for _, figures, holds in rows if holds))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
