@@ -5,8 +5,8 @@
 A restart is a new process that opens the log, reads its snapshot, the checkpoints and the tail, and
 decides for each run. The tail is 0 to 2,000 events, so 1,000 is usual. A turn reads and folds one
 piece of work's reports, decides, and signs, appends and folds what is due; the snapshots that fall
-due meanwhile are counted in. Times are CPU time, and the two logs take turns. An upgrade is a fold of
-the whole log with no signature checked again. Exits with 1 if a target is missed.
+due meanwhile are counted in. Times are CPU time, and the two logs take turns. An upgrade is a fold
+of the whole log with no signature checked again. Exits with 1 if a target is missed.
 """
 
 import asyncio
