@@ -13,6 +13,7 @@ from massloop.core.records import Handoff
 from massloop.core.task import Task
 from massloop.core.workflow import Agent, Exemplar, Hop, Workflow
 from massloop_executor.rules import stated_rules
+from massloop_executor.tools import in_order
 from massloop_executor.values import as_text
 
 _TEMPLATES = Environment(
@@ -90,7 +91,7 @@ def _played(exemplars: Sequence[Exemplar]) -> Iterator[Message]:
     for exemplar in exemplars:
         yield Message(role="user", content=exemplar.prompt)
         for step in exemplar.calls:
-            arguments = json.dumps(step.arguments, ensure_ascii=False)
+            arguments = json.dumps(in_order(step.arguments), ensure_ascii=False)
             call = ToolCall(id=f"demo{next(numbers):05}", name=step.tool, arguments=arguments)
             yield Message(role="assistant", tool_calls=(call,))
             yield Message(role="tool", content=step.result, tool_call_id=call.id)

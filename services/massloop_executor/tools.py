@@ -36,6 +36,12 @@ _WORKSPACE_TOOLS = (
 )
 
 
+def in_order(arguments: JsonObject) -> JsonObject:
+    """As a constrained model must write them. A small one is misled by an example that differs."""
+    first = {name: arguments[name] for name in ("path", "old", "agent") if name in arguments}
+    return first | arguments
+
+
 def workspace_tools(
     settings: EpisodeSettings, only: tuple[ToolName, ...] | None = None
 ) -> tuple[Tool, ...]:

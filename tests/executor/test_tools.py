@@ -3,9 +3,11 @@ import os
 
 import pytest
 
+from massloop.core.settings import EpisodeSettings
 from massloop.errors import FatalError
 from massloop.sandbox.port import Exit
 from massloop_executor import files
+from massloop_executor.tools import delegate_tool, in_order, workspace_tools
 from tests.executor.playing import FakeSandbox, agent, finish, lines, play, team, together, write
 from tests.fakes.jobs import call
 
@@ -177,3 +179,11 @@ def test_a_workspace_that_cannot_be_stored_ends_the_episode_on_its_last_snapshot
     assert (played.outcome, set(played.files)) == ("workspace_full", {"a"})
     assert [check.passed for check in played.episode.checks] == [True, False]
     assert not list(played.job.scratch.iterdir())
+
+
+def test_an_exemplars_arguments_are_put_in_the_order_of_their_tool():
+    settings = EpisodeSettings()
+    for tool in (*workspace_tools(settings), delegate_tool(settings)):
+        names = list(tool.parameters["properties"])
+        assert list(in_order(dict.fromkeys(reversed(names), ""))) == names
+        assert list(in_order(dict.fromkeys(names, ""))) == names
