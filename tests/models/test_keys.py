@@ -1,9 +1,11 @@
+import asyncio
 import os
 from unittest.mock import patch
 
 import pytest
 
 from massloop.core.model_settings import ModelSettings
+from massloop.models.server.clients import Clients
 from massloop.models.server.keys import advice, confine_keys, key_for
 
 OURS = "http://127.0.0.1:8000/v1"
@@ -36,3 +38,15 @@ def test_a_key_goes_only_to_the_very_urls_of_its_list(listed):
     assert key_for(at(f"{OURS}/")) == "made-up-key"
     for other in ("http://127.0.0.1:8000", f"{OURS}/other", "http://127.0.0.1:80/v1"):
         assert key_for(at(other)) == ""
+
+
+def test_on_a_shared_server_the_clients_own_variables_add_no_header():
+    os.environ["OPENAI_CUSTOM_HEADERS"] = "X-Api-Key: made-up-key"
+    os.environ["OPENAI_ORG_ID"] = os.environ["OPENAI_PROJECT_ID"] = "made-up-account"
+    confine_keys()
+
+    async def headers():
+        async with Clients(OURS, "", None).one() as client:
+            return str(client.default_headers)
+
+    assert "made-up" not in asyncio.run(headers())

@@ -13,6 +13,9 @@ def confine_keys() -> None:
     """At the start of a server that other people use: a key that has no list goes nowhere."""
     for name in [name for name in os.environ if name.endswith("_KEY")]:
         os.environ.setdefault(f"{name}_URLS", "")
+    # The OpenAI client would send these to every URL, and a gateway's key is often among them.
+    for name in ("OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        os.environ.pop(name, None)
 
 
 def key_for(settings: ModelSettings) -> str:
