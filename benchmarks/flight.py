@@ -101,7 +101,8 @@ def main():
     parser.add_argument("--wide", type=int, choices=range(100, 1_001, 100), default=1_000)
     parser.add_argument("--rate", type=float, default=4, help="episodes a second")
     arguments = parser.parse_args()
-    columns = ("Slots", "In flight", "Episodes", *WORKERS, "controller", "In all")
+    # With every slot busy, three in four episodes have yet to make their last call.
+    columns = ("Slots", "Before their last call", "Episodes", *WORKERS, "controller", "In all")
     print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
     with ExitStack() as stack:
         folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)]
