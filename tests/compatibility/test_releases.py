@@ -2,6 +2,7 @@
 code, never the fixtures. docs/compatibility.md says how."""
 
 import json
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -31,17 +32,15 @@ from tests.compatibility.releases import FOLDER, approving, lost, printed, unpac
 from tests.fakes.openai_server import OpenAIServer
 from tests.fakes.project import Cli, capable_model
 
-pytestmark = pytest.mark.parametrize(
-    "archive", sorted(FOLDER.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz")
-)
+RELEASES = {path.name.removesuffix(".tar.xz"): path for path in sorted(FOLDER.glob("*.tar.xz"))}
 ARTIFACTS = {kind.__name__.lower(): kind for kind in (Task, Workflow, Episode, Verdict, Proposal)}
 ARTIFACTS |= {"trajectory": Trajectory, "snapshot": Snapshot, **dict.fromkeys(TREES, Tree)}
 IN_EVENTS = {"settings_json": Settings, "mandate_json": Mandate, "study_json": Study}
 
 
-@pytest.fixture
-def old(archive, tmp_path):
-    folder = unpacked(archive, tmp_path)
+@pytest.fixture(params=RELEASES)
+def old(request, tmp_path):
+    folder = unpacked(RELEASES[request.param], tmp_path)
     expected = json.loads((folder / "expected.json").read_text())
     keys = {name: folder / f"keys/fixture-{name}" for name in ("principal", "approver")}
     return SimpleNamespace(folder=folder, outputs=expected["outputs"], **expected["runs"], **keys)
@@ -61,6 +60,10 @@ def assert_audit_holds(client, old):
     kept = [old.folder / "kept.checkpoint"]
     found = client.audit_verify(old.trained, trust=f"{old.principal}.pub", checkpoints=kept)
     assert (found.ok, found.problems) == (True, [])
+
+
+def test_this_version_has_its_fixtures():
+    assert version("massloop") in RELEASES, "run python -m tests.compatibility.make_release"
 
 
 def test_commands_still_print_all_that_they_printed(old, monkeypatch):
@@ -151,4 +154,9 @@ def test_its_generation_is_rebuilt_and_trained_on(old, served, monkeypatch):
     _, first, second = approving(served, old.trained, old.approver).generations
     assert (second.status, second.rank) == ("promoted", 2 * first.rank)
     assert second.parent_adapter_digest == first.adapter_digest
+
+    saved = next(event for event in served.events(old.trained) if event.payload.get("checkpoint"))
+    halfway = {"generations": 1, **old.moved}
+    fork = served.fork(old.trained, halfway, at=saved.sequence, detach=True)
+    assert approving(served, fork.run, old.approver).generations[1].status == "promoted"
     assert_audit_holds(served, old)
