@@ -17,12 +17,13 @@ from pathlib import Path
 
 from benchmarks.deployment import Deployment, model_server
 from benchmarks.paper_model import PaperModel, is_ranked, role_of, write_project
-from benchmarks.prefix_vllm import BLOCK_TOKENS, real_vllm
+from benchmarks.prefix_vllm import VLLM_BLOCK, real_vllm
 from massloop.core.conversation import Message, Tool, ToolCall
 from massloop.models.template import load_tokenizer, render
 
 TARGET = 0.8
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BLOCK_TOKENS = 16
 AGENTS = 4
 VERDICTS = 11 + 1 + 54
 TURN = "<|im_start|>"
@@ -31,14 +32,14 @@ TURN = "<|im_start|>"
 class PrefixCache:
     """As vLLM's: a block is known by its tokens and all before it, and only whole blocks count."""
 
-    def __init__(self):
-        self._blocks = set()
+    def __init__(self, size=BLOCK_TOKENS):
+        self._size, self._blocks = size, set()
 
     def serve(self, tokens):
         """How many of a prompt's tokens it has. The last is always computed, for its logits."""
         found, name = 0, None
-        for end in range(BLOCK_TOKENS, len(tokens) + 1, BLOCK_TOKENS):
-            name = hash((name, tokens[end - BLOCK_TOKENS : end]))
+        for end in range(self._size, len(tokens) + 1, self._size):
+            name = hash((name, tokens[end - self._size : end]))
             if name in self._blocks and end < len(tokens):
                 found = end
             self._blocks.add(name)
@@ -129,24 +130,23 @@ def sample(calls):
     return [*team, *by_role["optimizer"][:3], *ring]
 
 
-def agrees_with_vllm(python, tokenizer, calls, encode):
-    with real_vllm(python, tokenizer) as server:
-        counts, replies = [server.count(request) for request, _ in calls], server.serves_a_reply()
-    roles, ours = defaultdict(Counter), PrefixCache()
-    for call, (tokens, hits) in zip(calls, counts, strict=True):
-        prompt, _ = encode(*call)
+def agrees_with_vllm(server, calls, encode):
+    roles, ours = defaultdict(Counter), PrefixCache(VLLM_BLOCK)
+    for call in calls:
+        (prompt, _), (tokens, hits) = encode(*call), server.count(call[0])
         cached = ours.serve(prompt)
         roles[role_of(call[0])].update(
             calls=1, tokens=len(prompt), theirs=tokens, cached=cached, hits=hits
         )
         roles[role_of(call[0])]["differing"] += (len(prompt), cached) != (tokens, hits)
     roles["all"] = sum(roles.values(), Counter())
-    print("\nA sample on vLLM, with replies of one token:\n")
+    print(f"\nA sample on vLLM, with blocks of {VLLM_BLOCK} tokens and replies of one token:\n")
     print("| Role | Calls | Prompt tokens | vLLM's queries | Predicted | vLLM's hits ", end="")
     print(f"| Calls that differ |\n{'| --- ' * 7}|")
     for role, own in roles.items():
         keys = ("calls", "tokens", "theirs", "cached", "hits", "differing")
         print(f"| {role} | {' | '.join(f'{own[key]:,}' for key in keys)} |")
+    replies = server.serves_a_reply()
     print(f"\nThe blocks of a reply serve the next prompt: {'yes' if replies else 'NO'}")
     return replies and not roles["all"]["differing"]
 
@@ -160,7 +160,8 @@ def main():
     calls, encode = calls_of_a_cycle(arguments.turns), encoder(tokenizer)
     met = report(calls, encode) >= TARGET
     if arguments.vllm:
-        met &= agrees_with_vllm(arguments.vllm, tokenizer, sample(calls), encode)
+        with real_vllm(arguments.vllm, tokenizer) as server:
+            met &= agrees_with_vllm(server, sample(calls), encode)
     return int(not met)
 
 

@@ -21,9 +21,10 @@ import yaml
 from benchmarks.deployment import MODEL
 from tests.fakes.project import Cli
 
-BLOCK_TOKENS = 16
+VLLM_BLOCK = 32
+"""Tokens. The CPU build takes no smaller block."""
 CONTEXT_TOKENS = 65_536
-FLAGS = f"--dtype float32 --enforce-eager --max-num-seqs 1 --block-size {BLOCK_TOKENS}"
+FLAGS = f"--dtype float32 --enforce-eager --max-num-seqs 1 --block-size {VLLM_BLOCK}"
 VARIABLES = {"DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 VARIABLES |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
