@@ -38,4 +38,4 @@ def _withheld(settings: ModelSettings) -> bool:
     listed = os.environ.get(f"{settings.api_key_env}_URLS")
     if listed is None:
         return False
-    return settings.url not in (url.rstrip("/") for url in listed.replace(",", " ").split())
+    return settings.url not in [url.rstrip("/") for url in listed.replace(",", " ").split()]
