@@ -21,7 +21,7 @@ from massloop_cli.study_reports import print_measured
 
 FINAL_TESTS = 1225
 
-# Each ablation plays as many episodes as the whole loop's first cycle, and trains as many steps.
+# Each ablation plays about as many episodes as the whole loop's first cycle, and trains as long.
 _UNSEARCHED = [
     "generations=1",
     "search.iterations=0",

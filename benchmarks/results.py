@@ -100,9 +100,7 @@ def tables() -> list[str]:
 
 def _spread(scores: Sequence[Summary]) -> tuple[list[float], list[list[float]]]:
     middles = [100 * score["estimate"] for score in scores]
-    return middles, [
-        [100 * abs(s[end] - s["estimate"]) for s in scores] for end in ("low", "high")
-    ]
+    return middles, [[100 * abs(s[end] - s["estimate"]) for s in scores] for end in ("low", "high")]
 
 
 def _draw(by_generation: Axes, by_variant: Axes) -> None:
