@@ -110,4 +110,6 @@ def search(config: Path, overrides: Sequence[str]) -> tuple[Client, RunStatus]:
 
 def in_points(figure: Figure, sign: str = "") -> str:
     estimate, low, high = (100 * each for each in (figure.estimate, figure.low, figure.high))
+    if not sign:  # Student's interval can reach past the ends of a share.
+        low, high = max(low, 0), min(high, 100)
     return f"{estimate:{sign}.0f} ({low:{sign}.0f} to {high:{sign}.0f})"
