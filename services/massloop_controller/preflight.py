@@ -31,7 +31,7 @@ class Preflight(PreflightServiceServicer):
             return CheckRunResponse(readiness=await self._gather(request.needs))
 
     async def _gather(self, needs: Needs) -> Readiness:
-        settings, found = settings_of(needs), Readiness()
+        settings, found = settings_of(needs.settings_json), Readiness()
         if problem := lacking(settings.search.strategy):
             raise InputError(f"on the controller: {problem}")
         wanted, parts = _services(settings, needs), defaultdict[Endpoint, list[str]](list)

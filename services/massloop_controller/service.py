@@ -4,14 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
-from pydantic import ValidationError
-
-from massloop.core.settings import Settings
 from massloop.core.state import RULES, Run, State
 from massloop.core.status import mandate_status, status_of
 from massloop.errors import InputError, OutageError
 from massloop.home import Home
 from massloop.rpc.guard import operator
+from massloop.rpc.readiness import settings_of
 from massloop.rpc.transport import Context, errors_as_status
 from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
@@ -194,9 +192,4 @@ def _status_json(run: Run, cause: Trouble | None) -> str:
 
 def _settings(text: str) -> str:
     require_size("settings", len(text.encode()))
-    try:
-        return Settings.model_validate_json(text).to_json()
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        key = ".".join(map(str, first["loc"]))
-        raise InputError(f"the server refuses the setting {key}: {first['msg']}") from None
+    return settings_of(text).to_json()

@@ -28,9 +28,9 @@ class ReplicaReadiness(ReadinessServiceServicer):
         return CheckReplicaResponse(readiness=found)
 
 
-def settings_of(needs: Needs) -> Settings:
+def settings_of(text: str) -> Settings:
     try:
-        return Settings.model_validate_json(needs.settings_json)
+        return Settings.model_validate_json(text)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         key = ".".join(map(str, first["loc"]))
@@ -39,7 +39,7 @@ def settings_of(needs: Needs) -> Settings:
 
 async def readiness(needs: Needs, services: Collection[str], *, served: bool = False) -> Readiness:
     """Raises for what would stop a run at its first step."""
-    settings, found = settings_of(needs), Readiness()
+    settings, found = settings_of(needs.settings_json), Readiness()
     training = needs.looping and settings.training.enabled and "trainer" in services
     in_a_job = served and os.environ.get("MASSLOOP_TRAINING_JOB")
     if training and not in_a_job and not all(map(find_spec, ("torch", "trl", "peft"))):
