@@ -142,7 +142,7 @@ class Calls:
         self.load.remove(call.run, call.service, call.replica, call.deaths)
         if call.task:
             call.task.cancel()
-        if (call.work, call.attempt) not in call.run.abandoned:
+        if (call.work, call.attempt, call.service) not in call.run.abandoned:
             return
         if call.replica in self._live:
             self._send(self._call_off(call))

@@ -54,6 +54,20 @@ def history(forgery=None):
     return world
 
 
+def test_only_its_own_service_can_add_to_an_abandoned_attempts_bill():
+    world = World([task("a")], generations=1)
+    world.control(world.due())
+    lost, _ = world.run.running.values()
+    late = world.report(lost, HandoffChecked())
+    world.abandon(lost)
+    event = events.event_of(late)
+    event.emitter = "trainer"
+    world.land(events.sign(event, KEYS["trainer"]))
+    assert world.run.late.input == 0
+    world.land(late)
+    assert world.run.late.input == 100
+
+
 @pytest.fixture(autouse=True)
 def _often(monkeypatch):
     monkeypatch.setattr(fold, "SNAPSHOT_RECORDS", 10)

@@ -85,6 +85,33 @@ def test_a_draining_replica_hands_new_work_straight_back(tmp_path):
     assert [event.work_failed.failure for event in records] == [events.FAILURE_CANCELLED]
 
 
+def test_an_outage_of_the_log_that_no_caller_waits_for_is_one_line(tmp_path, caplog):
+    replica, assignment, _ = replica_and_work(tmp_path)
+
+    def refuse(*_):
+        raise OutageError("the log is away")
+
+    async def scene():
+        begun, left = asyncio.Event(), asyncio.Event()
+
+        async def play(job):
+            begun.set()
+            await left.wait()
+            return EpisodeFinished()
+
+        caller = asyncio.create_task(replica.perform(assignment, play, None))
+        await begun.wait()
+        caller.cancel()
+        left.set()
+        await replica.drain(60)
+
+    replica.log = SimpleNamespace(append=refuse)
+    asyncio.run(scene())
+    (told,) = (record for record in caplog.records if record.levelno >= logging.WARNING)
+    assert "the log is away" in told.getMessage()
+    assert not told.exc_info
+
+
 def caused(error, cause):
     error.__cause__ = cause
     return error

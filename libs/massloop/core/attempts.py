@@ -68,7 +68,7 @@ def current(run: Run, work_id: str, attempt: int) -> OpenWork:
 
 def abandon(run: Run, held: OpenWork, event: Event) -> None:
     lost = event.work_abandoned
-    run.abandoned[held.work.id, held.attempt] = held.charged
+    run.abandoned[held.work.id, held.attempt, held.service] = held.charged
     held.deaths += lost.died
     if lost.fault:
         _fault(run.streaks[held.service], lost.detail, event)
@@ -101,9 +101,8 @@ def _hand_to_track(run: Run, held: OpenWork, result: Message) -> None:
 
 
 def charged_late(run: Run, event: Event) -> Tokens | None:
-    """What an abandoned attempt has been charged so far, if this is a service's report of one."""
-    charged = run.abandoned.get((event.attempt.work, event.attempt.number))
-    return charged if event.emitter in SERVICE_FOR.values() else None
+    """What an abandoned attempt has been charged so far, if this is its own service's report."""
+    return run.abandoned.get((event.attempt.work, event.attempt.number, event.emitter))
 
 
 def check_report(run: Run, event: Event, kind: str) -> Effect:

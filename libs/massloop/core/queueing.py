@@ -8,7 +8,7 @@ from massloop.v1.work_pb2 import Work
 
 
 def call_off(run: Run, held: OpenWork) -> None:
-    run.abandoned[held.work.id, held.attempt] = held.charged
+    run.abandoned[held.work.id, held.attempt, held.service] = held.charged
     run.reserve(-held.reserved)
 
 

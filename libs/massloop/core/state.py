@@ -80,7 +80,7 @@ class Run:
     finished: Counter[str] = field(default_factory=Counter)
     """Results, by kind of work."""
     input_by_kind: Counter[str] = field(default_factory=Counter)
-    abandoned: dict[tuple[str, int], Tokens] = field(default_factory=dict)
+    abandoned: dict[tuple[str, int, str], Tokens] = field(default_factory=dict)
     """What each abandoned attempt has been charged, in case its replica wakes."""
     late: Tokens = field(default_factory=Tokens)
     """Tokens of such attempts, which only events that were set aside tell of."""

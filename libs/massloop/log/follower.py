@@ -1,6 +1,7 @@
 """Keeping a fold up to date on an event loop, without ever holding that loop for long."""
 
 import asyncio
+import gc
 import logging
 import threading
 import time
@@ -167,6 +168,9 @@ class Follower:
             with closing(Fold(self.log, self._snapshots, vouchers)) as shadow:
                 shadow.tail = fold.SNAPSHOT_RECORDS
                 shadow.advance(wanted=threading.main_thread().is_alive)
+            # A state and its runs refer to each other, so copies would pile up until a full pass.
+            del shadow
+            gc.collect()
         except MassloopError as error:
             logger.info("no snapshot was written: %s", error)
         finally:

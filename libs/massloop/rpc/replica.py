@@ -103,6 +103,7 @@ class Replica(ReplicaServiceServicer):
             if attempt.task is None or attempt.task.done():
                 with about(assignment):
                     attempt.task = asyncio.create_task(self._see_through(name, attempt, handler))
+                    attempt.task.add_done_callback(_note_unreported)
             # The work goes on if the caller dies.
             await asyncio.shield(attempt.task)
 
@@ -187,3 +188,10 @@ def _call_off(attempt: _Attempt, goes_on: bool) -> None:
         if attempt.job:
             attempt.job.goes_on = goes_on
         attempt.task.cancel()
+
+
+def _note_unreported(task: asyncio.Task[None]) -> None:
+    """Its caller may have gone, and asyncio would then print a traceback for a mere outage."""
+    if not task.cancelled() and (error := task.exception()):
+        trace = None if isinstance(error, OutageError) else error
+        logger.warning("its last event is not in the log yet: %s", error, exc_info=trace)
