@@ -81,7 +81,7 @@ bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))
 bench:
 	@$(MAKE) --keep-going --jobs=1 $(BENCHMARKS:%=bench-%)
 
-bench-%: $(VENV)/.peers
+$(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.$* $(ARGUMENTS)
 
 ## 10,000 episodes through served processes, which fails unless their memory, files and scratch stay flat.

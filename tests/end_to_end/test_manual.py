@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 import tomllib
 import urllib.request
 from contextlib import suppress
@@ -67,7 +68,8 @@ def check_names(words):
             flags = {word.strip("[]") for word in ours if re.match(r"\[?--\w", word)}
             assert flags <= known, f"no such flag: {words}"
         case ["make", target, *_]:
-            assert f"\n{target}:" in (ROOT / "Makefile").read_text(), f"no such target: {words}"
+            tried = subprocess.run(["make", "--dry-run", target], cwd=ROOT, capture_output=True)
+            assert tried.returncode == 0, f"no such target: {words}"
         case ["python", "-m", module, *_] if module.startswith("benchmarks."):
             path = ROOT / module.replace(".", "/")
             assert path.is_dir() or path.with_suffix(".py").exists(), f"no such module: {words}"
