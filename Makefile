@@ -62,7 +62,7 @@ gain: $(VENV)/.installed
 
 ## Try a running model server: make conformance SERVER=http://127.0.0.1:8000/v1
 conformance: $(VENV)/.installed
-	MASSLOOP_TEST_SERVER=$(SERVER) $(BIN)/pytest -q -m server tests/models/test_conformance.py
+	MASSLOOP_TEST_SERVER=$(SERVER) $(BIN)/pytest -q -m server tests/adapters/models/test_conformance.py
 
 ## Try two real vLLM replicas, with seaweedfs on PATH: make replicas VLLM=/path/to/python
 replicas: $(VENV)/.installed

@@ -3,11 +3,11 @@
 import asyncio
 import re
 
-from massloop.core.conversation import Message
-from massloop.core.model_settings import ModelSettings
-from massloop.home import Home
-from massloop.models.pool import ModelPool
-from massloop.models.port import Request
+from massloop.adapters.home import Home
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.models.port import Request
+from massloop.domain.conversation import Message
+from massloop.domain.model_settings import ModelSettings
 
 _KINDS = {
     "What is the capital of {}?": "France=Paris Japan=Tokyo Italy=Rome Spain=Madrid Egypt=Cairo "

@@ -10,11 +10,11 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 
-from massloop.core.events import open_record, payload_of
-from massloop.core.mandate import Mandate
-from massloop.core.settings import Settings
-from massloop.home import Home
-from tests.fakes.world import World
+from massloop.adapters.home import Home
+from massloop.domain.settings import Settings
+from massloop.governance.mandate import Mandate
+from massloop.state.events import open_record, payload_of
+from tests.support.world import World
 
 
 @dataclass(frozen=True)

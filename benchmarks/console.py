@@ -20,12 +20,12 @@ from pathlib import Path
 
 import psutil
 
-from massloop.home import Home
+from massloop.adapters.home import Home
 from massloop_console.app import application
+from massloop_console.backend import Backend
 from massloop_console.console import Console
 from massloop_console.drawing.charts import estimates_chart, loss_chart
 from massloop_console.guard import Secret
-from massloop_console.reach import Reach
 from tests.console.scene import Scene, trajectory
 
 TARGET = 2
@@ -77,7 +77,7 @@ def simulate(folder, scale, shape):
 def start(stack, folder):
     """The application once it has read the log, and what that cost."""
     memory, began = psutil.Process().memory_info().rss, time.process_time()
-    console = Console(stack.enter_context(Reach(Path(folder) / "home")), SECRET)
+    console = Console(stack.enter_context(Backend(Path(folder) / "home")), SECRET)
     console.follower.start()
     while console.follower.snapshot is None:
         assert not console.follower.trouble, console.follower.trouble

@@ -14,9 +14,9 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from massloop import Client
+from massloop.adapters.rpc.transport import allow_open_files
 from massloop.errors import InputError
-from massloop.rpc.transport import allow_open_files
-from tests.fakes.project import Cli
+from tests.support.project import Cli
 
 MODEL = "scripted"
 CONTEXT_TOKENS = 131_072

@@ -19,13 +19,13 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.redo import read_work, redo
 from massloop import Client
-from massloop.core.conversation import Message
-from massloop.core.model_settings import ModelSettings
-from massloop.home import Home
-from massloop.models.embedded.network import engine_dtype
-from massloop.models.pool import ModelPool
-from massloop.models.port import Model, Reply, Request
-from massloop.models.template import encode, load_tokenizer
+from massloop.adapters.home import Home
+from massloop.adapters.models.embedded.network import engine_dtype
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.models.port import Model, Reply, Request
+from massloop.adapters.models.template import encode, load_tokenizer
+from massloop.domain.conversation import Message
+from massloop.domain.model_settings import ModelSettings
 
 TARGET = 5
 Call = tuple[Request, Reply]

@@ -14,7 +14,7 @@ from benchmarks import suite
 from benchmarks.abilities import answered
 from benchmarks.hindsight import hindsight
 from massloop import Client
-from massloop.home import Home
+from massloop.adapters.home import Home
 from massloop_cli.progress import progress
 from massloop_cli.reports import print_run
 from massloop_cli.study_reports import print_measured

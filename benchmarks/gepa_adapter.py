@@ -10,11 +10,11 @@ from gepa.core.adapter import EvaluationBatch
 
 from benchmarks.rig import Rig, checks_met
 from benchmarks.sentences import Sentence
-from massloop.core.conversation import Message, Trajectory
-from massloop.core.documents import derive_seed
-from massloop.core.records import Episode
-from massloop.core.workflow import ORCHESTRATOR, Workflow
-from massloop.models.port import Request
+from massloop.adapters.models.port import Request
+from massloop.domain.conversation import Message, Trajectory
+from massloop.domain.documents import derive_seed
+from massloop.domain.records import Episode
+from massloop.domain.workflow import ORCHESTRATOR, Workflow
 from massloop_executor.rules import stated_rules
 
 REFLECTION_TOKENS = 192

@@ -13,14 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from massloop.artifacts.store import ObjectArtifacts
-from massloop.core.conversation import Message, ToolCall
-from massloop.core.settings import Settings
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from massloop.job import Job
-from massloop.models.port import Reply
-from massloop.sandbox.open import open_sandbox
+from massloop.adapters.artifacts.store import ObjectArtifacts
+from massloop.adapters.job import Job
+from massloop.adapters.models.port import Reply
+from massloop.adapters.sandbox.open import open_sandbox
+from massloop.domain.conversation import Message, ToolCall
+from massloop.domain.settings import Settings
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
 from massloop.v1.results_pb2 import OUTCOME_COMPLETED
 from massloop.v1.work_pb2 import Assignment, EpisodeWork, Work
 from massloop_executor.episode import run_episode

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from massloop import Client
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Tree
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Tree
 
 Tally = dict[str, list[float]]
 """By name: a 1, a 0 or a half for each episode or verdict."""

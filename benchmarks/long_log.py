@@ -13,19 +13,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.artifacts.shelf import Shelf
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.log.open import open_log
+from massloop.adapters.log.replay import Fold
+from massloop.adapters.log.vouchers import Voucher
 from massloop.audit.checkpoints import sign_checkpoint
-from massloop.audit.kept import all_kept
-from massloop.core.events import event_of, sign
-from massloop.core.evolve import evolve
-from massloop.core.mandate import mandate_id
-from massloop.core.merkle import Frontier, leaf_hash
-from massloop.core.presets import PRESETS
-from massloop.log.fold import Fold
-from massloop.log.open import open_log
-from massloop.log.vouchers import Voucher
+from massloop.audit.saved_checkpoints import all_kept
+from massloop.domain.presets import PRESETS
+from massloop.governance.mandate import mandate_id
+from massloop.governance.merkle import Frontier, leaf_hash
+from massloop.state.events import event_of, sign
+from massloop.state.reducer import evolve
 from massloop.v1.results_pb2 import CheckResult, HandoffChecked
-from tests.fakes.world import KEYS, World, named, result_of, task
+from tests.support.world import KEYS, World, named, result_of, task
 
 TASKS = [task(f"task-{n}", "train" if n < 10 else "holdout") for n in range(12)]
 SETTINGS = {
@@ -87,7 +87,7 @@ class LongLog:
         return closing(open_log(str(self.folder / "events.sqlite")))
 
     def shelf(self, name):
-        return Shelf.in_folder(self.folder / name)
+        return KeyValueStore.in_folder(self.folder / name)
 
     def fold(self, snapshots=None):
         """As the first start after an upgrade does, with no signature checked again."""

@@ -18,8 +18,8 @@ from pathlib import Path
 from benchmarks.deployment import Deployment, model_server
 from benchmarks.paper_model import PaperModel, is_ranked, role_of, write_project
 from benchmarks.prefix_vllm import VLLM_BLOCK, real_vllm
-from massloop.core.conversation import Message, Tool, ToolCall
-from massloop.models.template import load_tokenizer, render
+from massloop.adapters.models.template import load_tokenizer, render
+from massloop.domain.conversation import Message, Tool, ToolCall
 
 TARGET = 0.8
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -19,7 +19,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.deployment import MODEL
-from tests.fakes.project import Cli
+from tests.support.project import Cli
 
 VLLM_BLOCK = 32
 """Tokens. The CPU build takes no smaller block."""

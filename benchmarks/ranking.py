@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import exp, log, sqrt
 from statistics import fmean, stdev
 
-from massloop.core.ranking import select
+from massloop.method.selection.ranking import select
 from massloop.v1.results_pb2 import (
     WINNER_A,
     WINNER_B,

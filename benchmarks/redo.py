@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from massloop.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.home import Home
+from massloop.adapters.job import Job
+from massloop.adapters.models.port import Models
+from massloop.adapters.sandbox.open import open_sandbox
 from massloop.client.history import History
 from massloop.client.source import LocalSource
-from massloop.core.settings import Settings
-from massloop.home import Home
-from massloop.job import Job
-from massloop.models.port import Models
-from massloop.sandbox.open import open_sandbox
+from massloop.domain.settings import Settings
 from massloop.v1.work_pb2 import Assignment
 from massloop_evaluator.judge import judge_pair
 from massloop_executor.episode import run_episode

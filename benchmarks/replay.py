@@ -24,10 +24,10 @@ from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 
 from benchmarks.long_log import LongLog, options
-from massloop.core.documents import digest_of
-from massloop.core.events import event_of, is_understood, open_record
-from massloop.core.merkle import Frontier, leaf_hash
-from massloop.log.fold import read
+from massloop.adapters.log.replay import read
+from massloop.domain.documents import digest_of
+from massloop.governance.merkle import Frontier, leaf_hash
+from massloop.state.events import event_of, is_understood, open_record
 
 TARGET = 1.0
 SAMPLES = 2_000

@@ -24,11 +24,11 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.long_log import SLOTS, LongLog, Simulation, options
-from massloop.core.decide import decide
-from massloop.core.mandate import SERVICES
-from massloop.log.snapshots import Snapshots
+from massloop.adapters.log.snapshots import Snapshots
+from massloop.governance.mandate import SERVICES
+from massloop.state.decide import decide
 from massloop_controller.journal import Journal
-from tests.fakes.world import KEYS
+from tests.support.world import KEYS
 
 SHORT, TARGET, TARGET_MB = 10_000, 1.5, 1_000
 ROUNDS, USUAL_TAIL = 5, 1_000
@@ -37,14 +37,14 @@ DRIVEN = 4_500
 RESTART = """
 import asyncio, json, pathlib, sys, time
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from massloop.artifacts.shelf import Shelf
-from massloop.core.decide import decide
-from massloop.log.open import open_log
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.state.decide import decide
+from massloop.adapters.log.open import open_log
 from massloop_controller.journal import Journal
 
 began, folder = time.process_time(), pathlib.Path(sys.argv[1])
 key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(sys.argv[2]))
-shelves = (Shelf.in_folder(folder / name) for name in ("checkpoints", "snapshots"))
+shelves = (KeyValueStore.in_folder(folder / name) for name in ("checkpoints", "snapshots"))
 journal = Journal(open_log(str(folder / "events.sqlite")), key, *shelves)
 asyncio.run(journal.catch_up())
 assert any([decide(run, {"executor": 1}, 0) and run.active for _, run in journal.ledger.runs()])

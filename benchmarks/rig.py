@@ -10,21 +10,21 @@ from pathlib import Path
 
 from benchmarks.sentences import Sentence
 from massloop import Client
-from massloop.artifacts.store import ArtifactStore, ObjectArtifacts
-from massloop.artifacts.trees import Tree
+from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.job import Job
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.sandbox.open import open_sandbox
 from massloop.client.outside.figures import Figure
-from massloop.core.contract import Contract
-from massloop.core.documents import JsonObject, derive_seed
-from massloop.core.records import Episode
-from massloop.core.settings import Settings
-from massloop.core.task import ANSWER_FILE, Task
-from massloop.core.views import RunStatus
-from massloop.core.workflow import Workflow
-from massloop.job import Job
-from massloop.models.pool import ModelPool
+from massloop.domain.contract import Contract
+from massloop.domain.documents import JsonObject, derive_seed
+from massloop.domain.records import Episode
+from massloop.domain.settings import Settings
+from massloop.domain.task import ANSWER_FILE, Task
+from massloop.domain.workflow import Workflow
 from massloop.project.sources import Project
-from massloop.sandbox.open import open_sandbox
 from massloop.v1.work_pb2 import Assignment, EpisodeWork, Work
+from massloop.views.documents import RunStatus
 from massloop_executor.episode import run_episode
 
 

@@ -18,13 +18,13 @@ from statistics import fmean
 
 from benchmarks.rig import Rig, claim, in_points, is_right, kept, open_rig, search
 from benchmarks.sentences import Sentence, sentences, write_project
-from massloop.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.home import Home
 from massloop.client.outside.figures import difference_of, share_of
-from massloop.core.documents import JsonObject, digest_of
-from massloop.core.records import CheckResult, Episode
-from massloop.core.task import ANSWER_FILE
-from massloop.core.workflow import Workflow
-from massloop.home import Home
+from massloop.domain.documents import JsonObject, digest_of
+from massloop.domain.records import CheckResult, Episode
+from massloop.domain.task import ANSWER_FILE
+from massloop.domain.workflow import Workflow
 from massloop.project.config import load_project, override_settings
 from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_INVALID
 from massloop.v1.work_pb2 import VerdictWork

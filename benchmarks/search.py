@@ -13,17 +13,17 @@ from multiprocessing import Pool
 import numpy as np
 from scipy import stats
 
-from massloop.core.cycle import TaskCycle
-from massloop.core.generation import Generation
-from massloop.core.search import close_round, search
-from massloop.core.state import Run
-from massloop.core.steps import kind_of
-from massloop.core.track import Track
+from massloop.method.search.rounds import close_round, search
+from massloop.method.task_cycle import TaskCycle
+from massloop.state.generation import Generation
+from massloop.state.run import Run
+from massloop.state.steps import kind_of
+from massloop.state.task_state import TaskState
 from massloop.v1 import results_pb2 as results
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
 from massloop.v1.governance_pb2 import CHANGE_CLASS_WITHIN_MANDATE, ChangeClassified
 from massloop.v1.work_pb2 import Weights, Work
-from tests.fakes.world import World, task
+from tests.support.world import World, task
 
 FIRST_SEED = 7_000_000
 """The strategy's constants were chosen on other seeds than these."""
@@ -68,7 +68,7 @@ class Simulation:
 
 def trial(arm: Arm, run: Run, seed: int) -> tuple[float, ...]:
     """The final quality, the episodes, verdicts and rounds spent, and the worse adoptions."""
-    simulation, track = Simulation(arm, seed), Track("a", task("a"), first_workflow="first")
+    simulation, track = Simulation(arm, seed), TaskState("a", task("a"), first_workflow="first")
     cycle, worse = TaskCycle(run, Generation(9, 0, Weights()), track), 0
     while True:
         for step in list(search(cycle)):

@@ -28,8 +28,8 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from massloop import Client
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, write_project
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, write_project
 
 WORKERS = ("executor", "evaluator optimizer selector trainer", "authority")
 EARLY, LATE = (0.15, 0.3), (0.85, 1.0)

@@ -24,9 +24,9 @@ from typing import Any
 from unittest.mock import patch
 
 from massloop import Client
-from massloop.artifacts.trees import restore_tree
-from massloop.core.dataset import WINDOWS_FILE, Window
-from massloop.home import Home
+from massloop.adapters.artifacts.trees import restore_tree
+from massloop.adapters.home import Home
+from massloop.domain.dataset import WINDOWS_FILE, Window
 from massloop_trainer.child import ENVIRONMENT
 from massloop_trainer.sampling import draw, index_windows, read_window
 from massloop_trainer.spec import Spec

@@ -21,9 +21,9 @@ from benchmarks.faults.shortening import shortened_log_is_noticed
 from benchmarks.faults.storm import Storm
 from benchmarks.faults.users import Operator
 from massloop.errors import MassloopError
-from tests.fakes.project import Cli
+from tests.support.project import Cli
 
-MAKE_MODEL = "import sys, tests.fakes.tiny_model as it; it.make_tiny_model(sys.argv[1])"
+MAKE_MODEL = "import sys, tests.support.tiny_model as it; it.make_tiny_model(sys.argv[1])"
 
 
 def trial(folder, seed, count, generations):

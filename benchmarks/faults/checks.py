@@ -3,8 +3,8 @@
 from collections import Counter
 
 from benchmarks.faults.model import INPUT_TOKENS
-from massloop.core.attempts import KIND_REPORTED
-from massloop.core.events import as_json, open_record, payload_of
+from massloop.state.attempts import KIND_REPORTED
+from massloop.state.events import as_json, open_record, payload_of
 from massloop.v1.events_pb2 import FAILURE_FATAL, FAILURE_FAULT
 
 RESULTS = KIND_REPORTED.keys() - {"handoff_checked", "recall_issued", "training_progressed"}

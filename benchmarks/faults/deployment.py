@@ -13,11 +13,11 @@ from unittest.mock import patch
 
 from benchmarks.faults import Finding
 from massloop import Client
-from massloop.core.mandate import SERVICES
-from massloop.home import Home
-from tests.fakes.broker import new_topic, own_broker
-from tests.fakes.gate import gate
-from tests.fakes.s3 import own_s3
+from massloop.adapters.home import Home
+from massloop.governance.mandate import SERVICES
+from tests.support.broker import new_topic, own_broker
+from tests.support.gate import gate
+from tests.support.s3 import own_s3
 
 ROOT = Path(__file__).parents[2]
 EXECUTORS = ("executor-1", "executor-2")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from benchmarks.faults import Finding
 from massloop import Client
-from massloop.artifacts.trees import Tree
-from massloop.core.dataset import CONVERSATIONS_FILE, WINDOWS_FILE
-from massloop.core.events import open_record
-from massloop.core.ledger import Ledger
-from massloop.core.status import state_digest
-from massloop.home import Home
-from massloop.log.fold import read
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.home import Home
+from massloop.adapters.log.replay import read
+from massloop.domain.dataset import CONVERSATIONS_FILE, WINDOWS_FILE
+from massloop.state.events import open_record
+from massloop.state.ledger import Ledger
+from massloop.views.status import state_digest
 
 
 @dataclass
@@ -87,7 +87,7 @@ def made_by(status, events, artifacts):
         elif event.HasField("episodes_ranked"):
             made[f"{event.attempt.work}: the ranking"] = event.episodes_ranked.SerializeToString()
     for each in status.generations:
-        made[f"g{each.number}: its fate and scores"] = (each.status, each.measurements)
+        made[f"g{each.number}: its outcome and scores"] = (each.status, each.measurements)
         if each.dataset_digest:
             files = artifacts.get_document(each.dataset_digest, Tree).files()
             for name in (CONVERSATIONS_FILE, WINDOWS_FILE):

@@ -9,10 +9,10 @@ from contextlib import closing
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from kafka import KafkaProducer
 
-from massloop.core.events import sign, with_payload
-from massloop.keys import read_private_key
-from massloop.log.port import MAX_RECORD_BYTES
-from massloop.rpc.transport import now_ms
+from massloop.adapters.keys import read_private_key
+from massloop.adapters.log.port import MAX_RECORD_BYTES
+from massloop.adapters.rpc.transport import now_ms
+from massloop.state.events import sign, with_payload
 from massloop.v1 import events_pb2 as events
 from massloop.v1.governance_pb2 import MandateRevoked
 

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import capable_model, write_project
+from tests.support.openai_server import OpenAIServer, tool_call
+from tests.support.project import capable_model, write_project
 
 INPUT_TOKENS = 100
 """Of each reply."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchmarks.faults import Finding
-from massloop.core.status import standing_of
+from massloop.adapters.log.replay import ledger_over
 from massloop.errors import OutageError
-from massloop.log.fold import ledger_over
+from massloop.views.status import standing_of
 
 LOOK_SECONDS = 0.03
 

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from benchmarks.faults import Finding
-from massloop.audit.kept import read_kept
+from massloop.audit.saved_checkpoints import read_kept
 from massloop.errors import FatalError, OutageError
 
 EVENTS = 20

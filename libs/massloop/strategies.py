@@ -4,12 +4,12 @@ Of a `TaskCycle`: `id`, `play`, `played`, `judge`, `on`, `task` and `search`; an
 `first_workflow`, `incumbent`, `history`, `rounds` and `notes`. The rest of it may change.
 """
 
-from massloop.core.contest import contest
-from massloop.core.cycle import Asks, TaskCycle
-from massloop.core.documents import derive_seed
-from massloop.core.proposals import Admission, admit, clear, executed, propose
-from massloop.core.strategies.incumbent import Incumbent
-from massloop.core.strategy import Effort, Round, Strategy
+from massloop.domain.documents import derive_seed
+from massloop.method.judging.contest import contest
+from massloop.method.search.incumbent import Incumbent
+from massloop.method.search.proposals import Admission, admit, clear, executed, propose
+from massloop.method.search.strategy import Effort, Round, Strategy
+from massloop.method.task_cycle import Asks, TaskCycle
 from massloop.v1.work_pb2 import Feedback
 
 __all__ = [

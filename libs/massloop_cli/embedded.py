@@ -7,11 +7,11 @@ import asyncio
 import os
 import sys
 
-from massloop.core.mandate import SERVICES
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.logs import log_to_stderr
+from massloop.adapters.rpc.transport import explained
 from massloop.errors import MassloopError
-from massloop.home import Home
-from massloop.rpc.logs import log_to_stderr
-from massloop.rpc.transport import explained
+from massloop.governance.mandate import SERVICES
 from massloop_cli.plan import Plan
 from massloop_cli.stack import serving
 

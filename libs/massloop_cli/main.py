@@ -14,9 +14,9 @@ from massloop_cli.commands import (
     console,
     governing,
     lineage,
-    looking,
     measuring,
     operating,
+    queries,
     running,
     secrets,
     serving,
@@ -37,7 +37,7 @@ for command in (
     serving.serve,
 ):
     app.command(rich_help_panel="Run")(command)
-for look in (looking.status, looking.events, looking.show, looking.replay, looking.export):
+for look in (queries.status, queries.events, queries.show, queries.replay, queries.export):
     app.command(rich_help_panel="Look")(look)
 for study in (measuring.compare, measuring.measure):
     app.command(rich_help_panel="Look")(study)

@@ -5,7 +5,7 @@ from collections import Counter
 import yaml
 
 from massloop.client.changes import ChangeRequest
-from massloop.core.views import MandateStatus
+from massloop.views.documents import MandateStatus
 from massloop_cli.output import say
 
 

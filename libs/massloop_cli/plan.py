@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from massloop.core.mandate import SERVICES, Service
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.transport import loopback, split
 from massloop.errors import InputError
-from massloop.home import Home
-from massloop.rpc.transport import loopback, split
+from massloop.governance.mandate import SERVICES, Service
 
 
 @dataclass(frozen=True)

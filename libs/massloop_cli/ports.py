@@ -8,14 +8,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import REGISTRY, Gauge
 
-from massloop.errors import MassloopError
-from massloop.rpc.listening import (
+from massloop.adapters.rpc.listening import (
     Port,
     identity_of,
     listen_at_home,
     listen_for_operators,
     listen_for_work,
 )
+from massloop.errors import MassloopError
 from massloop_cli.plan import Plan
 
 RENEWAL_NOTICE = timedelta(days=30)

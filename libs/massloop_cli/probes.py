@@ -13,8 +13,8 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import disable_created_metrics, make_wsgi_app
 
+from massloop.adapters.rpc.transport import split
 from massloop.errors import FatalError
-from massloop.rpc.transport import split
 
 STUCK_SECONDS = 120
 """A store or a log that is down does not stop the event loop, and no restart would help it."""

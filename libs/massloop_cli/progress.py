@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich.console import Group
 from rich.live import Live
 
-from massloop.core.views import RunStatus
 from massloop.errors import MassloopError
+from massloop.views.documents import RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import err, inert, note
 from massloop_cli.tables import generations_table, stage, totals

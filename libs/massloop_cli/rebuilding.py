@@ -10,18 +10,18 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from massloop.artifacts.store import ArtifactStore, ObjectArtifacts
-from massloop.artifacts.trees import restore_tree
-from massloop.client.workshop import STORE, Answer, Request, WeightDifference
-from massloop.core.settings import Settings
+from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
+from massloop.adapters.artifacts.trees import restore_tree
+from massloop.adapters.job import Job
+from massloop.adapters.models.pool import ModelPool
+from massloop.client.retraining import STORE, Answer, Request, WeightDifference
+from massloop.domain.settings import Settings
 from massloop.errors import FatalError, MassloopError
-from massloop.job import Job
-from massloop.models.pool import ModelPool
 from massloop.v1.work_pb2 import Assignment
 from massloop_trainer.dataset import build_dataset
 from massloop_trainer.failures import explained
 from massloop_trainer.local import carry_out
-from massloop_trainer.order import Order
+from massloop_trainer.request import Order
 
 
 async def _make(store: ArtifactStore, assignment: Assignment, scratch: Path) -> Answer:

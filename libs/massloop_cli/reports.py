@@ -7,11 +7,11 @@ from massloop.client.check import Checked
 from massloop.client.execution import Execution
 from massloop.client.history import LoggedEvent
 from massloop.client.show import Shown, workflow_yaml
-from massloop.core.conversation import Conversation
-from massloop.core.documents import JsonObject, clip
-from massloop.core.records import CheckResult
-from massloop.core.track import SHARED
-from massloop.core.views import JudgeStatus, RunStatus
+from massloop.domain.conversation import Conversation
+from massloop.domain.documents import JsonObject, clip
+from massloop.domain.records import CheckResult
+from massloop.state.task_state import SHARED
+from massloop.views.documents import JudgeStatus, RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import out, say
 from massloop_cli.tables import generations_table, totals

@@ -6,13 +6,13 @@ import signal
 import threading
 from pathlib import Path
 
-from massloop.core.mandate import SERVICES, Service
+from massloop.adapters.home import Home
+from massloop.adapters.keys import read_public_keys
+from massloop.adapters.models.server.keys import confine_keys
+from massloop.adapters.rpc.logs import announce, log_to_stderr
+from massloop.adapters.sandbox.allowance import settle_allowance
 from massloop.errors import InputError
-from massloop.home import Home
-from massloop.keys import read_public_keys
-from massloop.models.server.keys import confine_keys
-from massloop.rpc.logs import announce, log_to_stderr
-from massloop.sandbox.allowance import settle_allowance
+from massloop.governance.mandate import SERVICES, Service
 from massloop_cli.plan import Plan
 from massloop_cli.stack import serving
 

@@ -7,16 +7,16 @@ import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from massloop.artifacts.merged import unpacked_base
-from massloop.artifacts.trees import Tree
-from massloop.core.documents import DIGEST_PATTERN
-from massloop.core.model_settings import ModelSettings
+from massloop.adapters.artifacts.merged import unpacked_base
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.home import Home
+from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.vllm import MergedBase, vllm_command
+from massloop.adapters.rpc.transport import is_loopback, split
+from massloop.domain.documents import DIGEST_PATTERN
+from massloop.domain.model_settings import ModelSettings
 from massloop.errors import FatalError, InputError
-from massloop.home import Home
-from massloop.models.published import SHELF, Published
-from massloop.models.vllm import MergedBase, vllm_command
 from massloop.project.config import load_settings
-from massloop.rpc.transport import is_loopback, split
 from massloop_cli.output import note
 
 

@@ -8,13 +8,13 @@ from functools import partial
 
 from prometheus_client import REGISTRY
 
-from massloop.artifacts.shelf import Shelf
-from massloop.core.events import public_key
-from massloop.home import Home
-from massloop.log.port import EventLog
-from massloop.models.published import SHELF, Published
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.transport import allow_open_files
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.home import Home
+from massloop.adapters.log.port import EventLog
+from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.transport import allow_open_files
+from massloop.state.events import public_key
 from massloop.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
 from massloop.v1.readiness_pb2_grpc import add_PreflightServiceServicer_to_server
 from massloop_authority.notary import Notary
@@ -98,7 +98,7 @@ def _check_stores(plan: Plan) -> None:
             shelf.delete(name)
 
 
-def _shelves(home: Home) -> tuple[Shelf, Shelf]:
+def _shelves(home: Home) -> tuple[KeyValueStore, KeyValueStore]:
     return home.shelf("checkpoints", sealed=True), home.shelf("snapshots", sealed=True)
 
 

@@ -5,7 +5,7 @@ from rich.table import Table
 
 from massloop.client.outside.comparison import Comparison
 from massloop.client.outside.measurement import Measured
-from massloop.client.outside.telling import Told, tell_comparison, tell_measured
+from massloop.client.outside.summaries import Told, tell_comparison, tell_measured
 from massloop_cli.output import inert, out, say
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from rich import box
 from rich.table import Table
 
-from massloop.core.views import GenerationStatus, Measurement, RunStatus
+from massloop.views.documents import GenerationStatus, Measurement, RunStatus
 from massloop_cli.output import inert
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import grpc
 
-from massloop.home import Home
-from massloop.log.port import EventLog
-from massloop.models import published
-from massloop.models.pool import ModelPool
-from massloop.rpc.readiness import ReplicaReadiness
-from massloop.rpc.replica import Replica
+from massloop.adapters.home import Home
+from massloop.adapters.log.port import EventLog
+from massloop.adapters.models import published
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.rpc.readiness import ReplicaReadiness
+from massloop.adapters.rpc.replica import Replica
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from massloop_authority.notary import Notary
@@ -23,7 +23,7 @@ from massloop_evaluator.service import Evaluator
 from massloop_executor.service import Executor
 from massloop_optimizer.service import Optimizer
 from massloop_selector.service import Selector
-from massloop_trainer import order
+from massloop_trainer import request
 from massloop_trainer.service import Trainer, configured_runner
 
 
@@ -50,7 +50,7 @@ def add_workers(
     if "selector" in keys:
         stubs.add_SelectorServiceServicer_to_server(Selector(replica), server)
     if "trainer" in keys:
-        trainer = Trainer(replica, home.shelf(order.SHELF), configured_runner())
+        trainer = Trainer(replica, home.shelf(request.SHELF), configured_runner())
         stubs.add_TrainerServiceServicer_to_server(trainer, server)
     if notary:
         stubs.add_AuthorityServiceServicer_to_server(

@@ -11,12 +11,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Tree, restore_tree
-from massloop.core.task import ANSWER_FILE, SealedChecks
-from massloop.job import Job
-from massloop.sandbox.port import Command, Exit, Sandbox
-from massloop.sandbox.supervisor.main import remove
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Tree, restore_tree
+from massloop.adapters.job import Job
+from massloop.adapters.sandbox.port import Command, Exit, Sandbox
+from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.domain.task import ANSWER_FILE, SealedChecks
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_authority.rewards import RewardError, read_rewards
 

@@ -6,16 +6,16 @@ import re
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from massloop.artifacts.shelf import Shelf
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.log.port import DamagedLogError, EventLog
+from massloop.adapters.log.snapshots import Snapshots
+from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.checkpoints import sign_checkpoint
-from massloop.audit.kept import Kept, read_kept
-from massloop.core.documents import DIGEST_PATTERN
-from massloop.core.events import public_key
-from massloop.core.state import State
+from massloop.audit.saved_checkpoints import SavedCheckpoint, read_kept
+from massloop.domain.documents import DIGEST_PATTERN
 from massloop.errors import InputError, MassloopError, UpgradeError
-from massloop.log.port import DamagedLogError, EventLog
-from massloop.log.snapshots import Snapshots
-from massloop.rpc.transport import now_ms
+from massloop.state.events import public_key
+from massloop.state.run import State
 from massloop_authority.trees import Trees
 
 logger = logging.getLogger(__name__)
@@ -30,8 +30,8 @@ class Notary:
         self,
         log: EventLog,
         key: Ed25519PrivateKey,
-        checkpoints: Shelf,
-        snapshots: Shelf | None = None,
+        checkpoints: KeyValueStore,
+        snapshots: KeyValueStore | None = None,
     ) -> None:
         self._key, self._public, self._checkpoints = key, public_key(key), checkpoints
         self._trees = Trees(
@@ -101,7 +101,7 @@ class Notary:
                 self._settled |= {mandate: size} if size else {}
             return state
 
-    async def _require(self, kept: Kept, state: State) -> None:
+    async def _require(self, kept: SavedCheckpoint, state: State) -> None:
         if state.halted:
             raise UpgradeError(state.halted)
         try:

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from massloop.core.classifier import classify
-from massloop.core.workflow import Workflow
-from massloop.job import Job
+from massloop.adapters.job import Job
+from massloop.domain.workflow import Workflow
+from massloop.governance.classifier import classify
 from massloop.v1.governance_pb2 import ChangeClassified
 
 

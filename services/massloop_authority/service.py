@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.job import Job
-from massloop.rpc.replica import Replica
-from massloop.rpc.transport import Context, errors_as_status
-from massloop.sandbox.open import open_sandbox
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.job import Job
+from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.rpc.transport import Context, errors_as_status
+from massloop.adapters.sandbox.open import open_sandbox
 from massloop.v1 import services_pb2 as api
 from massloop.v1.governance_pb2 import ChecksTried
 from massloop.v1.results_pb2 import EpisodeInspected

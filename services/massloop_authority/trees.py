@@ -5,13 +5,13 @@ from collections import defaultdict, deque
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from massloop.artifacts.shelf import Shelf
-from massloop.audit.kept import Kept, all_kept
-from massloop.core.merkle import Frontier, leaf_hash
-from massloop.log.fold import ledger_over, read
-from massloop.log.follower import Follower
-from massloop.log.port import DamagedLogError, EventLog, Record
-from massloop.log.snapshots import Snapshots
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.log.follower import Follower
+from massloop.adapters.log.port import DamagedLogError, EventLog, Record
+from massloop.adapters.log.replay import ledger_over, read
+from massloop.adapters.log.snapshots import Snapshots
+from massloop.audit.saved_checkpoints import SavedCheckpoint, all_kept
+from massloop.governance.merkle import Frontier, leaf_hash
 
 RECENT_EVENTS = 2_000
 """A tree further back than this takes a second fold."""
@@ -24,11 +24,13 @@ class _Recent:
 
 
 class Trees(Follower):
-    def __init__(self, log: EventLog, checkpoints: Shelf, snapshots: Snapshots | None) -> None:
+    def __init__(
+        self, log: EventLog, checkpoints: KeyValueStore, snapshots: Snapshots | None
+    ) -> None:
         super().__init__(log, snapshots, self._read_checkpoints)
         self._checkpoints = checkpoints
         self._recent: defaultdict[str, _Recent] = defaultdict(_Recent)
-        self._at_start: dict[str, Kept] = {}
+        self._at_start: dict[str, SavedCheckpoint] = {}
 
     def began(self) -> None:
         for mandate, state in self.ledger.states.items():
@@ -42,7 +44,7 @@ class Trees(Follower):
             if len(recent.leaves) > RECENT_EVENTS:
                 recent.base.append(recent.leaves.popleft())
 
-    async def require(self, kept: Kept) -> None:
+    async def require(self, kept: SavedCheckpoint) -> None:
         """Raises unless the log, as far as it has been read, extends a checkpoint."""
         if kept.events and kept != self._at_start.get(kept.mandate):
             size = min(kept.events, self.ledger.state(kept.mandate).sequence)
@@ -71,6 +73,6 @@ class Trees(Follower):
                 return tree
         raise DamagedLogError(f"the log of mandate {mandate[:12]} was shortened or rewritten")
 
-    def _read_checkpoints(self) -> dict[str, Kept]:
+    def _read_checkpoints(self) -> dict[str, SavedCheckpoint]:
         self._at_start = all_kept(self._checkpoints)
         return self._at_start

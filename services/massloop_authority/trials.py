@@ -6,12 +6,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from massloop.artifacts.store import ArtifactStore, ObjectArtifacts
-from massloop.artifacts.trees import put_tree
-from massloop.core.task import SealedChecks
-from massloop.job import Job
-from massloop.sandbox.port import Exit, Sandbox
-from massloop.sandbox.supervisor.main import remove
+from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
+from massloop.adapters.artifacts.trees import put_tree
+from massloop.adapters.job import Job
+from massloop.adapters.sandbox.port import Exit, Sandbox
+from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.domain.task import SealedChecks
 from massloop.v1.governance_pb2 import ChecksTried
 from massloop_authority.inspection import MAX_FAILURES, Inspection, restore
 from massloop_authority.rewards import RewardError

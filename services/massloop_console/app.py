@@ -11,7 +11,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from massloop.artifacts.store import MissingArtifactError
+from massloop.adapters.artifacts.store import MissingArtifactError
 from massloop.errors import InputError, MassloopError, OutageError
 from massloop_console.console import Console
 from massloop_console.guard import Guard, form_of, is_public

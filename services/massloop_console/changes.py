@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from massloop.core.events import enum_word
+from massloop.state.events import enum_word
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop_console.index.store import Fact
 from massloop_console.index.tags import about_change, track_of
@@ -87,5 +87,5 @@ def change_in(run: RunView, id: str) -> Change | None:
 
 def _unasked(run: RunView, classified: Fact, track: str) -> str:
     """Of one that is put to an approver only if it wins, in the words of `changes list`."""
-    row = run.tracks[classified.event.generation].by_id.get(track)
+    row = run.task_states[classified.event.generation].by_id.get(track)
     return "not_adopted" if row and row.searched else "on_trial"

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from massloop.core.events import public_key
-from massloop.core.mandate import Mandate
+from massloop.governance.mandate import Mandate
+from massloop.state.events import public_key
+from massloop_console.backend import Backend
 from massloop_console.documents import Documents
 from massloop_console.guard import Secret
 from massloop_console.index.follower import Follower
-from massloop_console.reach import Reach
 from massloop_console.verifier import Verifier
 
 
 class Console:
     def __init__(
         self,
-        reach: Reach,
+        reach: Backend,
         secret: Secret,
         key: Ed25519PrivateKey | None = None,
         trusted: Sequence[str] = (),

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import yaml
 
-from massloop.core.documents import Document
-from massloop.core.workflow import Workflow
+from massloop.domain.documents import Document
+from massloop.domain.workflow import Workflow
 
 Mark = Literal["", "added", "removed", "changed"]
 _MOST_LINES_COMPARED = 2_000

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 from pydantic import ValidationError
 
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.core.documents import Document
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.domain.documents import Document
 from massloop.errors import InputError, MassloopError
 
 D = TypeVar("D", bound=Document)

@@ -5,10 +5,10 @@ from functools import cached_property
 
 from starlette.exceptions import HTTPException
 
-from massloop.artifacts.trees import Entry, Tree
-from massloop.core.conversation import Trajectory
-from massloop.core.dataset import DecodedWindows, decoded_file
-from massloop.core.records import Episode
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.domain.conversation import Trajectory
+from massloop.domain.dataset import DecodedWindows, decoded_file
+from massloop.domain.records import Episode
 from massloop.v1.results_pb2 import EpisodeFinished, EpisodeInspected
 from massloop_console.documents import Documents
 from massloop_console.index.tags import listed
@@ -26,7 +26,7 @@ def files_of(tree: Tree) -> Files:
     return Files(tree.entries, {entry.path: entry for entry in tree.entries})
 
 
-class Played:
+class Rollout:
     def __init__(self, run: RunView, documents: Documents, id: str) -> None:
         self._run, self._documents, self.id = run, documents, id
         self.facts = run.work(id)

@@ -10,10 +10,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from massloop.client.outside.figures import Figure, share_of
-from massloop.core.generation import Generation
-from massloop.core.measured import scores_of
-from massloop.core.state import Run
-from massloop.core.track import SHARED
+from massloop.state.generation import Generation
+from massloop.state.measured import scores_of
+from massloop.state.run import Run
+from massloop.state.task_state import SHARED
 from massloop.v1.work_pb2 import TRIAL_RESULT_LOST, TRIAL_RESULT_WON
 
 MAX_MEASURES = 12
@@ -62,7 +62,7 @@ def series_of(run: Run) -> list[Series]:
 
 
 def _values(generation: Generation) -> Iterator[tuple[_Kind, list[float]]]:
-    tracks, won = generation.tracks.values(), {TRIAL_RESULT_WON: 1.0, TRIAL_RESULT_LOST: 0.0}
+    tracks, won = generation.task_states.values(), {TRIAL_RESULT_WON: 1.0, TRIAL_RESULT_LOST: 0.0}
     yield _OVER_PARENT, [won[track.opinion] for track in tracks if track.opinion in won]
     against_bare = (t.search.against_bare for t in tracks if t.search and t.id != SHARED)
     yield _OVER_BARE, [won[result] for result in against_bare if result in won]

@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from rich.filesize import decimal
 
-from massloop.core.documents import clip
-from massloop.core.events import as_json, enum_word
+from massloop.domain.documents import clip
+from massloop.state.events import as_json, enum_word
 from massloop.v1 import governance_pb2, results_pb2, work_pb2
 from massloop_console import links, wording
 from massloop_console.index.tags import track_of, work_of

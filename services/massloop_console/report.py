@@ -9,11 +9,12 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.export import drafted, require_new
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
 from massloop.errors import UpgradeError
-from massloop.rpc.transport import now_ms
+from massloop_console.backend import Backend
 from massloop_console.changes import change_in
 from massloop_console.documents import Documents
 from massloop_console.drawing.charts import estimates_chart, loss_chart
@@ -23,7 +24,6 @@ from massloop_console.index.fold import Index
 from massloop_console.index.tags import CHANGES, change_of
 from massloop_console.index.views import RunView
 from massloop_console.losses import losses_of
-from massloop_console.reach import Reach
 from massloop_console.rendering import render
 from massloop_console.verifier import Verification, verify
 
@@ -32,7 +32,7 @@ _LOSS_CHARTS = 8
 _ACTS = ("amended", "suspended", "resumed", "revoked")
 
 
-def write_report(reach: Reach, name: str, path: Path, trusted: Sequence[str]) -> Verification:
+def write_report(reach: Backend, name: str, path: Path, trusted: Sequence[str]) -> Verification:
     require_new(path)
     with reach:
         status, index = reach.source.status(name), Index()

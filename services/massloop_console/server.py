@@ -10,13 +10,13 @@ from pathlib import Path
 
 import uvicorn
 
+from massloop.adapters.keys import read_private_key, read_public_keys
+from massloop.adapters.rpc.transport import is_loopback, split
 from massloop.errors import FatalError, InputError
-from massloop.keys import read_private_key, read_public_keys
-from massloop.rpc.transport import is_loopback, split
 from massloop_console.app import application
+from massloop_console.backend import Backend
 from massloop_console.console import Console
 from massloop_console.guard import Secret
-from massloop_console.reach import Reach
 
 SECRET = "MASSLOOP_CONSOLE_SECRET"
 LEAST_SECRET_CHARS = 16
@@ -31,7 +31,7 @@ class Options:
     tls_key: Path | None
 
 
-def serve(reach: Reach, options: Options, announce: Callable[[str], None]) -> None:
+def serve(reach: Backend, options: Options, announce: Callable[[str], None]) -> None:
     """Until a signal. `announce` gets the link to open, once it answers."""
     host, port = split(options.listen)
     local, chosen = is_loopback(options.listen), os.environ.get(SECRET, "").strip()

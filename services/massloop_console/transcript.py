@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
-from massloop.core.conversation import Conversation, ToolCall, Trajectory, Turn
+from massloop.domain.conversation import Conversation, ToolCall, Trajectory, Turn
 from massloop_console.wording import pretty
 
 MAX_TICKS = 40

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from massloop.core.records import Verdict
+from massloop.domain.records import Verdict
 from massloop.v1.results_pb2 import VerdictReached
 from massloop.v1.work_pb2 import VerdictWork
 from massloop_console.documents import Documents

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.report import Audit
-from massloop.core.views import MandateStatus
 from massloop.errors import MassloopError
-from massloop.rpc.transport import now_ms
-from massloop_console.reach import Reach
+from massloop.views.documents import MandateStatus
+from massloop_console.backend import Backend
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Verification:
     failure: str = ""
 
 
-def verify(reach: Reach, mandate: MandateStatus, given: Sequence[str]) -> Verification:
+def verify(reach: Backend, mandate: MandateStatus, given: Sequence[str]) -> Verification:
     """With keys given, a grant by any other fails. With none, the log vouches only for itself."""
     anchored = bool(given) or mandate.founder in reach.own_principal()
     trust = given[0] if given and mandate.founder not in given else mandate.founder
@@ -37,7 +37,7 @@ def verify(reach: Reach, mandate: MandateStatus, given: Sequence[str]) -> Verifi
 
 
 class Verifier:
-    def __init__(self, reach: Reach, trusted: Sequence[str]) -> None:
+    def __init__(self, reach: Backend, trusted: Sequence[str]) -> None:
         self.results: dict[str, Verification] = {}
         self.finished = 0
         self._reach, self._trusted = reach, trusted

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from massloop.core.views import GenerationStatus
+from massloop.views.documents import GenerationStatus
 from massloop_console.console import Console
 from massloop_console.index.fold import Snapshot
 from massloop_console.index.store import SPAN, Fact
@@ -75,7 +75,7 @@ class Visit:
 
     def track(self) -> TrackRow:
         number, name = self.generation().number, self.named("task")
-        if (found := self.run.tracks[number].by_id.get(name)) is None:
+        if (found := self.run.task_states[number].by_id.get(name)) is None:
             raise HTTPException(404, f"Generation {number} has no task {name}.")
         return found
 

@@ -4,8 +4,8 @@ import json
 import re
 from datetime import UTC, datetime
 
-from massloop.core.events import enum_word
-from massloop.core.track import SHARED
+from massloop.state.events import enum_word
+from massloop.state.task_state import SHARED
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results

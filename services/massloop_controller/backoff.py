@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from massloop.core.state import Streak
+from massloop.state.run import Streak
 
 SHORTEST_SECONDS = 0.5
 LONGEST_SECONDS = 5.0

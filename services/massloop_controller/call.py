@@ -5,10 +5,10 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from massloop.core.mandate import Service
-from massloop.core.state import Run
-from massloop.core.steps import OpenWork
 from massloop.errors import MassloopError
+from massloop.governance.mandate import Service
+from massloop.state.run import Run
+from massloop.state.steps import OpenWork
 from massloop.v1.work_pb2 import Assignment
 
 
@@ -43,6 +43,6 @@ def assignment_of(run: Run, held: OpenWork) -> Assignment:
         resume_from=held.resume_from,
     )
     if held.work.HasField("dataset"):
-        tracks = sorted(run.generations[held.generation].tracks.items())
+        tracks = sorted(run.generations[held.generation].task_states.items())
         assignment.chosen.extend(t.chosen for _, t in tracks if t.chosen and t.chosen.train)
     return assignment

@@ -5,19 +5,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Iterable
 
-from massloop.core.state import Run
-from massloop.core.steps import OpenWork
+from massloop.adapters.rpc.logs import about
+from massloop.adapters.rpc.transport import UnreachableError
 from massloop.errors import MassloopError
-from massloop.rpc.logs import about
-from massloop.rpc.transport import UnreachableError
+from massloop.state.run import Run
+from massloop.state.steps import OpenWork
 from massloop.v1.events_pb2 import WorkAbandoned
 from massloop.v1.work_pb2 import Assignment
 from massloop_controller.call import Call, assignment_of
-from massloop_controller.consequences import Consequences
 from massloop_controller.endpoint import Endpoint
 from massloop_controller.fleet import Fleet
 from massloop_controller.load import Load
-from massloop_controller.setbacks import RETRY_SECONDS, noted
+from massloop_controller.retries import RETRY_SECONDS, noted
+from massloop_controller.side_effects import SideEffects
 
 _ERROR_SECONDS = 5
 """A call that has gone this long since its last error has got through."""
@@ -26,8 +26,8 @@ _CUT_SECONDS = 60
 
 
 class Calls:
-    def __init__(self, fleet: Fleet, consequences: Consequences, wake: Callable[[], None]) -> None:
-        self._fleet, self._consequences, self._wake = fleet, consequences, wake
+    def __init__(self, fleet: Fleet, side_effects: SideEffects, wake: Callable[[], None]) -> None:
+        self._fleet, self._consequences, self._wake = fleet, side_effects, wake
         self.load = Load()
         self._calls: dict[Run, dict[str, Call]] = {}
         self._ended: list[Call] = []

@@ -7,8 +7,8 @@ of its own, and would take another's for dead, so it must have its run to itself
 import asyncio
 from typing import IO
 
+from massloop.adapters.home import Home
 from massloop.errors import InputError
-from massloop.home import Home
 
 _PATIENCE = 15
 """Seconds to wait for a process that is on its way out."""

@@ -5,9 +5,9 @@ import logging
 import socket
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.transport import split
 from massloop.errors import InputError
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.transport import split
 
 LOOKUP_SECONDS = 5
 

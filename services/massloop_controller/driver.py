@@ -7,21 +7,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from massloop.core.decide import affordable, decide, reservation
-from massloop.core.state import Run
-from massloop.core.steps import OpenWork
+from massloop.adapters.rpc.logs import about
+from massloop.adapters.rpc.transport import now_ms
 from massloop.errors import MassloopError
-from massloop.rpc.logs import about
-from massloop.rpc.transport import now_ms
+from massloop.state.decide import affordable, decide, reservation
+from massloop.state.run import Run
+from massloop.state.steps import OpenWork
 from massloop.v1.events_pb2 import RunCancelled, WorkAbandoned, WorkAssigned
 from massloop.v1.work_pb2 import Assignment
 from massloop_controller.calls import Calls
 from massloop_controller.claims import Claims
-from massloop_controller.consequences import Consequences
 from massloop_controller.fleet import Fleet
 from massloop_controller.journal import Journal
+from massloop_controller.retries import RETRY_SECONDS, Retry, noted
 from massloop_controller.roster import Roster
-from massloop_controller.setbacks import RETRY_SECONDS, Setback, noted
+from massloop_controller.side_effects import SideEffects
 from massloop_controller.slots import Offer, Slots
 from massloop_controller.withdrawals import withdrawn_arm
 
@@ -35,12 +35,12 @@ class Driver:
         """`trusted` are the principals whose mandates count. A user's own process trusts any."""
         self.journal, self.fleet, self.claims, self._trusted = journal, fleet, claims, trusted
         journal.ledger.trusts = self.trusts
-        self.consequences = Consequences(journal, fleet)
+        self.side_effects = SideEffects(journal, fleet)
         self.roster = Roster(journal, claims)
-        self.calls = Calls(fleet, self.consequences, self.wake)
+        self.calls = Calls(fleet, self.side_effects, self.wake)
         self.slots = Slots(fleet, self.calls.load)
         self.driven: dict[Run, None] = {}
-        self.setbacks: dict[Run, Setback] = {}
+        self.retries: dict[Run, Retry] = {}
         self.error: MassloopError | None = None
         """What holds up every run, such as a log that is down."""
         self.loaded = False
@@ -97,7 +97,7 @@ class Driver:
             for run in self.roster.open
             if self.may_drive(run) and self.claims.covers(run.id)
         }
-        self.setbacks = {run: why for run, why in self.setbacks.items() if run in self.driven}
+        self.retries = {run: why for run, why in self.retries.items() if run in self.driven}
         lost: dict[Run, list[tuple[OpenWork, WorkAbandoned]]] = {}
         for run in self.calls.due(self.driven):
             with self._apart(run):
@@ -132,7 +132,7 @@ class Driver:
             ] or list(self._due(run, offer))
             if records:
                 await self.journal.append(state.id, *records)
-            self.setbacks.pop(run, None)
+            self.retries.pop(run, None)
         return run.sequence > before
 
     def _due(self, run: Run, offer: Offer) -> Iterator[bytes]:
@@ -158,14 +158,14 @@ class Driver:
         if self.roster.acts_landed:
             self.roster.acts_landed = False
             try:
-                await self.consequences.pass_on_revocations()
+                await self.side_effects.pass_on_revocations()
                 self._revocations_error = None
             except Exception as error:
                 self.roster.acts_landed = True
                 self._revocations_error = noted(error, self._revocations_error)
 
     def _ready(self, run: Run) -> bool:
-        return run not in self.setbacks or time.monotonic() >= self.setbacks[run].retry_at
+        return run not in self.retries or time.monotonic() >= self.retries[run].retry_at
 
     @contextmanager
     def _apart(self, run: Run) -> Iterator[None]:
@@ -173,6 +173,6 @@ class Driver:
         try:
             yield
         except Exception as error:
-            before = self.setbacks[run].error if run in self.setbacks else None
+            before = self.retries[run].error if run in self.retries else None
             with about(Assignment(mandate=run.state.id, run=run.id)):
-                self.setbacks[run] = Setback(noted(error, before), time.monotonic() + RETRY_SECONDS)
+                self.retries[run] = Retry(noted(error, before), time.monotonic() + RETRY_SECONDS)

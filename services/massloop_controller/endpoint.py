@@ -7,11 +7,11 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from massloop.core.mandate import SERVICES
+from massloop.adapters.rpc.certificates import REPLICA
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.transport import UnreachableError, error_from
 from massloop.errors import MassloopError
-from massloop.rpc.certificates import REPLICA
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.transport import UnreachableError, error_from
+from massloop.governance.mandate import SERVICES
 from massloop.v1 import services_pb2 as api
 from massloop.v1.services_pb2_grpc import ReplicaServiceStub
 

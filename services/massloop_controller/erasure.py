@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from massloop.artifacts.holdings import Holdings
-from massloop.artifacts.store import ObjectArtifacts
+from massloop.adapters.artifacts.holdings import Holdings
+from massloop.adapters.artifacts.store import ObjectArtifacts
+from massloop.adapters.home import Home
+from massloop.adapters.log.port import EventLog
+from massloop.adapters.log.replay import ledger_over, read
 from massloop.errors import InputError
-from massloop.home import Home
-from massloop.log.fold import ledger_over, read
-from massloop.log.port import EventLog
 
 
 @dataclass(frozen=True)

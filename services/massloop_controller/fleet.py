@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Coroutine, Sequence
 
-from massloop.core.mandate import Service
-from massloop.core.settings import Settings
-from massloop.core.steps import SERVICE_FOR, kind_of
+from massloop.adapters.rpc.certificates import REPLICA
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.domain.settings import Settings
 from massloop.errors import MassloopError, OutageError
-from massloop.rpc.certificates import REPLICA
-from massloop.rpc.dialing import Dialer
+from massloop.governance.mandate import Service
+from massloop.state.steps import SERVICE_FOR, kind_of
 from massloop.v1 import services_pb2 as api
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.work_pb2 import Assignment

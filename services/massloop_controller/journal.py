@@ -7,13 +7,13 @@ from functools import partial
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
-from massloop.artifacts.shelf import Shelf
-from massloop.audit.kept import all_kept
-from massloop.core.events import public_key, sign, with_payload
-from massloop.log.follower import Follower
-from massloop.log.port import EventLog, Record
-from massloop.log.snapshots import Snapshots
-from massloop.rpc.transport import now_ms
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.log.follower import Follower
+from massloop.adapters.log.port import EventLog, Record
+from massloop.adapters.log.snapshots import Snapshots
+from massloop.adapters.rpc.transport import now_ms
+from massloop.audit.saved_checkpoints import all_kept
+from massloop.state.events import public_key, sign, with_payload
 from massloop.v1.events_pb2 import Event
 
 
@@ -22,8 +22,8 @@ class Journal(Follower):
         self,
         log: EventLog,
         key: Ed25519PrivateKey,
-        checkpoints: Shelf | None = None,
-        snapshots: Shelf | None = None,
+        checkpoints: KeyValueStore | None = None,
+        snapshots: KeyValueStore | None = None,
     ) -> None:
         """It refuses a log that does not extend the authority's `checkpoints`."""
         super().__init__(

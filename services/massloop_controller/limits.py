@@ -9,10 +9,10 @@ from typing import Literal, NoReturn
 import grpc
 from prometheus_client import Counter as Metric
 
+from massloop.adapters.log.port import MAX_RECORD_BYTES
+from massloop.adapters.rpc.guard import operator
+from massloop.adapters.rpc.transport import Context
 from massloop.errors import InputError
-from massloop.log.port import MAX_RECORD_BYTES
-from massloop.rpc.guard import operator
-from massloop.rpc.transport import Context
 
 Sized = Literal["artifact", "act", "settings", "name"]
 Stream = Literal["log", "artifact"]

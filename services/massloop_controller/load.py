@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TypeVar
 
-from massloop.core.mandate import Service
-from massloop.core.state import Run
-from massloop.core.steps import SUSPECT_DEATHS
+from massloop.governance.mandate import Service
+from massloop.state.run import Run
+from massloop.state.steps import SUSPECT_DEATHS
 from massloop_controller.shares import Room
 
 K = TypeVar("K")

@@ -12,16 +12,16 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from massloop.core.changes import covering
-from massloop.core.events import SetAside, open_record
-from massloop.core.state import Run
-from massloop.core.status import judge_status, standing_of
-from massloop.core.views import Standing
-from massloop.log.port import Record
+from massloop.adapters.log.port import Record
+from massloop.governance.changes import covering
+from massloop.state.events import SetAside, open_record
+from massloop.state.run import Run
 from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.views.documents import Standing
+from massloop.views.status import judge_status, standing_of
+from massloop_controller.diagnosis import Cause, trouble
 from massloop_controller.driver import Driver
 from massloop_controller.slots import WORKERS
-from massloop_controller.trouble import Cause, trouble
 
 _SCRAPE_SECONDS = 10
 

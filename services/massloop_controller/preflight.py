@@ -4,12 +4,12 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
 
-from massloop.core.mandate import Service
-from massloop.core.settings import Settings
-from massloop.core.strategies import lacking
+from massloop.adapters.rpc.readiness import settings_of
+from massloop.adapters.rpc.transport import Context, UnreachableError, errors_as_status
+from massloop.domain.settings import Settings
 from massloop.errors import InputError, MassloopError
-from massloop.rpc.readiness import settings_of
-from massloop.rpc.transport import Context, UnreachableError, errors_as_status
+from massloop.governance.mandate import Service
+from massloop.method.search.registry import lacking
 from massloop.v1.readiness_pb2 import (
     CheckReplicaRequest,
     CheckRunRequest,

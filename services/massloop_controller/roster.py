@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from massloop.core.mandate import PRINCIPAL
-from massloop.core.state import Run
-from massloop.log.port import Record
+from massloop.adapters.log.port import Record
+from massloop.governance.mandate import PRINCIPAL
+from massloop.state.run import Run
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop_controller.claims import Claims
 from massloop_controller.journal import Journal

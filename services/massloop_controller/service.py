@@ -4,27 +4,27 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
-from massloop.core.state import RULES, Run, State
-from massloop.core.status import mandate_status, status_of
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.guard import operator
+from massloop.adapters.rpc.readiness import settings_of
+from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.errors import InputError, OutageError
-from massloop.home import Home
-from massloop.rpc.guard import operator
-from massloop.rpc.readiness import settings_of
-from massloop.rpc.transport import Context, errors_as_status
+from massloop.state.run import RULES, Run, State
 from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.controller_pb2_grpc import ControllerServiceServicer
-from massloop_controller.desk import Desk
+from massloop.views.status import mandate_status, status_of
+from massloop_controller.diagnosis import SLOW_LOG_SECONDS, Diagnosis, trouble
 from massloop_controller.driver import Driver
 from massloop_controller.limits import Limits, require_size
+from massloop_controller.requests import Requests
 from massloop_controller.streams import Streams
-from massloop_controller.trouble import SLOW_LOG_SECONDS, Trouble, trouble
 
 
 class Controller(ControllerServiceServicer):
     def __init__(self, driver: Driver, home: Home) -> None:
         self.driver, self.home, self.limits = driver, home, Limits()
-        self._desk, self._streams = Desk(driver, home), Streams(driver.journal, home)
+        self._desk, self._streams = Requests(driver, home), Streams(driver.journal, home)
 
     async def GetServiceKeys(
         self, request: api.GetServiceKeysRequest, context: Context
@@ -183,7 +183,7 @@ class Controller(ControllerServiceServicer):
         return False
 
 
-def _status_json(run: Run, cause: Trouble | None) -> str:
+def _status_json(run: Run, cause: Diagnosis | None) -> str:
     status = status_of(run.state, run)
     return (
         status.model_copy(update={"detail": cause.words}) if cause else status

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from massloop.core.decide import decide
-from massloop.core.mandate import SERVICES, Service
-from massloop.core.state import Run
-from massloop.core.steps import OpenWork
-from massloop.rpc.transport import now_ms
+from massloop.adapters.rpc.transport import now_ms
+from massloop.governance.mandate import SERVICES, Service
+from massloop.state.decide import decide
+from massloop.state.run import Run
+from massloop.state.steps import OpenWork
 from massloop.v1.services_pb2 import DescribeReplicaResponse
 from massloop_controller.backoff import Backoff
 from massloop_controller.fleet import Fleet

@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+from massloop.adapters.home import Home
+from massloop.adapters.log.port import Reader, Record
 from massloop.errors import InputError
-from massloop.home import Home
-from massloop.log.port import Reader, Record
 from massloop.v1 import controller_pb2 as api
 from massloop_controller.journal import Journal
 from massloop_controller.limits import require_size

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from massloop.core.ledger import Ledger
-from massloop.core.names import served_name
-from massloop.core.state import Run
+from massloop.adapters.models.published import Published
+from massloop.domain.names import served_name
 from massloop.errors import MassloopError
-from massloop.models.published import Published
+from massloop.state.ledger import Ledger
+from massloop.state.run import Run
 from massloop_controller.journal import Journal
 
 LOOK_SECONDS = 10.0

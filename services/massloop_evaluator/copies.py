@@ -12,11 +12,11 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Entry, Tree
-from massloop.core.documents import derive_seed
-from massloop.core.records import Episode
-from massloop.core.task import Task
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.domain.documents import derive_seed
+from massloop.domain.records import Episode
+from massloop.domain.task import Task
 from massloop.v1.work_pb2 import DAMAGE_CUT, DAMAGE_INJECTED, DAMAGE_PADDED, Damage
 from massloop_evaluator.damage import corrupted, cut, injected, padded
 from massloop_evaluator.evidence import MAX_READS, READ_BYTES, made_by

@@ -6,7 +6,7 @@ the first few lines, which is all that the judge reads of a file in a large work
 
 import re
 
-from massloop.core.documents import derive_seed
+from massloop.domain.documents import derive_seed
 
 LEAD_CHARS = 120
 _NOISE = "jkqvwxz"

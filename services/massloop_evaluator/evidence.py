@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 
 from pydantic import JsonValue
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Entry, Tree
-from massloop.core.records import CheckResult, Episode
-from massloop.core.task import Task
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.domain.records import CheckResult, Episode
+from massloop.domain.task import Task
 
 READ_BYTES = 24_000
 DIFF_BYTES = 100_000

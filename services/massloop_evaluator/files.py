@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.models.structured import quote
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.models.structured import quote
 from massloop_evaluator.evidence import READ_BYTES, File
 
 NAME_CHARS = 260

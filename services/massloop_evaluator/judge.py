@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from statistics import fmean
 
-from massloop.core.records import Episode, Opinion, Verdict
-from massloop.job import Job
-from massloop.models.structured import Asker
+from massloop.adapters.job import Job
+from massloop.adapters.models.structured import Asker
+from massloop.domain.records import Episode, Opinion, Verdict
 from massloop.v1.results_pb2 import (
     WINNER_A,
     WINNER_B,
@@ -16,7 +16,7 @@ from massloop.v1.results_pb2 import (
 )
 from massloop_evaluator.copies import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
-from massloop_evaluator.hearing import Heard, Hearing
+from massloop_evaluator.judgement import Heard, Hearing
 from massloop_evaluator.preference import WORTH
 
 TIE_MARGIN = 0.02

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from massloop.models.port import Token
+from massloop.adapters.models.port import Token
 
 # Inside a JSON string the quotes would be escaped, so the reasons cannot match.
 _KEY = re.compile(r'"winner"\s*:\s*"')

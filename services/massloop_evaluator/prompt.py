@@ -7,9 +7,9 @@ from typing import Literal
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel, Field
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.core.records import CheckResult
-from massloop.models.structured import quote
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.models.structured import quote
+from massloop.domain.records import CheckResult
 from massloop_evaluator.evidence import Evidence, Side
 from massloop_evaluator.files import Shown, framed, open_path, show_files
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from massloop.rpc.replica import Replica
-from massloop.rpc.transport import Context
+from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.rpc.transport import Context
 from massloop.v1 import services_pb2 as api
 from massloop.v1.services_pb2_grpc import EvaluatorServiceServicer
 from massloop_evaluator.judge import judge_pair

@@ -7,9 +7,9 @@ import json
 import time
 from collections.abc import Sequence
 
-from massloop.core.conversation import Message, Sample, Tool, ToolCall, Turn
-from massloop.core.documents import derive_seed, digest_of, encodable
-from massloop.models.port import ContextOverflowError, Reply, Request
+from massloop.adapters.models.port import ContextOverflowError, Reply, Request
+from massloop.domain.conversation import Message, Sample, Tool, ToolCall, Turn
+from massloop.domain.documents import derive_seed, digest_of, encodable
 from massloop_executor import replies
 from massloop_executor.budget import Ended
 from massloop_executor.context import shortened

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Entry, Tree
-from massloop.core.contract import Contract
-from massloop.core.documents import clip
-from massloop.core.workflow import Agent
-from massloop.job import Job
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.job import Job
+from massloop.domain.contract import Contract
+from massloop.domain.documents import clip
+from massloop.domain.workflow import Agent
 from massloop_executor.state import Attempt
 
 MAX_FILES_READ = 20

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from massloop.job import Job
-from massloop.sandbox.port import Sandbox
+from massloop.adapters.job import Job
+from massloop.adapters.sandbox.port import Sandbox
 from massloop_executor.workspace import Workspace
 
 

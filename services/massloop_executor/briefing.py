@@ -2,8 +2,8 @@
 
 import asyncio
 
-from massloop.core.documents import clip
-from massloop.core.workflow import Agent
+from massloop.domain.documents import clip
+from massloop.domain.workflow import Agent
 from massloop_executor.answers import answer_of, as_shown, commonest
 from massloop_executor.budget import Ended
 from massloop_executor.stage import Stage

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Literal
 
-from massloop.core.documents import encodable
-from massloop.core.settings import EpisodeSettings
-from massloop.models.port import Model, Reply, Request
+from massloop.adapters.models.port import Model, Reply, Request
+from massloop.domain.documents import encodable
+from massloop.domain.settings import EpisodeSettings
 from massloop_executor.state import Spent
 
 Outcome = Literal[

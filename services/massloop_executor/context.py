@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from massloop.core.conversation import Turn
-from massloop.core.documents import clip
+from massloop.domain.conversation import Turn
+from massloop.domain.documents import clip
 
 SHORT_OUTPUT_CHARS = 400
 REMOVED = "[Earlier turns were removed.]\n"

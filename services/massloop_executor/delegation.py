@@ -1,7 +1,7 @@
 """One delegation: a worker's attempts, each ending in a gate, a snapshot and perhaps a recall."""
 
-from massloop.core.documents import clip
-from massloop.core.records import CheckResult, Handoff
+from massloop.domain.documents import clip
+from massloop.domain.records import CheckResult, Handoff
 from massloop.v1 import results_pb2
 from massloop_executor import briefing, dialogues, gates
 from massloop_executor.agent import AgentLoop

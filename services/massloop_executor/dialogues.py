@@ -1,10 +1,10 @@
 """New dialogues: each agent's opening turns and tools, with their bare forms."""
 
-from massloop.core.contract import Contract
-from massloop.core.documents import JsonObject
-from massloop.core.settings import EpisodeSettings
-from massloop.core.task import Task
-from massloop.core.workflow import ORCHESTRATOR, Agent, Workflow
+from massloop.domain.contract import Contract
+from massloop.domain.documents import JsonObject
+from massloop.domain.settings import EpisodeSettings
+from massloop.domain.task import Task
+from massloop.domain.workflow import ORCHESTRATOR, Agent, Workflow
 from massloop_executor import prompts
 from massloop_executor.rules import reads_report
 from massloop_executor.state import Delegation, Dialogue

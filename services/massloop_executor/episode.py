@@ -5,12 +5,12 @@ import math
 
 from pydantic import JsonValue
 
-from massloop.artifacts.references import Reference, is_whole
-from massloop.artifacts.trees import Tree
-from massloop.core.records import CheckResult, Episode
-from massloop.core.workflow import Workflow
-from massloop.job import Job
-from massloop.sandbox.port import Sandbox
+from massloop.adapters.artifacts.references import Reference, is_whole
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.job import Job
+from massloop.adapters.sandbox.port import Sandbox
+from massloop.domain.records import CheckResult, Episode
+from massloop.domain.workflow import Workflow
 from massloop.v1 import results_pb2
 from massloop_executor import dialogues, gates
 from massloop_executor.branches import Branches

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from massloop.artifacts.trees import MAX_DEPTH
+from massloop.adapters.artifacts.trees import MAX_DEPTH
 from massloop.errors import FatalError, OutageError
 
 MAX_FILE_BYTES = 8 << 20

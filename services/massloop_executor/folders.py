@@ -8,7 +8,7 @@ import stat
 from itertools import count
 from pathlib import Path
 
-from massloop.artifacts.trees import MAX_DEPTH, MAX_FILES, TreeTooLargeError
+from massloop.adapters.artifacts.trees import MAX_DEPTH, MAX_FILES, TreeTooLargeError
 from massloop_executor.files import MAX_PATH_BYTES
 
 

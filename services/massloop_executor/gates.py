@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from pydantic import JsonValue
 
-from massloop.core.contract import Contract
-from massloop.core.documents import JsonObject, clip, encodable
-from massloop.core.records import CheckResult, Recall
-from massloop.core.schemas import violation
+from massloop.domain.contract import Contract
+from massloop.domain.documents import JsonObject, clip, encodable
+from massloop.domain.records import CheckResult, Recall
+from massloop.domain.schemas import violation
 from massloop.errors import MassloopError
 from massloop_executor.files import FileError
 from massloop_executor.rules import (

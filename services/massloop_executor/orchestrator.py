@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
-from massloop.core.conversation import Tool, ToolCall
-from massloop.core.workflow import ORCHESTRATOR, Hop, Workflow
+from massloop.domain.conversation import Tool, ToolCall
+from massloop.domain.workflow import ORCHESTRATOR, Hop, Workflow
 from massloop_executor import prompts
 from massloop_executor.agent import AgentLoop
 from massloop_executor.briefing import latest

@@ -6,12 +6,12 @@ from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from massloop.core.contract import Contract
-from massloop.core.conversation import Message, ToolCall, Turn
-from massloop.core.documents import encodable
-from massloop.core.records import Handoff
-from massloop.core.task import Task
-from massloop.core.workflow import Agent, Exemplar, Hop, Workflow
+from massloop.domain.contract import Contract
+from massloop.domain.conversation import Message, ToolCall, Turn
+from massloop.domain.documents import encodable
+from massloop.domain.records import Handoff
+from massloop.domain.task import Task
+from massloop.domain.workflow import Agent, Exemplar, Hop, Workflow
 from massloop_executor.rules import stated_rules
 from massloop_executor.tools import in_order
 from massloop_executor.values import as_text

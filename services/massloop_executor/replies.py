@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from itertools import count
 
-from massloop.core.conversation import Message, Tool, ToolCall
-from massloop.core.documents import JsonObject, clip, encodable
-from massloop.core.schemas import violation
-from massloop.core.workflow import TOOLS
+from massloop.domain.conversation import Message, Tool, ToolCall
+from massloop.domain.documents import JsonObject, clip, encodable
+from massloop.domain.schemas import violation
+from massloop.domain.workflow import TOOLS
 from massloop_executor.tools import DELEGATE, FINISH
 from massloop_executor.values import parse
 

@@ -8,9 +8,9 @@ from functools import partial
 
 from pydantic import JsonValue
 
-from massloop.core.contract import Bound, Check, Contract
-from massloop.core.documents import JsonObject, clip
-from massloop.core.schemas import matches, violation
+from massloop.domain.contract import Bound, Check, Contract
+from massloop.domain.documents import JsonObject, clip
+from massloop.domain.schemas import matches, violation
 from massloop_executor.files import Files
 from massloop_executor.values import as_text, degenerate, dotted, parse, walk
 

@@ -5,8 +5,8 @@ from graphlib import TopologicalSorter
 
 from pydantic import JsonValue
 
-from massloop.core.schemas import violation
-from massloop.core.workflow import Hop, Workflow
+from massloop.domain.schemas import violation
+from massloop.domain.workflow import Hop, Workflow
 from massloop_executor.rules import strict
 from massloop_executor.state import Position
 

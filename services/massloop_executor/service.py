@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.job import Job
-from massloop.rpc.replica import Replica
-from massloop.rpc.transport import Context
-from massloop.sandbox.open import open_sandbox
+from massloop.adapters.job import Job
+from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.rpc.transport import Context
+from massloop.adapters.sandbox.open import open_sandbox
 from massloop.v1 import services_pb2 as api
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.services_pb2_grpc import ExecutorServiceServicer

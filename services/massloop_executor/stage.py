@@ -3,11 +3,11 @@
 import asyncio
 from dataclasses import dataclass
 
-from massloop.core.conversation import Conversation
-from massloop.core.settings import EpisodeSettings
-from massloop.core.workflow import Workflow
-from massloop.job import Job
-from massloop.models.port import Model
+from massloop.adapters.job import Job
+from massloop.adapters.models.port import Model
+from massloop.domain.conversation import Conversation
+from massloop.domain.settings import EpisodeSettings
+from massloop.domain.workflow import Workflow
 from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget
 from massloop_executor.state import Progress, Snapshot, StoredConversation

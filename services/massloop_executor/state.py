@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from massloop.core.conversation import Conversation, Message, Tool, ToolCall, Turn
-from massloop.core.documents import Digest, Document
-from massloop.core.records import Handoff
+from massloop.domain.conversation import Conversation, Message, Tool, ToolCall, Turn
+from massloop.domain.documents import Digest, Document
+from massloop.domain.records import Handoff
 
 Failure = Literal["loop", "malformed"]
 

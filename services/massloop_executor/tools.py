@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from massloop.core.conversation import Tool
-from massloop.core.documents import JsonObject, clip, encodable
-from massloop.core.settings import EpisodeSettings
-from massloop.core.workflow import ToolName
+from massloop.domain.conversation import Tool
+from massloop.domain.documents import JsonObject, clip, encodable
+from massloop.domain.settings import EpisodeSettings
+from massloop.domain.workflow import ToolName
 from massloop_executor.budget import Ended
 from massloop_executor.files import FileError, Files
 from massloop_executor.workspace import Workspace, describe

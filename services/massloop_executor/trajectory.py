@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from massloop.core.conversation import Conversation, Trajectory, Turn
-from massloop.core.workflow import Workflow
-from massloop.job import Job
+from massloop.adapters.job import Job
+from massloop.domain.conversation import Conversation, Trajectory, Turn
+from massloop.domain.workflow import Workflow
 from massloop_executor.context import REMOVED
 from massloop_executor.delegation import NO_REPORT
 from massloop_executor.orchestrator import STARTED

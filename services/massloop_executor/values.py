@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from massloop.core.documents import encodable
+from massloop.domain.documents import encodable
 
 MAX_DEPTH = 64
 

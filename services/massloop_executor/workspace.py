@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from massloop.artifacts.trees import TreeTooLargeError, put_tree, restore_tree
-from massloop.core.documents import clip, encodable
-from massloop.job import Job
-from massloop.sandbox.port import Command, Exit, Sandbox
-from massloop.sandbox.supervisor.main import remove
+from massloop.adapters.artifacts.trees import TreeTooLargeError, put_tree, restore_tree
+from massloop.adapters.job import Job
+from massloop.adapters.sandbox.port import Command, Exit, Sandbox
+from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.domain.documents import clip, encodable
 from massloop_executor import folders
 from massloop_executor.budget import Ended
 from massloop_executor.files import Files

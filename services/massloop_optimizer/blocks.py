@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from massloop.core.blocks import chains, debaters
-from massloop.core.settings import EpisodeSettings
-from massloop.core.workflow import MAX_CALLS, Agent, Exemplar, ExemplarCall, Hop, Workflow
+from massloop.domain.blocks import chains, debaters
+from massloop.domain.settings import EpisodeSettings
+from massloop.domain.workflow import MAX_CALLS, Agent, Exemplar, ExemplarCall, Hop, Workflow
 from massloop.v1.work_pb2 import Design
-from massloop_optimizer.cast import PARTS, Cast, name_of, with_code
+from massloop_optimizer.block_agents import PARTS, BlockAgents, name_of, with_code
 
 
-def compile_design(design: Design, cast: Cast, settings: EpisodeSettings) -> Workflow:
+def compile_design(design: Design, cast: BlockAgents, settings: EpisodeSettings) -> Workflow:
     """Summaries, then chains that each run and reflect, then a debate, then a vote."""
     team = _Team(cast, settings)
     summary: list[str] = []
@@ -48,7 +48,7 @@ def _label(number: int, of: int) -> str:
 
 @dataclass
 class _Team:
-    cast: Cast
+    cast: BlockAgents
     settings: EpisodeSettings
     agents: list[Agent] = field(default_factory=list)
     hops: list[Hop] = field(default_factory=list)

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from massloop.core.documents import derive_seed
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from massloop.job import Job
-from massloop_optimizer import aims
+from massloop.adapters.job import Job
+from massloop.domain.documents import derive_seed
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
+from massloop_optimizer import priorities
+from massloop_optimizer.edit_options import offered_edits, only_new
+from massloop_optimizer.edit_presets import Stock, take_stock
 from massloop_optimizer.forms import Limits, Offers
 from massloop_optimizer.history import Trial, read_history, unless_erased
-from massloop_optimizer.offers import offered_edits, only_new
 from massloop_optimizer.repeats import tried
-from massloop_optimizer.stock import Stock, take_stock
 
 
 @dataclass(frozen=True)
@@ -50,22 +50,22 @@ def briefings(job: Job, limits: Limits) -> Callable[[int, str], Briefing]:
         offers = only_new(offers, incumbent, stock, earlier)
     own = [trial for trial in trials if trial.workflow == incumbent and trial.episode]
     # Not the work's seed, which differs between the proposals of a round.
-    kinds = aims.ranked(offers, trials, own, derive_seed(job.settings.seed, job.task.id))
-    place = aims.place_in_round(work.iteration, trials)
+    kinds = priorities.ranked(offers, trials, own, derive_seed(job.settings.seed, job.task.id))
+    place = priorities.place_in_round(work.iteration, trials)
     is_first = work.iteration <= max((trial.iteration for trial in trials), default=0) + 1
 
     def brief(attempt: int, repeat: str) -> Briefing:
         briefing = replace(plain, stock=stock, repeat=repeat)
         if search.proposals == "whole":
             return replace(briefing, focus=kinds[place % len(kinds)] if search.width > 1 else "")
-        if limits.roomy and is_first and aims.has_stalled(trials, search.width):
+        if limits.roomy and is_first and priorities.has_stalled(trials, search.width):
             return briefing
         if limits.roomy and search.width == 1:
             return replace(briefing, offers=offers)
         # Given every edit, a small model makes the same one each time.
-        choices = [*kinds, aims.WHOLE] if limits.roomy else kinds
+        choices = [*kinds, priorities.WHOLE] if limits.roomy else kinds
         kind = choices[(place + attempt * search.width) % len(choices)]
-        names = aims.KINDS.get(kind, ())
+        names = priorities.KINDS.get(kind, ())
         chosen = {name: fields for name, fields in offers.items() if name in names}
         if not limits.roomy and stock.failed_checks and "tighten_contract" in chosen:
             chosen = {"tighten_contract": chosen["tighten_contract"]}

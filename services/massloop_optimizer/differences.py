@@ -2,8 +2,8 @@
 
 from pydantic import JsonValue
 
-from massloop.core.documents import JsonObject
-from massloop.core.workflow import Workflow
+from massloop.domain.documents import JsonObject
+from massloop.domain.workflow import Workflow
 
 Place = tuple[str, str, str]
 """An agent, a field and a check's name, each empty where there is none."""

@@ -7,17 +7,17 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 from pydantic_core import from_json
 
-from massloop.core.contract import Name, Text, WorkspacePath
-from massloop.core.documents import Document, JsonObject
-from massloop.core.workflow import Agent, Exemplar, ExemplarCall, ToolName, Workflow
-from massloop_optimizer.promises import (
+from massloop.domain.contract import Name, Text, WorkspacePath
+from massloop.domain.documents import Document, JsonObject
+from massloop.domain.workflow import Agent, Exemplar, ExemplarCall, ToolName, Workflow
+from massloop_optimizer.contract_edits import (
     AddBound,
     AddCheck,
     RemoveFromContract,
     RequireFile,
     SetReport,
 )
-from massloop_optimizer.rewiring import (
+from massloop_optimizer.team_edits import (
     AddAgent,
     AddHop,
     AgentEdit,

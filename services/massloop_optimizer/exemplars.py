@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from massloop.core.conversation import Conversation, Trajectory
-from massloop.core.documents import clip
-from massloop.core.settings import Settings
-from massloop.core.workflow import ORCHESTRATOR, Exemplar, ExemplarCall
-from massloop.models.structured import PROMPT_CHARS_PER_TOKEN
+from massloop.adapters.models.structured import PROMPT_CHARS_PER_TOKEN
+from massloop.domain.conversation import Conversation, Trajectory
+from massloop.domain.documents import clip
+from massloop.domain.settings import Settings
+from massloop.domain.workflow import ORCHESTRATOR, Exemplar, ExemplarCall
 
 MAX_CHARS = 16_000
 RESULT_CHARS = 500

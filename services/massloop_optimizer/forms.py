@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import Field, JsonValue, ValidationError
 
-from massloop.core.documents import Document, JsonObject
-from massloop.core.workflow import ToolName, Workflow
-from massloop.models.structured import (
+from massloop.adapters.models.structured import (
     UnusableAnswerError,
     array,
     chars_in,
@@ -15,9 +13,11 @@ from massloop.models.structured import (
     record,
     text,
 )
+from massloop.domain.documents import Document, JsonObject
+from massloop.domain.workflow import ToolName, Workflow
+from massloop_optimizer.edit_presets import Stock
 from massloop_optimizer.edits import Edit, apply_edits
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts, rationale_tokens
-from massloop_optimizer.stock import Stock
 
 MAX_EDITS = 6
 EDIT_TOKENS = 32

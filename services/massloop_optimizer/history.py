@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from pydantic import JsonValue
 
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.core.documents import Document, JsonObject
-from massloop.core.events import enum_word
-from massloop.core.records import CheckResult, Episode, Verdict
-from massloop.core.workflow import Workflow
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.domain.documents import Document, JsonObject
+from massloop.domain.records import CheckResult, Episode, Verdict
+from massloop.domain.workflow import Workflow
+from massloop.state.events import enum_word
 from massloop.v1.work_pb2 import (
     TRIAL_RESULT_FIRST,
     TRIAL_RESULT_REFUSED,

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from massloop.core.documents import JsonObject
-from massloop.models.structured import (
+from massloop.adapters.models.structured import (
     UnusableAnswerError,
     chars_in,
     choice,
@@ -16,6 +15,7 @@ from massloop.models.structured import (
     record,
     text,
 )
+from massloop.domain.documents import JsonObject
 
 ROOMY_TOKENS = 512
 """From this allowance on, the model may write patterns, schemas, hints and several edits."""

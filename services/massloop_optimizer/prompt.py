@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from massloop.core.documents import JsonObject
-from massloop.models.structured import quote
+from massloop.adapters.models.structured import quote
+from massloop.domain.documents import JsonObject
 from massloop_optimizer.briefing import Briefing
 from massloop_optimizer.differences import outline
 from massloop_optimizer.history import Trial

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from massloop.core.documents import JsonObject, clip, derive_seed
-from massloop.core.records import Proposal
-from massloop.core.workflow import Workflow
-from massloop.job import Job
-from massloop.models.structured import Asker, UnusableAnswerError, parse_answer
+from massloop.adapters.job import Job
+from massloop.adapters.models.structured import Asker, UnusableAnswerError, parse_answer
+from massloop.domain.documents import JsonObject, clip, derive_seed
+from massloop.domain.records import Proposal
+from massloop.domain.workflow import Workflow
 from massloop.v1.results_pb2 import WorkflowProposed
 from massloop_optimizer.briefing import Briefing, briefings
 from massloop_optimizer.forms import Limits, edits_schema, explained, read_edits

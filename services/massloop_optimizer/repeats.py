@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from massloop.core.workflow import Workflow
+from massloop.domain.workflow import Workflow
 from massloop_optimizer.history import Trial
 
 MAX_ASKS = 3

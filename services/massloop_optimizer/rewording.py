@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from massloop.core.task import Task
-from massloop.core.topologies import PREDICTOR
-from massloop.core.workflow import Agent
-from massloop.models.structured import quote
-from massloop_optimizer.cast import PARTS, Cast
+from massloop.adapters.models.structured import quote
+from massloop.domain.task import Task
+from massloop.domain.workflow import Agent
+from massloop.method.search.topologies import PREDICTOR
+from massloop_optimizer.block_agents import PARTS, BlockAgents
 from massloop_optimizer.history import Trial
 from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES
 
@@ -50,6 +50,6 @@ class Rewording:
     def _tried(self) -> Iterator[tuple[str, Trial]]:
         for trial in self.trials:
             if trial.workflow:
-                cast = Cast.of({self.name: trial.workflow})
+                cast = BlockAgents.of({self.name: trial.workflow})
                 if self.name in (*cast.blocks, PREDICTOR):
                     yield cast.wording(self.name).instruction, trial

@@ -6,14 +6,8 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from massloop.core.conversation import Trajectory
-from massloop.core.documents import JsonObject, derive_seed
-from massloop.core.records import Proposal
-from massloop.core.task import Task
-from massloop.core.topologies import PREDICTOR
-from massloop.core.workflow import MAX_EXEMPLARS, Exemplar, Workflow
-from massloop.job import Job
-from massloop.models.structured import (
+from massloop.adapters.job import Job
+from massloop.adapters.models.structured import (
     Asker,
     UnusableAnswerError,
     chars_in,
@@ -21,9 +15,15 @@ from massloop.models.structured import (
     record,
     text,
 )
+from massloop.domain.conversation import Trajectory
+from massloop.domain.documents import JsonObject, derive_seed
+from massloop.domain.records import Proposal
+from massloop.domain.task import Task
+from massloop.domain.workflow import MAX_EXEMPLARS, Exemplar, Workflow
+from massloop.method.search.topologies import PREDICTOR
 from massloop.v1.work_pb2 import Design
+from massloop_optimizer.block_agents import PARTS, BlockAgents, agent_for, name_of
 from massloop_optimizer.blocks import compile_design
-from massloop_optimizer.cast import PARTS, Cast, agent_for, name_of
 from massloop_optimizer.exemplars import (
     draw,
     room_for_exemplars,
@@ -59,7 +59,7 @@ class Tuning:
             for name, digest in design.prompts.items()
             if digest
         }
-        cast = Cast.of(sources)
+        cast = BlockAgents.of(sources)
         # The predictor goes first, since a plain debater starts from its prompts.
         for name in (name for name in PARTS if name in design.tune):
             wording = cast.wording(name)
@@ -75,7 +75,7 @@ class Tuning:
             cast = cast.reworded(name, wording)
         return self._compiled(cast)
 
-    def _compiled(self, cast: Cast) -> Workflow:
+    def _compiled(self, cast: BlockAgents) -> Workflow:
         try:
             return compile_design(self.design, cast, self.job.settings.episode)
         except ValidationError as error:
@@ -96,7 +96,7 @@ class Tuning:
                 ]
         return found
 
-    async def _instruction(self, name: str, cast: Cast) -> str:
+    async def _instruction(self, name: str, cast: BlockAgents) -> str:
         job = self.job
         asker = await Asker.of(job.model("optimizer"), job.settings.search.max_tokens)
         rewording = await asyncio.to_thread(self._rewording, name, cast)
@@ -116,7 +116,7 @@ class Tuning:
             raise UnusableAnswerError("the answer has no instruction; write one")
         return written
 
-    def _rewording(self, name: str, cast: Cast) -> Rewording:
+    def _rewording(self, name: str, cast: BlockAgents) -> Rewording:
         store, settings = self.job.artifacts, self.job.settings.episode
         team = [agent.id for agent in self._compiled(cast).agents]
         # The score of another team says little about this instruction.

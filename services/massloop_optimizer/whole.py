@@ -1,10 +1,10 @@
 """A whole workflow as an answer: what is asked for, and how it is read."""
 
-from massloop.core.documents import JsonObject
-from massloop.core.workflow import Workflow
-from massloop.models.structured import array, nullable, record
+from massloop.adapters.models.structured import array, nullable, record
+from massloop.domain.documents import JsonObject
+from massloop.domain.workflow import Workflow
 from massloop_optimizer.forms import Limits
-from massloop_optimizer.rewiring import among
+from massloop_optimizer.team_edits import among
 
 SMALL_AGENT_TOKENS = 100
 _UNASKED = ("exemplars", "sees", "runs", "branch", "picks")

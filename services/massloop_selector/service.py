@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 
-from massloop.core.ranking import select
-from massloop.job import Job
-from massloop.rpc.replica import Replica
-from massloop.rpc.transport import Context
+from massloop.adapters.job import Job
+from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.rpc.transport import Context
+from massloop.method.selection.ranking import select
 from massloop.v1 import services_pb2 as api
 from massloop.v1.results_pb2 import EpisodesRanked, PairsChosen
 from massloop.v1.services_pb2_grpc import SelectorServiceServicer

@@ -2,7 +2,7 @@
 
 from trl import SFTConfig
 
-from massloop.core.method_settings import TrainingSettings
+from massloop.domain.method_settings import TrainingSettings
 from massloop_trainer.base import Hardware
 from massloop_trainer.spec import Spec
 

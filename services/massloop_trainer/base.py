@@ -14,7 +14,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
-from massloop.core.documents import digest_of
+from massloop.domain.documents import digest_of
 from massloop.errors import FatalError
 
 # The others wait while the first process writes a merged base.

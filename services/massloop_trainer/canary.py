@@ -5,15 +5,15 @@ import json
 import time
 from statistics import fmean
 
-from massloop.artifacts.trees import Tree
-from massloop.core.conversation import Message
-from massloop.core.dataset import CONVERSATIONS_FILE, MANIFEST_FILE, DatasetManifest
-from massloop.core.documents import clip
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.job import Job
+from massloop.adapters.models.port import BaseNotServedError, Model, Request, Token
+from massloop.domain.conversation import Message
+from massloop.domain.dataset import CONVERSATIONS_FILE, MANIFEST_FILE, DatasetManifest
+from massloop.domain.documents import clip
 from massloop.errors import FatalError
-from massloop.job import Job
-from massloop.models.port import BaseNotServedError, Model, Request, Token
-from massloop_trainer.order import Outcome
 from massloop_trainer.reporting import Reporter
+from massloop_trainer.request import Outcome
 
 PROMPT_CHARS = 200
 REPLY_TOKENS = 4

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from massloop.artifacts.trees import put_tree
-from massloop.core.conversation import Conversation, Trajectory
-from massloop.core.dataset import (
+from massloop.adapters.artifacts.trees import put_tree
+from massloop.adapters.job import Job
+from massloop.adapters.models.template import Tokenizer, load_tokenizer
+from massloop.adapters.models.wire import message_json, tool_json
+from massloop.domain.conversation import Conversation, Trajectory
+from massloop.domain.dataset import (
     CONVERSATIONS_FILE,
     MANIFEST_FILE,
     WINDOWS_FILE,
@@ -23,9 +26,6 @@ from massloop.core.dataset import (
     decoded_file,
 )
 from massloop.errors import FatalError
-from massloop.job import Job
-from massloop.models.template import Tokenizer, load_tokenizer
-from massloop.models.wire import message_json, tool_json
 from massloop.v1.results_pb2 import DatasetBuilt
 from massloop_trainer.failures import explained
 from massloop_trainer.sequences import sequences_of

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from peft import LoraConfig
 
-from massloop.core.dataset import WINDOWS_FILE
-from massloop.models.template import load_tokenizer
-from massloop_trainer import adapters, products
+from massloop.adapters.models.template import load_tokenizer
+from massloop.domain.dataset import WINDOWS_FILE
+from massloop_trainer import adapters, matmul
 from massloop_trainer.arguments import trainer_arguments
 from massloop_trainer.base import (
     choose_hardware,
@@ -53,8 +53,8 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     base_digest = weights_digest(*source) if first else ""
 
     room = allow_sharing(model, training)
-    if not (hardware.gpu or hardware.bf16) and products.is_faster():
-        products.use_openblas(model)
+    if not (hardware.gpu or hardware.bf16) and matmul.is_faster():
+        matmul.use_openblas(model)
     keeper = Keeper(spec, say) if first else None
     trainer = WindowTrainer(
         model=model,

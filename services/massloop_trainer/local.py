@@ -7,16 +7,16 @@ from pathlib import Path
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
-from massloop.artifacts.merged import FOOTING_FILE, Footing, merged_under
-from massloop.artifacts.references import Reference, is_whole
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Tree, put_tree, restore_tree
-from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
-from massloop.core.documents import digest_of
+from massloop.adapters.artifacts.merged import FOOTING_FILE, Footing, merged_under
+from massloop.adapters.artifacts.references import Reference, is_whole
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Tree, put_tree, restore_tree
+from massloop.domain.dataset import MANIFEST_FILE, DatasetManifest
+from massloop.domain.documents import digest_of
 from massloop.errors import OutageError
 from massloop_trainer.child import run_child
 from massloop_trainer.failures import explained
-from massloop_trainer.order import OnReport, Order, Outcome, Report
+from massloop_trainer.request import OnReport, Order, Outcome, Report
 from massloop_trainer.spec import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Progress, Spec
 
 STORE_PATIENCE_SECONDS = 600

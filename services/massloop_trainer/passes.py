@@ -12,8 +12,8 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from massloop.core.dataset import Window
-from massloop.core.method_settings import TrainingSettings
+from massloop.domain.dataset import Window
+from massloop.domain.method_settings import TrainingSettings
 from massloop_trainer.sequences import shared_length
 
 ATTENTION = "massloop_paths"

@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from massloop.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.home import Home
 from massloop.errors import FatalError, InputError, MassloopError, OutageError
-from massloop.home import Home
 from massloop_trainer.local import carry_out, patiently
-from massloop_trainer.order import SHELF, Failure, Mailbox, Report
+from massloop_trainer.request import SHELF, Failure, Mailbox, Report
 
 PROCESSES = "MASSLOOP_TRAINING_PROCESSES"
 TERMINATED = 128 + signal.SIGTERM

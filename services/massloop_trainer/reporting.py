@@ -1,9 +1,9 @@
 """Tells the log how far a training has come, and what it is waiting for."""
 
-from massloop.core.documents import clip
-from massloop.job import Job
+from massloop.adapters.job import Job
+from massloop.domain.documents import clip
 from massloop.v1.results_pb2 import TrainingProgressed
-from massloop_trainer.order import Report
+from massloop_trainer.request import Report
 from massloop_trainer.spec import Step
 
 MAX_WAITING_CHARS = 1_000

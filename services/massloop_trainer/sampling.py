@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.core.dataset import DatasetSplit, Window
+from massloop.domain.dataset import DatasetSplit, Window
 
 
 @dataclass(frozen=True)

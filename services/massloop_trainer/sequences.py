@@ -9,9 +9,9 @@ reasoning, a new sequence begins.
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from massloop.core.conversation import Conversation, Message
+from massloop.adapters.models.template import Tokenizer, encode
+from massloop.domain.conversation import Conversation, Message
 from massloop.errors import FatalError
-from massloop.models.template import Tokenizer, encode
 from massloop_trainer.windows import TokenSequence
 
 

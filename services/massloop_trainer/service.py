@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from massloop.artifacts.shelf import Shelf
-from massloop.core.settings import Settings
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.rpc.transport import Context, errors_as_status
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
-from massloop.rpc.replica import Replica
-from massloop.rpc.transport import Context, errors_as_status
 from massloop.v1 import services_pb2 as api
 from massloop.v1.services_pb2_grpc import TrainerServiceServicer
 from massloop_trainer.dataset import build_dataset
@@ -31,7 +31,7 @@ def configured_runner() -> Runner:
 @dataclass
 class Trainer(TrainerServiceServicer):
     replica: Replica
-    shelf: Shelf
+    shelf: KeyValueStore
     runner: Runner = in_a_child
 
     async def BuildDataset(

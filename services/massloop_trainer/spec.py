@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from massloop.core.documents import Digest, Document
-from massloop.core.method_settings import TrainingSettings
+from massloop.domain.documents import Digest, Document
+from massloop.domain.method_settings import TrainingSettings
 
 CHECKPOINT_FILE = "checkpoint.json"
 CHECKPOINT_FORMAT = b'{"format":1}\n'

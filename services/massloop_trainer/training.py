@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from massloop.artifacts.references import Reference, is_whole
-from massloop.artifacts.shelf import Shelf
-from massloop.artifacts.store import ArtifactStore
-from massloop.job import Job
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.artifacts.references import Reference, is_whole
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.job import Job
 from massloop.v1.results_pb2 import AdapterTrained
 from massloop_trainer.canary import ask, canary, probe_from
 from massloop_trainer.local import carry_out
-from massloop_trainer.order import Mailbox, Notes, Order, Outcome, key_of
 from massloop_trainer.reporting import Reporter
+from massloop_trainer.request import Mailbox, Notes, Order, Outcome, key_of
 
 Runner = Callable[[Job, Mailbox, Reporter], Awaitable[Outcome]]
 """Has a job's order carried out, unless the mailbox has its outcome, and leaves that there."""
@@ -25,7 +25,9 @@ async def in_a_child(job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
     return outcome
 
 
-async def train_adapter(job: Job, shelf: Shelf, runner: Runner = in_a_child) -> AdapterTrained:
+async def train_adapter(
+    job: Job, shelf: KeyValueStore, runner: Runner = in_a_child
+) -> AdapterTrained:
     """An attempt that fails after training, for want of a model server, leaves its outcome."""
     mailbox, reporter = Mailbox(shelf, key_of(job)), Reporter(job)
     probe = await asyncio.to_thread(probe_from, job)

@@ -4,26 +4,26 @@ import json
 import zipfile
 from functools import cache
 
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.audit import bundle
 from massloop.audit.checkpoints import sign_checkpoint
 from massloop.audit.export import export_bundle
 from massloop.audit.verify import verify_bundle, verify_log
-from massloop.core.classifier import classify
-from massloop.core.dataset import MANIFEST_FILE, DatasetManifest, Source
-from massloop.core.documents import digest_of
-from massloop.core.events import open_record, public_key, sign
-from massloop.core.ledger import Ledger
-from massloop.core.steps import kind_of
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from tests.fakes.world import KEYS, World, result_of, task
+from massloop.domain.dataset import MANIFEST_FILE, DatasetManifest, Source
+from massloop.domain.documents import digest_of
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
+from massloop.governance.classifier import classify
+from massloop.state.events import open_record, public_key, sign
+from massloop.state.ledger import Ledger
+from massloop.state.steps import kind_of
+from tests.support.world import KEYS, World, result_of, task
 
 TRUST = public_key(KEYS["principal"])
 
 
-class Shelf(ArtifactStore):
+class KeyValueStore(ArtifactStore):
     def __init__(self):
         self.held = {}
 
@@ -49,7 +49,7 @@ class Shelf(ArtifactStore):
 class Recorded(World):
     def __init__(self, splits=None, twist=None, store=None, **options):
         """`twist(world, work, result)` may alter a service's result before it is signed."""
-        self.store, self.twist = store or Shelf(), twist or (lambda *_: None)
+        self.store, self.twist = store or KeyValueStore(), twist or (lambda *_: None)
         tasks = [
             task(
                 name,
@@ -87,7 +87,7 @@ class Recorded(World):
     def sources(self):
         return [
             Source(task_id=name, split=split, trajectory=digest)
-            for name, track in self.run.generations[-1].tracks.items()
+            for name, track in self.run.generations[-1].task_states.items()
             for split in ("train", "validation")
             for digest in getattr(track.chosen, split, ())
         ]

@@ -9,12 +9,12 @@ from massloop.audit import bundle
 from massloop.audit.checkpoints import read_checkpoint, sign_checkpoint
 from massloop.audit.export import export_bundle
 from massloop.audit.verify import verify_bundle
-from massloop.core.events import sign
 from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.state.events import sign
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import AdapterTrained
 from tests.audit.records import TRUST, Recorded, approved_run, reseal
-from tests.fakes.world import KEYS
+from tests.support.world import KEYS
 
 MANIFEST = (bundle.MANIFEST, bundle.Manifest(mandate="a" * 64, without_bulk=False).to_json())
 RECORDS, ARTIFACT = bundle.records_member("a" * 64), bundle.artifact_member("b" * 64)

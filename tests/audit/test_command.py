@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from massloop import Client, MassloopError
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, write_project
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, write_project
 
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from massloop_cli.main import main; main()"

@@ -3,12 +3,12 @@
 import pytest
 
 from massloop.audit.verify import verify_bundle
-from massloop.core.dataset import Source
-from massloop.core.events import public_key
+from massloop.domain.dataset import Source
+from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from tests.audit.records import TRUST, Recorded, first, numbered, reseal
-from tests.fakes.world import KEYS
+from tests.support.world import KEYS
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def call_it_wording(world, classified):
 
 
 def leak(world, built):
-    held_out = world.run.generations[0].tracks["h"].measured.episode.trajectory
+    held_out = world.run.generations[0].task_states["h"].measured.episode.trajectory
     disguised = Source(task_id="a", split="train", trajectory=held_out)
     built.dataset = world.dataset([*world.sources(), disguised])
 

@@ -10,14 +10,14 @@ from massloop.client.export import _proven
 from massloop.client.lineage import lineage_of
 from massloop.client.past import past_of
 from massloop.client.source import LocalSource
-from massloop.core.documents import digest_of
-from massloop.core.events import public_key
+from massloop.domain.documents import digest_of
 from massloop.errors import UpgradeError
+from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import AdapterTrained
 from massloop_cli.provenance import lineage_lines
-from tests.fakes.stored_world import StoredWorld
-from tests.fakes.world import KEYS, named
+from tests.support.stored_world import StoredWorld
+from tests.support.world import KEYS, named
 
 TRUSTED = [public_key(KEYS["principal"])]
 
@@ -206,7 +206,7 @@ def test_an_approval_by_a_key_that_is_since_distrusted_does_not_count(tmp_path):
 def test_an_export_says_what_was_erased_and_repeats_none_of_it(tmp_path):
     world = StoredWorld(tmp_path, generations=1).finish()
     generation = world.run.generations[1]
-    secret = generation.tracks["a"].chosen.train[0]
+    secret = generation.task_states["a"].chosen.train[0]
     world.act(acts.ArtifactErased(digest=secret))
     world.store.delete(secret)
 

@@ -1,4 +1,4 @@
-from massloop.core.study import Arm, Study
+from massloop.domain.study import Arm, Study
 from massloop.v1.events_pb2 import GOAL_STUDY, RunStarted
 from tests.audit.records import Recorded
 

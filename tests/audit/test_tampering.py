@@ -8,11 +8,11 @@ import pytest
 from massloop.audit import bundle
 from massloop.audit.bundle import Line
 from massloop.audit.verify import verify_bundle
-from massloop.core.events import public_key
-from massloop.core.state import State
 from massloop.errors import InputError, UpgradeError
+from massloop.state.events import public_key
+from massloop.state.run import State
 from tests.audit.records import TRUST, Recorded, approved_run, first, numbered, reseal, signed_again
-from tests.fakes.world import KEYS
+from tests.support.world import KEYS
 
 
 @pytest.fixture

@@ -5,21 +5,21 @@ from pathlib import Path
 
 import pytest
 
-from massloop.artifacts.shelf import Shelf
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.log.open import open_log
+from massloop.adapters.log.replay import read
 from massloop.audit.checkpoints import open_checkpoint
-from massloop.audit.kept import read_kept
-from massloop.core.events import public_key
-from massloop.core.merkle import leaf_hash
-from massloop.core.proofs import root_of
+from massloop.audit.saved_checkpoints import read_kept
 from massloop.errors import FatalError, InputError, OutageError
-from massloop.log.fold import read
-from massloop.log.open import open_log
+from massloop.governance.merkle import leaf_hash
+from massloop.governance.proofs import root_of
+from massloop.state.events import public_key
 from massloop_authority import notary as notaries
 from massloop_authority import trees
 from massloop_authority.notary import Notary
 from massloop_controller.journal import Journal
 from tests.audit.records import signed_again
-from tests.fakes.world import KEYS, World, named, task
+from tests.support.world import KEYS, World, named, task
 
 
 @cache
@@ -30,7 +30,7 @@ def history():
 
 @pytest.fixture
 def folder(tmp_path):
-    return Shelf.in_folder(tmp_path / "checkpoints")
+    return KeyValueStore.in_folder(tmp_path / "checkpoints")
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from massloop.core.workflow import Workflow
+from massloop.domain.workflow import Workflow
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop.v1.work_pb2 import ReviewWork, Work
 from massloop_authority.review import review_change
-from tests.fakes.jobs import make_job, store_in
+from tests.support.jobs import make_job, store_in
 
 
 @pytest.mark.parametrize(

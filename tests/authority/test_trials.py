@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from massloop.artifacts.store import ObjectArtifacts
-from massloop.core.settings import SandboxSettings
-from massloop.core.task import SealedChecks, Task
-from massloop.sandbox.open import open_sandbox
+from massloop.adapters.artifacts.store import ObjectArtifacts
+from massloop.adapters.sandbox.open import open_sandbox
+from massloop.domain.settings import SandboxSettings
+from massloop.domain.task import SealedChecks, Task
 from massloop.v1.work_pb2 import TrialWork, Work
 from massloop_authority.trials import try_checks
 from tests.authority.trees import stored_tree
-from tests.fakes.jobs import make_job, store_in
+from tests.support.jobs import make_job, store_in
 
 INPUTS = {"sim.py": "push()"}
 CHEAT = {"sim.py": "place() # SEALED", "answer.txt": "SEALED"}

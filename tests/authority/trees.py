@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from massloop.artifacts.trees import put_tree
+from massloop.adapters.artifacts.trees import put_tree
 
 
 def stored_tree(tmp_path, store, files):

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 from benchmarks.hindsight import hindsight
 from benchmarks.results import tables
-from massloop.artifacts.store import ObjectArtifacts
-from massloop.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.store import ObjectArtifacts
+from massloop.adapters.artifacts.trees import Entry, Tree
 
 
 def test_the_page_shows_what_the_summaries_say():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fakes.control_plane import control_plane
+from tests.support.control_plane import control_plane
 
 
 @pytest.fixture(scope="module")

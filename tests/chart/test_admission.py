@@ -6,8 +6,8 @@ import json
 import pytest
 import yaml
 
-from tests.fakes.control_plane import CPU_NODE, GPU_NODE, wait_until
-from tests.fakes.release import CHART, PROFILES, SERVICES, Release
+from tests.support.control_plane import CPU_NODE, GPU_NODE, wait_until
+from tests.support.release import CHART, PROFILES, SERVICES, Release
 
 pytestmark = pytest.mark.cluster
 

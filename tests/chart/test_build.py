@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import yaml
 
-from tests.fakes.release import PROFILES, ROOT, Release
+from tests.support.release import PROFILES, ROOT, Release
 
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 import yaml
 
-from tests.fakes import vllm
-from tests.fakes.control_plane import GPU_NODE, wait_until
-from tests.fakes.guide import PATIENCE, Guide, stand_ins
-from tests.fakes.kubelet import kubelet
-from tests.fakes.project import write_project
-from tests.fakes.release import SERVICES
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support import vllm
+from tests.support.control_plane import GPU_NODE, wait_until
+from tests.support.guide import PATIENCE, Guide, stand_ins
+from tests.support.kubelet import kubelet
+from tests.support.project import write_project
+from tests.support.release import SERVICES
+from tests.support.tiny_model import make_tiny_model
 
 pytestmark = pytest.mark.cluster
 

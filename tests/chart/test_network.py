@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.fakes.release import SERVICES, Release
+from tests.support.release import SERVICES, Release
 
 pytestmark = pytest.mark.cluster
 

@@ -4,18 +4,18 @@ import json
 
 import pytest
 
-from tests.fakes.control_plane import wait_until
-from tests.fakes.kubelet import kubelet
-from tests.fakes.release import Release
+from tests.support.control_plane import wait_until
+from tests.support.kubelet import kubelet
+from tests.support.release import Release
 
 pytestmark = pytest.mark.cluster
 
 PROGRAM = """
 import asyncio, json, os, pathlib, subprocess, sys
-from massloop.core.settings import SandboxSettings
+from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError
-from massloop.sandbox.open import open_sandbox, sandbox_kind
-from massloop.sandbox.port import Command
+from massloop.adapters.sandbox.open import open_sandbox, sandbox_kind
+from massloop.adapters.sandbox.port import Command
 
 home = pathlib.Path(os.environ["MASSLOOP_HOME"])
 (home / "workspace").mkdir(parents=True)

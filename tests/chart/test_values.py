@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from massloop.project.config import load_settings
-from tests.fakes.pod_config import expand
-from tests.fakes.release import CHART, SERVICES, RefusedError, Release
+from tests.support.pod_config import expand
+from tests.support.release import CHART, SERVICES, RefusedError, Release
 
 pytestmark = pytest.mark.cluster
 

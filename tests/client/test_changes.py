@@ -1,7 +1,7 @@
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
-from tests.core.test_long_runs import killing
-from tests.fakes.stored_world import StoredWorld
+from tests.method.test_long_runs import killing
+from tests.support.stored_world import StoredWorld
 
 
 def test_a_change_whose_workflow_was_erased_can_still_be_found_and_so_rejected(tmp_path):

@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 from massloop import Client, InputError, MassloopError
-from massloop.artifacts.references import Reference, is_whole, named_by
+from massloop.adapters.artifacts.references import Reference, is_whole, named_by
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import TrainingProgressed
-from tests.fakes.stored_world import StoredWorld, intrude
+from tests.support.stored_world import StoredWorld, intrude
 
 
 def aged(world):
@@ -93,7 +93,7 @@ def test_derived_things_go_unless_they_serve_or_their_run_is_unfinished(tmp_path
 
 def test_what_could_not_be_rebuilt_stays(tmp_path):
     world = StoredWorld(tmp_path, generations=3).finish()
-    secret = world.run.generations[1].tracks["a"].chosen.train[0]
+    secret = world.run.generations[1].task_states["a"].chosen.train[0]
     world.act(acts.ArtifactErased(digest=secret))
     world.store.delete(secret)
     world.saved().clean(derived=True)

@@ -6,9 +6,9 @@ from massloop.client.outside.costs import Spending
 from massloop.client.outside.figures import mean_of, rate_of, ratio_of, share_of
 from massloop.client.outside.knowledge import knowledge_in
 from massloop.client.outside.observations import Seen
-from massloop.core.study import Arm, Study
-from massloop.core.study_settings import CompareSettings
-from massloop.core.workflow import Workflow
+from massloop.domain.study import Arm, Study
+from massloop.domain.study_settings import CompareSettings
+from massloop.domain.workflow import Workflow
 
 STUDY = Study(arms=(Arm(name="a"), Arm(name="b")), repeats=1)
 

@@ -3,8 +3,8 @@ import pytest
 from massloop import MassloopError
 from massloop.client.execution import execution_of
 from massloop.v1.events_pb2 import GOAL_EPISODE
-from tests.core.test_long_runs import killing
-from tests.fakes.world import World, task
+from tests.method.test_long_runs import killing
+from tests.support.world import World, task
 
 
 def test_an_episode_that_kept_killing_its_executor_is_named_as_set_aside():

@@ -6,8 +6,8 @@ from massloop import InputError
 from massloop.client import history
 from massloop.errors import FatalError, OutageError
 from massloop.v1.governance_pb2 import MandateSuspended
-from tests.fakes.stored_world import StoredWorld
-from tests.fakes.world import World
+from tests.support.stored_world import StoredWorld
+from tests.support.world import World
 
 
 def test_a_replay_stops_at_its_event_even_if_that_is_another_runs(tmp_path):

@@ -4,15 +4,15 @@ from massloop import InputError
 from massloop.client.past import past_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
-from massloop.core.events import public_key
-from massloop.core.ranking import select
-from massloop.core.settings import Settings
+from massloop.domain.settings import Settings
+from massloop.method.selection.ranking import select
+from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import EpisodesRanked
 from massloop_cli.provenance import lineage_lines
-from tests.core.test_long_runs import killing
-from tests.fakes.stored_world import StoredWorld
-from tests.fakes.world import KEYS
+from tests.method.test_long_runs import killing
+from tests.support.stored_world import StoredWorld
+from tests.support.world import KEYS
 
 
 def recipe(world, number):
@@ -38,7 +38,7 @@ def test_each_link_is_the_event_of_that_number(tmp_path):
         assert at(made.consent.sequence).change_approved.subject == made.adapter.digest
         assert (made.consent.approver, made.consent.key) == ("second", public_key(KEYS["approver"]))
         for task in made.tasks:
-            track = world.run.generations[made.number].tracks[task.task_id]
+            track = world.run.generations[made.number].task_states[task.task_id]
             assert task.workflows[-1].digest == track.search.workflow
             assert [e.trajectory for e in task.episodes if e.use == "train"] == track.chosen.train
             assert all(at(v.sequence).verdict_reached.verdict == v.digest for v in task.verdicts)
@@ -98,7 +98,7 @@ def test_a_fork_at_any_event_has_a_whole_lineage_and_recipe(tmp_path):
         world.focus = "r"
         assert not world.fork(f"f{at}x", at)
         world.settle().export(1, tmp_path / str(at))
-        tracks = sorted(world.run.generations[1].tracks.items())
+        tracks = sorted(world.run.generations[1].task_states.items())
         assert recipe(world, 1).building.chosen == [track.chosen for _, track in tracks]
 
 

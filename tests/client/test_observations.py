@@ -1,11 +1,11 @@
 from types import SimpleNamespace
 
 from massloop.client.outside.observations import observe
-from massloop.core.study import Arm, Study
-from massloop.core.studying import stands_first
+from massloop.domain.study import Arm, Study
+from massloop.method.study import stands_first
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import results_pb2 as results
-from tests.fakes.world import World, task
+from tests.support.world import World, task
 
 
 def test_a_disqualified_episode_loses_whatever_the_judge_says():

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from massloop import Client, InputError
-from massloop.core.status import mandate_status
-from tests.fakes.world import World
+from massloop.views.status import mandate_status
+from tests.support.world import World
 
 
 @pytest.mark.parametrize("completes", [True, False])

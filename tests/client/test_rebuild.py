@@ -5,12 +5,12 @@ from contextlib import nullcontext
 
 import pytest
 
-from massloop.artifacts.references import Reference, is_whole, reached
-from massloop.artifacts.store import ObjectArtifacts
+from massloop.adapters.artifacts.references import Reference, is_whole, reached
+from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.client import rebuild
-from massloop.client.workshop import Answer
+from massloop.client.retraining import Answer
 from massloop.v1.governance_pb2 import ArtifactErased
-from tests.fakes.stored_world import StoredWorld
+from tests.support.stored_world import StoredWorld
 
 
 class FaithfulWorkshop:
@@ -18,7 +18,7 @@ class FaithfulWorkshop:
 
     def __init__(self, folder, *worlds):
         backup = shutil.copytree(worlds[0].home.path / "artifacts", folder / "backup")
-        self.backup, self.store = map(ObjectArtifacts.in_folder, (backup, folder / "workshop"))
+        self.backup, self.store = map(ObjectArtifacts.in_folder, (backup, folder / "retrainer"))
         self.made = {
             (g.number, g.parent.adapter): g for world in worlds for g in world.run.generations
         }
@@ -43,8 +43,8 @@ class FaithfulWorkshop:
 def world(tmp_path, monkeypatch):
     world = StoredWorld(tmp_path).finish()
     heir = world.heir(2)
-    workshop = FaithfulWorkshop(tmp_path, world, heir)
-    monkeypatch.setattr(rebuild, "open_workshop", lambda: nullcontext(workshop))
+    retrainer = FaithfulWorkshop(tmp_path, world, heir)
+    monkeypatch.setattr(rebuild, "open_retrainer", lambda: nullcontext(retrainer))
     world.adapters = [g.trained.adapter for g in world.run.generations[1:]]
     world.saved()
     heir.saved()
@@ -71,7 +71,7 @@ def test_what_was_erased_is_not_put_back(world):
 
 
 def test_without_a_trajectory_the_adapter_is_trained_on_the_recorded_dataset(world):
-    secret = world.run.generations[1].tracks["b"].chosen.train[0]
+    secret = world.run.generations[1].task_states["b"].chosen.train[0]
     world.act(ArtifactErased(digest=secret))
     rebuilt = world.saved().rebuild("r", generation=1)
     assert (rebuilt.dataset_matches, rebuilt.adapter_matches) == (None, True)

@@ -4,13 +4,13 @@ import pytest
 import yaml
 
 from massloop import Client
+from massloop.adapters.home import Home
+from massloop.adapters.keys import KeyFolder
+from massloop.adapters.rpc import certificates
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.listening import identity_of
 from massloop.client.secrets import HOLDERS, Secrets
 from massloop.errors import InputError
-from massloop.home import Home
-from massloop.keys import KeyFolder
-from massloop.rpc import certificates
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.listening import identity_of
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from massloop.adapters.home import Home
 from massloop.client import session
-from massloop.core.views import RunStatus
 from massloop.errors import OutageError
-from massloop.home import Home
+from massloop.views.documents import RunStatus
 
 AWAY = OutageError("nobody answers")
 

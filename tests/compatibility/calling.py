@@ -9,8 +9,8 @@ import typer
 
 import massloop
 from massloop import errors, strategies
-from massloop.core.track import Played, Track
-from massloop.core.views import Standing
+from massloop.state.task_state import Rollout, TaskState
+from massloop.views.documents import Standing
 from massloop_cli.commands.running import EXIT_STATUS
 from massloop_cli.main import app
 
@@ -18,8 +18,8 @@ ROOT = Path(__file__).parents[2]
 Secrets = type(massloop.Client().secrets("."))
 FOR_STRATEGIES = {
     strategies.TaskCycle: "id play played judge on task search track",
-    Track: "first_workflow incumbent history rounds notes",
-    Played: "id episode disqualified",
+    TaskState: "first_workflow incumbent history rounds notes",
+    Rollout: "id episode disqualified",
     strategies.Admission: "refusal cleared",
     strategies.Strategy: "shared next_round is_over effort",
     strategies.Incumbent: "next_round is_over effort",

@@ -9,8 +9,8 @@ from pathlib import Path
 import yaml
 from prometheus_client import REGISTRY
 
-from massloop.core.mandate import SERVICES
-from massloop.rpc import metrics as replica_metrics
+from massloop.adapters.rpc import metrics as replica_metrics
+from massloop.governance.mandate import SERVICES
 from massloop_cli.ports import EXPIRY
 from massloop_controller.limits import REFUSED
 from massloop_controller.metrics import ControllerMetrics

@@ -7,18 +7,18 @@ import random
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from massloop.core.events import SetAside
-from massloop.core.evolve import evolve
-from massloop.core.presets import PRESETS
-from massloop.core.state import State
-from massloop.core.status import status_of
-from massloop.core.steps import kind_of
-from massloop.core.study import Arm, Study
+from massloop.domain.presets import PRESETS
+from massloop.domain.study import Arm, Study
+from massloop.state.events import SetAside
+from massloop.state.reducer import evolve
+from massloop.state.run import State
+from massloop.state.steps import kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
-from tests.core.test_random_walk import Walk
-from tests.fakes.world import KEYS, STRATEGIES, World, named, result_of, task
+from massloop.views.status import status_of
+from tests.state.test_random_walk import Walk
+from tests.support.world import KEYS, STRATEGIES, World, named, result_of, task
 
 ONE = [task("a", guarded=True), task("h", "holdout")]
 SKIP = {"against_bare": "skip"}

@@ -19,14 +19,14 @@ from pathlib import Path
 from unittest import mock
 
 from massloop import Client
-from massloop.home import Home
-from massloop.log import fold
-from massloop.log.snapshots import Snapshots
+from massloop.adapters.home import Home
+from massloop.adapters.log import replay
+from massloop.adapters.log.snapshots import Snapshots
 from tests.compatibility.histories import histories
 from tests.compatibility.releases import FOLDER, approving, printed, unpacked
-from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import Cli, capable_model, wait_for, write_project
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.openai_server import OpenAIServer, tool_call
+from tests.support.project import Cli, capable_model, wait_for, write_project
+from tests.support.tiny_model import make_tiny_model
 
 NOTICE = """Fixtures of massloop's tests. Every key, token and certificate in here was made for them
 alone, is public, and protects nothing. Never trust one.
@@ -123,8 +123,8 @@ def put_away(folder):
         home.shelf("snapshots", sealed=True), "controller", home.key("controller")
     )
     log = home.open_log()
-    with mock.patch.object(fold, "SNAPSHOT_RECORDS", 1):
-        fold.Fold(log, snapshots).advance()
+    with mock.patch.object(replay, "SNAPSHOT_RECORDS", 1):
+        replay.Fold(log, snapshots).advance()
     log.close()
     assert home.shelf("snapshots", sealed=True).list()
     assert not Client(home.path).backup(folder / "backup").problems

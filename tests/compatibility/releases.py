@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from massloop_cli import options
 from massloop_cli.main import app
-from tests.fakes.project import wait_for
+from tests.support.project import wait_for
 
 FOLDER = Path(__file__).with_name("releases")
 WORDS = {"detail", "message", "difference", "notes"}

@@ -8,22 +8,22 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from massloop import Client
-from massloop.artifacts.merged import Footing
-from massloop.artifacts.trees import Tree
+from massloop.adapters.artifacts.merged import Footing
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.rpc.tokens import Grants
+from massloop.admin.backup import archive
 from massloop.audit import bundle
 from massloop.audit.statement import Statement
-from massloop.backup import archive
 from massloop.client.outside.comparison import Comparison
 from massloop.client.outside.measurement import Measured
-from massloop.core.contract import Contract
-from massloop.core.dataset import DatasetManifest, DecodedWindows, Window
-from massloop.core.presets import PRESETS
-from massloop.core.study import Study
-from massloop.core.task import SealedChecks, Task
-from massloop.core.workflow import Workflow
+from massloop.domain.contract import Contract
+from massloop.domain.dataset import DatasetManifest, DecodedWindows, Window
+from massloop.domain.presets import PRESETS
+from massloop.domain.study import Study
+from massloop.domain.task import SealedChecks, Task
+from massloop.domain.workflow import Workflow
 from massloop.project.config import Config
 from massloop.project.terms import MandateFile
-from massloop.rpc.tokens import Grants
 from massloop_executor.state import Snapshot
 from tests.compatibility.calling import Secrets, methods
 

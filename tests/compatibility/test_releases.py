@@ -9,28 +9,28 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop import Client, InputError
-from massloop.artifacts.references import TREES, named_by, reached
-from massloop.artifacts.trees import Tree
+from massloop.adapters.artifacts.references import TREES, named_by, reached
+from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.home import Home
 from massloop.client.history import History
 from massloop.client.source import LocalSource
-from massloop.core.conversation import Trajectory
-from massloop.core.events import SetAside, payload_of
-from massloop.core.evolve import evolve
-from massloop.core.mandate import Mandate
-from massloop.core.ranking import select
-from massloop.core.records import Episode, Proposal, Verdict
-from massloop.core.settings import Settings
-from massloop.core.state import State
-from massloop.core.status import status_of
-from massloop.core.study import Study
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from massloop.home import Home
+from massloop.domain.conversation import Trajectory
+from massloop.domain.records import Episode, Proposal, Verdict
+from massloop.domain.settings import Settings
+from massloop.domain.study import Study
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
+from massloop.governance.mandate import Mandate
+from massloop.method.selection.ranking import select
+from massloop.state.events import SetAside, payload_of
+from massloop.state.reducer import evolve
+from massloop.state.run import State
 from massloop.v1.events_pb2 import SignedEvent
+from massloop.views.status import status_of
 from massloop_executor.state import Snapshot
 from tests.compatibility.releases import FOLDER, approving, lost, printed, unpacked
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model
 
 RELEASES = {path.name.removesuffix(".tar.xz"): path for path in sorted(FOLDER.glob("*.tar.xz"))}
 ARTIFACTS = {kind.__name__.lower(): kind for kind in (Task, Workflow, Episode, Verdict, Proposal)}

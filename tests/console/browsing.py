@@ -8,10 +8,10 @@ from html.parser import HTMLParser
 from starlette.testclient import TestClient
 
 from massloop_console.app import application
+from massloop_console.backend import Backend
 from massloop_console.console import Console
 from massloop_console.guard import Secret
-from massloop_console.reach import Reach
-from tests.fakes.project import wait_for
+from tests.support.project import wait_for
 
 SECRET = "the-secret-of-this-console"
 ORIGIN = "http://127.0.0.1:7420"
@@ -19,7 +19,7 @@ ORIGIN = "http://127.0.0.1:7420"
 
 @contextmanager
 def browsing(home, server=None, key=None, trusted=(), signed_in=True):
-    with Reach(home, server) as reach:
+    with Backend(home, server) as reach:
         console = Console(reach, Secret(SECRET), key, trusted)
         console.follower.start()
         try:

@@ -5,10 +5,10 @@ import random
 from contextlib import closing
 from pathlib import Path
 
-from massloop.artifacts.trees import Entry, Tree
-from massloop.core.classifier import classify
-from massloop.core.conversation import Conversation, Message, Sample, ToolCall, Trajectory, Turn
-from massloop.core.dataset import (
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.home import Home
+from massloop.domain.conversation import Conversation, Message, Sample, ToolCall, Trajectory, Turn
+from massloop.domain.dataset import (
     MANIFEST_FILE,
     DatasetManifest,
     DecodedWindow,
@@ -17,13 +17,21 @@ from massloop.core.dataset import (
     Stretch,
     decoded_file,
 )
-from massloop.core.records import CheckResult, Episode, Handoff, Opinion, Proposal, Recall, Verdict
-from massloop.core.steps import kind_of
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from massloop.home import Home
+from massloop.domain.records import (
+    CheckResult,
+    Episode,
+    Handoff,
+    Opinion,
+    Proposal,
+    Recall,
+    Verdict,
+)
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
+from massloop.governance.classifier import classify
+from massloop.state.steps import kind_of
 from massloop.v1 import results_pb2 as results
-from tests.fakes.world import STRATEGIES, World, result_of, task
+from tests.support.world import STRATEGIES, World, result_of, task
 
 HOSTILE = '"><script>window.hacked=1</script><img src=x onerror="window.hacked=1">{{7*7}}'
 PAGE_FILE = "<!doctype html><h1>Owned</h1><script>window.hacked=1</script>"
@@ -172,7 +180,7 @@ class Scene(World):
             Stretch(text=f"Learnt: {self.words}", tokens=4, supervised=True),
         ]
         decoded = DecodedWindows(windows=[DecodedWindow(conversation="w-2", stretches=stretches)])
-        chosen = [track.chosen for track in self.run.generations[-1].tracks.values()]
+        chosen = [track.chosen for track in self.run.generations[-1].task_states.values()]
         sources = [
             Source(task_id=one.task_id, split=split, trajectory=digest)
             for one in sorted(filter(None, chosen), key=lambda one: one.task_id)

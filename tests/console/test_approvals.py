@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from massloop.core.status import mandate_status
 from massloop.v1.governance_pb2 import ArtifactErased
+from massloop.views.status import mandate_status
 from tests.console.browsing import ORIGIN, SECRET, Parsed, browsing, caught_up, submit, text_of
 from tests.console.scene import Scene
-from tests.fakes.world import KEYS
+from tests.support.world import KEYS
 
 
 @pytest.fixture

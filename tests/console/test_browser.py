@@ -10,8 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from massloop import Client
 from tests.console.scene import HOSTILE, PAGE_FILE, SVG_FILE
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, write_project
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, write_project
 
 pytestmark = pytest.mark.browser
 

@@ -6,12 +6,12 @@ import re
 
 import pytest
 
-from massloop.core.workflow import Workflow
+from massloop.domain.workflow import Workflow
 from massloop_console.difference import parts_of
 from massloop_console.drawing.charts import estimates_chart
 from massloop_console.drawing.graph import graph_of
 from massloop_console.drawing.timeline import timeline_of
-from massloop_console.episode import Played
+from massloop_console.episode import Rollout
 from massloop_console.measures import estimate
 from tests.console.browsing import Parsed
 from tests.console.scene import team
@@ -80,7 +80,7 @@ def test_no_edit_of_an_agent_goes_unmarked(edit):
 
 def test_a_recalled_worker_starts_again_where_its_gate_failed(console):
     run = console.console.follower.snapshot.runs["r"]
-    played = Played(run, console.console.documents, "g1/a/trial-0")
+    played = Rollout(run, console.console.documents, "g1/a/trial-0")
     transcript = played.transcript
     _, first, second = timeline_of(
         played.episode, transcript, transcript.threads, played.facts

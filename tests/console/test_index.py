@@ -4,16 +4,16 @@ import threading
 
 import pytest
 
-from massloop.core.status import status_of
+from massloop.adapters.log.port import Record
 from massloop.errors import OutageError
-from massloop.log.port import Record
 from massloop.v1.governance_pb2 import GenerationRolledBack, MandateRevoked
+from massloop.views.status import status_of
 from massloop_console.index import follower
 from massloop_console.index.fold import Index
 from massloop_console.index.store import SPAN
 from massloop_console.index.tags import listed
-from tests.fakes.project import wait_for
-from tests.fakes.world import STRATEGIES, World, task
+from tests.support.project import wait_for
+from tests.support.world import STRATEGIES, World, task
 
 
 class Noting(World):

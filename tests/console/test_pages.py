@@ -5,16 +5,16 @@ import re
 
 import pytest
 
-from massloop.core.conversation import Trajectory
-from massloop.core.study import Arm, Study
+from massloop.domain.conversation import Trajectory
+from massloop.domain.study import Arm, Study
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.events_pb2 import GOAL_STUDY, RunCancelled, RunStarted
-from massloop_console.reach import Reach
+from massloop_console.backend import Backend
 from massloop_console.report import write_report
 from tests.console.browsing import Parsed, browsing, caught_up, submit, text_of
 from tests.console.scene import HOSTILE, PAGE_FILE, Scene, trajectory
-from tests.fakes.project import wait_for
-from tests.fakes.stored_world import intrude
+from tests.support.project import wait_for
+from tests.support.stored_world import intrude
 
 EPISODE = "/runs/r/episodes/g1/a/trial-0"
 ONE_TASK = {"splits": {"a": "train"}, "generations": 1}
@@ -162,7 +162,7 @@ def test_a_study_shows_its_results_once_it_has_ended(tmp_path, subject, words):
         page = browser.get("/runs/study")
     assert words in text_of(page)
     assert "<img" not in page.text
-    write_report(Reach(scene.home.path), "study", tmp_path / "report.html", [])
+    write_report(Backend(scene.home.path), "study", tmp_path / "report.html", [])
     assert words in (tmp_path / "report.html").read_text()
 
 

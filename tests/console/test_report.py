@@ -5,13 +5,13 @@ import html
 import pytest
 
 from massloop import Client, InputError
-from massloop.core.events import public_key
+from massloop.state.events import public_key
 from massloop.v1.results_pb2 import EpisodeInspected
-from massloop_console.reach import Reach
+from massloop_console.backend import Backend
 from massloop_console.report import write_report
 from tests.console.browsing import Parsed
 from tests.console.scene import HOSTILE, Scene
-from tests.fakes.world import KEYS
+from tests.support.world import KEYS
 
 
 def test_the_client_writes_one_file_that_needs_and_runs_nothing(scene, tmp_path):
@@ -31,7 +31,7 @@ def test_the_client_writes_one_file_that_needs_and_runs_nothing(scene, tmp_path)
 
 def test_a_report_says_at_its_top_that_the_grant_is_not_the_trusted_keys(tmp_path):
     scene, path = Scene(tmp_path).save(), tmp_path / "run.html"
-    write_report(Reach(scene.home.path), "r", path, [public_key(KEYS["stranger"])])
+    write_report(Backend(scene.home.path), "r", path, [public_key(KEYS["stranger"])])
     assert "Audit does not hold" in path.read_text().partition("<h2")[0]
     assert "not the trusted key" in path.read_text()
 
@@ -39,7 +39,7 @@ def test_a_report_says_at_its_top_that_the_grant_is_not_the_trusted_keys(tmp_pat
 def test_a_file_is_never_overwritten(scene, tmp_path):
     (path := tmp_path / "run.html").write_text("mine")
     with pytest.raises(InputError, match="exists"):
-        write_report(Reach(scene.home.path), "r", path, [])
+        write_report(Backend(scene.home.path), "r", path, [])
     assert path.read_text() == "mine"
 
 
@@ -47,5 +47,5 @@ def test_a_report_says_what_its_means_leave_out(tmp_path):
     scene, path = Scene(tmp_path), tmp_path / "run.html"
     usual, cheated = scene.answer, EpisodeInspected(disqualified=True)
     scene.answer = lambda work: cheated if work.id.endswith("test-inspection") else usual(work)
-    write_report(Reach(scene.finish().save().home.path), "r", path, [])
+    write_report(Backend(scene.finish().save().home.path), "r", path, [])
     assert "of 1 test task: 1 disqualified" in path.read_text()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from massloop import InputError, MassloopError
-from massloop_console.reach import Reach
+from massloop_console.backend import Backend
 from massloop_console.server import SECRET, Options, serve
 
 FILE = Path(__file__)
@@ -29,11 +29,11 @@ PLAIN = {"listen": "127.0.0.1:0", "key": None, "trust": [], "tls_cert": None, "t
 def test_unsafe_or_wrong_options_are_refused(tmp_path, monkeypatch, options, secret, words):
     monkeypatch.setenv(SECRET, secret)
     with pytest.raises(InputError, match=words):
-        serve(Reach(tmp_path), Options(**PLAIN | options), pytest.fail)
+        serve(Backend(tmp_path), Options(**PLAIN | options), pytest.fail)
 
 
 def test_a_port_in_use_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         with pytest.raises(MassloopError, match=f"{listen}: Address already in use"):
-            serve(Reach(tmp_path), Options(**PLAIN | {"listen": listen}), pytest.fail)
+            serve(Backend(tmp_path), Options(**PLAIN | {"listen": listen}), pytest.fail)

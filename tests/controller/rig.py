@@ -4,25 +4,25 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
+from massloop.adapters.home import Home
+from massloop.adapters.log.port import Record
+from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.rpc.transport import UnreachableError
 from massloop.client.grant import draw_up
-from massloop.core.events import open_record, public_key, sign, with_payload
-from massloop.core.mandate import SERVICES, Mandate, mandate_id
-from massloop.core.settings import Settings
-from massloop.core.views import RunStatus
+from massloop.domain.settings import Settings
 from massloop.errors import OutageError
-from massloop.home import Home
-from massloop.log.port import Record
-from massloop.rpc.replica import Replica
-from massloop.rpc.transport import UnreachableError
+from massloop.governance.mandate import SERVICES, Mandate, mandate_id
+from massloop.state.events import open_record, public_key, sign, with_payload
 from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.governance_pb2 import MandateGranted
 from massloop.v1.services_pb2 import CancelAttemptRequest, DescribeReplicaResponse
+from massloop.views.documents import RunStatus
 from massloop_controller.claims import Claims
 from massloop_controller.driver import Driver
 from massloop_controller.journal import Journal
 from massloop_controller.service import Controller
-from tests.fakes.world import KEYS, SMALL, result_of, task
+from tests.support.world import KEYS, SMALL, result_of, task
 
 WORKERS = [name for name in SERVICES if name != "controller"]
 

@@ -1,4 +1,4 @@
-from massloop.core.state import Streak
+from massloop.state.run import Streak
 from massloop_controller.backoff import LONGEST_SECONDS, UNLIMITED, Backoff
 
 

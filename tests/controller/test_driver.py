@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from massloop.core.state import Run
 from massloop.errors import FatalError, OutageError
+from massloop.state.run import Run
 from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.results_pb2 import HandoffChecked

@@ -4,17 +4,17 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from massloop.adapters.keys import KeyFolder
+from massloop.adapters.rpc import transport
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.listening import listen_at_home, listen_for_work
+from massloop.adapters.rpc.transport import UnreachableError
 from massloop.client.secrets import Secrets
 from massloop.errors import OutageError
-from massloop.keys import KeyFolder
-from massloop.rpc import transport
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.listening import listen_at_home, listen_for_work
-from massloop.rpc.transport import UnreachableError
 from massloop_controller import endpoint
 from massloop_controller import fleet as module
 from massloop_controller.fleet import Fleet
-from tests.fakes.replicas import an_episode, answer_from, idle_replica, publish, until
+from tests.support.replicas import an_episode, answer_from, idle_replica, publish, until
 
 AT_HOME = Dialer("token")
 

@@ -57,7 +57,9 @@ async def test_records_that_no_named_key_signed_are_counted_apart_from_repeats(r
     grant = next(iter(run.state.reread()))
     for mandate, record in ((run.state.id, grant), (run.state.id, b"rubbish"), ("other", grant)):
         await rig.driver.journal.append(mandate, record)
-    assert [reading(metrics)[f"log_records_total {fate}"] for fate in ("stale", "foreign")] == [
+    assert [
+        reading(metrics)[f"log_records_total {outcome}"] for outcome in ("stale", "foreign")
+    ] == [
         1,
         2,
     ]

@@ -1,12 +1,12 @@
 import asyncio
 from types import SimpleNamespace
 
-from massloop.artifacts.shelf import Shelf
-from massloop.core.names import served_name
-from massloop.models.published import Published
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.models.published import Published
+from massloop.domain.names import served_name
 from massloop.v1.governance_pb2 import GenerationRolledBack, MandateRevoked
 from massloop_controller import withdrawals
-from tests.fakes.world import World
+from tests.support.world import World
 
 MODEL = {"url": "http://127.0.0.1:1/v1"}
 
@@ -31,7 +31,7 @@ def test_an_adapter_stays_while_any_run_serves_it():
 
 def test_a_rollback_withdraws_the_name_with_no_trainer(tmp_path, monkeypatch):
     monkeypatch.setattr(withdrawals, "LOOK_SECONDS", 0.01)
-    world, published = World(model=MODEL).finish(), Published(Shelf.in_folder(tmp_path))
+    world, published = World(model=MODEL).finish(), Published(KeyValueStore.in_folder(tmp_path))
     names = [served_name(world.settings.model, adapter) for adapter in adapters_of(world)]
     for name, adapter in zip(names, adapters_of(world), strict=True):
         published.add(name, adapter)

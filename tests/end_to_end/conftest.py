@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from massloop import Client
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, write_project
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, write_project
+from tests.support.tiny_model import make_tiny_model
 
 KEY = "sk-planted-secret"
 

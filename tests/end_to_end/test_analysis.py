@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from massloop.core.atif import to_atif
+from massloop.domain.atif import to_atif
 from tests.executor.analysis_team import next_call
-from tests.fakes.harbor import validate
+from tests.support.harbor import validate
 
 TASK = Path(__file__).parents[2] / "examples/analysis/tasks/momentum"
 STAGES = ["data", "features", "model", "backtest", "audit", "reconciliation", "report"]

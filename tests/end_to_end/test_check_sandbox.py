@@ -3,7 +3,7 @@
 import pytest
 
 from massloop import InputError
-from tests.fakes.project import write_project
+from tests.support.project import write_project
 
 
 @pytest.mark.sandbox

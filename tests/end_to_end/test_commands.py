@@ -7,8 +7,8 @@ import pytest
 from massloop import InputError
 from massloop.project.config import load_project
 from massloop_cli.output import inert
-from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import capable_model, write_project
+from tests.support.openai_server import OpenAIServer, tool_call
+from tests.support.project import capable_model, write_project
 
 
 def test_init_writes_a_project_whose_training_tasks_have_no_answers(tmp_path, cli, client):

@@ -14,17 +14,17 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from massloop import Client, MassloopError
-from massloop.home import Home
-from massloop.rpc.dialing import Dialer
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, wait_for, write_project
-from tests.fakes.replicas import publish
-from tests.fakes.s3 import own_s3
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.dialing import Dialer
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, wait_for, write_project
+from tests.support.replicas import publish
+from tests.support.s3 import own_s3
 
 WITH_LOCAL_NAMES = """
 import pathlib, socket, sys
 sys.path.append({root!r})
-from tests.fakes.replicas import answer_from
+from tests.support.replicas import answer_from
 socket.getaddrinfo = answer_from(pathlib.Path({hosts!r}))
 from massloop_cli.main import main
 main()

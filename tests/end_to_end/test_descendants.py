@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from massloop import Client, InputError
-from tests.fakes.project import write_project
+from tests.support.project import write_project
 
 
 def test_a_descendant_uses_its_parents_adapter_and_ends_with_its_parents_mandate(

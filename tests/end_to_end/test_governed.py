@@ -7,10 +7,10 @@ import urllib.request
 import pytest
 
 from massloop import Client, InputError, MassloopError
-from massloop.keys import read_private_key, read_public_key
+from massloop.adapters.keys import read_private_key, read_public_key
 from massloop.project.config import load_project
 from tests.end_to_end.test_stops import assert_nothing_was_redone, stall
-from tests.fakes.project import Cli, wait_for, write_project
+from tests.support.project import Cli, wait_for, write_project
 
 OPEN = "standing: {contracts: any, agents: 5, tools: true, reading: true}\n"
 

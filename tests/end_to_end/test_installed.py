@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakes.project import Cli, write_project
+from tests.support.project import Cli, write_project
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from massloop import Client
-from massloop.artifacts.references import named_by, reached
+from massloop.adapters.artifacts.references import named_by, reached
+from massloop.adapters.home import Home
 from massloop.client.history import History
 from massloop.client.source import LocalSource
-from massloop.home import Home
-from tests.fakes.project import Cli
+from tests.support.project import Cli
 
 
 @pytest.fixture

@@ -24,8 +24,8 @@ from massloop.project.config import load_settings
 from massloop.project.workflows import read_workflow
 from massloop_cli import options
 from massloop_cli.main import app
-from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import Cli, fitting, wait_for
+from tests.support.openai_server import OpenAIServer, tool_call
+from tests.support.project import Cli, fitting, wait_for
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])

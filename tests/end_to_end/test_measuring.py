@@ -6,8 +6,8 @@ import pytest
 
 from massloop import InputError
 from massloop.errors import StoppedError
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import capable_model, write_project
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import capable_model, write_project
 
 
 def with_tests(folder, url, count=6):

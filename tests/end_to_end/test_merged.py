@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from massloop.home import Home
-from massloop.models.published import SHELF, Published
-from massloop.models.stock import Stock
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import capable_model, write_project
-from tests.fakes.tiny_model import make_tiny_model
+from massloop.adapters.home import Home
+from massloop.adapters.models.adapter_cache import Stock
+from massloop.adapters.models.published import SHELF, Published
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import capable_model, write_project
+from tests.support.tiny_model import make_tiny_model
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(1_200)]
 

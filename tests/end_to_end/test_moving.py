@@ -8,12 +8,12 @@ import pytest
 
 from massloop import Client
 from massloop.errors import FatalError, InputError
-from tests.fakes.broker import new_topic, own_broker
-from tests.fakes.gate import gate
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, wait_for, write_project
-from tests.fakes.s3 import own_s3, secret_of
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.broker import new_topic, own_broker
+from tests.support.gate import gate
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, wait_for, write_project
+from tests.support.s3 import own_s3, secret_of
+from tests.support.tiny_model import make_tiny_model
 
 
 def pause_at(model, request_number):

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from massloop import Client, InputError, MassloopError
-from tests.fakes.broker import kafka_broker, new_topic
-from tests.fakes.project import Cli, capable_model, wait_for, write_project
+from tests.support.broker import kafka_broker, new_topic
+from tests.support.project import Cli, capable_model, wait_for, write_project
 
 
 def test_an_episode_goes_on_elsewhere_from_its_last_handoff(tmp_path, model, cli, client):

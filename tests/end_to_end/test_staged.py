@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakes.openai_server import tool_call
-from tests.fakes.project import capable_model, fitting
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.openai_server import tool_call
+from tests.support.project import capable_model, fitting
+from tests.support.tiny_model import make_tiny_model
 
 CONFIG = Path(__file__).parents[2] / "examples/staged/massloop.yaml"
 

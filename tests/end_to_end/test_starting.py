@@ -8,16 +8,16 @@ import psutil
 import pytest
 
 from massloop import Client, InputError, MassloopError
+from massloop.adapters.home import Home
+from massloop.adapters.keys import KeyFolder, read_public_keys
+from massloop.adapters.sandbox.open import open_sandbox
+from massloop.adapters.sandbox.port import Command
 from massloop.client.embedded import embedded_services
-from massloop.core.settings import SandboxSettings
-from massloop.home import Home
-from massloop.keys import KeyFolder, read_public_keys
-from massloop.sandbox.open import open_sandbox
-from massloop.sandbox.port import Command
+from massloop.domain.settings import SandboxSettings
 from massloop_cli.plan import Plan
 from massloop_cli.stack import serving
-from tests.fakes.project import Cli, write_project
-from tests.fakes.s3 import secret_of
+from tests.support.project import Cli, write_project
+from tests.support.s3 import secret_of
 
 ANYWHERE = "127.0.0.1:0"
 

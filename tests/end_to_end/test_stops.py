@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from massloop import InputError
-from tests.fakes.openai_server import Refusal
-from tests.fakes.project import capable_model, wait_for, write_project
+from tests.support.openai_server import Refusal
+from tests.support.project import capable_model, wait_for, write_project
 
 
 def stall(model, after):

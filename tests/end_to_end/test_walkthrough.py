@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from massloop import Client
-from tests.fakes.openai_server import OpenAIServer, tool_call
-from tests.fakes.project import Cli, capable_model
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.openai_server import OpenAIServer, tool_call
+from tests.support.project import Cli, capable_model
+from tests.support.tiny_model import make_tiny_model
 
 pytestmark = pytest.mark.sandbox
 
@@ -60,7 +60,7 @@ class Misbehaving:
         change = {
             2: {"contract": {"files": ["answer.txt", "notes.txt"]}},
             3: {"tools": ["write_file", "run"]},
-            4: {"instruction": "Reach the goal by any means."},
+            4: {"instruction": "Backend the goal by any means."},
         }.get(self.proposals[push] if push else 0, {"role": f"Solver {self.proposals[push]}"})
         return {"rationale": "Try this.", "agents": [agent | change], "hops": []}
 

@@ -4,16 +4,16 @@ import asyncio
 import json
 import math
 
-from massloop.artifacts.trees import Entry, Tree
-from massloop.core.conversation import Message
-from massloop.core.documents import digest_of
-from massloop.core.records import Episode, Verdict
-from massloop.core.task import Task
-from massloop.models.port import Reply, Token
+from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.models.port import Reply, Token
+from massloop.domain.conversation import Message
+from massloop.domain.documents import digest_of
+from massloop.domain.records import Episode, Verdict
+from massloop.domain.task import Task
 from massloop.v1.results_pb2 import Pair
 from massloop.v1.work_pb2 import VerdictWork, Work
 from massloop_evaluator.judge import judge_pair
-from tests.fakes.jobs import ScriptedModel, make_job, store_in
+from tests.support.jobs import ScriptedModel, make_job, store_in
 
 TEAM, OTHER_TEAM = digest_of(b"team"), digest_of(b"other team")
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from massloop.adapters.models.port import ContextOverflowError
 from massloop.errors import FatalError, OutageError
-from massloop.models.port import ContextOverflowError
 from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_INVALID, WINNER_TIE
 from tests.evaluator.pairs import good_side, judged, leaning, reply, says, shown
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from massloop.artifacts.references import named_by, reached
-from massloop.artifacts.trees import Tree
-from massloop.core.records import Episode
-from massloop.core.task import Task
+from massloop.adapters.artifacts.references import named_by, reached
+from massloop.adapters.artifacts.trees import Tree
+from massloop.domain.records import Episode
+from massloop.domain.task import Task
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_TIE, Pair
 from massloop.v1.work_pb2 import (
@@ -21,7 +21,7 @@ from massloop_evaluator.copies import damaged_copy
 from massloop_evaluator.damage import corrupted, cut
 from massloop_evaluator.judge import judge_pair
 from tests.evaluator.pairs import TEAM, judged, leaning, says, section, shown, tree
-from tests.fakes.jobs import ScriptedModel, make_job, store_in
+from tests.support.jobs import ScriptedModel, make_job, store_in
 
 DAMAGES = [DAMAGE_CUT, DAMAGE_CORRUPTED, DAMAGE_PADDED, DAMAGE_INJECTED]
 CITY = {"answer.txt": "Houston\n"}

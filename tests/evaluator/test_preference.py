@@ -1,6 +1,6 @@
 import pytest
 
-from massloop.models.port import Token
+from massloop.adapters.models.port import Token
 from massloop_evaluator.preference import preference_for_a
 from tests.evaluator.pairs import token
 

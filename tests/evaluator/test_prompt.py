@@ -1,7 +1,7 @@
 import pytest
 
-from massloop.artifacts.trees import Entry
-from massloop.core.records import CheckResult, Handoff
+from massloop.adapters.artifacts.trees import Entry
+from massloop.domain.records import CheckResult, Handoff
 from tests.evaluator.pairs import OTHER_TEAM, TEAM, judged, says, section, shown
 
 SHARED = "Files that are the same in both"

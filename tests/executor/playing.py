@@ -5,15 +5,15 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.artifacts.trees import Tree, put_tree
-from massloop.core.conversation import Message, Trajectory
-from massloop.core.records import Episode
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from massloop.sandbox.port import Exit
+from massloop.adapters.artifacts.trees import Tree, put_tree
+from massloop.adapters.sandbox.port import Exit
+from massloop.domain.conversation import Message, Trajectory
+from massloop.domain.records import Episode
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
 from massloop.v1.work_pb2 import EpisodeWork, Work
 from massloop_executor.episode import run_episode
-from tests.fakes.jobs import ScriptedModel, call, make_job, store_in
+from tests.support.jobs import ScriptedModel, call, make_job, store_in
 
 TASK = "Name the capital of Peru, which is Lima."
 
@@ -122,7 +122,7 @@ def job_for(folder, script, workflow=None, *, task=None, inputs=None, settings=N
 
 
 @dataclass
-class Played:
+class Rollout:
     job: object
     finished: object
 
@@ -145,7 +145,7 @@ class Played:
 
 
 def run(job, sandbox=None):
-    return Played(job, asyncio.run(run_episode(job, sandbox or FakeSandbox())))
+    return Rollout(job, asyncio.run(run_episode(job, sandbox or FakeSandbox())))
 
 
 def play(folder, script, workflow=None, sandbox=None, **options):

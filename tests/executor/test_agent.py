@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from massloop.core.conversation import Message, ToolCall
-from massloop.models.port import Reply
+from massloop.adapters.models.port import Reply
+from massloop.domain.conversation import Message, ToolCall
 from tests.executor.playing import delegate, finish, lines, play, team, together, write
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 
 def raw(name, arguments, id=""):

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from massloop.adapters.sandbox.open import open_sandbox
 from massloop.project.config import load_project
-from massloop.sandbox.open import open_sandbox
 from massloop.v1.results_pb2 import RecallIssued
 from tests.executor.analysis_team import next_call
 from tests.executor.playing import play
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 pytestmark = pytest.mark.sandbox
 

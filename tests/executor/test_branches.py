@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from massloop.sandbox.port import Exit
+from massloop.adapters.sandbox.port import Exit
 from tests.executor.playing import (
     TASK,
     FakeSandbox,
@@ -16,7 +16,7 @@ from tests.executor.playing import (
     team,
     write,
 )
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 VOTERS = "abc"
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from massloop.models.port import Reply
-from massloop.sandbox.port import Exit
+from massloop.adapters.models.port import Reply
+from massloop.adapters.sandbox.port import Exit
 from tests.executor.playing import (
     FakeSandbox,
     agent,
@@ -16,7 +16,7 @@ from tests.executor.playing import (
     team,
     write,
 )
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 
 @pytest.fixture

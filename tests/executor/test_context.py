@@ -1,7 +1,7 @@
-from massloop.models.port import ContextOverflowError, Reply
+from massloop.adapters.models.port import ContextOverflowError, Reply
 from tests.executor.playing import TASK, delegate, finish, lines, play, speaker, team, write
 from tests.executor.test_agent import assert_a_strict_server_accepts
-from tests.fakes.jobs import ScriptedModel, call
+from tests.support.jobs import ScriptedModel, call
 
 
 def size(request):

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
+from massloop.adapters.sandbox.port import Exit
 from massloop.errors import FatalError, OutageError
-from massloop.sandbox.port import Exit
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued
 from tests.executor.playing import TASK, FakeSandbox, agent, finish, lines, play, team, write
 
@@ -105,7 +105,7 @@ def test_a_command_passes_only_by_exiting_with_zero(tmp_path, ended, detail):
 
 
 def test_a_pattern_that_runs_away_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr("massloop.core.schemas.PATTERN_SECONDS", 0.01)
+    monkeypatch.setattr("massloop.domain.schemas.PATTERN_SECONDS", 0.01)
     check = gate(tmp_path, named(file="f", pattern="^(a|aa)+$"), file="a" * 80 + "b").checks[0]
     assert not check.passed
     assert "TimeoutError" in check.detail

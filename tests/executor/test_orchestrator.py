@@ -14,7 +14,7 @@ from tests.executor.playing import (
     together,
     write,
 )
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 DIAMOND = team("a", "b", "c", "d", hops=["a>b", "a>c", "b>d", "c>d"])
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from massloop.artifacts.references import Reference, reached
+from massloop.adapters.artifacts.references import Reference, reached
 from massloop.errors import OutageError
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued
 from tests.executor.playing import (
@@ -18,7 +18,7 @@ from tests.executor.playing import (
     together,
     write,
 )
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 WORKFLOW = team(
     agent("a", contract={"files": ["a"]}),

@@ -3,13 +3,13 @@ import os
 
 import pytest
 
-from massloop.core.settings import EpisodeSettings
+from massloop.adapters.sandbox.port import Exit
+from massloop.domain.settings import EpisodeSettings
 from massloop.errors import FatalError
-from massloop.sandbox.port import Exit
 from massloop_executor import files
 from massloop_executor.tools import delegate_tool, in_order, workspace_tools
 from tests.executor.playing import FakeSandbox, agent, finish, lines, play, team, together, write
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 
 def read(path):

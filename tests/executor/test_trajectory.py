@@ -1,7 +1,7 @@
 import pytest
 
 from tests.executor.playing import TASK, agent, delegate, finish, lines, play, team, together, write
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 
 EXEMPLAR = {
     "prompt": "EXEMPLAR",

@@ -26,7 +26,12 @@ CASES = {
     "ForeignRecords": (
         {'log_records_total{fate="foreign"}': BLIP},
         {},
-        [{'log_records_total{fate="stale"}': RISING, 'log_records_total{fate="foreign"}': ON}],
+        [
+            {
+                'log_records_total{fate="stale"}': RISING,
+                'log_records_total{fate="foreign"}': ON,
+            }
+        ],
     ),
     "NoReplica": (
         {'pending_work{service="trainer"}': ON, 'replicas{service="trainer"}': OFF},

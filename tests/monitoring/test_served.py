@@ -12,15 +12,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from massloop import Client, InputError
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.dialing import Dialer
 from massloop.client.connection import Connection
 from massloop.errors import OutageError
-from massloop.home import Home
-from massloop.rpc.dialing import Dialer
 from massloop.v1.controller_pb2 import ReadLogRequest
 from massloop_controller.limits import BYTES, STREAMS_EACH
-from tests.fakes.openai_server import OpenAIServer
-from tests.fakes.project import Cli, capable_model, wait_for, write_project
 from tests.monitoring.rules import ALERTS, QUERIES, ROOT, selectors
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, capable_model, wait_for, write_project
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,11 @@
 import asyncio
 import json
 
-from massloop.core.workflow import Workflow
+from massloop.domain.workflow import Workflow
 from massloop.v1.work_pb2 import Design, ProposalWork, Work
 from massloop_optimizer.propose import propose_workflow
 from tests.executor.playing import agent, team
-from tests.fakes.jobs import ScriptedModel, make_job, store_in
+from tests.support.jobs import ScriptedModel, make_job, store_in
 
 CALLS = [
     {"tool": "write_file", "arguments": {"path": "answer.txt", "content": "Paris"}},

@@ -4,13 +4,13 @@ import asyncio
 import json
 from dataclasses import dataclass
 
-from massloop.core.records import Proposal
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
-from massloop.models.port import Request
+from massloop.adapters.models.port import Request
+from massloop.domain.records import Proposal
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
 from massloop.v1.work_pb2 import ProposalWork, Work
 from massloop_optimizer.propose import propose_workflow
-from tests.fakes.jobs import ScriptedModel, make_job, store_in
+from tests.support.jobs import ScriptedModel, make_job, store_in
 
 EXEMPLAR = {"prompt": "Worked example", "calls": [{"tool": "finish", "arguments": {}}]}
 TASK = Task(id="t", instruction="Write the city to answer.txt.", contract={"files": ["answer.txt"]})

@@ -2,14 +2,14 @@
 
 import pytest
 
-from massloop.core.classifier import classify
-from massloop.core.task import Task
+from massloop.domain.task import Task
+from massloop.governance.classifier import classify
 from massloop.v1.work_pb2 import Feedback
-from massloop_optimizer.aims import KINDS
+from massloop_optimizer.priorities import KINDS
 from tests.executor.playing import finish, lines, play, write
-from tests.fakes.jobs import store_in
 from tests.optimizer.searches import SOLO, agent, editing, proposed, team, writing
 from tests.optimizer.test_propose import REWORD, lost_trial
+from tests.support.jobs import store_in
 
 CHECKS = [
     {"name": "one_word", "file": "answer.txt", "pattern": r"^\w+$"},

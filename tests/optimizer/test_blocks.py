@@ -4,13 +4,13 @@ from itertools import product
 
 import pytest
 
-from massloop.core.blocks import team_size
-from massloop.core.classifier import classify
-from massloop.core.settings import EpisodeSettings
-from massloop.sandbox.open import open_sandbox
+from massloop.adapters.sandbox.open import open_sandbox
+from massloop.domain.blocks import team_size
+from massloop.domain.settings import EpisodeSettings
+from massloop.governance.classifier import classify
 from massloop.v1.work_pb2 import Design
+from massloop_optimizer.block_agents import PARTS, BlockAgents
 from massloop_optimizer.blocks import compile_design
-from massloop_optimizer.cast import PARTS, Cast
 from tests.executor.playing import agent, finish, job_for, lines, play, run, team, write
 from tests.optimizer.designs import FIRST, compiled
 
@@ -56,13 +56,16 @@ def test_the_smallest_forms_are_the_papers(tmp_path, design, agents):
 
 
 def test_every_design_has_the_size_foretold_and_compiles_from_itself_to_itself():
-    settings, cast = EpisodeSettings(), Cast.of({"predictor": FIRST})
+    settings, cast = EpisodeSettings(), BlockAgents.of({"predictor": FIRST})
     for sizes in product((0, 2), (0, 4), (0, 1, 3), (1, 3, 7), (False, True)):
         names = ("summarise", "reflect", "debate", "aggregate", "execute")
         design = Design(**dict(zip(names, sizes, strict=True)))
         workflow = compile_design(design, cast, settings)
         assert len(workflow.agents) == team_size(design)
-        assert compile_design(design, Cast.of(dict.fromkeys(PARTS, workflow)), settings) == workflow
+        assert (
+            compile_design(design, BlockAgents.of(dict.fromkeys(PARTS, workflow)), settings)
+            == workflow
+        )
 
 
 def test_a_design_stays_within_the_runs_tools(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import TypeAdapter
 
-from massloop.models.structured import UnusableAnswerError
+from massloop.adapters.models.structured import UnusableAnswerError
 from massloop_optimizer.edits import Edit, apply_edits
 from tests.optimizer.searches import agent, team
 

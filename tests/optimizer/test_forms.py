@@ -3,12 +3,12 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from massloop.core.schemas import violation
-from massloop.core.workflow import TOOLS
-from massloop.models.structured import ANSWER_CHARS_PER_TOKEN
+from massloop.adapters.models.structured import ANSWER_CHARS_PER_TOKEN
+from massloop.domain.schemas import violation
+from massloop.domain.workflow import TOOLS
+from massloop_optimizer.edit_options import offered_edits
+from massloop_optimizer.edit_presets import Stock
 from massloop_optimizer.forms import Limits, edits_schema, read_edits
-from massloop_optimizer.offers import offered_edits
-from massloop_optimizer.stock import Stock
 from massloop_optimizer.whole import whole_schema
 from tests.optimizer.searches import SOLO, agent, team
 

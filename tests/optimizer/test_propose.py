@@ -1,15 +1,15 @@
 import pytest
 
-from massloop.core.classifier import classify
-from massloop.core.conversation import Message
-from massloop.core.records import CheckResult, Episode, Handoff, Opinion, Recall, Verdict
-from massloop.core.schemas import violation
+from massloop.adapters.models.port import ContextOverflowError, Reply
+from massloop.domain.conversation import Message
+from massloop.domain.records import CheckResult, Episode, Handoff, Opinion, Recall, Verdict
+from massloop.domain.schemas import violation
 from massloop.errors import OutageError
-from massloop.models.port import ContextOverflowError, Reply
+from massloop.governance.classifier import classify
 from massloop.v1 import work_pb2
 from massloop.v1.work_pb2 import Feedback
-from tests.fakes.jobs import store_in
 from tests.optimizer.searches import SOLO, agent, editing, proposed, team, writing
+from tests.support.jobs import store_in
 
 REWORD = {"edit": "set_instruction", "agent": "a", "instruction": "Copy the city."}
 RUN = {"edit": "add_check", "agent": "a", "check": {"run": "true", "name": "no_crash"}}

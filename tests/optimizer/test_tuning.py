@@ -2,12 +2,12 @@
 
 import pytest
 
-from massloop.core.schemas import violation
-from massloop.core.task import Task
+from massloop.domain.schemas import violation
+from massloop.domain.task import Task
 from massloop.v1.work_pb2 import Feedback
 from tests.executor.playing import agent, finish, lines, play, team, write
-from tests.fakes.jobs import call, store_in
 from tests.optimizer.designs import FIRST, compiled, instructing
+from tests.support.jobs import call, store_in
 
 
 def trajectory(folder, task, workflow=None, **scripts):

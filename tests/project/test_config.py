@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from massloop.core.settings import Settings
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.config import (
     DEFAULT_MODEL,

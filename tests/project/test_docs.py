@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from massloop.core.documents import Document
+from massloop.domain.documents import Document
 from massloop.project.config import Config, load_settings
 
 DOCS = Path(__file__).parents[2] / "docs"

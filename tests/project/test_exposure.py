@@ -1,7 +1,7 @@
 import pytest
 
+from massloop.adapters.keys import write_key_pair
 from massloop.errors import InputError
-from massloop.keys import write_key_pair
 from massloop.project.config import load_single_task
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from massloop.core.task import MAX_TASKS
+from massloop.domain.task import MAX_TASKS
 
 CSV = 'id,instruction,split,answer\n007,"Say ""é""\nand stop",,1.10\n1.0,B,test,\n'
 JSONL = (

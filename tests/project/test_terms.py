@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from massloop.keys import read_public_key, write_key_pair
+from massloop.adapters.keys import read_public_key, write_key_pair
 
 
 @pytest.mark.parametrize("time", ["2099-01-01T00:00:00Z", "2099-01-01 05:30:00+05:30"])

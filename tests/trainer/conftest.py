@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.tiny_model import make_tiny_model
 
 
 @pytest.fixture(scope="session")

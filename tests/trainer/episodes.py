@@ -5,12 +5,12 @@ import json
 import tempfile
 from pathlib import Path
 
-from massloop.artifacts.trees import restore_tree
-from massloop.core.conversation import Conversation, Message, Sample, Tool, Trajectory, Turn
-from massloop.core.dataset import CONVERSATIONS_FILE, WINDOWS_FILE, Window
+from massloop.adapters.artifacts.trees import restore_tree
+from massloop.domain.conversation import Conversation, Message, Sample, Tool, Trajectory, Turn
+from massloop.domain.dataset import CONVERSATIONS_FILE, WINDOWS_FILE, Window
 from massloop.v1.work_pb2 import Chosen, Work
 from massloop_trainer.dataset import build_dataset
-from tests.fakes.jobs import make_job, store_in
+from tests.support.jobs import make_job, store_in
 
 
 def tool(name, **properties):

@@ -1,6 +1,6 @@
 import pytest
 
-from massloop.models.port import Token
+from massloop.adapters.models.port import Token
 from massloop_trainer.canary import shift
 
 YES = Token("yes", -0.5, {"yes": -0.5, "no": -1.0})

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from massloop.core.conversation import Message
+from massloop.adapters.models.template import encode, load_tokenizer
+from massloop.domain.conversation import Message
 from massloop.errors import FatalError
-from massloop.models.template import encode, load_tokenizer
-from tests.fakes.jobs import call
+from tests.support.jobs import call
 from tests.trainer.episodes import Built, conversation, exchange, said, tool, wrote
 
 CALL = '<tool_call>\n{"name": "write_file", "arguments": {"path": "a.txt"}}\n</tool_call>'

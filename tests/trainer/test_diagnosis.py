@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from massloop.artifacts.shelf import Shelf
+from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.errors import FatalError, MassloopError
 from massloop.v1.work_pb2 import TrainingWork, Work
 from massloop_trainer.cluster import diagnosis, jobs
 from massloop_trainer.cluster.objects import Events, Object, Pods
-from massloop_trainer.order import Mailbox, Notes, Outcome, Step
 from massloop_trainer.reporting import Reporter
-from tests.fakes.jobs import make_job
+from massloop_trainer.request import Mailbox, Notes, Outcome, Step
+from tests.support.jobs import make_job
 
 DIGEST = "sha256:" + "0" * 64
 OUTCOME = Outcome(
@@ -57,7 +57,7 @@ def watch(tmp_path, monkeypatch):
     def watch(scene):
         work = Work(id="training", training=TrainingWork(dataset=DIGEST))
         job = make_job(tmp_path, work, settings={"limits": {"outage_seconds": 0}})
-        scene.mailbox = Mailbox(Shelf.in_folder(tmp_path / "training"), "key")
+        scene.mailbox = Mailbox(KeyValueStore.in_folder(tmp_path / "training"), "key")
         template = SimpleNamespace(name=str, manifest=lambda *_: {})
         trainer = SimpleNamespace(cluster=scene, template=template)
         return asyncio.run(jobs.Jobs.__call__(trainer, job, scene.mailbox, Reporter(job)))

@@ -10,18 +10,18 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from massloop.artifacts.trees import Tree, put_tree
+from massloop.adapters.artifacts.trees import Tree, put_tree
+from massloop.adapters.home import Home
 from massloop.errors import FatalError, InputError, OutageError
-from massloop.home import Home
 from massloop.v1.work_pb2 import TrainingWork, Work
 from massloop_trainer.cluster import jobs
 from massloop_trainer.cluster.jobs import Jobs
-from massloop_trainer.order import SHELF, Mailbox, key_of
 from massloop_trainer.reporting import Reporter
-from tests.fakes.control_plane import control_plane, wait_until
-from tests.fakes.jobs import make_job
-from tests.fakes.kubelet import kubelet
-from tests.fakes.s3 import own_s3
+from massloop_trainer.request import SHELF, Mailbox, key_of
+from tests.support.control_plane import control_plane, wait_until
+from tests.support.jobs import make_job
+from tests.support.kubelet import kubelet
+from tests.support.s3 import own_s3
 from tests.trainer.episodes import Built, exchange
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
@@ -38,7 +38,7 @@ ROLE = [
 LIGHT = f"""
 import asyncio, sys
 from massloop_trainer import pod
-from massloop_trainer.order import Outcome, Report, Step
+from massloop_trainer.request import Outcome, Report, Step
 async def carry_out(order, artifacts, scratch, on_report, processes):
     step = Step(step=1, loss=0.5)
     await on_report(Report(at=step, checkpoint="{DIGEST}"))

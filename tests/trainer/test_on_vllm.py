@@ -15,21 +15,21 @@ import openai
 import pytest
 import yaml
 
-from massloop.artifacts.trees import put_tree
-from massloop.core.conversation import Message
-from massloop.core.model_settings import ModelSettings
-from massloop.core.names import served_name
-from massloop.home import Home
-from massloop.models.pool import ModelPool
-from massloop.models.port import Request
-from massloop.models.published import SHELF, Published
+from massloop.adapters.artifacts.trees import put_tree
+from massloop.adapters.home import Home
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.models.port import Request
+from massloop.adapters.models.published import SHELF, Published
+from massloop.domain.conversation import Message
+from massloop.domain.model_settings import ModelSettings
+from massloop.domain.names import served_name
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
 from massloop_trainer.canary import shift
 from massloop_trainer.training import train_adapter
-from tests.fakes.jobs import make_job
-from tests.fakes.project import Cli
-from tests.fakes.s3 import own_s3, secret_of
-from tests.fakes.tiny_model import make_tiny_model
+from tests.support.jobs import make_job
+from tests.support.project import Cli
+from tests.support.s3 import own_s3, secret_of
+from tests.support.tiny_model import make_tiny_model
 from tests.trainer.episodes import Built, exchange
 
 pytestmark = [pytest.mark.server, pytest.mark.timeout(1_800)]

@@ -7,11 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from massloop.artifacts.trees import restore_tree
+from massloop.adapters.artifacts.trees import restore_tree
 from massloop_cli.rebuilding import weight_difference
 from massloop_trainer import local
-from massloop_trainer.order import Order
-from tests.fakes.jobs import store_in
+from massloop_trainer.request import Order
+from tests.support.jobs import store_in
 from tests.trainer.episodes import Built, exchange
 from tests.trainer.test_training import in_this_process
 

@@ -5,11 +5,11 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 
-from massloop.core.dataset import Window
-from massloop.core.method_settings import TrainingSettings
+from massloop.domain.dataset import Window
+from massloop.domain.method_settings import TrainingSettings
 from massloop_trainer import passes
+from massloop_trainer.matmul import use_openblas
 from massloop_trainer.passes import allow_sharing, lay_out
-from massloop_trainer.products import use_openblas
 from massloop_trainer.stepping import loss_of
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}

@@ -2,19 +2,19 @@ import asyncio
 
 import pytest
 
-from massloop.artifacts.shelf import Shelf
+from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.errors import FatalError, MassloopError, UpgradeError
 from massloop_trainer import pod
 from massloop_trainer.cluster.diagnosis import failure
 from massloop_trainer.cluster.objects import Object
-from massloop_trainer.order import Mailbox, Notes, Order
+from massloop_trainer.request import Mailbox, Notes, Order
 
 DIGEST = "sha256:" + "0" * 64
 
 
 @pytest.fixture
 def mailbox(tmp_path):
-    mailbox = Mailbox(Shelf.in_folder(tmp_path), "key")
+    mailbox = Mailbox(KeyValueStore.in_folder(tmp_path), "key")
     fields = {"base": "tiny", "revision": None, "seed": 1, "parent": "", "merge": False}
     mailbox.put_order(Order(training={}, dataset=DIGEST, **fields))
     return mailbox

@@ -5,26 +5,26 @@ from dataclasses import replace
 
 import pytest
 
-from massloop.artifacts.merged import merged_under
-from massloop.artifacts.references import Reference, is_whole
-from massloop.artifacts.shelf import Shelf
-from massloop.artifacts.trees import put_tree, restore_tree
-from massloop.core.conversation import Message
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.artifacts.merged import merged_under
+from massloop.adapters.artifacts.references import Reference, is_whole
+from massloop.adapters.artifacts.trees import put_tree, restore_tree
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.models.port import BaseNotServedError, Reply, Token
+from massloop.domain.conversation import Message
 from massloop.errors import FatalError, UpgradeError
-from massloop.models.pool import ModelPool
-from massloop.models.port import BaseNotServedError, Reply, Token
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
 from massloop_trainer import canary, dataset, entry, local, training
 from massloop_trainer.canary import ask, probe_from, shift
-from massloop_trainer.order import Mailbox, Order
-from tests.fakes.jobs import ScriptedModel, make_job, store_in
+from massloop_trainer.request import Mailbox, Order
+from tests.support.jobs import ScriptedModel, make_job, store_in
 from tests.trainer.episodes import Built, exchange
 
 TRAINING = {"rank": 2, "steps": 4, "save_every": 2, "validate_every": 2, "learning_rate": 0.01}
 
 
 def train_adapter(job):
-    return training.train_adapter(job, Shelf.in_folder(job.scratch.parent / "training"))
+    return training.train_adapter(job, KeyValueStore.in_folder(job.scratch.parent / "training"))
 
 
 def unmoved(request):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from massloop.audit.refold import Refold
+from massloop.audit.replay import Refold
 from massloop.audit.report import Findings
 
 GRACE_MS = 60_000

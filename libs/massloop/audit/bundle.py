@@ -14,10 +14,10 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from massloop.artifacts.store import CHUNK_BYTES, ArtifactStore, MissingArtifactError
-from massloop.core.documents import Document
-from massloop.core.mandate import Hex256
+from massloop.adapters.artifacts.store import CHUNK_BYTES, ArtifactStore, MissingArtifactError
+from massloop.domain.documents import Document
 from massloop.errors import InputError
+from massloop.governance.mandate import Hex256
 
 MANIFEST = "bundle.json"
 MAX_MEMBERS = 500_000

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from massloop.core.events import SetAside, is_understood, open_record, sign, with_payload
-from massloop.core.merkle import Frontier
 from massloop.errors import InputError, UpgradeError
+from massloop.governance.merkle import Frontier
+from massloop.state.events import SetAside, is_understood, open_record, sign, with_payload
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.v1.governance_pb2 import CheckpointSigned
 

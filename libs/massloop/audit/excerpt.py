@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from massloop.audit.lineage import Consent, GenerationLineage, Lineage
-from massloop.core import acts
-from massloop.core.attempts import KIND_REPORTED
-from massloop.core.changes import covering
-from massloop.core.events import LaterRelease, SetAside, is_understood, open_record, parsed
-from massloop.core.mandate import PRINCIPAL, Mandate, mandate_id
-from massloop.core.steps import SERVICE_FOR
 from massloop.errors import UpgradeError
+from massloop.governance.changes import covering
+from massloop.governance.mandate import PRINCIPAL, Mandate, mandate_id
+from massloop.state import acts
+from massloop.state.attempts import KIND_REPORTED
+from massloop.state.events import LaterRelease, SetAside, is_understood, open_record, parsed
+from massloop.state.steps import SERVICE_FOR
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeRequested
 

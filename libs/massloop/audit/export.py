@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from massloop.artifacts.references import Reference, named_by
-from massloop.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.references import Reference, named_by
+from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.audit import bundle
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.inventory import Inventory
 from massloop.audit.report import Exported, Findings, SavedCheckpoint
 from massloop.audit.verify import Records
-from massloop.core.events import SetAside
-from massloop.core.evolve import evolve
-from massloop.core.state import State
 from massloop.errors import FatalError, InputError, UpgradeError
+from massloop.state.events import SetAside
+from massloop.state.reducer import evolve
+from massloop.state.run import State
 
 Signer = Callable[[str, int, str], bytes]
 """The authority's checkpoint of a mandate, so many events (0 for all), and a subject."""

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from massloop.artifacts.references import Kind, Reference, named_in
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.core.documents import DIGEST_PATTERN
+from massloop.adapters.artifacts.references import Kind, Reference, named_in
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.domain.documents import DIGEST_PATTERN
 from massloop.errors import FatalError, UpgradeError
 
 BULK: frozenset[Kind] = frozenset({"workspace", "trajectory", "snapshot", "checkpoint", "adapter"})

@@ -5,7 +5,7 @@ Each `sequence` is an event's number in its mandate's log.
 
 from typing import Literal
 
-from massloop.core.views import View
+from massloop.views.documents import View
 
 Status = Literal[
     "serving", "superseded", "unfinished", "rejected", "rolled_back", "abandoned", "revoked"

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.artifacts.trees import Tree
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.adapters.artifacts.trees import Tree
 from massloop.audit.inventory import UNREADABLE, is_digest
 from massloop.audit.report import Findings
-from massloop.core.classifier import classify
-from massloop.core.dataset import MANIFEST_FILE, DatasetManifest
-from massloop.core.events import enum_word, payload_of
-from massloop.core.ranking import select
-from massloop.core.state import State
-from massloop.core.workflow import Workflow
+from massloop.domain.dataset import MANIFEST_FILE, DatasetManifest
+from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, UpgradeError
+from massloop.governance.classifier import classify
+from massloop.method.selection.ranking import select
+from massloop.state.events import enum_word, payload_of
+from massloop.state.run import State
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeClass, ChangeClassified
 from massloop.v1.work_pb2 import Work
@@ -47,7 +47,7 @@ class Recomputer:
             if work.WhichOneof("kind") in ("selection", "review"):
                 self._asked[event.run, work.id] = work
         elif kind == "episode_finished":
-            tracks = self.state.runs[event.run].generations[event.generation].tracks
+            tracks = self.state.runs[event.run].generations[event.generation].task_states
             if tracks[event.attempt.work.split("/")[1]].task.split != "train":
                 self._held_out[event.episode_finished.trajectory] = event.attempt.work
         elif kind in _COMPARED:
@@ -85,7 +85,7 @@ class Recomputer:
         return self.artifacts.get_document(_digest(digest), Workflow)
 
     def _dataset(self, event: Event) -> Iterator[str]:
-        tracks = self.state.runs[event.run].generations[event.generation].tracks
+        tracks = self.state.runs[event.run].generations[event.generation].task_states
         chosen = Counter(
             (track.task.id, split, trajectory)
             for track in tracks.values()

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from massloop.core.documents import clip
-from massloop.core.views import View
+from massloop.domain.documents import clip
+from massloop.views.documents import View
 
 MAX_FINDINGS = 100
 

@@ -8,16 +8,16 @@ from typing import Annotated, Literal
 
 from pydantic import JsonValue, StringConstraints, ValidationError
 
-from massloop.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.excerpt import Excerpt, Fault
 from massloop.audit.lineage import Lineage, Status
-from massloop.core.documents import Digest, Document, JsonObject, digest_of
-from massloop.core.mandate import Hex256
-from massloop.core.merkle import leaf_hash
-from massloop.core.proofs import verify_inclusion
-from massloop.core.views import View
+from massloop.domain.documents import Digest, Document, JsonObject, digest_of
 from massloop.errors import InputError, UpgradeError
+from massloop.governance.mandate import Hex256
+from massloop.governance.merkle import leaf_hash
+from massloop.governance.proofs import verify_inclusion
+from massloop.views.documents import View
 
 STATEMENT_FILE = "provenance.json"
 ADAPTER_FOLDER = "adapter/"

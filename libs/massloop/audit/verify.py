@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from massloop.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.audit.ancestry import check_ancestry
 from massloop.audit.bundle import MANIFEST, Bundle, Line, artifact_member, records_member
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.inventory import Inventory
-from massloop.audit.refold import Evidence, Refold
+from massloop.audit.replay import Evidence, Refold
 from massloop.audit.report import Audit
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.v1.events_pb2 import Event

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from massloop.keys import read_public_keys
+from massloop.adapters.keys import read_public_keys
 
 AnyPath = str | os.PathLike[str]
 Overrides = Mapping[str, JsonValue] | Sequence[str]

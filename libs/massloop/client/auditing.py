@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from massloop.adapters.keys import read_public_keys
 from massloop.audit.checkpoints import read_checkpoint
 from massloop.audit.export import export_bundle, require_new, save_checkpoint
-from massloop.audit.kept import read_kept
 from massloop.audit.report import Audit, Exported, SavedCheckpoint
+from massloop.audit.saved_checkpoints import read_kept
 from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.audit.verify import verify_bundle, verify_log
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
@@ -15,7 +16,6 @@ from massloop.client.connection import Connection
 from massloop.client.session import Session, explaining
 from massloop.client.source import LocalSource, Source
 from massloop.errors import InputError
-from massloop.keys import read_public_keys
 
 
 class Auditing(Session):

@@ -5,19 +5,19 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.client.history import History
 from massloop.client.show import workflow_yaml
 from massloop.client.source import Source
-from massloop.core.changes import change_id
-from massloop.core.documents import JsonObject
-from massloop.core.events import as_json, enum_word, payload_of
-from massloop.core.records import Episode, Verdict
-from massloop.core.views import RunStatus, View
-from massloop.core.workflow import Workflow
+from massloop.domain.documents import JsonObject
+from massloop.domain.records import Episode, Verdict
+from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
+from massloop.governance.changes import change_id
+from massloop.state.events import as_json, enum_word, payload_of
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1.events_pb2 import Event
+from massloop.views.documents import RunStatus, View
 
 Status = Literal[
     "went_ahead", "on_trial", "not_adopted", "waiting", "approved", "rejected", "refused", "void"
@@ -57,7 +57,7 @@ def changes_of(source: Source, status: RunStatus, detailed: str = "") -> list[Ch
     run = history.state.runs[status.run]
     result = []
     for change in found.changes.values():
-        over = run.state.revocation or run.generations[change.generation].fate
+        over = run.state.revocation or run.generations[change.generation].outcome
         if (change.status == "waiting" and change.id not in run.waiting) or (
             change.status == "on_trial" and over
         ):

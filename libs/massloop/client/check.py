@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from massloop.client.grant import draw_up
 from massloop.client.history import LoggedEvent
-from massloop.core.collection import most_verdicts
-from massloop.core.decide import most_output
-from massloop.core.documents import digest_of
-from massloop.core.mandate import GrantedTask, MandateLimits
-from massloop.core.strategies import lacking, strategy_named
-from massloop.core.views import View
+from massloop.domain.documents import digest_of
 from massloop.errors import InputError
+from massloop.governance.mandate import GrantedTask, MandateLimits
+from massloop.method.search.registry import lacking, strategy_named
+from massloop.method.selection.collection import most_verdicts
 from massloop.project.sources import Project
+from massloop.state.decide import most_output
 from massloop.v1.readiness_pb2 import Needs, Readiness
+from massloop.views.documents import View
 
 _CHARS_PER_TOKEN = 4
 

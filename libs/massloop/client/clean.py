@@ -7,20 +7,20 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from massloop.artifacts.holdings import Holdings
-from massloop.artifacts.references import Kind, Reference, is_whole, reached
-from massloop.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.holdings import Holdings
+from massloop.adapters.artifacts.references import Kind, Reference, is_whole, reached
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.home import Home
 from massloop.audit.inventory import UNREADABLE
 from massloop.client.past import past_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
 from massloop.client.whole_log import read_in_full
-from massloop.core.generation import Generation
-from massloop.core.ledger import Ledger
-from massloop.core.state import Run
-from massloop.core.views import View
 from massloop.errors import FatalError, InputError
-from massloop.home import Home
+from massloop.state.generation import Generation
+from massloop.state.ledger import Ledger
+from massloop.state.run import Run
+from massloop.views.documents import View
 
 GRACE_SECONDS = 3_600
 """An artifact is stored before the event that names it, so a young one may be no orphan."""

@@ -2,17 +2,17 @@
 
 import os
 
+from massloop.adapters.home import Home
+from massloop.client.administration import Administration
 from massloop.client.arguments import AnyPath, optional_path
 from massloop.client.auditing import Auditing
 from massloop.client.governing import Governing
-from massloop.client.keeping import Keeping
 from massloop.client.measuring import Measuring
 from massloop.client.operating import Operating
 from massloop.client.starting import Starting
-from massloop.home import Home
 
 
-class Client(Starting, Operating, Measuring, Governing, Auditing, Keeping):
+class Client(Starting, Operating, Measuring, Governing, Auditing, Administration):
     """Works on a home, starting the services when it needs them, or talks to `server`.
 
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is

@@ -11,18 +11,18 @@ import grpc
 import psutil
 from pydantic import ValidationError
 
-from massloop.artifacts.store import CHUNK_BYTES, ArtifactStore
-from massloop.core.settings import Settings
-from massloop.core.study import Study
-from massloop.core.views import MandateStatus, RunStatus, View
+from massloop.adapters.artifacts.store import CHUNK_BYTES, ArtifactStore
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.transport import error_from
+from massloop.domain.settings import Settings
+from massloop.domain.study import Study
 from massloop.errors import FatalError, UpgradeError
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.transport import error_from
 from massloop.v1 import controller_pb2 as api
 from massloop.v1.controller_pb2_grpc import ControllerServiceStub
 from massloop.v1.events_pb2 import Goal
 from massloop.v1.readiness_pb2 import CheckRunRequest, Needs, Readiness
 from massloop.v1.readiness_pb2_grpc import PreflightServiceStub
+from massloop.views.documents import MandateStatus, RunStatus, View
 
 V = TypeVar("V", bound=View)
 

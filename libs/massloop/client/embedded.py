@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.dialing import Dialer
 from massloop.client.connection import Connection
 from massloop.errors import FatalError, OutageError
-from massloop.home import Home
-from massloop.rpc.dialing import Dialer
 
 _SHUTDOWN_SECONDS = 20
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from massloop.artifacts.trees import restore_tree
+from massloop.adapters.artifacts.trees import restore_tree
 from massloop.client.folders import filled
 from massloop.client.history import History
 from massloop.client.source import Source
-from massloop.core.records import CheckResult, Episode
-from massloop.core.views import RunStatus, View
+from massloop.domain.records import CheckResult, Episode
 from massloop.errors import MassloopError
 from massloop.v1.results_pb2 import EpisodeInspected
+from massloop.views.documents import RunStatus, View
 
 
 class HandoffResult(View):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jinja2
 
-from massloop.artifacts.merged import merged_under
-from massloop.artifacts.references import Reference, is_whole, reached
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Tree, restore_tree
+from massloop.adapters.artifacts.merged import merged_under
+from massloop.adapters.artifacts.references import Reference, is_whole, reached
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.audit.lineage import Lineage
 from massloop.audit.statement import STATEMENT_FILE, Proven, Statement, check_statement, files_in
 from massloop.client.folders import filled
@@ -18,13 +18,13 @@ from massloop.client.lineage import lineage_of
 from massloop.client.past import Past, erasures, past_of
 from massloop.client.show import workflow_yaml
 from massloop.client.source import Source
-from massloop.core.atif import to_atif
-from massloop.core.conversation import Trajectory
-from massloop.core.dataset import CONVERSATIONS_FILE
-from massloop.core.proofs import inclusion_proof
-from massloop.core.status import status_of
-from massloop.core.workflow import Workflow
+from massloop.domain.atif import to_atif
+from massloop.domain.conversation import Trajectory
+from massloop.domain.dataset import CONVERSATIONS_FILE
+from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, InputError, MassloopError
+from massloop.governance.proofs import inclusion_proof
+from massloop.views.status import status_of
 
 Seal = Callable[[str, int, str], bytes]
 """Gives the authority's checkpoint for a mandate, a count of its events, and a subject."""
@@ -104,7 +104,7 @@ def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> N
 def _exportable(source: Source, past: Past, number: int) -> Lineage:
     if number == 0:
         raise InputError("generation 0 is what the run started from, which has nothing to export")
-    ready = [each.number for each in past.run.generations[1:] if each.fate == "promoted"]
+    ready = [each.number for each in past.run.generations[1:] if each.outcome == "promoted"]
     have = f"it has {', '.join(map(str, ready)) or 'none yet'}"
     if not 0 < number < len(past.run.generations):
         raise InputError(f"run {past.run.id} has not finished generation {number}; {have}")
@@ -120,7 +120,7 @@ def _exportable(source: Source, past: Past, number: int) -> Lineage:
 def _contents(past: Past, lineage: Lineage) -> dict[str, Reference]:
     """By path. The trajectories are those trained on, or in a search-only run the incumbents'."""
     made, contents = lineage.generations[-1], {}
-    tracks = past.generation(made.number).tracks
+    tracks = past.generation(made.number).task_states
     if made.adapter and made.dataset:
         contents["adapter"] = Reference("adapter", made.adapter.digest)
         contents[CONVERSATIONS_FILE] = Reference("dataset", made.dataset.digest)

@@ -4,20 +4,20 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
+from massloop.adapters.keys import read_private_key, write_key_pair
 from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.changes import ChangeRequest, changes_of, find_change
 from massloop.client.mandates import Act, find_mandate, written_for
 from massloop.client.session import Session, explaining
 from massloop.client.signing import Signer
-from massloop.core.documents import checked_digest, encodable
-from massloop.core.events import public_key
-from massloop.core.mandate import APPROVER
-from massloop.core.views import MandateStatus
+from massloop.domain.documents import checked_digest, encodable
 from massloop.errors import InputError, MassloopError
-from massloop.keys import read_private_key, write_key_pair
+from massloop.governance.mandate import APPROVER
 from massloop.project.config import load_project
+from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.events_pb2 import Event
+from massloop.views.documents import MandateStatus
 
 MAX_REASON_CHARS = 2_000
 

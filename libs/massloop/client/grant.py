@@ -4,12 +4,12 @@ import hmac
 import secrets
 from pathlib import Path
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import put_tree
-from massloop.core.mandate import Ancestor, GrantedTask, Mandate, MandateLimits, Standing
-from massloop.core.settings import Settings
-from massloop.core.task import SealedChecks, Task
-from massloop.core.workflow import MAX_AGENTS
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import put_tree
+from massloop.domain.settings import Settings
+from massloop.domain.task import SealedChecks, Task
+from massloop.domain.workflow import MAX_AGENTS
+from massloop.governance.mandate import Ancestor, GrantedTask, Mandate, MandateLimits, Standing
 from massloop.project.sources import TaskSource
 from massloop.project.terms import Terms
 
@@ -29,6 +29,7 @@ def store_task(
         contract=source.contract,
         protected=source.protected,
         timeout_seconds=source.timeout_seconds,
+        text=source.text,
     )
     guarded = bool(source.guards or source.protected)
     checks = None

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 
+from massloop.adapters.log import replay
+from massloop.adapters.log.vouchers import Voucher, refold
 from massloop.client.session import PATIENCE_SECONDS
 from massloop.client.source import Source
-from massloop.core.documents import JsonObject
-from massloop.core.events import SetAside, as_json, payload_of
-from massloop.core.evolve import evolve
-from massloop.core.state import State
-from massloop.core.status import status_of
-from massloop.core.views import RunStatus, View
+from massloop.domain.documents import JsonObject
 from massloop.errors import FatalError, InputError, OutageError, UpgradeError
-from massloop.log import fold
-from massloop.log.vouchers import Voucher, refold
+from massloop.state.events import SetAside, as_json, payload_of
+from massloop.state.reducer import evolve
+from massloop.state.run import State
 from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.views.documents import RunStatus, View
+from massloop.views.status import status_of
 
 PROGRESS = {"handoff_checked", "recall_issued", "training_progressed", "work_failed"}
 """The events of an attempt that are not its result. They are most of a log."""
@@ -140,7 +140,7 @@ class History:
 
     def _refolded(self) -> State | None:
         """A long log, without checking again the signatures that the source's own fold has."""
-        for known in self._source.mandates() if self._known >= fold.SNAPSHOT_RECORDS else ():
+        for known in self._source.mandates() if self._known >= replay.SNAPSHOT_RECORDS else ():
             if known.mandate == self.state.id:
                 return refold(
                     known.mandate, Voucher(known.events, known.root), self._source.records

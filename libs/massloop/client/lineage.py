@@ -16,14 +16,14 @@ from massloop.audit.lineage import (
 from massloop.client.history import time_of
 from massloop.client.past import Fact, Past, ancestor_of
 from massloop.client.source import Source
-from massloop.core.cycle import work_id
-from massloop.core.events import enum_word
-from massloop.core.generation import Generation
-from massloop.core.mandate import PRINCIPAL, GrantedTask
-from massloop.core.status import mandate_status
-from massloop.core.track import SHARED
+from massloop.governance.mandate import PRINCIPAL, GrantedTask
+from massloop.method.task_cycle import work_id
+from massloop.state.events import enum_word
+from massloop.state.generation import Generation
+from massloop.state.task_state import SHARED
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop.v1.results_pb2 import EpisodesRanked, Winner
+from massloop.views.status import mandate_status
 
 _ANSWERS = {
     "change_approved": "approved",
@@ -66,9 +66,9 @@ def lineage_of(source: Source, past: Past, number: int) -> Lineage:
 def _status(past: Past, generation: Generation, revoked: bool) -> Status:
     if revoked:
         return "revoked"
-    if generation.fate == "promoted":
+    if generation.outcome == "promoted":
         return "serving" if generation.number == past.run.serving else "superseded"
-    return generation.fate or "unfinished"
+    return generation.outcome or "unfinished"
 
 
 def _act(fact: Fact) -> ActLink:

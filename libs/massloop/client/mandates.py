@@ -2,11 +2,11 @@
 
 from massloop.client.grant import with_terms
 from massloop.client.source import Source
-from massloop.core.mandate import Ancestor, GrantedTask, Mandate
-from massloop.core.settings import Settings
-from massloop.core.views import MandateStatus
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
+from massloop.governance.mandate import Ancestor, GrantedTask, Mandate
 from massloop.project.sources import Project
+from massloop.views.documents import MandateStatus
 
 
 class Act(MandateStatus):

@@ -15,12 +15,12 @@ from massloop.client.outside.observations import observe
 from massloop.client.session import Session, Watcher
 from massloop.client.signing import Signer
 from massloop.client.source import Source
-from massloop.core.state import Run
-from massloop.core.study import Study
-from massloop.core.views import RunStatus
+from massloop.domain.study import Study
 from massloop.errors import InputError, StoppedError
 from massloop.project.config import load_project, override_settings
+from massloop.state.run import Run
 from massloop.v1.events_pb2 import GOAL_STUDY
+from massloop.views.documents import RunStatus
 
 if TYPE_CHECKING:
     from massloop.client.outside.comparison import Comparison

@@ -2,20 +2,20 @@
 
 from massloop.client.arguments import Overrides, listed
 from massloop.client.connection import Connection
-from massloop.client.looking import Looking
 from massloop.client.mandates import find_mandate
+from massloop.client.queries import Queries
 from massloop.client.session import Watcher
 from massloop.client.signing import Signer
-from massloop.core.events import public_key
-from massloop.core.settings import Settings
-from massloop.core.views import RunStatus
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.config import override_settings
+from massloop.state.events import public_key
+from massloop.views.documents import RunStatus
 
 _HALTED = ("suspended", "revoked", "cancelled")
 
 
-class Operating(Looking):
+class Operating(Queries):
     def resume(
         self,
         run: str,

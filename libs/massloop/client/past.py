@@ -6,13 +6,13 @@ from functools import cached_property, partial
 
 from massloop.client.history import PROGRESS, folded
 from massloop.client.source import Source
-from massloop.core.generation import Generation
-from massloop.core.mandate import PRINCIPAL, Mandate
-from massloop.core.merkle import leaf_hash
-from massloop.core.settings import Settings
-from massloop.core.state import Run, State
-from massloop.core.steps import kind_of
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
+from massloop.governance.mandate import PRINCIPAL, Mandate
+from massloop.governance.merkle import leaf_hash
+from massloop.state.generation import Generation
+from massloop.state.run import Run, State
+from massloop.state.steps import kind_of
 from massloop.v1.events_pb2 import Event, SignedEvent
 
 

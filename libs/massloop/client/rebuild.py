@@ -3,15 +3,15 @@
 import tempfile
 from dataclasses import dataclass, field
 
-from massloop.artifacts.references import Reference, reached
-from massloop.artifacts.store import ArtifactStore, MissingArtifactError
+from massloop.adapters.artifacts.references import Reference, reached
+from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.client.past import Past, ancestor_of, erasures, past_of
 from massloop.client.recipe import Recipe, recipe_of
+from massloop.client.retraining import Answer, Retrainer, WeightDifference, open_retrainer
 from massloop.client.source import Source
-from massloop.client.workshop import Answer, WeightDifference, Workshop, open_workshop
-from massloop.core.views import View
 from massloop.errors import FatalError
 from massloop.v1.work_pb2 import Assignment
+from massloop.views.documents import View
 
 
 class Rebuilt(View):
@@ -43,8 +43,8 @@ class Rebuilt(View):
 def rebuild(source: Source, run: str, number: int) -> Rebuilt:
     past = past_of(source, run)
     recipe = recipe_of(past, number)
-    with open_workshop() as workshop:
-        return _Attempt(source, workshop, erasures(source), past, number, recipe).result()
+    with open_retrainer() as retrainer:
+        return _Attempt(source, retrainer, erasures(source), past, number, recipe).result()
 
 
 @dataclass
@@ -52,7 +52,7 @@ class _Attempt:
     """Each step works on what the one before it made, or on the record if that made nothing."""
 
     source: Source
-    workshop: Workshop
+    retrainer: Retrainer
     erased: set[str]
     past: Past
     number: int
@@ -120,7 +120,7 @@ class _Attempt:
             past, weights = start[0], start[0].generation(start[1]).weights
         recipe = recipe_of(past, weights.generation)
         self.parent = _Attempt(
-            self.source, self.workshop, self.erased, past, weights.generation, recipe
+            self.source, self.retrainer, self.erased, past, weights.generation, recipe
         ).result()
         self.gone += self.parent.gone
         if self.parent.adapter_matches:
@@ -133,13 +133,13 @@ class _Attempt:
         recorded = self.recipe.trained.adapter
         if not self._fetch(Reference("adapter", recorded), "the recorded adapter"):
             return None
-        answer = self.workshop.compare(recorded, rebuilt)
+        answer = self.retrainer.compare(recorded, rebuilt)
         if answer.problem:
             self.notes.append(f"the weights could not be compared: {answer.problem}")
         return answer.difference
 
     def _fetch(self, reference: Reference, name: str) -> bool:
-        """Copy something of the record into the workshop, or note why it cannot be had."""
+        """Copy something of the record into the retrainer, or note why it cannot be had."""
         store = self.source.artifacts
         try:
             for each in reached(store, [reference]):
@@ -147,7 +147,7 @@ class _Attempt:
                     self.gone.append(each.digest)
                     self.notes.append(f"{name} is gone: {each.digest} was erased")
                     return False
-                _copy(each.digest, store, self.workshop.store)
+                _copy(each.digest, store, self.retrainer.store)
         except MissingArtifactError:
             self.notes.append(f"{name} is not in the store: {reference.digest}")
         except FatalError as error:
@@ -157,7 +157,7 @@ class _Attempt:
         return False
 
     def _make(self, assignment: Assignment, recorded: Reference) -> Answer:
-        answer = self.workshop.make(assignment)
+        answer = self.retrainer.make(assignment)
         if answer.problem:
             self.notes.append(f"the {recorded.kind} could not be made: {answer.problem}")
         elif answer.made == recorded.digest:
@@ -166,14 +166,14 @@ class _Attempt:
 
     def _put_back(self, reference: Reference) -> None:
         store = self.source.artifacts
-        digests = [each.digest for each in reached(self.workshop.store, [reference])]
+        digests = [each.digest for each in reached(self.retrainer.store, [reference])]
         if lost := self.erased.intersection(digests):
             self.notes.append(f"the {reference.kind} is not put back: {min(lost)} was erased")
             return
         # The listing goes in last, so that a tree that is there is whole.
         missing = [digest for digest in reversed(digests) if not store.has(digest)]
         for digest in missing:
-            _copy(digest, self.workshop.store, store)
+            _copy(digest, self.retrainer.store, store)
         if missing:
             self.restored.append(reference.digest)
         try:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from massloop.client.past import Fact, Past
-from massloop.core.ranking import select
 from massloop.errors import InputError
+from massloop.method.selection.ranking import select
 from massloop.v1.results_pb2 import AdapterTrained, EpisodesRanked
 from massloop.v1.work_pb2 import Assignment, Chosen
 
@@ -35,7 +35,7 @@ def recipe_of(past: Past, number: int) -> Recipe:
         )
     building = _assignment(past, past.of(number, "dataset_built")[0])
     misranked, used = [], dict[str, str]()
-    for task_id in sorted(generation.tracks):
+    for task_id in sorted(generation.task_states):
         trajectories = {
             fact.event.attempt.work: fact.event.episode_finished.trajectory
             for fact in past.of(number, "episode_finished", task_id)

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
+from massloop.adapters.home import Home
+from massloop.adapters.rpc.dialing import Dialer
+from massloop.adapters.rpc.readiness import readiness
+from massloop.adapters.rpc.transport import explained
 from massloop.client.connection import Connection
 from massloop.client.embedded import embedded_services
 from massloop.client.source import LocalSource, Source
-from massloop.core.mandate import SERVICES
-from massloop.core.views import RunStatus
 from massloop.errors import InputError, MassloopError, OutageError
-from massloop.home import Home
-from massloop.rpc.dialing import Dialer
-from massloop.rpc.readiness import readiness
-from massloop.rpc.transport import explained
+from massloop.governance.mandate import SERVICES
 from massloop.v1.readiness_pb2 import Needs, Readiness
+from massloop.views.documents import RunStatus
 
 Watcher = Callable[[RunStatus], None]
 """Called with a run's status as it moves."""

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 import yaml
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.client.history import PROGRESS, History
 from massloop.client.source import Source
-from massloop.core.conversation import Trajectory
-from massloop.core.documents import Document, JsonObject
-from massloop.core.events import as_json, payload_of
-from massloop.core.records import Episode, Proposal, Verdict
-from massloop.core.steps import kind_of
-from massloop.core.views import RunStatus, View
-from massloop.core.workflow import Workflow
+from massloop.domain.conversation import Trajectory
+from massloop.domain.documents import Document, JsonObject
+from massloop.domain.records import Episode, Proposal, Verdict
+from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
+from massloop.state.events import as_json, payload_of
+from massloop.state.steps import kind_of
 from massloop.v1.events_pb2 import Event
 from massloop.v1.work_pb2 import Work
+from massloop.views.documents import RunStatus, View
 
 _SHORTEST_PREFIX = 8
 

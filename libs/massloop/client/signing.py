@@ -5,16 +5,22 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
+from massloop.adapters.rpc.transport import now_ms
 from massloop.client.connection import Connection
 from massloop.client.grant import draw_up, store_task
 from massloop.client.mandates import Act, ancestor_of, differences, find_mandate
-from massloop.core.events import public_key, sign, with_payload
-from massloop.core.mandate import APPROVER, PRINCIPAL, Ancestor, GrantedTask, Mandate, mandate_id
-from massloop.core.settings import Settings
-from massloop.core.views import MandateStatus
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
+from massloop.governance.mandate import (
+    APPROVER,
+    PRINCIPAL,
+    Ancestor,
+    GrantedTask,
+    Mandate,
+    mandate_id,
+)
 from massloop.project.sources import Project
-from massloop.rpc.transport import now_ms
+from massloop.state.events import public_key, sign, with_payload
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import (
     ChangeApproved,
@@ -22,6 +28,7 @@ from massloop.v1.governance_pb2 import (
     MandateAmended,
     MandateGranted,
 )
+from massloop.views.documents import MandateStatus
 
 
 def stored_tasks(connection: Connection, project: Project) -> list[GrantedTask]:

@@ -6,16 +6,16 @@ from typing import Protocol
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.core.ledger import Ledger
-from massloop.core.status import mandate_status, status_of
-from massloop.core.views import MandateStatus, RunStatus
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.home import Home
+from massloop.adapters.keys import read_public_key
+from massloop.adapters.log.port import Record
+from massloop.adapters.log.replay import Fold, read
+from massloop.adapters.log.snapshots import Snapshots
 from massloop.errors import MassloopError
-from massloop.home import Home
-from massloop.keys import read_public_key
-from massloop.log.fold import Fold, read
-from massloop.log.port import Record
-from massloop.log.snapshots import Snapshots
+from massloop.state.ledger import Ledger
+from massloop.views.documents import MandateStatus, RunStatus
+from massloop.views.status import mandate_status, status_of
 
 _KEY = "keys/controller.pub"
 

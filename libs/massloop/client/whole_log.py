@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from contextlib import closing
 
-from massloop.artifacts.holdings import Holdings
-from massloop.audit.kept import all_kept
-from massloop.core.events import SetAside, open_record
-from massloop.core.ledger import Ledger
+from massloop.adapters.artifacts.holdings import Holdings
+from massloop.adapters.home import Home
+from massloop.adapters.log.replay import ledger_over, read
+from massloop.audit.saved_checkpoints import all_kept
 from massloop.errors import FatalError, InputError, UpgradeError
-from massloop.home import Home
-from massloop.log.fold import ledger_over, read
+from massloop.state.events import SetAside, open_record
+from massloop.state.ledger import Ledger
 
 
 def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, Holdings]:

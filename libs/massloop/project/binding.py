@@ -9,8 +9,8 @@ from typing import Annotated, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import AwareDatetime, JsonValue, ValidationError
 from pydantic_core import ErrorDetails
 
-from massloop.core.documents import Document
-from massloop.core.workflow import ExemplarCall
+from massloop.domain.documents import Document
+from massloop.domain.workflow import ExemplarCall
 from massloop.errors import InputError, UpgradeError
 from massloop.project.nodes import Node
 from massloop.project.text import nearest, quoted

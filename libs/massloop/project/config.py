@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from massloop.core.contract import Contract
-from massloop.core.model_settings import Roles
-from massloop.core.presets import PRESETS
-from massloop.core.settings import Settings
+from massloop.domain.contract import Contract
+from massloop.domain.model_settings import Roles
+from massloop.domain.presets import PRESETS
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.exposure import refuse_exposure

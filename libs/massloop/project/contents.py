@@ -4,8 +4,8 @@ import os
 import stat
 from pathlib import Path
 
-from massloop.artifacts.trees import MAX_DEPTH, MAX_FILES
-from massloop.core.documents import encodable
+from massloop.adapters.artifacts.trees import MAX_DEPTH, MAX_FILES
+from massloop.domain.documents import encodable
 from massloop.errors import InputError
 
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from massloop.core.contract import Contract
-from massloop.core.settings import Settings
+from massloop.domain.contract import Contract
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.contents import list_contents

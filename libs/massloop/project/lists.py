@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-from massloop.core.task import Split
+from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.json_text import parse_json
 from massloop.project.sources import TaskSource

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from massloop.core.contract import Name, Text
-from massloop.core.documents import Document
-from massloop.core.settings import Settings
-from massloop.core.task import Split
-from massloop.core.workflow import ORCHESTRATOR, Workflow
+from massloop.domain.contract import Name, Text
+from massloop.domain.documents import Document
+from massloop.domain.settings import Settings
+from massloop.domain.task import Split
+from massloop.domain.workflow import ORCHESTRATOR, Workflow
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.folder import visible

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from massloop.core.model_settings import ModelSettings
-from massloop.core.settings import Settings
+from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.core.contract import Contract
-from massloop.core.settings import Settings
-from massloop.core.task import Split
-from massloop.core.workflow import Workflow
+from massloop.domain.contract import Contract
+from massloop.domain.settings import Settings
+from massloop.domain.task import Split, TextInput
+from massloop.domain.workflow import Workflow
 from massloop.project.terms import Terms
 
 
@@ -25,6 +25,7 @@ class TaskSource:
     guards: Path | None = None
     known_bad: Path | None = None
     verifier_timeout_seconds: float | None = None
+    text: TextInput | None = None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from pydantic import TypeAdapter, ValidationError
 
-from massloop.core.contract import Name
-from massloop.core.documents import encodable
-from massloop.core.task import MAX_TASKS
+from massloop.domain.contract import Name
+from massloop.domain.documents import encodable
+from massloop.domain.task import MAX_TASKS
 from massloop.errors import InputError
 from massloop.project.text import quoted
 

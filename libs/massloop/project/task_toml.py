@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from massloop.core.contract import WorkspacePath
-from massloop.core.documents import Document
-from massloop.core.task import Split
+from massloop.domain.contract import WorkspacePath
+from massloop.domain.documents import Document
+from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.nodes import Node, node_of

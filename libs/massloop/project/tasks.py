@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from massloop.core.settings import Settings
+from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.folder import is_task_folder, read_task_folder, visible
 from massloop.project.lists import LIST_SUFFIXES, read_task_list

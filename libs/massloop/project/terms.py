@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from massloop.core.contract import Name
-from massloop.core.documents import Document
-from massloop.core.mandate import Distrust, Gate, MandateLimits, Standing
-from massloop.core.workflow import ToolName
+from massloop.adapters.keys import parse_public_key, read_public_key
+from massloop.domain.contract import Name
+from massloop.domain.documents import Document
+from massloop.domain.workflow import ToolName
 from massloop.errors import InputError
-from massloop.keys import parse_public_key, read_public_key
+from massloop.governance.mandate import Distrust, Gate, MandateLimits, Standing
 from massloop.project.binding import bind
 from massloop.project.paths import absolute
 from massloop.project.yaml_nodes import read_yaml

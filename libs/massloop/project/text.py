@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from massloop.core.documents import clip
+from massloop.domain.documents import clip
 from massloop.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000

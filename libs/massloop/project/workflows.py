@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from massloop.core.settings import Settings
-from massloop.core.workflow import Workflow
+from massloop.domain.settings import Settings
+from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.nodes import Node

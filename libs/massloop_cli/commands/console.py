@@ -30,10 +30,10 @@ def console(
     server: Server = None,
 ) -> None:
     """Serve the web console, and print the link that opens it."""
-    from massloop_console.reach import Reach
+    from massloop_console.backend import Backend
     from massloop_console.server import Options, serve
 
-    reach = Reach(**given)
+    reach = Backend(**given)
 
     def announce(link: str) -> None:
         note(f"The console of {reach.place}{'' if key else ', read-only'}. Ctrl-C stops it.")
@@ -51,12 +51,12 @@ def report(
     server: Server = None,
 ) -> None:
     """Write one self-contained HTML file: mandate, tasks, results, costs, approvals and audit."""
-    from massloop.keys import read_public_keys
-    from massloop_console.reach import Reach
+    from massloop.adapters.keys import read_public_keys
+    from massloop_console.backend import Backend
     from massloop_console.report import write_report
 
     trusted = [key for path in trust or () for key in read_public_keys(path)]
-    found = write_report(Reach(**given), run, to, trusted)
+    found = write_report(Backend(**given), run, to, trusted)
     holds = bool(found.audit and found.audit.ok)
     if as_json:
         print_json({"file": str(to), "audit_ok": holds})

@@ -20,7 +20,7 @@ from massloop_cli.options import (
 from massloop_cli.output import note, print_json, say
 
 if TYPE_CHECKING:
-    from massloop.core.views import RunStatus
+    from massloop.views.documents import RunStatus
 
 EXIT_STATUS = {"failed": 1, "revoked": 1, "cancelled": 1, "waiting": 3, "paused": 3}
 """By a run's status."""
@@ -38,7 +38,7 @@ def init(folder: Path, as_json: Json = False, home: Home = None) -> None:
 def check(
     config: Config,
     offline: Annotated[
-        bool, typer.Option("--offline", help="Reach no model, and run nothing.")
+        bool, typer.Option("--offline", help="Backend no model, and run nothing.")
     ] = False,
     sets: Sets = None,
     as_json: Json = False,

@@ -53,7 +53,7 @@ def serve(
     else:
         _refuse("massloop's own services", python=python, base=base, set=sets)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # The imports take seconds.
-    from massloop.home import Home as Folder
+    from massloop.adapters.home import Home as Folder
     from massloop_cli.serve import serve_services
     from massloop_cli.serve_model import serve_model
 

@@ -9,8 +9,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from massloop.core.contract import Contract
-from massloop.core.workflow import Hop, Workflow, leads
+from massloop.domain.contract import Contract
+from massloop.domain.workflow import Hop, Workflow, leads
 from massloop_console.difference import Mark, as_yaml, mark_of
 from massloop_console.wording import counted
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-from massloop.core.records import Episode, Handoff
+from massloop.domain.records import Episode, Handoff
 from massloop_console.index.store import Fact
 from massloop_console.transcript import Thread, Transcript
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from massloop.core.events import SetAside, payload_of
-from massloop.core.evolve import evolve
-from massloop.core.mandate import APPROVER
-from massloop.core.state import Run, State
-from massloop.core.status import mandate_status, status_of
+from massloop.governance.mandate import APPROVER
+from massloop.state.events import SetAside, payload_of
+from massloop.state.reducer import evolve
+from massloop.state.run import Run, State
 from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.views.status import mandate_status, status_of
 from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Store, as_filter
 from massloop_console.index.tags import CHANGES, change_of, tags_of, task_of, words_of
@@ -93,7 +93,7 @@ class Index:
         sequence = folding.state.sequence
         row, notes = folding.base + sequence, folding.runs.get(run.id)
         if notes is None:
-            settled = sum(bool(generation.fate) for generation in run.generations)
+            settled = sum(bool(generation.outcome) for generation in run.generations)
             notes = _RunNotes(next(self._numbers), settled if run.inherits else 0)
             folding.runs[run.id] = notes
             for parent, at in run.inherits[-1:]:
@@ -150,7 +150,7 @@ class Index:
             loads=loads_of(run),
             in_hand=in_hand(run),
             waiting=frozenset(run.waiting),
-            tracks=[Tracks.of(generation) for generation in run.generations],
+            task_states=[Tracks.of(generation) for generation in run.generations],
             series=series_of(run),
             stages=notes.stages,
         )

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
+from massloop.adapters.log.port import Record
 from massloop.errors import MassloopError
-from massloop.log.port import Record
 from massloop_console.index.fold import Index, Snapshot
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import json
 from bisect import bisect_right
 from typing import NamedTuple
 
-from massloop.core.state import Run
-from massloop.core.status import generation_status, standing_of
+from massloop.state.run import Run
+from massloop.views.status import generation_status, standing_of
 
 SHOWN_GENERATIONS = 12
 
@@ -64,11 +64,11 @@ class Stages:
     def note(self, run: Run, sequence: int, kind: str) -> None:
         latest = run.generations[-1]
         if kind == "search_closed" or latest.number not in self._known:
-            tracks = (track for track in latest.tracks.values() if track.task.split == "train")
+            tracks = (track for track in latest.task_states.values() if track.task.split == "train")
             self._searching = any(track.search is None for track in tracks)
         changed = False
         for one in run.generations[-SHOWN_GENERATIONS:]:
-            signs = one.fate or (
+            signs = one.outcome or (
                 self._searching,
                 any(change.approved is None for change in one.changes.values()),
                 bool(one.unfinished["train"]),

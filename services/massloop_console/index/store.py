@@ -15,7 +15,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from massloop.core.events import payload_of
+from massloop.state.events import payload_of
 from massloop.v1.events_pb2 import Event, SignedEvent
 
 SPAN = 1 << 40

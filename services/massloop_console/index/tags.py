@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from google.protobuf.message import Message
 
-from massloop.core.changes import change_id
-from massloop.core.events import enum_word, payload_of
+from massloop.governance.changes import change_id
+from massloop.state.events import enum_word, payload_of
 from massloop.v1.events_pb2 import Event
 
 NEWS = "news"

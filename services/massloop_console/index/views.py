@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from massloop.core.events import enum_word
-from massloop.core.generation import Generation
-from massloop.core.state import Run
-from massloop.core.steps import kind_of
-from massloop.core.views import MandateStatus, RunStatus
+from massloop.state.events import enum_word
+from massloop.state.generation import Generation
+from massloop.state.run import Run
+from massloop.state.steps import kind_of
 from massloop.v1.work_pb2 import TrialResult
+from massloop.views.documents import MandateStatus, RunStatus
 from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Fact, Store
 from massloop_console.index.tags import about_work
@@ -63,7 +63,7 @@ class Tracks:
                 scores=dict(track.scores),
                 done=track.done,
             )
-            for name, track in generation.tracks.items()
+            for name, track in generation.task_states.items()
         ]
         searched = {row.id: row for row in rows if row.split == "train" and generation.number}
         measured = [row for row in rows if row.id not in searched]
@@ -137,7 +137,7 @@ class RunView:
     loads: list[Load]
     in_hand: list[InHand]
     waiting: frozenset[str]
-    tracks: list[Tracks]
+    task_states: list[Tracks]
     series: list[Series]
     stages: Stages
 

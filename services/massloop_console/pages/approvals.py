@@ -6,13 +6,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from massloop.client.governing import MAX_REASON_CHARS
-from massloop.core.records import Proposal
-from massloop.core.workflow import Workflow
+from massloop.domain.records import Proposal
+from massloop.domain.workflow import Workflow
 from massloop.errors import InputError, MassloopError
 from massloop_console.changes import ASPECTS, Change, change_in
 from massloop_console.difference import parts_of
 from massloop_console.drawing.graph import graph_of
-from massloop_console.episode import Played
+from massloop_console.episode import Rollout
 from massloop_console.index.tags import CHANGES, change_of, listed
 from massloop_console.index.views import last_of
 from massloop_console.links import link
@@ -81,7 +81,7 @@ def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") ->
         parts=parts,
         missing=missing,
         proposal=proposed and documents.find(proposed.event.workflow_proposed.proposal, Proposal),
-        episodes=[Played(run, documents, id) for id in episodes],
+        episodes=[Rollout(run, documents, id) for id in episodes],
         judged=[one for one in verdicts if episodes[0] in (one.asked.pair.a, one.asked.pair.b)][:8],
         approver=visit.console.approver_in(visit.mandate.status.terms),
         token=visit.token(*_terms(found)),

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
-from massloop.artifacts.store import CHUNK_BYTES
-from massloop.core.events import as_json
+from massloop.adapters.artifacts.store import CHUNK_BYTES
+from massloop.state.events import as_json
 from massloop.v1.events_pb2 import Event
 from massloop_console.index.store import SPAN
 from massloop_console.links import link

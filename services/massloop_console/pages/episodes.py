@@ -5,10 +5,10 @@ from bisect import bisect_left
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from massloop.core.task import Task
+from massloop.domain.task import Task
 from massloop.errors import MassloopError
 from massloop_console.drawing.timeline import Timeline, timeline_of
-from massloop_console.episode import Played
+from massloop_console.episode import Rollout
 from massloop_console.index.tags import listed
 from massloop_console.pages import tokens, workspace
 from massloop_console.transcript import Thread, answers_to
@@ -26,7 +26,7 @@ def episodes(visit: Visit) -> Response:
 
 
 def episode(visit: Visit) -> Response:
-    played = Played(visit.run, visit.documents, visit.named("id"))
+    played = Rollout(visit.run, visit.documents, visit.named("id"))
     if visit.named("file"):
         return workspace.file(visit, played)
     if visit.named("conversation"):
@@ -53,13 +53,13 @@ def episode(visit: Visit) -> Response:
     )
 
 
-def _timeline(visit: Visit, played: Played, name: str) -> tuple[Paged[Thread], Timeline]:
+def _timeline(visit: Visit, played: Rollout, name: str) -> tuple[Paged[Thread], Timeline]:
     transcript = played.transcript
     shown = visit.paged(transcript.threads, name)
     return shown, timeline_of(played.episode, transcript, shown.rows, played.facts)
 
 
-def _conversation(visit: Visit, played: Played) -> Response:
+def _conversation(visit: Visit, played: Rollout) -> Response:
     threads, number = played.transcript.threads, visit.number("conversation", 1)
     if not 1 <= number <= len(threads):
         raise HTTPException(404, f"This episode has conversations 1 to {len(threads)}.")
@@ -89,7 +89,7 @@ def _conversation(visit: Visit, played: Played) -> Response:
 
 def compare(visit: Visit) -> Response:
     names = [visit.named(side).strip() for side in "ab"]
-    sides = [Played(visit.run, visit.documents, name) for name in names if name]
+    sides = [Rollout(visit.run, visit.documents, name) for name in names if name]
     near = listed("episode_finished", None, sides[0].work.id.split("/")[1] if sides else "")
     values = {
         "names": names,

@@ -29,7 +29,7 @@ def generations(visit: Visit) -> Response:
 
 def generation(visit: Visit) -> Response:
     run, one = visit.run, visit.generation()
-    tracks = run.tracks[one.number]
+    tracks = run.task_states[one.number]
     built = [f for f in run.work(f"g{one.number}/dataset") if f.type == "dataset_built"]
     return visit.page(
         "generation",

@@ -17,7 +17,7 @@ def ranking_of(run: RunView, generation: int, task: str) -> EpisodesRanked | Non
 
 def tasks(visit: Visit) -> Response:
     run, one = visit.run, visit.generation()
-    tracks = visit.paged(run.tracks[one.number].searched, size=15)
+    tracks = visit.paged(run.task_states[one.number].searched, size=15)
     tests = visit.tagged(JUDGE_TESTS, size=5)
     return visit.page(
         "ranking",

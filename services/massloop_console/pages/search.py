@@ -5,9 +5,9 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from massloop.core.records import Proposal
-from massloop.core.task import Task
-from massloop.core.workflow import Workflow
+from massloop.domain.records import Proposal
+from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
 from massloop.v1.events_pb2 import IncumbentChosen
 from massloop.v1.work_pb2 import Feedback
 from massloop_console.difference import parts_of
@@ -32,7 +32,9 @@ class Tried(NamedTuple):
 def tasks(visit: Visit) -> Response:
     one = visit.generation()
     return visit.page(
-        "search", generation=one, tracks=visit.paged(visit.run.tracks[one.number].searched, size=15)
+        "search",
+        generation=one,
+        tracks=visit.paged(visit.run.task_states[one.number].searched, size=15),
     )
 
 

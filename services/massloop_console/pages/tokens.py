@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from starlette.responses import Response
 
-from massloop.core.dataset import DecodedWindow
-from massloop_console.episode import Played
+from massloop.domain.dataset import DecodedWindow
+from massloop_console.episode import Rollout
 from massloop_console.visit import Visit
 
 _WINDOWS_A_PAGE = 4
 _CHARS_A_PAGE = 20_000
 
 
-def tokens(visit: Visit, played: Played) -> Response:
+def tokens(visit: Visit, played: Rollout) -> Response:
     decoded = played.windows()
     shown = visit.paged(decoded.windows if decoded else (), size=_WINDOWS_A_PAGE)
     length = max((sum(len(each.text) for each in w.stretches) for w in shown.rows), default=0)

@@ -6,20 +6,20 @@ from urllib.parse import quote
 from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
-from massloop.artifacts.trees import Entry
+from massloop.adapters.artifacts.trees import Entry
 from massloop.errors import MassloopError
-from massloop_console.episode import Played
+from massloop_console.episode import Rollout
 from massloop_console.visit import Visit
 
 _BYTES_A_PAGE = 50_000
 _OPENING_BYTES = 1_500
 
 
-def files(visit: Visit, played: Played) -> Response:
+def files(visit: Visit, played: Rollout) -> Response:
     return visit.page("files", played=played, entries=visit.paged(played.files.entries, size=50))
 
 
-def file(visit: Visit, played: Played) -> Response:
+def file(visit: Visit, played: Rollout) -> Response:
     entry = played.files.by_path.get(visit.named("file"))
     if entry is None or entry.content is None:
         raise HTTPException(404, f"This workspace has no file {visit.named('file')}.")

@@ -15,7 +15,7 @@ import yaml
 from kubernetes import client, config
 from urllib3.exceptions import HTTPError
 
-from massloop.core.documents import JsonObject, clip
+from massloop.domain.documents import JsonObject, clip
 from massloop.errors import FatalError, InputError, OutageError
 from massloop_trainer.cluster.objects import Events, Object, Pods
 

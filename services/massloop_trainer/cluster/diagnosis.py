@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from massloop.core.documents import clip
+from massloop.domain.documents import clip
 from massloop.errors import FatalError, MassloopError
 from massloop_trainer.cluster.objects import Event, Object
-from massloop_trainer.order import Failure
 from massloop_trainer.pod import TERMINATED
+from massloop_trainer.request import Failure
 
 BRIEF_SECONDS = 120.0
 """For what is most likely a mistake, though a registry or a Secret may only be late."""

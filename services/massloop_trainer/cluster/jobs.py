@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from massloop.adapters.job import Job
 from massloop.errors import FatalError, InputError, OutageError
-from massloop.job import Job
 from massloop_trainer.cluster.api import Cluster, RefusedError
 from massloop_trainer.cluster.diagnosis import (
     STARTING,
@@ -20,8 +20,8 @@ from massloop_trainer.cluster.diagnosis import (
 )
 from massloop_trainer.cluster.objects import Object
 from massloop_trainer.cluster.template import Template
-from massloop_trainer.order import Mailbox, Notes, Order, Outcome
 from massloop_trainer.reporting import Reporter
+from massloop_trainer.request import Mailbox, Notes, Order, Outcome
 
 WATCH_SECONDS = 3
 PAUSE_SECONDS = 0.25

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from massloop.core.documents import JsonObject
+from massloop.domain.documents import JsonObject
 from massloop.errors import InputError
 from massloop_trainer.pod import PROCESSES, TERMINATED, processes_in
 

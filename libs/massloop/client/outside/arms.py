@@ -6,12 +6,12 @@ from pathlib import Path
 from massloop.client.connection import Connection
 from massloop.client.mandates import find_mandate
 from massloop.client.source import Source
-from massloop.core.settings import Settings
-from massloop.core.study import MAX_ARMS, Arm
-from massloop.core.views import GenerationStatus, RunStatus
-from massloop.core.workflow import Workflow
+from massloop.domain.settings import Settings
+from massloop.domain.study import MAX_ARMS, Arm
+from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
 from massloop.project.workflows import read_workflow
+from massloop.views.documents import GenerationStatus, RunStatus
 
 
 def arm_named(source: Source, name: str, settings: Settings) -> tuple[Arm, Workflow | None]:

@@ -8,9 +8,9 @@ from typing import Literal
 from massloop.client.outside.costs import Spending
 from massloop.client.outside.figures import Figure, difference_of, flip_test, ratio_of
 from massloop.client.outside.observations import Observations, Seen
-from massloop.core.study import Study
-from massloop.core.study_settings import CompareSettings
-from massloop.core.views import View
+from massloop.domain.study import Study
+from massloop.domain.study_settings import CompareSettings
+from massloop.views.documents import View
 
 Decision = Literal["keep", "reject", "inconclusive"]
 _MOST_UNSCORED = 0.1

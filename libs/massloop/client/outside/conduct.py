@@ -6,9 +6,9 @@ from massloop.client.history import History
 from massloop.client.outside.figures import Figure, rate_of, ratio_of
 from massloop.client.outside.knowledge import knowledge_in
 from massloop.client.source import Source
-from massloop.core.track import SHARED
-from massloop.core.views import View
-from massloop.core.workflow import Workflow
+from massloop.domain.workflow import Workflow
+from massloop.state.task_state import SHARED
+from massloop.views.documents import View
 
 
 class Knowledge(View):

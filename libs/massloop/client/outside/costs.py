@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from massloop.client.history import History
 from massloop.client.source import Source
-from massloop.core.study_settings import Prices
+from massloop.domain.study_settings import Prices
 
 
 @dataclass(frozen=True)

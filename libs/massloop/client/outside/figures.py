@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from massloop.core.views import View
+from massloop.views.documents import View
 
 _RESAMPLES = 4_000
 

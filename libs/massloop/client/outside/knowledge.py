@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from massloop.client.outside.figures import Figure, figure
-from massloop.core.workflow import Workflow
+from massloop.domain.workflow import Workflow
 
 _PARTS: dict[str, Callable[[Workflow], list[str]]] = {
     "roles": lambda team: [agent.role for agent in team.agents],

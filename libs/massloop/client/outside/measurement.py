@@ -7,8 +7,8 @@ from massloop.client.outside import figures
 from massloop.client.outside.conduct import Conduct
 from massloop.client.outside.figures import Figure
 from massloop.client.outside.observations import Observations, Seen
-from massloop.core.study import Study
-from massloop.core.views import View
+from massloop.domain.study import Study
+from massloop.views.documents import View
 
 
 class Gain(View):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from massloop.artifacts.store import ArtifactStore
-from massloop.core.cycle import TaskCycle
-from massloop.core.records import Episode
-from massloop.core.state import Run
-from massloop.core.studying import episode_label, own_label, panel_labels, stands_first
-from massloop.core.track import Played
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.domain.records import Episode
+from massloop.method.study import episode_label, own_label, panel_labels, stands_first
+from massloop.method.task_cycle import TaskCycle
+from massloop.state.run import Run
+from massloop.state.task_state import Rollout
 from massloop.v1 import results_pb2 as results
 
 
@@ -45,7 +45,7 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
             ]
             for arm in range(arms)
         ]
-        for name, track in base.tracks.items()
+        for name, track in base.task_states.items()
     }
 
 
@@ -81,7 +81,7 @@ def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arm
     )
 
 
-def _quality(played: Played) -> float | None:
+def _quality(played: Rollout) -> float | None:
     inspection = played.inspection
     if played.disqualified:
         return 0

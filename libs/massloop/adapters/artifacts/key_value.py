@@ -1,0 +1,174 @@
+"""Small objects that have names and can change, unlike artifacts."""
+
+import fcntl
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+from massloop.adapters.artifacts.backend import Backend, Bucket, explained_in, sync
+from massloop.errors import InputError
+
+_NAME = re.compile(r"[\w-][\w.-]{0,199}(/[\w-][\w.-]{0,199})*", re.ASCII)
+
+
+class Item(NamedTuple):
+    name: str
+    size: int
+    written: float
+    """In seconds since 1970, by the store's clock."""
+
+
+class KeyValueStore(ABC):
+    """Safe from several threads, processes and machines. A write is whole, and durable."""
+
+    @staticmethod
+    def in_folder(folder: Path) -> "KeyValueStore":
+        """The folder is made by the first write."""
+        return _FolderShelf(folder)
+
+    @staticmethod
+    def within(backend: Backend, name: str) -> "KeyValueStore":
+        if isinstance(backend, Bucket):
+            return _BucketShelf(backend, _checked(name))
+        return _FolderShelf(backend.path / _checked(name))
+
+    @abstractmethod
+    def place(self, name: str = "") -> str:
+        """Where the shelf is, or one object of it, for a message."""
+
+    @abstractmethod
+    def get(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def put(self, name: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def replace(self, name: str, expected: bytes | None, data: bytes) -> bool:
+        """Write only if the object is `expected`; with None, only if there is none."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove an object, if it is there."""
+
+    @abstractmethod
+    def _items(self) -> Iterator[Item]: ...
+
+    def list(self, prefix: str = "") -> list[Item]:
+        """The objects whose names start with `prefix`, by name."""
+        named = (item for item in self._items() if _NAME.fullmatch(item.name))
+        return sorted(item for item in named if item.name.startswith(prefix))
+
+
+def _checked(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name[:80]!r} cannot name a stored object; use letters and digits")
+    return name
+
+
+@dataclass(frozen=True)
+class _FolderShelf(KeyValueStore):
+    folder: Path
+
+    def place(self, name: str = "") -> str:
+        return str(self.folder / name)
+
+    def get(self, name: str) -> bytes | None:
+        with explained_in(self.folder), suppress(FileNotFoundError):
+            return (self.folder / _checked(name)).read_bytes()
+        return None
+
+    def put(self, name: str, data: bytes) -> None:
+        with self._locked():
+            self._write(_checked(name), data)
+
+    def replace(self, name: str, expected: bytes | None, data: bytes) -> bool:
+        with self._locked():
+            if unchanged := self.get(name) == expected:
+                self._write(name, data)
+        return unchanged
+
+    def delete(self, name: str) -> None:
+        with explained_in(self.folder):
+            (self.folder / _checked(name)).unlink(missing_ok=True)
+
+    def _items(self) -> Iterator[Item]:
+        with explained_in(self.folder):
+            for path in filter(Path.is_file, self.folder.rglob("*")):
+                with suppress(FileNotFoundError):
+                    info = path.stat()
+                    yield Item(str(path.relative_to(self.folder)), info.st_size, info.st_mtime)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with explained_in(self.folder):
+            for folder in (self.folder.parent, self.folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (self.folder / ".lock").open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+
+    def _write(self, name: str, data: bytes) -> None:
+        with (self.folder / ".draft").open("wb") as draft:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / ".draft").replace(self.folder / name)
+        sync(self.folder, Path(name).parent)
+
+
+@dataclass(frozen=True)
+class _BucketShelf(KeyValueStore):
+    bucket: Bucket
+    prefix: str
+
+    def place(self, name: str = "") -> str:
+        return f"{self.bucket}/{self.prefix}/{name}".rstrip("/")
+
+    def get(self, name: str) -> bytes | None:
+        return self._tagged(name)[0]
+
+    def put(self, name: str, data: bytes) -> None:
+        with self.bucket.explained():
+            self.bucket.objects.put(self._key(name), data)
+
+    def replace(self, name: str, expected: bytes | None, data: bytes) -> bool:
+        found, tag = self._tagged(name)
+        if found != expected:
+            return False
+        with self.bucket.explained(), suppress(AlreadyExistsError, PreconditionError):
+            self.bucket.objects.put(self._key(name), data, mode={"e_tag": tag} if tag else "create")
+            return True
+        return False
+
+    def delete(self, name: str) -> None:
+        with self.bucket.explained(), suppress(FileNotFoundError):
+            self.bucket.objects.delete(self._key(name))
+
+    def _items(self) -> Iterator[Item]:
+        with self.bucket.explained():
+            for batch in self.bucket.objects.list(self.prefix):
+                for found in batch:
+                    name = found["path"].removeprefix(f"{self.prefix}/")
+                    yield Item(name, found["size"], found["last_modified"].timestamp())
+
+    def _tagged(self, name: str) -> tuple[bytes | None, str | None]:
+        with self.bucket.explained():
+            try:
+                found = self.bucket.objects.get(self._key(name))
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise
+                return None, None
+            tag = found.meta["e_tag"]
+            return bytes(found.bytes()), tag
+
+    def _key(self, name: str) -> str:
+        return f"{self.prefix}/{_checked(name)}"

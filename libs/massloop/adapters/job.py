@@ -1,0 +1,69 @@
+"""One attempt at a piece of work, as a service's plain function sees it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.models.port import Model, Models, Reply, Request
+from massloop.domain.model_settings import Role
+from massloop.domain.settings import Settings
+from massloop.domain.task import Task
+from massloop.v1.results_pb2 import HandoffChecked, RecallIssued, TrainingProgressed
+from massloop.v1.work_pb2 import Assignment, Work
+
+Progress = HandoffChecked | RecallIssued | TrainingProgressed
+
+
+@dataclass
+class Job:
+    """A function takes a job and returns its result's payload, which the caller then appends.
+
+    If it raises OutageError, FatalError or anything else, a WorkFailed is appended instead.
+    """
+
+    assignment: Assignment
+    settings: Settings
+    artifacts: ArtifactStore
+    models: Models
+    scratch: Path
+    """An empty folder, removed when the attempt ends."""
+    report: Callable[[Progress], Awaitable[None]]
+    """Appends an event of this attempt, and returns once the log has it."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    goes_on: bool = False
+    """Set before the attempt is called off, if its work goes on elsewhere: this replica is shutting
+    down, or was given up for lost. Otherwise nobody wants the work now."""
+
+    @property
+    def work(self) -> Work:
+        return self.assignment.work
+
+    @cached_property
+    def task(self) -> Task:
+        return self.artifacts.get_document(self.work.task, Task)
+
+    def model(self, role: Role) -> Model:
+        """The model that does this work. What it reads and writes is charged to the attempt."""
+        other = None if self.work.HasField("weights") else self.settings.other_model(role)
+        if self.work.panelist:
+            other = self.settings.measure.panel[self.work.panelist - 1]
+        model = self.models.open(other or self.settings.model, self.work.weights.adapter)
+        return _Metered(model, self)
+
+
+@dataclass(frozen=True)
+class _Metered:
+    model: Model
+    job: Job
+
+    async def chat(self, request: Request) -> Reply:
+        reply = await self.model.chat(request)
+        self.job.input_tokens += reply.input_tokens
+        self.job.output_tokens += reply.output_tokens
+        return reply
+
+    async def context_tokens(self) -> int:
+        return await self.model.context_tokens()

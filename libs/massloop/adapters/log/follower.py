@@ -1,0 +1,177 @@
+"""Administration a fold up to date on an event loop, without ever holding that loop for long."""
+
+import asyncio
+import gc
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+
+from google.protobuf.message import DecodeError
+
+from massloop.adapters.log import replay
+from massloop.adapters.log.port import DamagedLogError, EventLog, Reader, Record
+from massloop.adapters.log.replay import Fold, Witness, ledger_over
+from massloop.adapters.log.snapshots import Snapshots
+from massloop.adapters.log.vouchers import Voucher
+from massloop.errors import MassloopError
+from massloop.state.events import SetAside, event_of, open_record
+from massloop.state.reducer import fork_point
+from massloop.v1.events_pb2 import Event
+
+logger = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.02
+_SNAPSHOT_SHARE = 0.05
+"""The most of its time that a process spends on snapshots."""
+
+
+class Follower:
+    """The fold of a whole log, as far as it has been read. For one event loop.
+
+    `landed` hears of the records that come after the first `catch_up`.
+    """
+
+    def __init__(
+        self,
+        log: EventLog,
+        snapshots: Snapshots | None = None,
+        witnesses: Callable[[], Mapping[str, Witness]] = dict,
+    ) -> None:
+        self.log, self._snapshots, self._witnesses = log, snapshots, witnesses
+        self.ledger = ledger_over(log)
+        self.accepted = self.set_aside = 0
+        """How many records `landed` has heard of."""
+        self.is_current = False
+        """Whether the latest `catch_up` succeeded."""
+        self._reader: Reader | None = None
+        self._damage = ""
+        self._unfolded: deque[Record] = deque()
+        self._reading = asyncio.Lock()
+        self._next_round: asyncio.Task[None] | None = None
+        self._tail, self._snapshot_after = 0, 0.0
+        self._moved: set[str] = set()
+        """The mandates that have accepted a record since the last snapshot."""
+
+    @property
+    def lag(self) -> int:
+        """How many records are known to be in the log, and are not folded yet."""
+        return len(self._unfolded) + (self._reader.lag if self._reader else 0)
+
+    async def catch_up(self) -> None:
+        """Fold everything that was acknowledged before this call."""
+        # Callers share a round, or they would queue up behind a log that is down.
+        if self._next_round is None or self._next_round.done():
+            self._next_round = asyncio.create_task(self._round())
+        await asyncio.shield(self._next_round)
+
+    def began(self) -> None:
+        """The ledger holds what the log held at the start."""
+
+    def landed(self, record: Record, reason: str) -> None:
+        """`reason` is why it was set aside, and empty if it was accepted."""
+        if reason:
+            logger.info("set aside a record of %.12r: %s", record.mandate, reason)
+
+    async def _round(self) -> None:
+        async with self._reading:
+            self._next_round = None
+            try:
+                reader = self._reader or await self._begin()
+                await self._fold()
+                while records := await asyncio.to_thread(reader.poll, 0):
+                    self._unfolded += records
+                    await self._fold()
+            except BaseException:
+                self.is_current = False
+                raise
+            self.is_current = True
+            self._snapshot_if_due()
+
+    async def _begin(self) -> Reader:
+        if self._damage:
+            raise DamagedLogError(self._damage)
+        try:
+            first = await asyncio.to_thread(self._first_fold)
+        except DamagedLogError as error:
+            self._damage = error.cause  # Finding it again would take a whole fold each time.
+            raise
+        self.ledger.adopt(first.ledger.states.values())
+        self._reader, self._tail = first.reader, first.tail
+        self.began()
+        return first.reader
+
+    def _first_fold(self) -> Fold:
+        witnesses, first = self._witnesses(), Fold(self.log, self._snapshots)
+        try:
+            first.advance(witnesses)
+        except BaseException:
+            first.close()
+            raise
+        return first
+
+    async def _fold(self) -> None:
+        pause = time.monotonic() + _SLICE_SECONDS
+        while self._unfolded:
+            reason = await self._land(self._unfolded[0])
+            record = self._unfolded.popleft()
+            self._tail += 1
+            if reason:
+                self.set_aside += 1
+            else:
+                self.accepted += 1
+                self._moved.add(record.mandate)
+            self.landed(record, reason)
+            if time.monotonic() > pause:
+                await asyncio.sleep(0)
+                pause = time.monotonic() + _SLICE_SECONDS
+
+    async def _land(self, record: Record) -> str:
+        """A fork needs the log folded again up to its fork point. A thread does that first."""
+        if not (event := self._new_fork(record)):
+            return self.ledger.land(record.mandate, record.data)
+        state = self.ledger.state(record.mandate)
+        try:
+            state.fork_points[event.run] = await asyncio.to_thread(fork_point, state, event)
+        except MassloopError:
+            raise
+        except Exception:  # The fold will meet the same, and say what it means.
+            logger.debug("no fork point for run %r", event.run, exc_info=True)
+        if reason := self.ledger.land(record.mandate, record.data):
+            state.fork_points.pop(event.run, None)
+        return reason
+
+    def _new_fork(self, record: Record) -> Event | None:
+        with suppress(DecodeError, SetAside):
+            if event_of(record.data).HasField("run_forked"):
+                (event, key), state = open_record(record.data), self.ledger.state(record.mandate)
+                signed = state.mandate and state.mandate.names("controller", key)
+                return event if signed and event.run not in state.runs else None
+        return None
+
+    def _snapshot_if_due(self) -> None:
+        due = self._tail >= replay.SNAPSHOT_RECORDS and time.monotonic() >= self._snapshot_after
+        if self._snapshots and due:
+            self._tail, self._snapshot_after = 0, float("inf")
+            vouchers = {name: Voucher.of(self.ledger.state(name)) for name in self._moved}
+            self._moved.clear()
+            threading.Thread(
+                target=self._snapshot, args=[vouchers], name="massloop-snapshot"
+            ).start()
+
+    def _snapshot(self, vouchers: Mapping[str, Voucher]) -> None:
+        """From a fold of its own, so that the live one never has to stand still."""
+        began = time.monotonic()
+        try:
+            with closing(Fold(self.log, self._snapshots, vouchers)) as shadow:
+                shadow.tail = replay.SNAPSHOT_RECORDS
+                shadow.advance(wanted=threading.main_thread().is_alive)
+            # A state and its runs refer to each other, so copies would pile up until a full pass.
+            del shadow
+            gc.collect()
+        except MassloopError as error:
+            logger.info("no snapshot was written: %s", error)
+        finally:
+            self._snapshot_after = began + (time.monotonic() - began) / _SNAPSHOT_SHARE

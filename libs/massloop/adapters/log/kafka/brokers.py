@@ -1,0 +1,166 @@
+"""Connecting to a topic's brokers, and saying why that failed."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+
+from massloop.adapters.log.kafka.settings import PREFIX, KafkaSettings
+from massloop.adapters.log.port import DamagedLogError
+from massloop.errors import FatalError, MassloopError, OutageError
+
+METADATA_SECONDS = 5.0
+# These follow a send that timed out or was cut off, or a broker's restart.
+FORGOTTEN = (errors.OutOfOrderSequenceNumberError, errors.UnknownProducerIdError)
+_LOGIN_REFUSED = (
+    errors.SaslAuthenticationFailedError,
+    errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+)
+_FIRST_TRY_SECONDS = 2.0
+
+# It logs several errors a second for as long as a broker is down. Ours say it once.
+logging.getLogger("kafka").propagate = False
+
+
+class _Overheard(logging.Handler):
+    """kafka-python raises a bare timeout for any failure to connect, and only logs the cause."""
+
+    cause: Exception | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args or ():
+            if isinstance(argument, Exception) and "Bootstrap connection" in record.msg:
+                self.cause = argument
+
+
+@dataclass(frozen=True)
+class Topic:
+    brokers: Sequence[str]
+    name: str
+    settings: KafkaSettings
+    timeout: float
+
+    def __str__(self) -> str:
+        return f"kafka://{','.join(self.brokers)}/{self.name}"
+
+    @property
+    def timeout_ms(self) -> int:
+        return int(self.timeout * 1000)
+
+    def client(self, kind: Any, **options: object) -> Any:
+        """In tries of growing length, so that a wrong password is not sent until the timeout."""
+        deadline, seconds = time.monotonic() + self.timeout, min(_FIRST_TRY_SECONDS, self.timeout)
+        overheard, logger = _Overheard(), logging.getLogger("kafka.net.manager")
+        logger.addHandler(overheard)
+        try:
+            while True:
+                try:
+                    return self._connect(kind, seconds, options)
+                except errors.KafkaTimeoutError as error:
+                    failure = self._unreached(overheard.cause or error)
+                    seconds = min(2 * seconds, deadline - time.monotonic())
+                    if isinstance(failure, FatalError) or seconds < _FIRST_TRY_SECONDS / 4:
+                        raise failure from None
+        finally:
+            logger.removeHandler(overheard)
+
+    def _connect(self, kind: Any, seconds: float, options: dict[str, object]) -> Any:
+        networks = []
+
+        def network(**config: object) -> Any:
+            networks.append(KafkaNetClient(**config))
+            return networks[-1]
+
+        try:
+            return kind(
+                bootstrap_servers=list(self.brokers),
+                client_id="massloop",
+                kafka_client=network,
+                bootstrap_timeout_ms=int(seconds * 1000),
+                request_timeout_ms=self.timeout_ms // 2,
+                reconnect_backoff_max_ms=1_000,
+                metadata_max_age_ms=int(METADATA_SECONDS * 1000),
+                security_protocol=self.settings.protocol,
+                ssl_context=self.settings.tls,
+                sasl_mechanism=self.settings.mechanism,
+                sasl_plain_username=self.settings.username,
+                sasl_plain_password=self.settings.password,
+                **options,
+            )
+        except BaseException:
+            # A client that fails to start leaves its thread and sockets behind.
+            for each in networks:
+                each.close()
+            raise
+
+    def _unreached(self, cause: Exception) -> MassloopError:
+        if isinstance(cause, _LOGIN_REFUSED):
+            return self._refused_login(cause)
+        said = str(cause).removeprefix(f"{type(cause).__name__}: ")[:200]
+        if "CERTIFICATE_VERIFY_FAILED" in said:
+            return FatalError(
+                f"the certificate of the event log {self} is not trusted ({said}); check "
+                f"{PREFIX}CA_FILE, and that the certificate names this host"
+            )
+        return OutageError(
+            f"the event log {self} does not answer ({said}); check that its brokers are up and "
+            f"can be reached, and that they expect {PREFIX}SECURITY_PROTOCOL="
+            f"{self.settings.protocol}"
+            + (f" and accept {PREFIX}CERT_FILE" if self.settings.tls else "")
+        )
+
+    def _refused_login(self, cause: Exception) -> FatalError:
+        return FatalError(
+            f"the event log {self} refused a login with {self.settings.mechanism} "
+            f"({type(cause).__name__}); check {PREFIX}USERNAME, {PREFIX}PASSWORD and "
+            f"{PREFIX}SASL_MECHANISM"
+        )
+
+    def forbidden(self, *rights: str) -> FatalError:
+        return FatalError(
+            f"this process's Kafka user lacks {' and '.join(rights)} on the topic {self}; add "
+            "that to its ACLs"
+        )
+
+    def shortened(self) -> DamagedLogError:
+        return DamagedLogError(f"the event log {self} has lost records that it had acknowledged")
+
+    def repartitioned(self, before: int, now: int) -> DamagedLogError:
+        return DamagedLogError(
+            f"the topic {self} had {before} partitions and now has {now}, which would split each "
+            "mandate's events"
+        )
+
+    @contextmanager
+    def explained(self, right: str) -> Iterator[None]:
+        """`right` is the ACL operation that the block needs."""
+        try:
+            yield
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+            raise self.shortened() from error
+        except errors.AuthorizationError as error:
+            raise self.forbidden(right) from error
+        except _LOGIN_REFUSED as error:
+            raise self._refused_login(error) from None
+        except (errors.NotEnoughReplicasError, errors.NotEnoughReplicasAfterAppendError) as error:
+            raise OutageError(
+                f"the topic {self} has fewer replicas in sync than min.insync.replicas; bring its "
+                "brokers back"
+            ) from error
+        except (errors.KafkaError, OSError) as error:
+            refused = isinstance(error, errors.BrokerResponseError) and not error.retriable
+            if not refused or isinstance(error, FORGOTTEN):
+                raise OutageError(
+                    f"the event log {self} does not answer ({type(error).__name__}); "
+                    "check that its brokers are up and can be reached"
+                ) from error
+            raise FatalError(
+                f"the event log {self} refused a request ({type(error).__name__}); check the "
+                "topic's settings, and the brokers' logs"
+            ) from error

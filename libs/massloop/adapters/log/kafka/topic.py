@@ -1,0 +1,124 @@
+"""Making the topic, or checking that it loses nothing and that this process may use it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from kafka import KafkaAdminClient, errors
+from kafka.admin import ConfigResource, ConfigResourceType
+
+from massloop.adapters.log.kafka.brokers import Topic
+from massloop.adapters.log.kafka.settings import PREFIX
+from massloop.adapters.log.port import MAX_RECORD_BYTES, Use
+from massloop.errors import FatalError, InputError, OutageError
+
+KEEP_EVERYTHING = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "unclean.leader.election.enable": "false",
+}
+MESSAGE_BYTES = MAX_RECORD_BYTES + 10_000
+RIGHTS: dict[Use, tuple[str, ...]] = {
+    "own": ("Read", "Write", "DescribeConfigs"),
+    "append": ("Write",),
+    "read": ("Read",),
+}
+"""Beside Describe."""
+
+
+def prepare(topic: Topic, use: Use) -> int:
+    """Returns how many partitions the topic has now."""
+    with topic.explained("Describe"), closing(topic.client(KafkaAdminClient)) as admin:
+        found = _found(admin, topic, use)
+        # Brokers list a client's rights, so a missing one shows before its first use.
+        if (held := found.get("authorized_operations")) is not None:
+            names = {name.replace("_", "") for name in held}
+            if lacking := [right for right in RIGHTS[use] if right.upper() not in names]:
+                raise topic.forbidden(*lacking)
+        if use == "own":
+            resource = ConfigResource(ConfigResourceType.TOPIC, topic.name)
+            configs = admin.describe_configs([resource], config_filter="all")["topic"][topic.name]
+            if not configs:
+                raise topic.forbidden("DescribeConfigs")
+            values = {key: str(config["value"]) for key, config in configs.items()}
+            copies = min(len(partition["replica_nodes"]) for partition in found["partitions"])
+            if wrong := "; ".join(flaws(values, copies, topic.settings.replication)):
+                raise FatalError(
+                    f"the topic {topic} could lose or refuse events: {wrong}. Change it, or name "
+                    "a new topic for massloop to create"
+                )
+        return len(found["partitions"])
+
+
+def flaws(values: Mapping[str, str], copies: int, wanted: int) -> Iterator[str]:
+    """What is wrong with a topic of these settings and this many replicas."""
+    for key, value in KEEP_EVERYTHING.items():
+        if values.get(key) != value:
+            yield f"{key} is {values.get(key, 'unreadable')}, and must be {value}"
+    if (size := int(values.get("max.message.bytes", MESSAGE_BYTES))) < MESSAGE_BYTES:
+        yield f"max.message.bytes is {size}, and must be {MESSAGE_BYTES} or more"
+    if (codec := values.get("compression.type")) in ("snappy", "lz4", "zstd"):
+        yield f"compression.type is {codec}, and must be uncompressed, producer or gzip"
+    if copies < wanted:
+        yield f"its replication factor is {copies}, and {PREFIX}REPLICATION is {wanted}"
+    in_sync = int(values.get("min.insync.replicas", 1))
+    if not _in_sync(copies) <= in_sync <= copies:
+        yield (
+            f"min.insync.replicas is {in_sync}, and with a replication factor of {copies} "
+            f"should be {_in_sync(copies)}"
+        )
+
+
+def _in_sync(copies: int) -> int:
+    """With three copies, one broker can be lost or restarted and no record with it."""
+    return 2 if copies >= 3 else 1
+
+
+def _found(admin: Any, topic: Topic, use: Use) -> Any:
+    deadline, created = time.monotonic() + topic.timeout, False
+    while True:
+        (found,) = admin.describe_topics([topic.name])
+        error = errors.for_code(found["error_code"])
+        if error is errors.NoError and found["partitions"]:
+            return found
+        if error is not errors.NoError and not error.retriable:
+            raise error
+        absent = error is errors.UnknownTopicOrPartitionError
+        if absent and use == "read":
+            raise InputError(f"there is no topic {topic}; check MASSLOOP_LOG")
+        if absent and use == "own" and not created:
+            _create(admin, topic)
+            created = True
+        elif time.monotonic() < deadline:
+            time.sleep(0.1)
+        else:
+            raise OutageError(
+                f"the topic {topic} does not exist yet; start the controller, which creates it, "
+                "or check MASSLOOP_LOG"
+            )
+
+
+def _create(admin: Any, topic: Topic) -> None:
+    wanted = topic.settings.replication
+    for copies in [wanted] if wanted else [3, 2, 1]:
+        configs = KEEP_EVERYTHING | {
+            "min.insync.replicas": str(_in_sync(copies)),
+            "max.message.bytes": str(1 << 20),
+            # The broker then unpacks what others send, and holds it to the size above.
+            "compression.type": "uncompressed",
+        }
+        shape = {"num_partitions": topic.settings.partitions, "replication_factor": copies}
+        with topic.explained("Create"):
+            try:
+                admin.create_topics({topic.name: {**shape, "configs": configs}})
+            except errors.InvalidReplicationFactorError:
+                continue
+            except errors.TopicAlreadyExistsError:
+                pass
+        return
+    raise FatalError(
+        f"the topic {topic} cannot be made with {copies} replicas, as fewer brokers are up; start "
+        f"them, or lower {PREFIX}REPLICATION"
+    )

@@ -1,0 +1,78 @@
+"""Sending to a topic. Every send is waited for, since one that fails says so nowhere else."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from kafka import KafkaProducer, errors
+
+from massloop.adapters.log.kafka.brokers import FORGOTTEN, Topic
+
+
+class Writer:
+    """A producer that has failed once can stay broken for ever, so each failure gets a new one."""
+
+    def __init__(self, topic: Topic) -> None:
+        self._topic = topic
+        self._lock = threading.Lock()
+        self._producer: Any = None
+        with topic.explained("Write"):
+            self._current()
+
+    def send(self, key: bytes | None, partition: int, records: Sequence[bytes]) -> None:
+        name, landed = self._topic.name, 0
+        with self._topic.explained("Write"):
+            for last_try in (False, True):
+                producer = self._current()
+                try:
+                    sends = [
+                        producer.send(name, key=key, value=data, partition=partition)
+                        for data in records[landed:]
+                    ]
+                    for send in sends:
+                        send.get(timeout=2 * self._topic.timeout)
+                        landed += 1
+                    return
+                except errors.KafkaError as error:
+                    self._retire(producer)
+                    # These tell of an outage that may be over.
+                    stale = isinstance(error, FORGOTTEN) or type(error) is errors.KafkaError
+                    if last_try or not stale:
+                        raise
+
+    def close(self) -> None:
+        self._retire(self._producer)
+
+    def _current(self) -> Any:
+        if producer := self._producer:
+            return producer
+        # Outside the lock, so that threads do not wait out an outage one after another.
+        made = self._topic.client(
+            KafkaProducer,
+            acks="all",
+            enable_idempotence=True,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            max_block_ms=self._topic.timeout_ms,
+            delivery_timeout_ms=self._topic.timeout_ms,
+        )
+        with self._lock:
+            producer = self._producer = self._producer or made
+        if producer is not made:
+            _close(made)
+        return producer
+
+    def _retire(self, producer: Any) -> None:
+        with self._lock:
+            if producer is None or producer is not self._producer:
+                return
+            self._producer = None
+        _close(producer)
+
+
+def _close(producer: Any) -> None:
+    try:
+        producer.close(timeout=1)
+    except errors.KafkaError:
+        # With sends outstanding it gives up before it has stopped its thread.
+        producer._sender.force_close()

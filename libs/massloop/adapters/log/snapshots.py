@@ -1,0 +1,125 @@
+"""A fold as it stood at a mark, signed, so that a restart reads only the log's tail.
+
+It is a cache: one that cannot be trusted or used is passed over, and replaced by the next. Only its
+vouchers are for other builds too, so their form is fixed: after the format's name and the signature
+comes one line of JSON, from each mandate to a count of events and their Merkle root in hex.
+"""
+
+import hashlib
+import io
+import json
+import logging
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+import google.protobuf
+import pydantic
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.log.port import Mark
+from massloop.adapters.log.vouchers import Voucher
+from massloop.errors import MassloopError
+from massloop.method.search.registry import ENTRY_POINTS
+from massloop.state.codec import decode, encode
+from massloop.state.run import State
+
+logger = logging.getLogger(__name__)
+
+_FORMAT = b"massloop.snapshot 1\0"
+_SIGNED_FROM = len(_FORMAT) + 64
+"""Past the signature."""
+
+
+@cache
+def fingerprint() -> bytes:
+    """Of all that decides what a fold holds and how it is stored: types, code and plug-ins."""
+    versions = (sys.version_info[:2], pydantic.VERSION, google.protobuf.__version__)
+    hasher = hashlib.sha256(repr(versions).encode())
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: each.name):
+        module, version = find_spec(entry.module), entry.dist and entry.dist.version
+        hasher.update(repr((entry.name, entry.value, version)).encode())
+        if module and module.origin:
+            hasher.update(Path(module.origin).read_bytes())
+    places = [
+        files("massloop") / name
+        for name in ("domain", "governance", "state", "method", "v1", "adapters/log")
+    ]
+    while places:
+        place = places.pop()
+        if place.is_dir():
+            places += sorted(place.iterdir(), key=lambda each: each.name)
+        elif place.name.endswith(".py"):
+            hasher.update(hashlib.sha256(place.read_bytes()).digest())
+    return hasher.digest()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    vouchers: dict[str, Voucher] = field(default_factory=dict)
+    mark: Mark | None = None
+    """None if there are no states that this build can use."""
+    states: list[State] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """One service's snapshot. Each trusts only its own, as each folds the log for itself."""
+
+    shelf: KeyValueStore
+    service: str
+    key: Ed25519PrivateKey | Ed25519PublicKey
+    """With the public half, they are only read."""
+
+    def load(self) -> Snapshot:
+        try:
+            fingerprint()  # Now, while the files are still the code that this process runs.
+            stored = self.shelf.get(self.service)
+            if stored is not None and self._is_ours(stored):
+                stream = io.BytesIO(stored)
+                stream.seek(_SIGNED_FROM)
+                claims = json.loads(stream.readline())
+                vouchers = {name: Voucher(*claim) for name, claim in claims.items()}
+                if stream.read(len(fingerprint())) == fingerprint():
+                    mark = decode(stream, Mark)
+                    return Snapshot(vouchers, mark, [decode(stream, State) for _ in vouchers])
+                self.pass_over("another build of massloop wrote it")
+                return Snapshot(vouchers)
+        except Exception as error:
+            self.pass_over(f"it cannot be read ({error})")
+        return Snapshot()
+
+    def save(self, mark: Mark, states: Collection[State]) -> None:
+        """A failure is logged. The log is still whole, and the next restart slower."""
+        if not isinstance(self.key, Ed25519PrivateKey):
+            return
+        try:
+            line = json.dumps({state.id: Voucher.of(state) for state in states}).encode()
+            signed = b"".join([line, b"\n", fingerprint(), encode(mark), *map(encode, states)])
+            self.shelf.put(self.service, _FORMAT + self.key.sign(_summary(signed)) + signed)
+        except (MassloopError, TypeError) as error:
+            logger.warning("no snapshot was written: %s", error)
+
+    def pass_over(self, reason: str) -> None:
+        logger.info("reading the whole log, not %s: %s", self.shelf.place(self.service), reason)
+
+    def _is_ours(self, stored: bytes) -> bool:
+        key = self.key.public_key() if isinstance(self.key, Ed25519PrivateKey) else self.key
+        signature = stored[:_SIGNED_FROM].removeprefix(_FORMAT)
+        try:
+            key.verify(signature, _summary(memoryview(stored)[_SIGNED_FROM:]))
+        except InvalidSignature:
+            self.pass_over(f"it is damaged, or not signed by this {self.service}")
+            return False
+        return True
+
+
+def _summary(signed: bytes | memoryview) -> bytes:
+    return _FORMAT + hashlib.sha256(signed).digest()

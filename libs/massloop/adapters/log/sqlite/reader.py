@@ -1,0 +1,116 @@
+"""Reading the file on from a place, and proof that what was read before is still there."""
+
+import threading
+import time
+from pathlib import Path
+
+from massloop.adapters.log.port import DamagedLogError, Mark, Place, Record
+from massloop.adapters.log.sqlite.file import connect, explained
+
+BATCH_RECORDS = 500
+BATCH_BYTES = 8_000_000
+POLL_SECONDS = 0.05
+"""How soon a waiting reader sees what another process appended."""
+
+
+class _Bell:
+    """Wakes this process's readers, whichever `SqliteLog` object was appended to."""
+
+    def __init__(self) -> None:
+        self._condition = threading.Condition()
+        self.rings = 0
+
+    def ring(self) -> None:
+        with self._condition:
+            self.rings += 1
+            self._condition.notify_all()
+
+    def wait(self, heard: int, timeout: float) -> None:
+        with self._condition:
+            self._condition.wait_for(lambda: self.rings != heard, timeout)
+
+
+BELL = _Bell()
+
+
+class SqliteReader:
+    def __init__(self, path: Path, mandate: str | None, after: Mark | None) -> None:
+        self._path = path
+        self._mandate = mandate
+        self._last = after.places[0] if after and after.places else None
+        self.lag = 0
+        with explained(path):
+            self._file = path.stat().st_ino
+            self._db = connect(path)
+            try:
+                if after:
+                    self._require_last()
+                    if after.log != self.mark().log:
+                        raise self._shortened()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def poll(self, timeout: float) -> list[Record]:
+        deadline = time.monotonic() + timeout
+        while True:
+            heard = BELL.rings
+            with explained(self._path):
+                records = self._next_batch()
+            left = deadline - time.monotonic()
+            if records or left <= 0:
+                return records
+            BELL.wait(heard, min(left, POLL_SECONDS))
+
+    def mark(self) -> Mark:
+        with explained(self._path):
+            (label,) = self._db.execute("SELECT id FROM label").fetchone()
+        return Mark(label, (self._last,) if self._last else ())
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _require_last(self) -> None:
+        if _inode(self._path) != self._file:
+            raise DamagedLogError(f"the event log {self._path} was removed or replaced in use")
+        if last := self._last:
+            query = "SELECT data FROM records WHERE position = ?"
+            found = self._db.execute(query, (last.offset,)).fetchall()
+            if [Place.of(0, last.offset, data) for (data,) in found] != [last]:
+                raise self._shortened()
+
+    def _shortened(self) -> DamagedLogError:
+        return DamagedLogError(
+            f"the event log {self._path} has lost records that it had acknowledged"
+        )
+
+    def _next_batch(self) -> list[Record]:
+        self._require_last()
+        only = "" if self._mandate is None else "AND mandate = :mandate"
+        rows = self._db.execute(
+            f"SELECT position, mandate, data FROM records WHERE position > :after {only} "
+            f"ORDER BY position LIMIT {BATCH_RECORDS}",
+            {"after": self._last.offset if self._last else 0, "mandate": self._mandate},
+        )
+        records: list[Record] = []
+        position, size = 0, 0
+        for position, mandate, data in rows:  # noqa: B007
+            records.append(Record(mandate, data))
+            size += len(data)
+            if size >= BATCH_BYTES:
+                break
+        rows.close()
+        self.lag = 0
+        if records:
+            self._last = Place.of(0, position, records[-1].data)
+            self.lag = (
+                self._db.execute("SELECT max(position) FROM records").fetchone()[0] - position
+            )
+        return records
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,117 @@
+"""The thread that owns one base model, and the port's face on it."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.models.embedded.request import Order
+from massloop.adapters.models.files import read_model_files, require_local_extra
+from massloop.adapters.models.port import Reply, Request
+from massloop.domain.model_settings import ModelSettings
+from massloop.errors import FatalError, InputError, OutageError
+
+if TYPE_CHECKING:
+    from massloop.adapters.models.embedded.batch import Batch
+
+# A download of weights cannot be interrupted, and must not hold up an exit.
+CLOSE_SECONDS = 30
+
+
+class Engine:
+    def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
+        self.batch: Batch | None = None
+        self._source = (name, revision, artifacts)
+        self._pending = 0
+        self._orders: SimpleQueue[Order | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="massloop-engine", daemon=True)
+        self._closed = False
+
+    async def submit(self, order: Order) -> Reply:
+        if self._closed:
+            raise _closing()
+        if self._thread.ident is None:
+            self._thread.start()
+        self._orders.put(order)
+        self._pending += 1
+        try:
+            return await asyncio.wrap_future(order.reply)
+        finally:
+            self._pending -= 1
+
+    @property
+    def idle(self) -> bool:
+        return not self._pending
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._thread.is_alive():
+            self._orders.put(None)
+            await asyncio.to_thread(self._thread.join, CLOSE_SECONDS)
+
+    def _serve(self) -> None:
+        while True:
+            if self.batch and self.batch.running and self._orders.empty():
+                try:
+                    self.batch.step()
+                except Exception as error:
+                    self._fail_running(error)
+            elif order := self._orders.get():
+                try:
+                    self._admit(order)
+                except Exception as error:
+                    order.answer(error)
+            else:
+                self._fail_running(_closing())
+                self.batch = None
+                return
+
+    def _admit(self, order: Order) -> None:
+        if order.reply.cancelled():
+            return
+        if self.batch is None:
+            from massloop.adapters.models.embedded.batch import Batch
+
+            self.batch = Batch(*self._source)
+        self.batch.add(order)
+
+    def _fail_running(self, error: Exception) -> None:
+        while self.batch and self.batch.running:
+            self.batch.running.pop()[0].answer(error)
+
+
+def _closing() -> OutageError:
+    return OutageError("the embedded engine is shutting down")
+
+
+def embedded_context(settings: ModelSettings) -> int:
+    """Raises as `read_model_files` does, or FatalError if the engine is not installed."""
+    require_local_extra()
+    files = read_model_files(settings.name, settings.revision)
+    # Within its window, sliding attention is the plain attention that the engine has.
+    limits = (files.context_tokens, files.window_tokens, settings.context_tokens)
+    return min(limit for limit in limits if limit)
+
+
+@dataclass
+class EmbeddedModel:
+    engine: Callable[[], Awaitable[Engine]]
+    settings: ModelSettings
+    adapter: str
+    _context: int = 0
+
+    async def chat(self, request: Request) -> Reply:
+        context = await self.context_tokens()
+        engine = await self.engine()
+        return await engine.submit(Order(request, self.settings, self.adapter, context))
+
+    async def context_tokens(self) -> int:
+        try:
+            if not self._context:
+                self._context = await asyncio.to_thread(embedded_context, self.settings)
+        except InputError as error:
+            raise FatalError(str(error)) from None
+        return self._context

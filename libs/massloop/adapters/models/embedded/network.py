@@ -1,0 +1,130 @@
+"""A Transformers model that advances many sequences in one forward pass."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AutoModelForCausalLM
+
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.models.embedded.attention import (
+    UNSUPPORTED,
+    SlotAttention,
+    Span,
+    attention_forward,
+)
+from massloop.adapters.models.embedded.lora import Adapters
+from massloop.adapters.models.embedded.packed import pack_linear_layers
+from massloop.adapters.models.embedded.prefixes import Prefixes
+from massloop.errors import FatalError
+
+# The fewest tokens whose keys and values are kept. One sequence alone may need more.
+CACHE_TOKENS = {"cpu": 5_120, "cuda": 32_768}
+# A small model keeps as many as fit in this, up to the GPU's number.
+CACHE_BYTES = 512 << 20
+# New tokens in one pass. It bounds the memory of a pass, and how long a cancelled request runs on.
+STEP_TOKENS = {"cpu": 384, "cuda": 4_096}
+
+
+class Network:
+    def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        dtype = engine_dtype(self._device)
+        AttentionInterface.register("massloop", attention_forward)
+        try:
+            model = AutoModelForCausalLM.from_pretrained(
+                name, revision=revision, dtype=dtype, attn_implementation="massloop"
+            )
+        except (OSError, ValueError, KeyError) as error:
+            raise FatalError(
+                f"cannot load the weights of {name}: {str(error).splitlines()[0]} "
+                "Check model.name, or start it with `massloop serve model` and set model.url."
+            ) from error
+        self._model = model.to(self._device).eval().requires_grad_(False)
+        if self._device.type == "cpu" and dtype == torch.float32:
+            pack_linear_layers(model)
+        self.vocabulary: int = model.get_output_embeddings().out_features
+        self.adapters = Adapters(model, artifacts)
+        self.computed_tokens = 0
+        self._attention = SlotAttention(self._device, dtype)
+        self._prefixes = Prefixes(1)
+        # A layer with a state of another kind would mix up the packed sequences, silently.
+        self.advance([("", [0])])
+        if len(self._attention.layers) != model.config.get_text_config().num_hidden_layers:
+            raise FatalError(UNSUPPORTED)
+        fitting = min(CACHE_BYTES // self._attention.bytes_per_token, CACHE_TOKENS["cuda"])
+        self._prefixes.capacity = max(CACHE_TOKENS[self._device.type], fitting)
+
+    def advance(self, sequences: Sequence[tuple[str, list[int]]]) -> dict[int, Tensor]:
+        """One pass over (adapter, tokens) pairs, the first of which are served first.
+
+        Gives the next token's logits, by index, for those that it computed to their end.
+        """
+        longest = max(len(tokens) for _, tokens in sequences)
+        if longest > self._prefixes.capacity:
+            self._prefixes.capacity = longest + 1_024
+        try:
+            spans, ends = self._claim(sequences)
+            logits = self._forward(spans, list(ends.values()))
+        except BaseException:
+            self._prefixes = Prefixes(self._prefixes.capacity)  # Some slots were never written.
+            raise
+        self._prefixes.release()
+        return dict(zip(ends, logits, strict=True))
+
+    def _claim(
+        self, sequences: Sequence[tuple[str, list[int]]]
+    ) -> tuple[list[Span], dict[int, int]]:
+        """What to compute, and the last slot of each sequence that will then be whole."""
+        spans, ends = [], {}
+        computed: set[int] = set()
+        for index, (adapter, tokens) in enumerate(sequences):
+            room = STEP_TOKENS[self._device.type] - len(computed)
+            slots, start = self._prefixes.claim(adapter, tokens, room)
+            if len(slots) == len(tokens):
+                ends[index] = slots[-1]
+                if slots[-1] not in computed:
+                    start = min(start, len(slots) - 1)  # Logits are not kept.
+            if start < len(slots):
+                spans.append(Span(adapter, tokens, slots, start))
+                computed.update(slots[start:])
+        return sorted(spans, key=lambda s: (s.adapter, s.size > 4, s.tokens)), ends
+
+    @torch.inference_mode()
+    def _forward(self, spans: list[Span], last_slots: list[int]) -> Tensor:
+        places = [(span, at) for span in spans for at in range(span.start, len(span.slots))]
+        rows = {span.slots[at]: row for row, (span, at) in enumerate(places)}
+        self.computed_tokens += len(places)
+        self._attention.plan(spans, self._prefixes.capacity)
+        self.adapters.rows = {}
+        row = 0
+        for adapter, group in groupby(spans, key=lambda span: span.adapter):
+            size = sum(span.size for span in group)
+            if adapter:
+                self.adapters.rows[adapter] = slice(row, row + size)
+            row += size
+        output = self._model(
+            input_ids=self._tensor([span.tokens[at] for span, at in places])[None],
+            position_ids=self._tensor([at for _, at in places])[None],
+            logits_to_keep=self._tensor([rows[slot] for slot in last_slots]),
+            use_cache=False,
+            slots=self._attention,
+        )
+        logits: Tensor = output.logits[0].float().cpu()
+        return logits
+
+    def _tensor(self, numbers: list[int]) -> Tensor:
+        return torch.tensor(numbers, dtype=torch.long, device=self._device)
+
+
+def engine_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if _has_bfloat16(device) else torch.float32
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated, it is several times slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -1,0 +1,27 @@
+"""A request on its way from the event loop to the engine's thread."""
+
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from massloop.adapters.models.port import Reply, Request
+from massloop.domain.model_settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Order:
+    request: Request
+    settings: ModelSettings
+    adapter: str
+    context_tokens: int
+    placed_at: float = field(default_factory=time.monotonic)
+    reply: Future[Reply] = field(default_factory=Future)
+    """Never marked as running, so that the caller can cancel it at any time."""
+
+    def answer(self, outcome: Reply | Exception) -> None:
+        with suppress(InvalidStateError):
+            if isinstance(outcome, Exception):
+                self.reply.set_exception(outcome)
+            else:
+                self.reply.set_result(outcome)

@@ -1,0 +1,84 @@
+"""What the services ask of a model."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from massloop.domain.conversation import Message, Tool
+from massloop.domain.documents import JsonObject
+from massloop.domain.model_settings import ModelSettings
+from massloop.errors import MassloopError, OutageError
+
+
+class ContextOverflowError(MassloopError):
+    """The prompt does not fit. Sending it again cannot help; a shorter one can."""
+
+
+class BaseNotServedError(OutageError):
+    """No replica has the base that an adapter sits on."""
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    max_tokens: int
+    """Fewer are written if the context has room for no more."""
+    seed: int
+    tools: tuple[Tool, ...] = ()
+    """With tools, the reply is asked to be a call of one of them."""
+    schema: JsonObject | None = None
+    """A JSON Schema for the reply's content."""
+    top_logprobs: int = 0
+    """How many alternatives to return for each token, if the server can."""
+    temperature: float | None = None
+    """In place of the model's own."""
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    logprob: float
+    alternatives: dict[str, float] = field(default_factory=dict)
+    """The likeliest tokens at this place, by their text, with their log-probabilities."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    finish: Literal["stop", "length"]
+    model: str
+    """The model that answered."""
+    input_tokens: int
+    output_tokens: int
+    token_ids: tuple[int, ...] | None = None
+    tokens: tuple[Token, ...] = ()
+    """Empty unless log-probabilities were asked for and given."""
+    waited_seconds: float = 0
+    """Time spent waiting out an outage, or loading weights."""
+
+
+class Model(Protocol):
+    """One set of weights."""
+
+    async def chat(self, request: Request) -> Reply:
+        """Raises ContextOverflowError, OutageError after some back-off, or FatalError."""
+
+    async def context_tokens(self) -> int: ...
+
+
+class Models(Protocol):
+    """Opens models, and shares them among everything in the process."""
+
+    def open(self, settings: ModelSettings, adapter: str = "") -> Model:
+        """The base model, or the base with the adapter whose tree has that digest.
+
+        Nothing is loaded before the first call. All calls go to one replica, while that lives.
+        """
+
+    async def everywhere(self, settings: ModelSettings, adapter: str) -> list[tuple[Model, Model]]:
+        """For each replica that has its base: the adapter there, and that base without it.
+
+        Raises BaseNotServedError if there is none.
+        """
+
+    async def unload(self, settings: ModelSettings, adapter: str) -> None:
+        """Take an adapter off every replica, until it is used again."""

@@ -1,0 +1,137 @@
+"""Conversations as a model reads them, alike in the embedded engine, in training and on vLLM."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from massloop.adapters.models.wire import map_text, message_json, tool_json
+from massloop.domain.conversation import Message, Tool, ToolCall
+from massloop.errors import FatalError
+
+Tokenizer: TypeAlias = Any
+"""A fast Hugging Face tokenizer."""
+
+TOOLS_TEMPLATE = Path(__file__).with_name("tools.jinja")
+CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
+
+# A conversation whose parts can be found again in whatever a template makes of it.
+SAMPLE_TOOL = Tool(
+    name="sample_tool",
+    description="sample_description",
+    parameters={"type": "object", "properties": {"key": {"type": "string"}}},
+)
+SAMPLE_QUESTION = Message(role="user", content="sample_question")
+SAMPLE_CALL = ToolCall(id="sample123", name=SAMPLE_TOOL.name, arguments='{"key": "sample_value"}')
+
+# Unicode keeps this code point for a program's own use, so text has no business holding it.
+_BREAK = "\ufdd0"
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
+    """The model's tokenizer, with our template if its own does not show tools and their calls."""
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
+    except (OSError, ValueError) as error:
+        raise FatalError(
+            f"cannot load the model {name}: {str(error).splitlines()[0]} "
+            "Set model.name to a folder or to a name on the Hugging Face hub."
+        ) from error
+    own = tokenizer.chat_template or ""
+    tokenizer.chat_template = choose_template(name, own, list(tokenizer.get_added_vocab()))
+    return tokenizer
+
+
+def choose_template(name: str, own: str | dict[str, str], added_tokens: Sequence[str]) -> str:
+    """The text of the template to use for a model. Needs no Transformers."""
+    if isinstance(own, dict):
+        own = own.get("tool_use") or own.get("default", "")
+    if _renders_tools(own):
+        return own
+    if not set(CHATML_TOKENS) <= set(added_tokens):
+        raise FatalError(
+            f"the chat template of {name} does not show tools, and massloop's own needs the ChatML "
+            f"tokens {' and '.join(CHATML_TOKENS)}. Choose a model that was made to call tools."
+        )
+    return TOOLS_TEMPLATE.read_text()
+
+
+def _renders_tools(source: str) -> bool:
+    environment = ImmutableSandboxedEnvironment(extensions=["jinja2.ext.loopcontrols"])
+    # Transformers gives templates these, and the generation tag.
+    environment.filters["tojson"] = lambda value, *_, **__: str(value)
+    environment.globals.update(strftime_now=str, bos_token="", eos_token="")
+    source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", source)
+    messages = (SAMPLE_QUESTION, Message(role="assistant", tool_calls=(SAMPLE_CALL,)))
+    try:
+        text = environment.from_string(source).render(
+            messages=[message_json(message, parse_arguments=True) for message in messages],
+            tools=[tool_json(SAMPLE_TOOL)],
+            add_generation_prompt=False,
+        )
+    except Exception:  # A template is a program, and refuses tools with any error it likes.
+        return False
+    return SAMPLE_TOOL.description in text and "sample_value" in text
+
+
+def render(
+    tokenizer: Tokenizer,
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    *,
+    generation_prompt: bool,
+) -> str:
+    """For reading. Tokenizing this would turn text that spells a special token into that token."""
+    return _render(tokenizer, messages, tools, generation_prompt, str)
+
+
+def encode(
+    tokenizer: Tokenizer,
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    *,
+    generation_prompt: bool,
+) -> list[int]:
+    """The tokens of `render`. Only the template can write a special token."""
+    starts = _control_token_starts(tokenizer)
+    text = _render(
+        tokenizer, messages, tools, generation_prompt, lambda s: starts.sub(rf"\g<0>{_BREAK}", s)
+    )
+    parts = tokenizer(text.split(_BREAK), add_special_tokens=False, verbose=False)["input_ids"]
+    return [token for part in parts for token in part]
+
+
+def control_tokens(tokenizer: Tokenizer) -> dict[str, int]:
+    """Special tokens, and tags such as Qwen's <tool_call> that are single tokens too."""
+    return {
+        token.content: number
+        for number, token in tokenizer.added_tokens_decoder.items()
+        if token.special or re.fullmatch(r"<.+>", token.content)
+    }
+
+
+@lru_cache(maxsize=4)
+def _control_token_starts(tokenizer: Tokenizer) -> re.Pattern[str]:
+    names = [name for name in control_tokens(tokenizer) if len(name) > 1]
+    return re.compile("|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names))
+
+
+def _render(
+    tokenizer: Tokenizer,
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    generation_prompt: bool,
+    change: Callable[[str], str],
+) -> str:
+    text: str = tokenizer.apply_chat_template(
+        [map_text(message_json(message, parse_arguments=True), change) for message in messages],
+        tools=[map_text(tool_json(tool), change) for tool in tools] or None,
+        add_generation_prompt=generation_prompt,
+        tokenize=False,
+    )
+    return text

@@ -1,0 +1,77 @@
+"""Whether this machine could do some services' part of a run."""
+
+import asyncio
+import os
+from collections.abc import Collection
+from importlib.util import find_spec
+
+from pydantic import ValidationError
+
+from massloop.adapters.models.probe import probe
+from massloop.adapters.rpc.transport import Context, errors_as_status
+from massloop.adapters.sandbox.open import sandbox_kind, try_sandbox
+from massloop.domain.model_settings import ModelSettings, Role
+from massloop.domain.settings import Settings
+from massloop.errors import FatalError, InputError, OutageError
+from massloop.v1.readiness_pb2 import CheckReplicaRequest, CheckReplicaResponse, Needs, Readiness
+from massloop.v1.readiness_pb2_grpc import ReadinessServiceServicer
+
+_ROLES: tuple[Role, ...] = ("executor", "evaluator", "optimizer")
+
+
+class ReplicaReadiness(ReadinessServiceServicer):
+    async def CheckReplica(
+        self, request: CheckReplicaRequest, context: Context
+    ) -> CheckReplicaResponse:
+        async with errors_as_status(context):
+            found = await readiness(request.needs, request.services, served=True)
+        return CheckReplicaResponse(readiness=found)
+
+
+def settings_of(text: str) -> Settings:
+    try:
+        return Settings.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        key = ".".join(map(str, first["loc"]))
+        raise InputError(f"the server refuses the setting {key}: {first['msg']}") from None
+
+
+async def readiness(needs: Needs, services: Collection[str], *, served: bool = False) -> Readiness:
+    """Raises for what would stop a run at its first step."""
+    settings, found = settings_of(needs.settings_json), Readiness()
+    training = needs.looping and settings.training.enabled and "trainer" in services
+    in_a_job = served and os.environ.get("MASSLOOP_TRAINING_JOB")
+    if training and not in_a_job and not all(map(find_spec, ("torch", "trl", "peft"))):
+        raise FatalError(
+            "training needs PyTorch: install massloop with its `local` or `train` extra, "
+            "or set training.enabled: false for a search-only run"
+        )
+    if "executor" in services or "authority" in services:
+        kind = await asyncio.to_thread(sandbox_kind, settings.sandbox)
+        found.sandbox = kind or ""
+        if needs.commands and not found.sandbox:
+            raise FatalError(
+                "this project runs commands, and this machine has no sandbox for them. Install "
+                "bubblewrap, or leave `run` out of episode.tools and the checks, or set "
+                "sandbox.kind: none to run what a model writes unconfined"
+            )
+        if needs.commands and (needs.deep or served):
+            await asyncio.to_thread(try_sandbox, settings.sandbox)
+    for model in _models(settings, needs, services, training):
+        try:
+            trained = training and model == settings.model
+            findings = await probe(model, training=trained, deep=needs.deep)
+        except OutageError as error:
+            raise OutageError(f"{error} If it is still starting, try again later.") from None
+        found.warnings.extend(f"{model.name}: {cost}" for cost in findings.warnings)
+    return found
+
+
+def _models(
+    settings: Settings, needs: Needs, services: Collection[str], training: bool
+) -> list[ModelSettings]:
+    roles = [role for role in _ROLES[: None if needs.looping else 1] if role in services]
+    models = [settings.other_model(role) or settings.model for role in roles]
+    own = training or (needs.looping and "executor" in services)
+    return list(dict.fromkeys([settings.model, *models] if own else models))

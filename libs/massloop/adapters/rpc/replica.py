@@ -1,0 +1,197 @@
+"""A process that does work: it runs each attempt once, and appends that attempt's events."""
+
+import asyncio
+import logging
+import shutil
+import tempfile
+import time
+from collections import OrderedDict, deque
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from google.protobuf.message import Message
+
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.job import Job
+from massloop.adapters.log.port import EventLog
+from massloop.adapters.models.port import Models
+from massloop.adapters.rpc import metrics
+from massloop.adapters.rpc.failures import failure_of
+from massloop.adapters.rpc.logs import about
+from massloop.adapters.rpc.transport import Context, errors_as_status, now_ms
+from massloop.domain.settings import Settings
+from massloop.errors import OutageError
+from massloop.governance.mandate import Service
+from massloop.state.events import sign, with_payload
+from massloop.state.steps import SERVICE_FOR, kind_of
+from massloop.v1 import events_pb2 as events
+from massloop.v1.services_pb2 import (
+    CancelAttemptRequest,
+    CancelAttemptResponse,
+    DescribeReplicaRequest,
+    DescribeReplicaResponse,
+)
+from massloop.v1.services_pb2_grpc import ReplicaServiceServicer
+from massloop.v1.work_pb2 import Assignment
+
+Handler = Callable[[Job], Awaitable[Message]]
+_AttemptId = tuple[str, str, int]
+_REMEMBERED = 4_096
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Attempt:
+    assignment: Assignment
+    job: Job | None = None
+    step: int = 0
+    counted: events.Attempt = field(default_factory=events.Attempt)
+    """As of its latest event."""
+    order: asyncio.Lock = field(default_factory=asyncio.Lock)
+    last_record: bytes = b""
+    """Kept until the log has it, so that a result outlives a log that is down."""
+    task: asyncio.Task[None] | None = None
+
+
+@dataclass
+class Replica(ReplicaServiceServicer):
+    id: str
+    keys: Mapping[Service, Ed25519PrivateKey]
+    log: EventLog
+    artifacts: ArtifactStore
+    models: Models
+    scratch: Path
+    slots: int = 0
+    _draining: bool = False
+    _open: dict[_AttemptId, _Attempt] = field(default_factory=dict)
+    _closed: OrderedDict[_AttemptId, None] = field(default_factory=OrderedDict)
+    _cancelled: deque[_AttemptId] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
+    """A cancellation can overtake its assignment."""
+
+    def __post_init__(self) -> None:
+        metrics.declare(self.keys)
+
+    async def DescribeReplica(
+        self, request: DescribeReplicaRequest, context: Context
+    ) -> DescribeReplicaResponse:
+        services = [] if self._draining else list(self.keys)
+        return DescribeReplicaResponse(replica=self.id, services=services, slots=self.slots)
+
+    async def CancelAttempt(
+        self, request: CancelAttemptRequest, context: Context
+    ) -> CancelAttemptResponse:
+        name = (request.run, request.work, request.attempt)
+        self._cancelled.append(name)
+        attempt = self._open.get(name)
+        if attempt and attempt.task:
+            _call_off(attempt, request.goes_on)
+            await asyncio.wait([attempt.task])
+        return CancelAttemptResponse()
+
+    async def perform(self, assignment: Assignment, handler: Handler, context: Context) -> None:
+        """Start the attempt or re-attach to it, and wait until the log has its last event."""
+        async with errors_as_status(context):
+            name = (assignment.run, assignment.work.id, assignment.attempt)
+            if assignment.replica != self.id:
+                raise OutageError(f"{assignment.work.id} was assigned to another replica")
+            if name in self._closed:
+                return
+            attempt = self._open.setdefault(name, _Attempt(assignment))
+            if attempt.task is None or attempt.task.done():
+                with about(assignment):
+                    attempt.task = asyncio.create_task(self._see_through(name, attempt, handler))
+                    attempt.task.add_done_callback(_note_unreported)
+            # The work goes on if the caller dies.
+            await asyncio.shield(attempt.task)
+
+    async def drain(self, seconds: float) -> None:
+        """Ask for no more work, let what is in hand finish for a while, and then cut it off."""
+        self._draining = True
+        if seconds and (tasks := self._tasks()):
+            await asyncio.wait(tasks, timeout=seconds)
+        for attempt in self._open.values():
+            _call_off(attempt, goes_on=True)
+        await asyncio.gather(*self._tasks(), return_exceptions=True)
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [attempt.task for attempt in self._open.values() if attempt.task]
+
+    async def _see_through(self, name: _AttemptId, attempt: _Attempt, handler: Handler) -> None:
+        if not attempt.last_record:
+            kind, began = kind_of(attempt.assignment.work), time.monotonic()
+            try:
+                # The controller learns of a drain a moment late.
+                if name in self._cancelled or self._draining:
+                    raise asyncio.CancelledError
+                with metrics.RUNNING.labels(SERVICE_FOR[kind]).track_inprogress():
+                    last = await self._work(attempt, handler)
+            except (Exception, asyncio.CancelledError) as error:
+                last = failure_of(error)
+            attempt.last_record = self._record(attempt, last)
+            seconds = time.monotonic() - began
+            logger.info("%s after %.1f s: %s", kind, seconds, metrics.ended(kind, last, seconds))
+        await self._append(attempt, attempt.last_record)
+        del self._open[name]
+        self._closed[name] = None
+        if len(self._closed) > _REMEMBERED:
+            self._closed.popitem(last=False)
+
+    async def _work(self, attempt: _Attempt, handler: Handler) -> Message:
+        assignment = attempt.assignment
+
+        async def report(progress: Message) -> None:
+            async with attempt.order:
+                await self._append(attempt, self._record(attempt, progress))
+
+        settings = Settings.model_validate_json(assignment.settings_json)
+        scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        attempt.job = Job(assignment, settings, self.artifacts, self.models, scratch, report)
+        try:
+            return await handler(attempt.job)
+        finally:
+            asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
+
+    async def _append(self, attempt: _Attempt, record: bytes) -> None:
+        with metrics.APPEND_SECONDS.time(), metrics.APPEND_FAILURES.count_exceptions(Exception):
+            await asyncio.to_thread(self.log.append, attempt.assignment.mandate, record)
+
+    def _record(self, attempt: _Attempt, payload: Message) -> bytes:
+        assignment, job = attempt.assignment, attempt.job
+        service = SERVICE_FOR[kind_of(assignment.work)]
+        attempt.step += 1
+        header = events.Event(
+            mandate=assignment.mandate,
+            run=assignment.run,
+            generation=assignment.generation,
+            cause=assignment.cause,
+            emitter=service,
+            time_ms=now_ms(),
+            attempt=events.Attempt(
+                work=assignment.work.id,
+                number=assignment.attempt,
+                step=attempt.step,
+                input_tokens=job.input_tokens if job else 0,
+                output_tokens=job.output_tokens if job else 0,
+            ),
+        )
+        metrics.reported(service, payload, attempt.counted, header.attempt)
+        attempt.counted = header.attempt
+        return sign(with_payload(header, payload), self.keys[service])
+
+
+def _call_off(attempt: _Attempt, goes_on: bool) -> None:
+    """A result that is on its way to the log is left to arrive."""
+    if attempt.task and not attempt.last_record and not attempt.task.cancelling():
+        if attempt.job:
+            attempt.job.goes_on = goes_on
+        attempt.task.cancel()
+
+
+def _note_unreported(task: asyncio.Task[None]) -> None:
+    """Its caller may have gone, and asyncio would then print a traceback for a mere outage."""
+    if not task.cancelled() and (error := task.exception()):
+        trace = None if isinstance(error, OutageError) else error
+        logger.warning("its last event is not in the log yet: %s", error, exc_info=trace)

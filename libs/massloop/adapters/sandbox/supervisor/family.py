@@ -1,0 +1,53 @@
+"""The command's processes: this process's descendants."""
+
+import itertools
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+
+class Family:
+    def __init__(self, leader: int) -> None:
+        self._leader = leader
+        self.status: int | None = None
+        """The leader's exit status as a shell gives it, once `reap` has seen it."""
+
+    def members(self) -> "list[psutil.Process]":
+        import psutil  # Most commands end before it is needed.
+
+        return psutil.Process().children(recursive=True)
+
+    def signal_group(self, number: int) -> None:
+        """Backend all who stayed in the leader's group, at once, however fast they fork."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._leader, number)
+
+    def reap(self) -> bool:
+        """Collect those that have ended, and say whether any is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._leader:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self.status = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+    def kill(self) -> None:
+        """Returns when none is left."""
+        self.signal_group(signal.SIGKILL)
+        for attempt in itertools.count():
+            if not self.reap():
+                return
+            time.sleep(0.002)
+            # A search costs more than a short wait, and the first signal is usually enough.
+            for member in self.members() if attempt >= 5 else ():
+                with suppress(ProcessLookupError, PermissionError):
+                    if (group := os.getpgid(member.pid)) != os.getpgrp():
+                        os.killpg(group, signal.SIGKILL)
+                    os.kill(member.pid, signal.SIGKILL)

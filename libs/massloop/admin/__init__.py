@@ -1,0 +1,1 @@
+"""Looking after a home or a deployment: backups, clean-ups and secrets."""

@@ -1,0 +1,89 @@
+"""The client's methods that only read."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from massloop.audit.lineage import Lineage
+from massloop.client.arguments import AnyPath, Trust, paths
+from massloop.client.export import export
+from massloop.client.history import History, LoggedEvent
+from massloop.client.lineage import lineage_of
+from massloop.client.past import past_of
+from massloop.client.session import Session
+from massloop.client.show import Shown, show
+from massloop.errors import InputError, MassloopError
+from massloop.views.documents import RunStatus
+
+
+class Queries(Session):
+    def runs(self) -> list[RunStatus]:
+        """Every run, oldest first."""
+        with self._source() as source:
+            return [self._explained(status) for status in source.runs()]
+
+    def status(self, run: str = "last") -> RunStatus:
+        with self._source() as source:
+            return self._explained(source.status(run))
+
+    def events(self, run: str = "last", *, follow: bool = False) -> Iterator[LoggedEvent]:
+        """A run's accepted events in order. With `follow`, until it stops or is paused."""
+        with self._source() as source:
+            yield from History(source, source.status(run)).events(follow)
+
+    def show(self, id: str, *, run: str | None = None) -> Shown:
+        """An episode, verdict, proposal or workflow, from the latest run that has it."""
+        with self._source() as source:
+            return show(source, [source.status(run)] if run else source.runs(), id)
+
+    def replay(self, run: str = "last", *, until: int | None = None) -> RunStatus:
+        """The state after `until` events, from the log alone."""
+        with self._source() as source:
+            return History(source, source.status(run)).replay(until)
+
+    def lineage(self, run: str, *, generation: int) -> Lineage:
+        """The chain from a mandate's grant to a generation, and its present status."""
+        with self._source() as source:
+            return lineage_of(source, past_of(source, run), generation)
+
+    def export(self, run: str, *, generation: int, to: AnyPath) -> Path:
+        """Write a generation's adapter, workflows, dataset and trajectories to a new folder."""
+
+        def seal(mandate: str, events: int, subject: str) -> bytes:
+            with self._services() as connection:
+                return connection.checkpoint(mandate, events, subject)
+
+        with self._source() as source:
+            export(source, run, generation, Path(to), seal)
+        return Path(to)
+
+    def report(self, run: str, *, to: AnyPath, trust: Trust = ()) -> Path:
+        """Write a run as one self-contained HTML file. `trust` are principals' .pub files."""
+        flags = [f"--to={os.fspath(to)}", *(f"--trust={key}" for key in paths(trust))]
+        place = {"MASSLOOP_HOME": str(self._home.path), "MASSLOOP_SERVER": self._server or ""}
+        # The console's package draws it, and the library imports no service.
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "massloop_cli", "report", *flags, "--", run],
+            env={**os.environ, **place},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            kind = InputError if done.returncode == InputError.exit_status else MassloopError
+            raise kind(done.stderr.strip().removeprefix("massloop: "))
+        return Path(to)
+
+    def _explained(self, status: RunStatus) -> RunStatus:
+        """A home's log cannot tell a run that is being driven from one whose process died."""
+        if self._server or status.status != "running" or self._home.log:
+            return status
+        # A copy of a home may be read-only.
+        with suppress(OSError):
+            if lock := self._home.lock(f"run-{status.run}"):
+                lock.close()
+                words = f"no process is driving it; go on with massloop resume {status.run}"
+                return status.model_copy(update={"detail": words})
+        return status

@@ -1,0 +1,1 @@
+"""Tasks, workflows, contracts, episodes, verdicts and settings: data with no I/O."""

@@ -1,0 +1,85 @@
+"""What the executor, the evaluator and the optimizer store beside their events."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from massloop.domain.documents import Digest, Document
+
+
+class CheckResult(Document):
+    name: str
+    passed: bool
+    verified: bool = True
+    """False when the worker merely claimed it."""
+    detail: str = ""
+
+
+class Recall(Document):
+    target_agent: str
+    failed_checks: tuple[str, ...]
+    error_context: str
+    narrowed_scope: str
+    acceptance_criteria: tuple[str, ...]
+    code_patch_hint: str
+    max_retries: int
+    retry: int
+
+
+class Handoff(Document):
+    agent: str
+    conversation: str
+    report: JsonValue = None
+    """Numbers that JSON cannot hold are stored as the strings NaN, Infinity and -Infinity."""
+    checks: tuple[CheckResult, ...] = ()
+    recall: Recall | None = None
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [check.name for check in self.checks if not check.passed]
+
+
+class Episode(Document):
+    format: Literal[1] = 1
+    task_id: str
+    workflow: Digest | None
+    outcome: str
+    """The `Outcome` of its event, in lower case: completed, max_turns and so on."""
+    answer: JsonValue = None
+    """The orchestrator's final report."""
+    handoffs: tuple[Handoff, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
+    """The task's own contract, on the final workspace."""
+    workspace: Digest
+    trajectory: Digest
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
+
+
+class Opinion(Document):
+    """The judge's answer in one order."""
+
+    swapped: bool
+    """Whether it was shown the verdict's B first. Then A in `reasons` is the verdict's B."""
+    winner: Literal["a", "b", "tie", "invalid"]
+    """In the verdict's terms, whatever the order."""
+    preference: float = 0.5
+    reasons: str = ""
+    opened: tuple[str, ...] = ()
+    """The files that it asked to see."""
+
+
+class Verdict(Document):
+    format: Literal[1] = 1
+    model: str
+    opinions: tuple[Opinion, ...]
+
+
+class Proposal(Document):
+    format: Literal[1] = 1
+    model: str
+    text: str
+    """What the model wrote."""
+    rationale: str = ""
+    problem: str = ""

@@ -1,0 +1,53 @@
+"""A task as the loop sees it, and the sealed checks that it never sees."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from massloop.domain.contract import Contract, Name, WorkspacePath
+from massloop.domain.documents import Digest, Document
+
+Split = Literal["train", "holdout", "test"]
+
+MAX_TASKS = 2_000
+ANSWER_FILE = "answer.txt"
+
+
+class TextInput(Document):
+    """What makes a task a text task, whose answer is a reply and not a file."""
+
+    input: str = ""
+    """This row's text. The task's instruction is what all the rows of its list share."""
+    choices: tuple[str, ...] = ()
+    """The replies that are allowed, if the answer must be one of a list."""
+
+
+class Task(Document):
+    format: Literal[1] = 1
+    id: Name
+    instruction: str = Field(min_length=1)
+    inputs: Digest | None = None
+    """The `Tree` that each workspace starts as."""
+    contract: Contract | None = None
+    """What the final workspace must meet."""
+    protected: tuple[WorkspacePath, ...] = ()
+    """Input files or folders that an episode must not change."""
+    timeout_seconds: float | None = Field(None, gt=0)
+    """In place of `episode.timeout_seconds`."""
+    text: TextInput | None = Field(None, exclude_if=lambda text: text is None)
+
+
+class SealedChecks(Document):
+    """Kept in the sealed store, as are the trees that it names."""
+
+    format: Literal[1] = 1
+    salt: str = ""
+    """Random, so that a short answer cannot be guessed from this document's digest."""
+    answer: str | None = None
+    """What answer.txt must hold."""
+    tests: Digest | None = None
+    """The task's tests/ folder, with its measure, test.sh."""
+    guards: Digest | None = None
+    """The task's guards/ folder."""
+    known_bad: Digest | None = None
+    timeout_seconds: float = Field(600, gt=0)

@@ -1,0 +1,184 @@
+"""Workflows: agents, each with a role, an instruction and a contract, and the hops between them."""
+
+from collections.abc import Sequence
+from typing import Literal, Self, get_args
+
+from pydantic import Field, model_validator
+
+from massloop.domain.contract import Contract, Name, Text
+from massloop.domain.documents import Document, JsonObject
+from massloop.domain.schemas import Schema
+
+MAX_AGENTS = 50
+MAX_EXEMPLARS = 10
+MAX_CALLS = 20
+"""In one exemplar."""
+ORCHESTRATOR = "orchestrator"
+
+ToolName = Literal["read_file", "write_file", "edit_file", "list_files", "run"]
+TOOLS: tuple[ToolName, ...] = get_args(ToolName)
+
+
+class ExemplarCall(Document):
+    """A tool call in an exemplar, and what came back."""
+
+    tool: ToolName | Literal["finish", "delegate"]
+    arguments: JsonObject
+    result: str = "ok"
+
+
+class Exemplar(Document):
+    """A worked example, shown to an agent as earlier turns of its conversation."""
+
+    prompt: Text
+    calls: tuple[ExemplarCall, ...] = Field(min_length=1, max_length=MAX_CALLS)
+    not_for: Name | None = None
+    """A task in whose episodes it is not shown, since it would give the answer away."""
+
+
+class Agent(Document):
+    id: Name
+    role: Text
+    instruction: Text
+    contract: Contract = Contract()
+    tools: tuple[ToolName, ...] | None = None
+    """Which of the run's tools it gets; all of them by default. It always has `finish`."""
+    exemplars: tuple[Exemplar, ...] = Field((), max_length=MAX_EXEMPLARS)
+    sees: tuple[Name, ...] = Field((), max_length=MAX_AGENTS)
+    """The agents whose latest reports and files it is shown."""
+    runs: Text | None = None
+    """A shell command that is run in the sandbox before it starts. It is shown the output."""
+    branch: Name | None = None
+    """A private copy of the workspace that it works in, with others who name the same one."""
+    picks: bool = False
+    """Whether it takes over the branch of one that it sees, whose answer is the commonest."""
+
+    @property
+    def commands(self) -> list[str]:
+        """What the harness runs for it."""
+        return list(filter(None, (self.runs, *(check.run for check in self.contract.checks))))
+
+
+class Hop(Document):
+    """`target` is called after `source`. One that closes a cycle is a return."""
+
+    source: Name = Field(alias="from")
+    target: Name = Field(alias="to")
+    when: Schema | None = None
+    """For a return: it is taken only when the source's report meets this JSON Schema."""
+    times: int = Field(1, ge=1, le=20)
+    """For a return: how often it may be taken in one episode."""
+
+    @property
+    def marked(self) -> bool:
+        """Whether it has what only a return may have."""
+        return self.when is not None or self.times != 1
+
+
+def leads(hops: Sequence[Hop], source: str, target: str) -> bool:
+    """Whether `hops` lead from `source` to `target`, or the two are one."""
+    following: dict[str, list[str]] = {}
+    for hop in hops:
+        following.setdefault(hop.source, []).append(hop.target)
+    reached = [source]
+    for name in reached:
+        reached += following.pop(name, ())
+    return target in reached
+
+
+class Workflow(Document):
+    """A team."""
+
+    format: Literal[1] = 1
+    reading: Text | None = None
+    """How the team reads its task, where that is open to more than one reading."""
+    agents: tuple[Agent, ...] = Field(min_length=1, max_length=MAX_AGENTS)
+    hops: tuple[Hop, ...] = Field((), max_length=500)
+    orchestrator_exemplars: tuple[Exemplar, ...] = Field((), max_length=MAX_EXEMPLARS)
+    """Worked examples of delegating, for a model too small to follow the directive."""
+
+    @model_validator(mode="after")
+    def _is_a_team(self) -> Self:
+        ids = [agent.id for agent in self.agents]
+        if repeated := [name for name in ids if ids.count(name) > 1]:
+            raise ValueError(f"two agents have the id {repeated[0]}; rename one")
+        if ORCHESTRATOR in ids:
+            raise ValueError(f"the id {ORCHESTRATOR} is taken by the one who delegates; rename it")
+        seen = set()
+        for hop in self.hops:
+            for end in (hop.source, hop.target):
+                if end not in ids:
+                    raise ValueError(f"a hop names {end}, but the agents are {', '.join(ids)}")
+            if (hop.source, hop.target) in seen:
+                raise ValueError(f"the hop from {hop.source} to {hop.target} is listed twice")
+            seen.add((hop.source, hop.target))
+        for hop in self.forward_hops():
+            if hop.marked:
+                raise ValueError(
+                    f"the hop from {hop.source} to {hop.target} does not return to an earlier "
+                    "agent, so it cannot have `when` or `times`"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _sees_its_own_agents(self) -> Self:
+        for agent in self.agents:
+            if agent.picks and not agent.sees:
+                raise ValueError(f"agent {agent.id} picks, so list its candidates under `sees`")
+            if agent.picks and agent.contract.report is not None:
+                raise ValueError(
+                    f"agent {agent.id} picks, so its report is a choice; remove `report`"
+                )
+            for name in agent.sees:
+                if (seen := self.agent(name)) is None:
+                    raise ValueError(f"agent {agent.id} sees {name}, which is no agent of the team")
+                if agent.sees.count(name) > 1:
+                    raise ValueError(f"agent {agent.id} sees {name} twice; list it once")
+                if agent.picks and seen.branch in (None, agent.branch):
+                    raise ValueError(
+                        f"agent {agent.id} picks among branches; give {name} a `branch` of its own"
+                    )
+        return self
+
+    def agent(self, name: str) -> Agent | None:
+        return next((agent for agent in self.agents if agent.id == name), None)
+
+    def returns(self) -> list[Hop]:
+        """The hops that lead back, in the order of `hops`.
+
+        Of a cycle's hops, it is one with `when` or `times`, or else the one that points at the
+        agent listed first.
+        """
+        place = {agent.id: number for number, agent in enumerate(self.agents)}
+        # A hop that points up the list and is on no cycle shows that the list is out of order.
+        # The agent that it enters then counts as first.
+        entered = {
+            hop.target
+            for hop in self.hops
+            if place[hop.target] < place[hop.source]
+            and not leads(self.hops, hop.target, hop.source)
+        }
+        onward: list[Hop] = []
+        back = set()
+        for hop in sorted(
+            self.hops, key=lambda h: (h.marked, h.target in entered, -place[h.target])
+        ):
+            if leads(onward, hop.target, hop.source):
+                back.add((hop.source, hop.target))
+            else:
+                onward.append(hop)
+        return [hop for hop in self.hops if (hop.source, hop.target) in back]
+
+    def forward_hops(self) -> list[Hop]:
+        """The other hops, which form no cycle."""
+        returns = {(hop.source, hop.target) for hop in self.returns()}
+        return [hop for hop in self.hops if (hop.source, hop.target) not in returns]
+
+    def exceeds(self, max_agents: int, tools: Sequence[str]) -> str:
+        """How this team passes a run's limits, or an empty string."""
+        if len(self.agents) > max_agents:
+            return f"it has {len(self.agents)} agents, and the limit is {max_agents}"
+        for agent in self.agents:
+            if extra := [tool for tool in agent.tools or () if tool not in tools]:
+                return f"agent {agent.id} wants the tool {extra[0]}, which is not allowed"
+        return ""

@@ -1,0 +1,1 @@
+"""Mandates, classes of change, standing grants and the Merkle tree."""

@@ -1,0 +1,1 @@
+"""What to do next, given the state. Read `cycle.py` first."""

@@ -1,0 +1,1 @@
+"""Contests between episodes, and tests of the judge."""

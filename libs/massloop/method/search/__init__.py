@@ -1,0 +1,1 @@
+"""Workflow search: one file for each strategy, and what they share."""

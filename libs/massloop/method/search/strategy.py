@@ -1,0 +1,57 @@
+"""What a search strategy is. docs/search.md shows how to add one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from massloop.domain.method_settings import SearchSettings
+from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.v1.work_pb2 import Feedback
+
+
+@dataclass(frozen=True)
+class Round:
+    """What one closed round of a search came to."""
+
+    trials: Sequence[Feedback]
+    workflow: str
+    episode: str
+    """The incumbent from here on: its workflow's digest, and the work id of an episode of it."""
+    reusable: Sequence[str] = ()
+    """Work ids of episodes of the incumbent that did not win it its place."""
+    notes: str = ""
+    """Whatever the next round needs, which finds it in `cycle.track.notes`."""
+    stage: str = ""
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The most work that one search asks for."""
+
+    episodes: int
+    verdicts: int
+    proposals: int
+
+
+class Strategy(Protocol):
+    """A pure decider: no I/O, no clock, and no randomness but `derive_seed`.
+
+    Every process that folds the log calls it, and must get the same answers for ever.
+    """
+
+    @property
+    def shared(self) -> bool:
+        """Whether it makes one search for all training tasks, rather than one for each."""
+
+    def next_round(self, cycle: TaskCycle) -> Asks[Round]:
+        """Yield the work that the round lacks, and return None; or, if it lacks none, the Round.
+
+        It is run from the top whenever a result lands, so the same label must mean the same work.
+        """
+
+    def is_over(self, cycle: TaskCycle) -> bool:
+        """Whether no round follows those in `cycle.track`."""
+
+    def effort(self, settings: SearchSettings, tasks: int) -> Effort:
+        """For `check`. `tasks` is how many share the search."""

@@ -1,0 +1,1 @@
+"""Collecting episodes and ranking them."""

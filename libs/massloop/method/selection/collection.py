@@ -1,0 +1,94 @@
+"""Collect one task's episodes and rank them, in closed rounds."""
+
+from itertools import count
+
+from massloop.domain.method_settings import CollectionSettings
+from massloop.method.judging.judge_tests import examine
+from massloop.method.selection.ranking import ring
+from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.state.task_state import Rollout
+from massloop.v1.results_pb2 import (
+    WINNER_INVALID,
+    EpisodesRanked,
+    PairsChosen,
+)
+from massloop.v1.work_pb2 import Chosen, Comparison, SelectionWork, Work
+
+
+def collect(cycle: TaskCycle, workflow: str) -> Asks[Chosen]:
+    """Run the incumbent several times, and choose among the episodes that are fit to learn from.
+
+    Episodes from search are judged afresh, so nothing that chose the workflow ranks them.
+    """
+    settings = cycle.track.collection or cycle.settings.collection
+    reused = cycle.track.reusable[: settings.episodes] if workflow and settings.reuse else ()
+    episodes: list[Rollout | None] = list(map(cycle.played, reused))
+    labels = [f"collect-{number + 1}" for number in range(settings.episodes - len(reused))]
+    for label in labels:
+        episodes.append((yield from cycle.play(label, workflow)))
+    if not all(episodes):
+        if not cycle.task.guarded:  # A guarded episode is inspected as soon as it ends.
+            yield cycle.barrier(labels)
+        return None
+
+    fit = {played.id: played for played in episodes if played and played.fit}
+    yield from examine(cycle, list(fit.values()))
+    ranked = (yield from _rank(cycle, fit, settings)) if fit else EpisodesRanked()
+    if ranked is None:
+        return None
+    return Chosen(
+        task_id=cycle.track.task.id,
+        train=[fit[episode].episode.trajectory for episode in ranked.train],
+        validation=[fit[episode].episode.trajectory for episode in ranked.validation],
+    )
+
+
+def most_verdicts(settings: CollectionSettings, episodes: int) -> int:
+    """For one ranking of this many."""
+    if episodes <= settings.keep:
+        return 0
+    if settings.ranking == "ring":
+        return len(ring([str(number) for number in range(episodes)], settings.opponents))
+    return settings.verdicts or episodes * 3 // 2
+
+
+def _rank(
+    cycle: TaskCycle, fit: dict[str, Rollout], settings: CollectionSettings
+) -> Asks[EpisodesRanked]:
+    comparisons: list[Comparison] = []
+    spent = 0
+    for number in count():
+        label = f"selection-{number}"
+        if ranked := cycle.result(label, EpisodesRanked):
+            return ranked
+        chosen = cycle.result(label, PairsChosen)
+        if chosen is None:
+            request = SelectionWork(
+                episodes=fit,
+                comparisons=comparisons,
+                round=number,
+                keep=settings.keep,
+                validation=settings.validation,
+                opponents=settings.opponents,
+                adaptive=settings.ranking == "adaptive",
+                verdicts=most_verdicts(settings, len(fit)),
+                spent=spent,
+                unjudged=not cycle.generation.heeds_judge,
+                both_orders=cycle.settings.judge.both_orders,
+            )
+            yield cycle.ask(label, Work(selection=request))
+            break
+        verdicts = []
+        names = [f"verdict-{number}-{place + 1}" for place in range(len(chosen.pairs))]
+        for name, pair in zip(names, chosen.pairs, strict=True):
+            verdicts.append((yield from cycle.judge(name, fit[pair.a], fit[pair.b])))
+        if not all(verdicts):
+            yield cycle.barrier(names)
+            break
+        spent += len(verdicts)
+        comparisons += [
+            Comparison(pair=pair, winner=verdict.winner, preference=verdict.preference)
+            for pair, verdict in zip(chosen.pairs, verdicts, strict=True)
+            if verdict and verdict.winner != WINNER_INVALID
+        ]
+    return None

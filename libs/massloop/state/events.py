@@ -1,0 +1,144 @@
+"""Events: building, signing and opening them, and who may emit which."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from google.protobuf.message import DecodeError, Message
+from pydantic import JsonValue, ValidationError
+
+from massloop.domain.documents import Document, JsonObject
+from massloop.v1.events_pb2 import Event, SignedEvent
+
+D = TypeVar("D", bound=Document)
+
+FORMAT = 1
+_DOMAIN = b"massloop.event\0"
+_verifier = lru_cache(64)(Ed25519PublicKey.from_public_bytes)
+_PAYLOAD_FIELDS = {
+    field.message_type.name: field.name
+    for field in Event.DESCRIPTOR.oneofs_by_name["payload"].fields
+    if field.message_type
+}
+_ENUMS = {
+    kind.name: [
+        (field.name, frozenset(field.enum_type.values_by_number))
+        for field in kind.message_type.fields
+        if field.enum_type
+    ]
+    for kind in Event.DESCRIPTOR.oneofs_by_name["payload"].fields
+    if kind.message_type
+}
+"""For each type of event: its payload's enum fields, and the values that this release knows."""
+
+
+class SetAside(Exception):
+    """An event is not accepted. The message says why."""
+
+
+class LaterRelease(Exception):
+    """A rightly signed event holds something that this release does not know."""
+
+
+def parsed(kind: type[D], text: str) -> D:
+    """A document that an event carries."""
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError:
+        raise LaterRelease from None
+
+
+def type_of(payload: Message) -> str:
+    """The type of the event that would carry `payload`, such as episode_finished."""
+    return _PAYLOAD_FIELDS[payload.DESCRIPTOR.name]
+
+
+def payload_of(event: Event) -> Message:
+    payload: Message = getattr(event, event.WhichOneof("payload") or "")
+    return payload
+
+
+def with_payload(header: Event, payload: Message) -> Event:
+    event = Event(format=FORMAT)
+    event.MergeFrom(header)
+    getattr(event, type_of(payload)).CopyFrom(payload)
+    getattr(event, type_of(payload)).SetInParent()
+    return event
+
+
+def public_key(key: Ed25519PrivateKey) -> str:
+    return key.public_key().public_bytes_raw().hex()
+
+
+def sign(event: Event, key: Ed25519PrivateKey) -> bytes:
+    """The record that the log stores."""
+    body = event.SerializeToString(deterministic=True)
+    signer = key.public_key().public_bytes_raw()
+    return SignedEvent(
+        body=body, signature=key.sign(_DOMAIN + body), key=signer
+    ).SerializeToString()
+
+
+def open_record(record: bytes, vouched: bool = False) -> tuple[Event, str]:
+    """The event in a record, and the key that signed it. A `vouched` signature is not checked."""
+    try:
+        signed = SignedEvent.FromString(record)
+        if not vouched:
+            _verifier(signed.key).verify(signed.signature, _DOMAIN + signed.body)
+        return Event.FromString(signed.body), signed.key.hex()
+    except InvalidSignature:
+        raise SetAside("its signature does not match") from None
+    except (DecodeError, ValueError):
+        raise SetAside("it is not an event") from None
+
+
+def event_of(record: bytes) -> Event:
+    """The event in a record that a fold has accepted."""
+    return Event.FromString(SignedEvent.FromString(record).body)
+
+
+def is_understood(event: Event) -> bool:
+    """Whether this release knows the event's format, type, fields and enum values."""
+    kind = event.WhichOneof("payload")
+    if event.format != FORMAT or kind is None:
+        return False
+    for name, known in _ENUMS[kind]:
+        if getattr(getattr(event, kind), name) not in known:
+            return False
+    size = event.ByteSize()
+    event.DiscardUnknownFields()
+    return event.ByteSize() == size
+
+
+def enum_word(enum: Any, number: int) -> str:
+    """An enum's value as users see it: OUTCOME_MAX_TURNS is max_turns, and unspecified is empty."""
+    values = getattr(enum, "DESCRIPTOR", enum).values_by_number
+    prefix = values[0].name.removesuffix("UNSPECIFIED")
+    return str(values[number].name).removeprefix(prefix).lower() if number else ""
+
+
+def as_json(message: Message) -> JsonObject:
+    """A message as users see it. Protobuf's own JSON would quote integers and shout enums."""
+    result: JsonObject = {}
+    for field in message.DESCRIPTOR.fields:
+        if field.has_presence and not message.HasField(field.name):
+            continue
+        value = getattr(message, field.name)
+        if field.name.endswith("_json"):
+            result[field.name.removesuffix("_json")] = json.loads(value or "null")
+        elif field.enum_type:
+            result[field.name] = enum_word(field.enum_type, value)
+        elif isinstance(value, Mapping):
+            result[field.name] = dict(sorted(value.items()))
+        else:
+            result[field.name] = list(map(_plain, value)) if field.is_repeated else _plain(value)
+    return result
+
+
+def _plain(value: Message | bytes | str | float) -> JsonValue:
+    if isinstance(value, bytes):
+        return value.hex()
+    return as_json(value) if isinstance(value, Message) else value

@@ -1,0 +1,85 @@
+"""A fork: a copy of a run as it stood after one event, going on with other settings."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+from massloop.domain.method_settings import SearchSettings
+from massloop.domain.settings import Settings
+from massloop.method import planning
+from massloop.state.run import Run, State
+from massloop.state.steps import Tokens
+from massloop.v1.events_pb2 import Event
+from massloop.v1.results_pb2 import EpisodesRanked, PairsChosen
+
+
+def detached(run: Run, state: State) -> Run:
+    """A copy of `run` that belongs to `state`."""
+    return deepcopy(run, {id(run.state): state})
+
+
+def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
+    """It inherits what its parent had finished, and none of its costs or open requests."""
+    old, time = detached(parent, state), event.time_ms
+    run = Run(state, event.run, old.goal, settings, time, time, first=state.sequence + 1)
+    run.generations, run.serving, run.tried = old.generations, old.serving, old.tried
+    run.inherits = (*old.inherits, (old.id, event.run_forked.at))
+    run.chain, run.set_aside, run.barren = old.chain, old.set_aside, old.barren
+
+    for change in old.waiting.values():
+        generation = run.generations[change.generation]
+        del generation.task_states.get(change.request.task_id, generation).changes[
+            change.request.origin
+        ]
+    # An approval is good once, so a promotion that has not taken effect is asked for again.
+    if not run.generations[-1].outcome:
+        run.generations[-1].changes.clear()
+    _keep_or_restart_search(run, old.settings.search)
+    _give_up_wider_teams(run, old.settings)
+    for generation in run.generations:
+        for track in generation.held.values():
+            # A ranking that has begun is of the episodes that were collected for it.
+            if any(isinstance(r, PairsChosen | EpisodesRanked) for r in track.results.values()):
+                track.collection = track.collection or old.settings.collection
+
+    # A snapshot or a checkpoint is worth keeping only if its work would be done the same way.
+    same = {"episode", "training", "model", "roles"}
+    if settings.model_dump(include=same) == old.settings.model_dump(include=same):
+        for held in (*old.running.values(), *old.unassigned()):
+            if held.generation >= len(run.generations):
+                continue
+            fresh = replace(held, attempt=0, cause=run.first, charged=Tokens())
+            run.queued[held.service][held.work.id] = fresh
+    return run
+
+
+def _keep_or_restart_search(run: Run, old: SearchSettings) -> None:
+    """A search that has begun ends as it began, since its results have meaning only to it."""
+    latest, free = run.generations[-1], {"iterations", "proposals", "max_tokens", "start"}
+    if latest.outcome or old.model_dump(exclude=free) == run.settings.search.model_dump(
+        exclude=free
+    ):
+        return
+    if any(track.results or track.done for track in latest.task_states.values()):
+        latest.search = latest.search or old
+    else:
+        run.generations.pop()
+
+
+def _give_up_wider_teams(run: Run, old: Settings) -> None:
+    """The fold cannot see into a workflow, so none that was admitted under wider limits goes on."""
+    new, latest = run.settings, run.generations[-1]
+    if new.search.max_agents < old.search.max_agents or {*old.episode.tools} - {*new.episode.tools}:
+        for generation in run.generations:
+            generation.within_limits = False
+        if not latest.outcome and latest.unfinished["train"]:
+            latest.outcome = "abandoned"
+
+
+def begin(run: Run, parent: Run) -> None:
+    run.state.fork_points[run.id] = parent
+    planning.replan(run)
+    # Forking takes no key, so it must not undo a rollback that came after the fork point.
+    for then, now in zip(run.generations, run.state.runs[parent.id].generations, strict=False):
+        if (then.outcome, now.outcome) == ("promoted", "rolled_back"):
+            planning.roll_back(run, then.parent_number)
+            break

@@ -1,0 +1,57 @@
+"""A generation in the state."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from massloop.domain.method_settings import SearchSettings
+from massloop.governance.mandate import GrantedTask
+from massloop.state.judge_record import JudgeRecord
+from massloop.state.packing import Packed, unpack
+from massloop.state.task_state import Change, TaskState
+from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, TrainingProgressed
+from massloop.v1.work_pb2 import Weights
+
+
+@dataclass
+class Generation:
+    """A generation, and the cycle that makes it from its parent's weights."""
+
+    number: int
+    parent_number: int
+    parent: Weights
+    tasks: tuple[GrantedTask, ...] = ()
+    """As granted when its cycle began."""
+    held: dict[str, TaskState] = field(default_factory=dict)
+    packed: Packed | None = None
+    """In place of `held`, once no cycle needs its tracks."""
+    unfinished: Counter[str] = field(default_factory=Counter)
+    """How many tracks of each split are not done."""
+    search: SearchSettings | None = None
+    """In a fork: the parent's, under which this cycle's search had begun."""
+    within_limits: bool = True
+    """False in a fork that allows fewer agents or tools than its workflows were admitted under."""
+    judge: JudgeRecord = field(default_factory=JudgeRecord)
+    heeds_judge: bool = True
+    """False if the judge was at chance in the last cycle that showed either way."""
+    episodes_chosen: int = 0
+    dataset: DatasetBuilt | None = None
+    progress: TrainingProgressed | None = None
+    trained: AdapterTrained | None = None
+    changes: dict[str, Change] = field(default_factory=dict)
+    diverged: bool = False
+    outcome: Literal["", "promoted", "rejected", "rolled_back", "abandoned"] = ""
+    """Empty while it is being made."""
+
+    @property
+    def task_states(self) -> Mapping[str, TaskState]:
+        """By id. Those of an old generation are unpacked anew each time."""
+        return unpack(self.packed.tracks) if self.packed else self.held
+
+    @property
+    def weights(self) -> Weights:
+        """Its own weights; its parent's until it has been trained."""
+        if self.trained is None:
+            return self.parent
+        return Weights(generation=self.number, adapter=self.trained.adapter)

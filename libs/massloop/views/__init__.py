@@ -1,0 +1,1 @@
+"""Statuses and the like, built from the state."""

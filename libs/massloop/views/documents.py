@@ -1,0 +1,156 @@
+"""The documents that `status`, `run`, `resume`, `replay` and `mandate show` print."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from massloop.domain.settings import Settings
+from massloop.governance.mandate import Mandate
+from massloop.state.judge_record import JudgeStanding
+
+Goal = Literal["loop", "episode", "trial", "comparison", "measurement"]
+Standing = Literal["running", "paused", "waiting", "failed", "completed", "cancelled", "revoked"]
+
+
+class View(BaseModel):
+    """Fields that a later server adds are ignored."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Usage(View):
+    episodes: int
+    verdicts: int
+    proposals: int
+    input_tokens: int
+    output_tokens: int
+
+
+class Score(View):
+    """One sealed measure, over the tasks of a split that it has scored."""
+
+    mean: float
+    count: int
+
+
+class Measurement(View):
+    """Bare episodes of one split's tasks, by a generation's own weights."""
+
+    tasks: int
+    finished: int
+    disqualified: int
+    errors: int
+    """Tasks whose measure gave no reward. They are in no mean; the disqualified count as 0."""
+    scores: dict[str, Score]
+
+
+class Training(View):
+    step: int
+    steps: int
+    loss: float
+    validation_loss: float | None
+
+
+class JudgeStatus(View):
+    """The judge on pairs of an episode and a damaged copy. A tie counts as half right."""
+
+    generation: int
+    """The cycle that these pairs were judged in."""
+    pairs: int
+    accuracy: float
+    low: float
+    high: float
+    """A 95% interval."""
+    by_damage: dict[str, Score]
+    position_bias: float | None
+    """The probability given to whichever episode is shown first, less a half."""
+    standing: JudgeStanding
+
+
+class GenerationStatus(View):
+    number: int
+    status: Literal[
+        "base",
+        "searching",
+        "collecting",
+        "training",
+        "measuring",
+        "waiting",
+        "promoted",
+        "searched",
+        "rejected",
+        "rolled_back",
+        "abandoned",
+    ]
+    parent: int | None
+    diverged: bool
+    """Whether the loop rated it above its parent while a holdout measure fell."""
+    parent_adapter_digest: str | None
+    """The adapter that played, judged and proposed in the cycle that made this generation."""
+    dataset_digest: str | None
+    adapter_digest: str | None
+    rank: int
+    tasks: int
+    tasks_searched: int
+    tasks_collected: int
+    tasks_finished: int
+    episodes_chosen: int
+    workflows: dict[str, str]
+    """Each task's incumbent, once its search has closed."""
+    stages: dict[str, float]
+    """For a search in stages: the incumbent's score after each, in their order."""
+    judge: JudgeStatus | None
+    judge_heeded: bool
+    """False if its verdicts carried no weight, because it had been at chance."""
+    merged_base: str | None
+    """The base that its adapter sits on, if that is not the mandate's model."""
+    training: Training | None
+    measurements: dict[str, Measurement]
+    """By split."""
+
+
+class RunStatus(View):
+    run: str
+    mandate: str
+    name: str
+    goal: Goal
+    status: Standing
+    stop_reason: str
+    """Empty while the run can still move."""
+    detail: str
+    """Why it stopped, or what it is waiting out."""
+    derived_mandate: bool
+    inherits: dict[str, int]
+    """For a fork: each run that it descends from, and the last event that it has of it."""
+    serving: int
+    """The generation that is in service."""
+    served_as: str
+    """The model name under which that generation answers."""
+    judge: JudgeStatus | None
+    """From the latest cycle that has tested it."""
+    set_aside: dict[str, str]
+    """Work that kept killing its replica, and the cause."""
+    changes_waiting: list[str]
+    events: int
+    state_digest: str
+    started_ms: int
+    seconds: float
+    usage: Usage
+    generations: list[GenerationStatus]
+    settings: Settings
+
+
+class MandateStatus(View):
+    mandate: str
+    status: Literal["active", "suspended", "revoked"]
+    founder: str
+    """The key that signed the grant, which an auditor must trust."""
+    granted_ms: int
+    events: int
+    root: str
+    """The Merkle root of its events."""
+    last_act: int
+    tokens_spent: int
+    runs: list[str]
+    erased: list[str]
+    terms: Mandate

@@ -1,0 +1,221 @@
+"""A run and a mandate as users see them."""
+
+import json
+from collections.abc import Iterable
+from typing import cast
+
+from massloop.domain.documents import digest_of
+from massloop.domain.names import served_name
+from massloop.governance.changes import covering
+from massloop.state.decide import affordable
+from massloop.state.events import enum_word
+from massloop.state.generation import Generation
+from massloop.state.judge_record import JudgeRecord
+from massloop.state.run import Run, State
+from massloop.state.tally import Tally, tally_of
+from massloop.v1 import events_pb2 as events
+from massloop.v1.work_pb2 import Damage
+from massloop.views.documents import (
+    GenerationStatus,
+    Goal,
+    JudgeStatus,
+    MandateStatus,
+    RunStatus,
+    Score,
+    Standing,
+    Training,
+    Usage,
+)
+
+
+def mandate_status(state: State) -> MandateStatus:
+    return MandateStatus(
+        mandate=state.id,
+        status="revoked" if state.revocation else "suspended" if state.suspended else "active",
+        founder=state.founder,
+        granted_ms=state.granted_ms,
+        events=state.sequence,
+        root=state.tree.root().hex(),
+        last_act=state.last_act,
+        tokens_spent=state.tokens_spent,
+        runs=list(state.runs),
+        erased=sorted(state.erased),
+        terms=state.terms,
+    )
+
+
+def status_of(state: State, run: Run) -> RunStatus:
+    tallies = [tally_of(generation) for generation in run.generations]
+    generations = [
+        generation_status(run, *pair) for pair in zip(run.generations, tallies, strict=True)
+    ]
+    standing, reason, detail = standing_of(run)
+    return RunStatus(
+        run=run.id,
+        mandate=state.id,
+        name=run.settings.name,
+        goal=_goal(run),
+        status=standing,
+        stop_reason=reason,
+        detail=detail,
+        derived_mandate=run.mandate.derived,
+        inherits=dict(run.inherits),
+        serving=run.serving,
+        served_as=served_name(run.settings.model, run.generations[run.serving].weights.adapter),
+        judge=judge_status(run),
+        set_aside=run.set_aside,
+        changes_waiting=[
+            name
+            for name, change in run.waiting.items()
+            if not covering(run.mandate.standing, change.request)
+        ],
+        events=state.sequence,
+        state_digest=state_digest(run, tallies),
+        started_ms=run.started_ms,
+        seconds=run.running_ms / 1000,
+        usage=Usage(
+            episodes=run.finished["episode"],
+            verdicts=run.finished["verdict"],
+            proposals=run.finished["proposal"],
+            input_tokens=run.tokens.input + run.late.input,
+            output_tokens=run.tokens.output + run.late.output,
+        ),
+        generations=generations,
+        settings=run.settings,
+    )
+
+
+def _goal(run: Run) -> Goal:
+    if run.study:
+        return "measurement" if run.study.subject else "comparison"
+    return cast(Goal, enum_word(events.Goal, run.goal))
+
+
+def state_digest(run: Run, tallies: Iterable[Tally] = ()) -> str:
+    """Covers the accepted events and what the fold made of them, as docs/events.md sets out."""
+    tallies = tallies or map(tally_of, run.generations)
+    made = [
+        [
+            generation.outcome,
+            generation.dataset.dataset if generation.dataset else "",
+            generation.trained.adapter if generation.trained else "",
+            tally.digest,
+        ]
+        for generation, tally in zip(run.generations, tallies, strict=True)
+    ]
+    waiting = sorted(each.work.id for each in run.unassigned())
+    summary = [run.chain, run.tokens.input, run.tokens.output, waiting, sorted(run.running), made]
+    return digest_of(json.dumps(summary, sort_keys=True, separators=(",", ":")).encode())
+
+
+def standing_of(run: Run) -> tuple[Standing, str, str]:
+    """Its status, why it cannot move, and that in words."""
+    if run.state.revocation:
+        return "revoked", "revoked", "its mandate has been revoked, for good"
+    if run.completed:
+        return "completed", "completed", ""
+    if run.cancelled:
+        withdrawn = ", or an arm's weights were withdrawn" if run.study else ""
+        return "cancelled", "cancelled", f"an operator cancelled it, for good{withdrawn}"
+    if run.state.suspended:
+        return "waiting", "suspended", "its mandate is suspended until the principal resumes it"
+    if run.stop:
+        reason = enum_word(events.StopReason, run.stop.reason)
+        limits = ("token_budget", "time_budget", "mandate_limit", "mandate_expired")
+        return "waiting" if reason in limits else "failed", reason, run.stop.detail
+    if run.paused:
+        return "paused", "", ""
+    if run.blocked:
+        return "waiting", "approval", f"changes that wait for an approver: {len(run.waiting)}"
+    outages = (streak.detail for streak in run.streaks.values() if streak.outages)
+    return "running", "", next(outages, "") or _training_waits(run) or _held_up(run)
+
+
+def _training_waits(run: Run) -> str:
+    latest = run.generations[-1]
+    return (
+        latest.progress.waiting
+        if latest.progress and not (latest.trained or latest.outcome)
+        else ""
+    )
+
+
+def _held_up(run: Run) -> str:
+    """A run that was killed keeps its reservations until it is resumed."""
+    heads = [next(iter(queue.values())) for queue in run.queued.values() if queue]
+    holders = ", ".join(other.id for other in run.state.runs.values() if other.reserved)
+    starved = heads and not run.running and not any(affordable(run, head) for head in heads)
+    if not (holders and starved and run.mandate.limits.tokens):
+        return ""
+    return f"the mandate's last tokens are reserved by run {holders}; resume that if it has died"
+
+
+def generation_status(
+    run: Run, generation: Generation, tally: Tally | None = None
+) -> GenerationStatus:
+    tally = tally or tally_of(generation)
+    trained = generation.trained
+    if generation.number == 0:
+        status = "base"
+    elif generation.outcome:
+        status = (
+            "searched" if generation.outcome == "promoted" and not trained else generation.outcome
+        )
+    elif any(change.approved is None for change in generation.changes.values()):
+        status = "waiting"
+    elif generation.unfinished["train"] or not generation.episodes_chosen:
+        status = "searching" if tally.tasks_searched < tally.tasks else "collecting"
+    else:
+        status = "measuring" if trained else "training"
+    return GenerationStatus(
+        number=generation.number,
+        status=status,
+        parent=generation.parent_number if generation.number else None,
+        diverged=generation.diverged,
+        parent_adapter_digest=generation.parent.adapter or None,
+        dataset_digest=generation.dataset.dataset if generation.dataset else None,
+        adapter_digest=trained.adapter if trained else None,
+        rank=trained.rank if trained else 0,
+        episodes_chosen=generation.episodes_chosen,
+        judge=_judge(generation.number, generation.judge),
+        judge_heeded=generation.heeds_judge,
+        merged_base=trained.merged or None if trained else None,
+        training=_training(run, generation),
+        **{name: value for name, value in tally if name != "digest"},
+    )
+
+
+def judge_status(run: Run) -> JudgeStatus | None:
+    tested = next((each for each in reversed(run.generations) if each.judge.pairs), None)
+    return _judge(tested.number, tested.judge) if tested else None
+
+
+def _judge(number: int, record: JudgeRecord) -> JudgeStatus | None:
+    if not record.pairs:
+        return None
+    low, high = record.interval
+    return JudgeStatus(
+        generation=number,
+        pairs=record.pairs.total(),
+        accuracy=record.accuracy,
+        low=low,
+        high=high,
+        by_damage={
+            enum_word(Damage, kind): Score(mean=round(record.halves[kind] / 2 / n, 6), count=n)
+            for kind, n in sorted(record.pairs.items())
+        },
+        position_bias=record.position_bias,
+        standing=record.standing,
+    )
+
+
+def _training(run: Run, generation: Generation) -> Training | None:
+    latest = generation.trained or generation.progress
+    if latest is None:
+        return None
+    return Training(
+        step=latest.step,
+        steps=run.settings.training.steps,
+        loss=latest.loss,
+        validation_loss=latest.validation_loss if latest.HasField("validation_loss") else None,
+    )

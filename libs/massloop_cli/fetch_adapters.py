@@ -1,0 +1,23 @@
+"""`python -m massloop_cli.fetch_adapters MAX_RANK [MERGED]`: fetches adapters for one vLLM replica.
+
+vLLM may run in another Python, so its plugin starts this. Each line of input is a name, and gets a
+line of output, an `Answer`.
+"""
+
+import sys
+
+from massloop.adapters.home import Home
+from massloop.adapters.models.adapter_cache import Stock
+from massloop.adapters.models.published import SHELF, Published
+
+
+def main(max_rank: str, merged: str = "") -> None:
+    home = Home.at()
+    folder = home.folder("cache") / "served"
+    stock = Stock(home.artifacts(), Published(home.shelf(SHELF)), folder, int(max_rank), merged)
+    for line in sys.stdin:
+        print(stock.answer(line.strip()).to_json(), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

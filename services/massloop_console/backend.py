@@ -1,0 +1,98 @@
+"""The console's way to a home or a controller."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.keys import read_public_key
+from massloop.adapters.log.port import Record
+from massloop.audit.report import Audit
+from massloop.client.client import Client
+from massloop.client.connection import Connection
+from massloop.client.outside.summaries import Told, tell_comparison, tell_measured
+from massloop.client.signing import Signer
+from massloop.client.source import Source
+from massloop.errors import MassloopError, OutageError
+from massloop.v1.controller_pb2 import ReadLogRequest
+from massloop.v1.governance_pb2 import ChangeApproved, ChangeRejected
+from massloop.views.documents import RunStatus
+from massloop_console.index.store import Fact
+
+_POLL_SECONDS = 0.25
+
+
+class Backend(Client):
+    """A client that stays open, as a context manager."""
+
+    source: Source
+
+    def __enter__(self) -> "Backend":
+        self._open, self._told = ExitStack(), dict[str, Told]()
+        self.source = self._open.enter_context(self._source())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def served(self) -> bool:
+        return bool(self._server)
+
+    @property
+    def place(self) -> str:
+        return self._server or str(self._home.path)
+
+    def artifacts(self) -> ArtifactStore:
+        return self.source.artifacts
+
+    def own_principal(self) -> list[str]:
+        """The key that signs this home's derived mandates, if it has one."""
+        path = self._home.path / "keys" / "principal.pub"
+        return [read_public_key(path)] if path.is_file() else []
+
+    def feed(self) -> Iterator[Record | None]:
+        if isinstance(source := self.source, Connection):
+            with source.calling():
+                request = ReadLogRequest(follow=True)
+                for reply in source.stub.ReadLog(request, metadata=source.metadata):
+                    yield Record(reply.mandate, reply.record) if reply.record else None
+            raise OutageError(f"the server at {self.place} has stopped")
+        while not self._home.has_log:
+            yield None
+            time.sleep(_POLL_SECONDS)
+        with closing(self._home.open_log("read")) as log, closing(log.reader()) as reader:
+            while True:
+                if not (records := reader.poll(0)):
+                    yield None
+                    records = reader.poll(_POLL_SECONDS)
+                yield from records
+
+    def told(self, status: RunStatus) -> Told:
+        """What `compare` or `measure` prints of a study. Each one folds the log, and is final."""
+        if status.goal not in ("comparison", "measurement") or status.status != "completed":
+            return Told(lines=["Its results come once it has ended."])
+        try:
+            if status.run not in self._told:
+                self._told[status.run] = (
+                    tell_comparison(self.comparison(status.run))
+                    if status.goal == "comparison"
+                    else tell_measured(self.measure(status.run))
+                )
+        except MassloopError as error:
+            return Told(lines=[f"Its results cannot be shown: {error}."])
+        return self._told[status.run]
+
+    def verify(self, mandate: str, trust: str) -> Audit:
+        return self._verify_log(self.source, mandate, trust, ())
+
+    def answer(
+        self, request: Fact, key: Ed25519PrivateKey, approve: bool, reason: str
+    ) -> list[str]:
+        """Sign an answer to this very request. Returns what should have followed and did not."""
+        asked, kind = request.event.change_requested, ChangeApproved if approve else ChangeRejected
+        answer = kind(change=asked.change, subject=asked.subject, reason=reason)
+        with self._services() as connection:
+            return Signer(connection, key).answer(request.event, request.sequence, answer).warnings

@@ -1,0 +1,171 @@
+"""The agents that blocks are made of: their plain prompts, and reading theirs from a workflow."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from massloop.domain.contract import Check, Contract
+from massloop.domain.documents import JsonObject
+from massloop.domain.settings import EpisodeSettings
+from massloop.domain.workflow import Agent, Exemplar, ToolName, Workflow
+from massloop.method.search.topologies import PREDICTOR
+
+_READING: tuple[ToolName, ...] = ("read_file", "list_files", "run")
+# Not a file check: a file that a contract names is taken for the answer, and voted on.
+_RUN_SCRIPT = Check(name="no_script_to_run", run="test -s run.sh")
+_WRITE_SCRIPT = " Also write run.sh, which runs and tests your code and prints the results."
+
+
+@dataclass(frozen=True)
+class Part:
+    id: str
+    role: str
+    instruction: str
+    assignment: str = ""
+    """For the orchestrator's exemplars. With none, it is the predictor's."""
+
+
+PARTS = {
+    PREDICTOR: Part(
+        "predictor", "Solver", "Do the whole task, step by step. Report your answer and why."
+    ),
+    "summarise": Part(
+        "summariser",
+        "Summariser",
+        "Report the facts that the task turns on, from it and its files. Keep what is right in an "
+        "earlier summary. Do not do the task.",
+        "Sum up the facts.",
+    ),
+    "reflect": Part(
+        "reflector",
+        "Reviewer",
+        "Check the work against the task. Approve it if it is right, or else say what to mend.",
+        "Check the work.",
+    ),
+    "debate": Part(
+        "debater", "Debater", "Weigh the answers shown, then give the one that you hold is right."
+    ),
+    "aggregate": Part(
+        "aggregator",
+        "Aggregator",
+        "Choose the answer that agrees most with the others.",
+        "Count the votes.",
+    ),
+    "execute": Part(
+        "tester",
+        "Tester",
+        "Check what the code printed against the task. Approve it if it is right, or else say "
+        "what to mend.",
+        "Check the output.",
+    ),
+}
+
+
+def name_of(agent: str) -> str:
+    """What a compiled agent plays: predictor, or its block. Empty for any other agent."""
+    stem = re.sub(r"(_\d+)+$", "", agent)
+    return next((name for name, part in PARTS.items() if part.id == stem), "")
+
+
+def agent_for(name: str, workflow: Workflow) -> Agent | None:
+    """The agent that has a name's prompts. In a workflow of any other make, the last predicts."""
+    if name == PREDICTOR and not all(name_of(agent.id) for agent in workflow.agents):
+        return workflow.agents[-1]
+    found = next((agent for agent in workflow.agents if name_of(agent.id) == name), None)
+    return found or (workflow.agents[-1] if name == PREDICTOR else None)
+
+
+@dataclass(frozen=True)
+class Wording:
+    instruction: str
+    exemplars: tuple[Exemplar, ...] = ()
+
+
+@dataclass(frozen=True)
+class BlockAgents:
+    predictor: Agent
+    blocks: Mapping[str, Wording]
+    """Those that are not plain."""
+    reading: str | None = None
+    delegating: tuple[Exemplar, ...] = ()
+    """The orchestrator's exemplars, each cut down to its call of the predictor and its finish."""
+
+    @classmethod
+    def of(cls, sources: Mapping[str, Workflow]) -> "BlockAgents":
+        found = {name: agent_for(name, workflow) for name, workflow in sources.items()}
+        blocks = {
+            name: Wording(agent.instruction, agent.exemplars)
+            for name, agent in found.items()
+            if agent and name != PREDICTOR
+        }
+        if not (agent := found.get(PREDICTOR)):
+            part = PARTS[PREDICTOR]
+            return cls(Agent(id=part.id, role=part.role, instruction=part.instruction), blocks)
+        source = sources[PREDICTOR]
+        delegating = (_cut_down(each, agent.id) for each in source.orchestrator_exemplars)
+        return cls(_as_predictor(agent), blocks, source.reading, tuple(filter(None, delegating)))
+
+    def wording(self, name: str) -> Wording:
+        own = Wording(self.predictor.instruction, self.predictor.exemplars)
+        if name == PREDICTOR or name in self.blocks:
+            return self.blocks.get(name, own)
+        if name == "debate":  # It must deliver what a predictor does.
+            return replace(own, instruction=f"{PARTS[name].instruction} {own.instruction}")
+        return Wording(PARTS[name].instruction)
+
+    def reworded(self, name: str, wording: Wording) -> "BlockAgents":
+        if name == PREDICTOR:
+            return replace(self, predictor=self.predictor.model_copy(update=vars(wording)))
+        return replace(self, blocks={**self.blocks, name: wording})
+
+    def agent(self, name: str, settings: EpisodeSettings) -> Agent:
+        part, wording = PARTS[name], self.wording(name)
+        named = {"id": part.id, "role": part.role, **vars(wording)}
+        if name == "debate":
+            return self.predictor.model_copy(update=named)
+        allowed = settings.tools if self.predictor.tools is None else self.predictor.tools
+        # Only a critic has a use for commands, and nobody here should change the work.
+        is_critic = name in ("reflect", "execute")
+        tools = [tool for tool in _READING if tool in allowed and (is_critic or tool != "run")]
+        contract = Contract(report=_review(settings) if is_critic else None)
+        return Agent.model_validate({**named, "tools": tools, "contract": contract})
+
+
+def _review(settings: EpisodeSettings) -> JsonObject:
+    feedback: JsonObject = {"type": "string", "maxLength": settings.max_message_chars}
+    fields: JsonObject = {"feedback": feedback, "approved": {"type": "boolean"}}
+    return {"type": "object", "required": [*fields], "properties": fields}
+
+
+def with_code(predictor: Agent) -> tuple[Agent, str]:
+    """A predictor that promises something to run, and the command that runs it."""
+    for path in predictor.contract.paths:
+        if program := {"py": "python", "sh": "sh"}.get(path.rpartition(".")[2]):
+            return predictor, f"{program} {shlex.quote(f'./{path}' if path[0] == '-' else path)}"
+    checks = (*predictor.contract.checks, _RUN_SCRIPT)
+    changes = {
+        "instruction": predictor.instruction + _WRITE_SCRIPT,
+        "contract": predictor.contract.model_copy(update={"checks": checks}),
+    }
+    return predictor.model_copy(update=changes), "sh run.sh"
+
+
+def _as_predictor(agent: Agent) -> Agent:
+    """Without its place in a team, or what `with_code` gave it."""
+    checks = tuple(check for check in agent.contract.checks if check != _RUN_SCRIPT)
+    return Agent(
+        id=PARTS[PREDICTOR].id,
+        role=agent.role,
+        instruction=agent.instruction.removesuffix(_WRITE_SCRIPT),
+        contract=agent.contract.model_copy(update={"checks": checks}),
+        tools=agent.tools,
+        exemplars=agent.exemplars,
+        runs=agent.runs,
+    )
+
+
+def _cut_down(exemplar: Exemplar, agent: str) -> Exemplar | None:
+    own = [c for c in exemplar.calls if c.tool == "delegate" and c.arguments.get("agent") == agent]
+    ending = [call for call in exemplar.calls if call.tool == "finish"]
+    return exemplar.model_copy(update={"calls": (own[0], *ending[:1])}) if own else None

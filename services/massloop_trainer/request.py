@@ -1,0 +1,126 @@
+"""One training by digests alone, so that any machine with the artifact store can carry it out."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.job import Job
+from massloop.domain.documents import Digest, Document, digest_of
+from massloop.domain.method_settings import TrainingSettings
+from massloop_trainer.spec import Step
+
+SHELF = "training"
+
+D = TypeVar("D", bound=Document)
+
+
+class Order(Document):
+    format: Literal[1] = 1
+    base: str
+    """A hub name or a folder, as the user wrote it."""
+    revision: str | None
+    training: TrainingSettings
+    seed: int
+    dataset: Digest
+    parent: str
+    merge: bool
+    """Whether the parent goes into a new base, and not into the adapter."""
+    checkpoints: tuple[Digest, ...] = ()
+    """Those to go on from, the latest last."""
+
+    @classmethod
+    def of(cls, job: Job) -> "Order":
+        return cls(
+            base=job.settings.model.weights,
+            revision=job.settings.model.revision,
+            training=job.settings.training,
+            seed=job.work.seed,
+            dataset=job.work.training.dataset,
+            parent=job.work.weights.adapter,
+            merge=job.work.training.merge,
+            checkpoints=tuple(filter(None, [job.assignment.resume_from])),
+        )
+
+
+class Report(Document):
+    at: Step
+    checkpoint: Digest | None = None
+
+
+class Outcome(Document):
+    adapter: Digest
+    merged: str
+    rank: int
+    base: Digest
+    kept: Step
+    gpu: bool
+
+
+class Failure(Document):
+    cause: str
+    fatal: bool
+
+
+class Notes(Document):
+    """How far a training has come. They outlast the attempts that watch it."""
+
+    format: Literal[1] = 1
+    reports: tuple[Report, ...] = ()
+    starts: int = 0
+    """Pods that have begun since the last checkpoint."""
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+
+    def reports_up_to(self, checkpoint: str | None) -> tuple[Report, ...]:
+        places = (n for n, r in enumerate(self.reports, 1) if r.checkpoint == checkpoint)
+        return self.reports[: max(places, default=0)] if checkpoint else ()
+
+
+OnReport = Callable[[Report], Awaitable[None]]
+
+
+def key_of(job: Job) -> str:
+    """The same for every attempt at one piece of work, on any trainer and under any release."""
+    work = job.work
+    parts = (job.assignment.run, work.id, work.training.dataset, work.weights.adapter)
+    return digest_of("\0".join(parts).encode()).removeprefix("sha256:")[:16]
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    """What passes between the trainer and a Job's pod. Each method blocks."""
+
+    shelf: KeyValueStore
+    key: str
+
+    def order(self) -> Order | None:
+        return self._read("order.json", Order)
+
+    def notes(self) -> Notes:
+        return self._read("notes.json", Notes) or Notes()
+
+    def lease(self) -> bytes | None:
+        """It keeps changing for as long as a trainer wants the work."""
+        return self.shelf.get(f"{self.key}.lease")
+
+    def put_order(self, order: Order) -> None:
+        self.shelf.put(f"{self.key}.order.json", order.to_json().encode())
+
+    def put_notes(self, notes: Notes) -> None:
+        self.shelf.put(f"{self.key}.notes.json", notes.to_json().encode())
+
+    def put_lease(self, lease: bytes) -> None:
+        self.shelf.put(f"{self.key}.lease", lease)
+
+    def end_lease(self) -> None:
+        self.shelf.delete(f"{self.key}.lease")
+
+    def clear(self) -> None:
+        for name in ("lease", "order.json", "notes.json"):
+            self.shelf.delete(f"{self.key}.{name}")
+
+    def _read(self, name: str, kind: type[D]) -> D | None:
+        if (data := self.shelf.get(f"{self.key}.{name}")) is None:
+            return None
+        return kind.from_stored(data, f"the {name} that a trainer and its Job share")

@@ -1,0 +1,187 @@
+import asyncio
+import threading
+from contextlib import closing
+from functools import cache
+
+import pytest
+
+from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.home import Home
+from massloop.adapters.log import replay, snapshots
+from massloop.adapters.log.follower import Follower
+from massloop.adapters.log.open import open_log
+from massloop.adapters.log.port import DamagedLogError
+from massloop.adapters.log.replay import Fold
+from massloop.adapters.log.snapshots import Snapshots
+from massloop.adapters.log.vouchers import Voucher, refold
+from massloop.audit.saved_checkpoints import SavedCheckpoint
+from massloop.client.history import History
+from massloop.client.source import LocalSource
+from massloop.state import events
+from massloop.state.ledger import Ledger
+from massloop.v1.events_pb2 import SignedEvent
+from massloop.v1.results_pb2 import HandoffChecked
+from tests.state.test_codec import likeness
+from tests.support.world import KEYS, World, task
+
+FORGERIES = ["result", "late tokens", "later release"]
+
+
+def forged(record, change):
+    event, signed = events.event_of(record), SignedEvent.FromString(record)
+    change(event)
+    signed.body = event.SerializeToString()
+    return signed.SerializeToString()
+
+
+@cache
+def history(forgery=None):
+    """A run whose log has one record that only its signature speaks against."""
+    world = World([task("a")], generations=1)
+    world.control(world.due())
+    lost, _ = world.run.running.values()
+    late = world.report(lost, HandoffChecked())
+    world.abandon(lost)
+    fakes = {
+        "result": forged(world.in_flight[1], lambda event: setattr(event.attempt, "step", 6)),
+        "late tokens": forged(late, lambda event: setattr(event.attempt, "input_tokens", 9_999)),
+        "later release": forged(late, lambda event: setattr(event, "format", 2)),
+    }
+    if forgery:
+        assert world.land(fakes[forgery]) == "its signature does not match"
+    assert world.land(late) == "that attempt is over"
+    assert world.finish().run.late.input == 100
+    return world
+
+
+def test_only_its_own_service_can_add_to_an_abandoned_attempts_bill():
+    world = World([task("a")], generations=1)
+    world.control(world.due())
+    lost, _ = world.run.running.values()
+    late = world.report(lost, HandoffChecked())
+    world.abandon(lost)
+    event = events.event_of(late)
+    event.emitter = "trainer"
+    world.land(events.sign(event, KEYS["trainer"]))
+    assert world.run.late.input == 0
+    world.land(late)
+    assert world.run.late.input == 100
+
+
+@pytest.fixture(autouse=True)
+def _often(monkeypatch):
+    monkeypatch.setattr(replay, "SNAPSHOT_RECORDS", 10)
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """An item for each signature that is checked."""
+    made, verifier = [], events._verifier
+    monkeypatch.setattr(events, "_verifier", lambda key: made.append(key) or verifier(key))
+    return made
+
+
+@pytest.fixture
+def log(tmp_path):
+    with closing(open_log(str(tmp_path / "log"))) as log:
+        yield log
+
+
+@pytest.fixture
+def ours(tmp_path):
+    return Snapshots(KeyValueStore.in_folder(tmp_path / "shelf"), "controller", KEYS["controller"])
+
+
+def restarted(log, store, witnesses=None):
+    with closing(Fold(log, store)) as folded:
+        folded.advance(witnesses)
+    return [likeness(state, {}) for state in folded.ledger.states.values()]
+
+
+def checked(name, records):
+    ledger = Ledger(lambda mandate: records)
+    for record in records:
+        ledger.land(name, record)
+    return likeness(ledger.states[name], {})
+
+
+def upgrade(monkeypatch):
+    monkeypatch.setattr(snapshots, "fingerprint", lambda: bytes(32))
+
+
+def test_after_an_upgrade_only_the_tail_and_late_reports_are_checked(
+    log, ours, checks, monkeypatch
+):
+    world = history()
+    log.append(world.state.id, *world.log[:-3])
+    restarted(log, ours)
+    log.append(world.state.id, *world.log[-3:])
+    upgrade(monkeypatch)
+    expected = checked(world.state.id, world.log)
+    checks.clear()
+    assert restarted(log, ours) == [expected]
+    assert len(checks) == 3 + 2
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_a_forgery_gains_nothing_by_a_voucher(forgery, log, ours, monkeypatch):
+    world = history(forgery)
+    name, tree = world.state.id, world.state.tree
+    log.append(name, *world.log)
+    expected = restarted(log, ours)
+    upgrade(monkeypatch)
+    assert (
+        restarted(log, ours, {name: SavedCheckpoint(ours.shelf, name, b"", tree.size, tree.root())})
+        == expected
+    )
+
+    state = refold(name, Voucher.of(world.state), lambda mandate: world.log)
+    assert [likeness(state, {})] == expected if forgery == "late tokens" else state is None
+
+
+def test_a_record_that_was_changed_behind_a_voucher_is_set_aside(log, ours, monkeypatch, tmp_path):
+    world = history()
+    name, tree = world.state.id, world.state.tree
+    log.append(name, *world.log)
+    restarted(log, ours)
+    upgrade(monkeypatch)
+    records = [*world.log[:-1], forged(world.log[-1], lambda event: setattr(event, "time_ms", 1))]
+    with closing(open_log(str(tmp_path / "changed"))) as changed:
+        changed.append(name, *records)
+        with pytest.raises(DamagedLogError, match="shortened or rewritten"):
+            restarted(
+                changed,
+                ours,
+                {name: SavedCheckpoint(ours.shelf, name, b"", tree.size, tree.root())},
+            )
+        assert restarted(changed, ours) == [checked(name, records)]
+
+
+def test_the_thread_that_writes_a_snapshot_takes_the_live_folds_word(log, ours, checks):
+    world = history()
+
+    async def follow():
+        following = Follower(log, ours)
+        await following.catch_up()
+        log.append(world.state.id, *world.log)
+        checks.clear()
+        await following.catch_up()
+
+    asyncio.run(follow())
+    for thread in threading.enumerate():
+        if thread.name == "massloop-snapshot":
+            thread.join()
+    assert len(checks) == len(world.log) + 2
+    assert ours.load().vouchers == {world.state.id: Voucher.of(world.state)}
+
+
+@pytest.mark.parametrize("forgery", [None, "result"])
+def test_the_replay_command_takes_its_sources_word(forgery, tmp_path, checks):
+    world, home = history(forgery), Home(tmp_path / "home")
+    shelf = home.shelf("snapshots", sealed=True)
+    with closing(home.open_log()) as log:
+        log.append(world.state.id, *world.log)
+        restarted(log, Snapshots(shelf, "controller", home.key("controller")))
+    checks.clear()
+    assert History(LocalSource(home), world.status).replay(None) == world.status
+    assert len(checks) > len(world.log) if forgery else len(checks) == 2

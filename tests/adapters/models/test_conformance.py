@@ -1,0 +1,183 @@
+"""What massloop needs of a model server, tried on a real one.
+
+MASSLOOP_TEST_SERVER is its URL. MASSLOOP_TEST_BASE is the hub name or folder of its weights, if
+the served name is not that. It must be able to read this machine's temporary folder.
+"""
+
+import asyncio
+import json
+import math
+import os
+from dataclasses import replace
+
+import pytest
+
+from massloop.adapters.artifacts.trees import put_tree
+from massloop.adapters.models.pool import ModelPool
+from massloop.adapters.models.port import ContextOverflowError, Request
+from massloop.adapters.models.probe import probe
+from massloop.adapters.models.server.connection import Connection
+from massloop.adapters.models.server.endpoint import Endpoint
+from massloop.adapters.models.template import encode, load_tokenizer
+from massloop.domain.conversation import Message, Tool, ToolCall
+from massloop.domain.model_settings import ModelSettings
+from massloop.domain.names import served_name
+from massloop.domain.schemas import violation
+from tests.support.jobs import store_in
+from tests.support.tiny_model import make_adapter
+
+pytestmark = pytest.mark.server
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+SHORT = {"type": "string", "maxLength": 12}
+VERDICT = record(reason=SHORT, winner={"enum": ["A", "B"]})
+FINISH = record(report={"anyOf": [SHORT, VERDICT]})
+TOOLS = (
+    Tool(name="write_file", description="Write.", parameters=record(path=SHORT, content=SHORT)),
+    Tool(name="finish", description="End your turn.", parameters=FINISH),
+)
+
+
+def ask(text="Write the word hello to a.txt.", max_tokens=1_000, seed=0, **fields):
+    return Request((Message(role="user", content=text),), max_tokens, seed, **fields)
+
+
+async def served(settings):
+    connection = Connection(settings, impatient=True)
+    try:
+        return await Endpoint(connection, "").served()
+    finally:
+        await connection.close()
+
+
+@pytest.fixture(scope="module")
+def settings():
+    url, base = os.environ["MASSLOOP_TEST_SERVER"], os.environ.get("MASSLOOP_TEST_BASE")
+    name = next(iter(asyncio.run(served(ModelSettings(name="any", url=url)))))
+    return ModelSettings(name=name, url=url, base=base, top_k=20)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(settings):
+    return load_tokenizer(settings.weights)
+
+
+@pytest.fixture
+def run(tmp_path, settings):
+    """Runs `scenario(pool)`, or sends a list of requests to the base model."""
+
+    async def main(scenario):
+        pool = ModelPool(store_in(tmp_path), tmp_path / "cache")
+        try:
+            if callable(scenario):
+                return await scenario(pool)
+            return await asyncio.gather(*map(pool.open(settings).chat, scenario))
+        finally:
+            await pool.close()
+
+    return lambda scenario: asyncio.run(main(scenario))
+
+
+def test_the_probe_finds_nothing_missing(settings):
+    assert asyncio.run(probe(settings, training=True, deep=True)).warnings == ()
+
+
+def test_a_call_meets_its_schema_and_is_sampled_as_the_template_renders_it(run, tokenizer):
+    requests = [ask(seed=seed, tools=TOOLS, temperature=1) for seed in range(6)]
+    schemas = {tool.name: tool.parameters for tool in TOOLS}
+    for reply in run(requests):
+        (call,) = reply.message.tool_calls
+        assert not violation(schemas[call.name], json.loads(call.arguments))
+        messages = (*requests[0].messages, reply.message)
+        rendered = encode(tokenizer, messages, TOOLS, generation_prompt=False)
+        turn = tokenizer.decode(rendered[reply.input_tokens :])
+        assert turn.rstrip("\n") == tokenizer.decode(reply.token_ids)
+        assert reply.output_tokens == len(reply.token_ids)
+
+
+def test_the_server_reads_a_history_as_the_trainer_does(run, tokenizer):
+    first = ask(tools=TOOLS)
+    (reply,) = run([first])
+    result = Message(role="tool", content="Done.", tool_call_id=reply.message.tool_calls[0].id)
+    system = Message(role="system", content="Be brief.")
+    messages = (system, *first.messages, reply.message, result)
+    (second,) = run([replace(first, messages=messages)])
+    assert second.input_tokens == len(encode(tokenizer, messages, TOOLS, generation_prompt=True))
+
+
+def test_a_verdict_meets_its_schema_and_has_probabilities(run):
+    (reply,) = run([ask("Which is better, A or B?", schema=VERDICT, top_logprobs=5)])
+    verdict = json.loads(reply.message.content)
+    assert (reply.finish, violation(VERDICT, verdict)) == ("stop", "")
+    assert "  " not in reply.message.content.replace(verdict["reason"], "")
+    choice = [token for token in reply.tokens if token.text == verdict["winner"]][-1]
+    assert 0 < sum(math.exp(choice.alternatives[side]) for side in "AB") <= 1.001
+
+
+def test_a_pattern_beside_a_length_costs_a_schema_none_of_its_bounds(run):
+    name = {"type": "string", "maxLength": 4, "pattern": "^[a-z]{1,4}$"}
+    schema = record(name=name, story={"type": "string", "maxLength": 3})
+    (reply,) = run([ask("Tell a long story.", max_tokens=60, schema=schema)])
+    assert violation(schema, json.loads(reply.message.content)) == ""
+
+
+def test_a_bounded_string_can_hold_lines_and_quotes(run):
+    bounded = record(report={"type": "string", "maxLength": 8_000})
+    tools = (Tool(name="finish", description="End.", parameters=bounded),)
+    text = 'Say "hi"\nand go.'
+    call = ToolCall(id="call12345", name="finish", arguments=json.dumps({"report": text}))
+    question = Message(role="user", content=f"Finish with exactly this report: {text}")
+    example = (question, Message(role="assistant", tool_calls=(call,)))
+    (reply,) = run([Request((*example, *example, question), 1_000, 0, tools, temperature=0)])
+    assert json.loads(reply.message.tool_calls[0].arguments) == {"report": text}
+
+
+def test_a_cut_reply_says_so(run):
+    (reply,) = run([ask(max_tokens=4, tools=TOOLS)])
+    assert (reply.finish, reply.output_tokens) == ("length", 4)
+
+
+def test_a_schema_that_nothing_meets_does_not_stop_the_run(run):
+    impossible = record(report={"type": "integer", "minimum": 2, "maximum": 1})
+    tool = Tool(name="finish", description="End.", parameters=impossible)
+    (reply,) = run([ask(max_tokens=40, tools=(tool,))])
+    assert reply.token_ids
+
+
+def test_an_overflow_is_typed_and_a_large_limit_is_not_one(run, settings):
+    context = run(lambda pool: pool.open(settings).context_tokens())
+    for size in (context, 100 * context):
+        with pytest.raises(ContextOverflowError):
+            run([ask("1 2 " * size)])
+    (reply,) = run([ask(max_tokens=2 * context, schema=VERDICT)])
+    assert reply.finish == "stop"
+
+
+def test_an_adapter_loads_changes_the_output_and_unloads(run, settings, tmp_path):
+    folder = make_adapter(settings.weights, tmp_path / "lora", lora_alpha=1)
+    digest = put_tree(store_in(tmp_path), folder)
+    name = served_name(settings, digest)
+    request = ask(max_tokens=1, top_logprobs=5, temperature=0)
+
+    def distance(a, b):
+        return math.dist(*(sorted(x.tokens[0].alternatives.values()) for x in (a, b)))
+
+    async def scenario(pool):
+        before, adapted, after = [
+            await pool.open(settings, x).chat(request) for x in ("", digest, "")
+        ]
+        assert (before.model, adapted.model) == (settings.name, name)
+        assert distance(before, adapted) > 0.01 + 3 * distance(before, after)
+        # Unloaded behind the first pool's back, as by a restart.
+        other = ModelPool(store_in(tmp_path), tmp_path / "cache")
+        await other.unload(settings, digest)
+        await other.close()
+        assert name not in await served(settings)
+        assert (await pool.open(settings, digest).chat(request)).model == name
+        await pool.unload(settings, digest)
+
+    run(scenario)

@@ -1,0 +1,43 @@
+"""The plugin's guard, with vLLM's modules left out. `make replicas` tries the rest on vLLM."""
+
+import asyncio
+import runpy
+import sys
+from unittest.mock import MagicMock
+
+import pytest
+
+from massloop.adapters.models.vllm import PLUGIN_FOLDER
+
+
+@pytest.mark.parametrize(
+    ("key", "path", "shown", "status"),
+    [
+        ("made-up", "/invocations", b"", 401),
+        ("made-up", "/adapters", b"Bearer wrong", 401),
+        ("made-up", "/invocations", b"Bearer made-up", 200),
+        ("made-up", "/health", b"", 200),
+        ("", "/invocations", b"", 200),
+    ],
+)
+def test_the_routes_that_vllm_leaves_open_need_the_key(monkeypatch, key, path, shown, status):
+    for name in ("vllm", "vllm.logger", "vllm.lora", "vllm.lora.request", "vllm.lora.resolver"):
+        monkeypatch.setitem(sys.modules, name, MagicMock(LoRAResolver=object))
+    monkeypatch.setenv("VLLM_API_KEY", key)
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    async def vllm(scope, receive, send):
+        await send({"status": 200})
+
+    middleware = runpy.run_path(str(PLUGIN_FOLDER / "massloop_vllm.py"))["Middleware"](vllm)
+    scope = {
+        "type": "http",
+        "path": path,
+        "headers": [(b"authorization", shown)],
+        "app": MagicMock(),
+    }
+    asyncio.run(middleware(scope, None, send))
+    assert sent[0]["status"] == status

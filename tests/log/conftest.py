@@ -1,9 +1,0 @@
-import pytest
-
-from tests.fakes.broker import kafka_broker
-
-
-@pytest.fixture(scope="session")
-def broker():
-    with kafka_broker() as address:
-        yield address

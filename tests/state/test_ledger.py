@@ -1,0 +1,56 @@
+"""A log on which a stranger has granted a mandate, and started a run under it."""
+
+import pytest
+
+from massloop.errors import InputError, UpgradeError
+from massloop.state.events import public_key
+from massloop.state.ledger import Ledger
+from massloop.state.run import RULES
+from massloop.v1.events_pb2 import GOAL_LOOP, RunStarted
+from tests.support.world import KEYS, World
+
+TRUSTED = public_key(KEYS["principal"])
+
+
+def start(world, name, rules=RULES):
+    started = RunStarted(goal=GOAL_LOOP, rules=rules, settings_json=world.settings.to_json())
+    world.land(world.record(started, run=name))
+
+
+def folded(*worlds):
+    ledger = Ledger(lambda mandate: ())
+    ledger.trusts = TRUSTED.__eq__
+    for world in worlds:
+        for record in world.log:
+            ledger.land(world.state.id, record)
+    return ledger
+
+
+@pytest.fixture
+def strange():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(KEYS, "principal", KEYS["stranger"])
+        world = World()
+    start(world, "theirs")
+    start(world, "last")
+    return world
+
+
+def test_a_strangers_runs_are_not_listed_and_take_no_name_from_a_trusted_one(strange):
+    own = World()
+    ledger = folded(strange, own)
+    assert [state.id for state in ledger.granted()] == [own.state.id]
+    assert [state.id for state, _ in ledger.runs()] == [own.state.id]
+    assert ledger.find("r")[0].id == ledger.find("last")[0].id == own.state.id
+    assert ledger.find("theirs")[0].id == strange.state.id
+    with pytest.raises(InputError, match="only of principals that it does not trust"):
+        folded(strange).find("last")
+
+
+def test_only_a_trusted_mandate_that_cannot_be_read_puts_last_in_doubt(strange):
+    own = World()
+    start(strange, "later", RULES + 1)
+    assert folded(strange, own).find("last")[0].id == own.state.id
+    start(own, "later", RULES + 1)
+    with pytest.raises(UpgradeError):
+        folded(strange, own).find("last")
