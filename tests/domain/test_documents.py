@@ -13,7 +13,7 @@ class Released(Document):
 
 
 class Later(Released):
-    """As docs/compatibility.md adds a field."""
+    """As docs/contributing.md adds a field."""
 
     colour: str = Field("", exclude_if=lambda value: value == "")
 

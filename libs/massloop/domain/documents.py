@@ -20,7 +20,7 @@ class Document(BaseModel):
 
     One that is stored as an artifact has a `format` field, which is its version. A field
     that is added after a release must be left out at its default, or old documents would get new
-    digests: see docs/compatibility.md.
+    digests: see docs/contributing.md.
     """
 
     model_config = ConfigDict(

@@ -22,7 +22,7 @@ class StagedSettings(Document):
     rounds: int = Field(10, ge=0, le=50)
     """Prompts tried for the predictor, for each block, and for the whole workflow."""
     instructions: int = Field(10, ge=0, le=50)
-    """How many of those may have a new instruction."""
+    """How many of those rounds may have a new instruction."""
     exemplars: int = Field(3, ge=0, le=10)
     """The most exemplars for one agent."""
     temperature: float = Field(0.05, gt=0)
@@ -37,7 +37,8 @@ class SearchSettings(Document):
     strategy: str = Field("pooled", pattern=r"^[a-z][a-z0-9_-]{0,39}$")
     """pooled, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
     iterations: int = Field(3, ge=0, le=200)
-    """Proposals for each task in each cycle, after its first workflow. Invalid ones count."""
+    """Proposals for each task in each cycle, after its first workflow. Invalid ones count. A staged
+    search does not use it."""
     width: int = Field(1, ge=1, le=16)
     """Proposals side by side in one round of a pooled or staged search."""
     opponents: int = Field(5, ge=1, le=8)
@@ -48,7 +49,7 @@ class SearchSettings(Document):
     proposals: Literal["edits", "whole"] = "edits"
     """Whether the optimizer writes typed edits of the incumbent, or a whole workflow."""
     max_agents: int = Field(10, ge=1, le=MAX_AGENTS)
-    """The largest team."""
+    """The largest team, first workflows included."""
     max_tokens: int = Field(4_096, ge=32)
     """Output tokens for one proposal."""
 
@@ -115,25 +116,35 @@ class TrainingSettings(Document):
     max_rank: int = Field(512, ge=1, le=512)
     """The model server's limit. An adapter that would pass it is first merged into a new base."""
     alpha: float = Field(32, gt=0)
+    """LoRA's alpha."""
     dropout: float = Field(0.0, ge=0, lt=1)
+    """LoRA's dropout."""
     learning_rate: float = Field(1e-4, gt=0)
+    """The peak learning rate."""
     betas: tuple[float, float] = (0.9, 0.95)
     """AdamW's."""
     warmup_steps: int = Field(5, ge=0)
+    """Steps before the peak."""
     final_rate: float = Field(0.1, ge=0, le=1)
     """The share of the learning rate that the cosine ends at."""
     steps: int = Field(200, ge=1)
+    """Optimiser steps in each cycle."""
     windows_per_step: int = Field(3, ge=1)
+    """Windows in one step."""
     window_tokens: int = Field(8_192, ge=64)
+    """The longest window that a conversation is cut into."""
     overlap_tokens: int = Field(1_024, ge=0)
     """The most masked context that a window repeats from the one before."""
     orchestrator_share: float = Field(1 / 3, ge=0, le=1)
     """How often the window drawn for a task is the orchestrator's."""
     save_every: int = Field(50, ge=1)
+    """Steps between checkpoints."""
     validate_every: int = Field(50, ge=1)
+    """Steps between validations."""
     train_on_recalled: bool = False
     """Whether attempts that failed their gate carry loss."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train."""
 
     @model_validator(mode="after")
     def _windows_advance(self) -> Self:

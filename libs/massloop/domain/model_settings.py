@@ -12,9 +12,10 @@ Role = Literal["executor", "evaluator", "optimizer"]
 
 class ModelSettings(Document):
     name: str = Field(min_length=1)
-    """A hub name or a folder; with `url`, the served name."""
+    """A hub name or a folder, which wins if it exists. With `url`, the served name."""
     url: str | None = None
-    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1."""
+    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1. Without one the model runs in
+    the process. It cannot hold a key."""
     api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the server's key. Its name ends in _KEY."""
     base: str | None = None
@@ -24,9 +25,11 @@ class ModelSettings(Document):
     context_tokens: int | None = Field(None, ge=256)
     """The context length. By default the model's own, else 32,768."""
     temperature: float = Field(0.6, ge=0, le=2)
+    """Sampling temperature."""
     top_p: float = Field(0.95, gt=0, le=1)
+    """Nucleus sampling."""
     top_k: int = Field(0, ge=0)
-    """0 turns it off."""
+    """Top-k sampling; 0 turns it off."""
 
     @property
     def weights(self) -> str:
@@ -58,11 +61,14 @@ class ModelSettings(Document):
 
 
 class Roles(Document):
-    """Another model for a part. It never gets a generation's adapter."""
+    """Another model for a part. It inherits nothing from `model`, and is never trained."""
 
     executor: ModelSettings | None = None
+    """Runs episodes."""
     evaluator: ModelSettings | None = None
+    """Judges them."""
     optimizer: ModelSettings | None = None
+    """Proposes workflows."""
 
     @field_validator("*", mode="before")
     @classmethod

@@ -20,9 +20,9 @@ class EpisodeSettings(Document):
     orchestration: Literal["guided", "free"] = "guided"
     """guided: only hops that are ready can be called. free: the orchestrator chooses."""
     contracts: Literal["enforced", "advisory"] = "enforced"
-    """advisory records the results of gates and recalls nobody."""
+    """advisory records the results of gates and sends no work back."""
     max_retries: int = Field(3, ge=0, le=20)
-    """Recalls for one delegation."""
+    """How often the work of one delegation is sent back."""
     max_turns: int = Field(200, ge=1)
     """Model calls in one episode, over all its agents."""
     max_tokens: int = Field(60_000, ge=1)
@@ -30,7 +30,7 @@ class EpisodeSettings(Document):
     max_reply_tokens: int = Field(4_096, ge=1)
     """Output tokens in one model call."""
     timeout_seconds: float = Field(1_800, gt=0)
-    """Time for one episode. Waiting out an outage does not count."""
+    """Time for one episode, unless its task sets one. Waiting out an outage does not count."""
     max_message_chars: int = Field(8_000, ge=8)
     """The longest assignment or plain-text report."""
     max_tool_output_chars: int = Field(8_000, ge=100)
@@ -42,6 +42,8 @@ class EpisodeSettings(Document):
 
 
 class SandboxSettings(Document):
+    """What confines the `run` tool, command checks and sealed scripts."""
+
     kind: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
     """auto: bubblewrap, else Landlock. none runs what a model wrote on the host, unconfined."""
     network: bool = False
@@ -59,7 +61,7 @@ class SandboxSettings(Document):
     output_kb: int = Field(1_024, ge=1)
     """Output of one command."""
     workspace_mb: int = Field(1_024, ge=1)
-    """The size of a workspace."""
+    """The size of a workspace, and so of a task's inputs."""
 
 
 class ExecutorSettings(Document):
@@ -68,15 +70,19 @@ class ExecutorSettings(Document):
 
 
 class Speed(Document):
-    """Tokens a second on one GPU. They serve only `check`'s estimate."""
+    """The speed of one GPU. With it, `check` estimates GPU hours."""
 
     output_tokens: float = Field(gt=0)
+    """Generated tokens a second."""
     training_tokens: float = Field(gt=0)
+    """Trained tokens a second."""
 
 
 class Budget(Document):
     tokens: int | None = Field(None, ge=1)
-    """Input and output tokens of the whole run."""
+    """Input and output tokens of the whole run. Work reserves all the output that it may write and
+    the mean input of its kind, so a run can pass this by what its work in hand reads beyond that
+    mean. What a killed process used since its last event is not charged."""
     hours: float | None = Field(None, gt=0)
     """Running time. Time spent paused or stopped does not count."""
 
@@ -87,16 +93,20 @@ class Limits(Document):
     outage_seconds: float = Field(600, ge=0)
     """How long an outage is waited out before the run stops."""
     deaths: int = Field(5, ge=3)
-    """How many replicas may die under one piece of work before it is set aside."""
+    """How many replicas may die under one piece of work before it is skipped."""
 
 
 class Settings(Document):
     name: str = Field("run", min_length=1, max_length=100)
+    """A label for the run."""
     preset: Literal["paper"] | None = None
-    """paper selects the published settings. Keys that are given still win."""
+    """paper selects the published settings, with allowances of tokens and time that are ours and
+    leave a reasoning model room to think. Keys that are given still win."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """Every seed in the run is derived from it."""
     generations: int | None = Field(2, ge=1, le=10_000)
-    """Cycles to run, or None to go on until the mandate stops it. Generation 0 is the base."""
+    """Cycles to run; generation 0 is the base model. With null the run goes on until its budget or
+    its mandate stops it, or three cycles in a row find nothing to train on."""
     model: ModelSettings
     roles: Roles = Roles()
     episode: EpisodeSettings = EpisodeSettings()

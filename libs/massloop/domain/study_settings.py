@@ -10,9 +10,11 @@ from massloop.domain.model_settings import ModelSettings
 
 class Prices(Document):
     input: float = Field(ge=0)
+    """Of a million input tokens."""
     output: float = Field(ge=0)
-    """Of a million tokens."""
+    """Of a million output tokens."""
     training_hour: float = Field(0, ge=0)
+    """Of an hour's training."""
 
 
 class CompareSettings(Document):
@@ -23,10 +25,11 @@ class CompareSettings(Document):
     min_gain: float = 0
     """B is kept only if it is ahead by more than this."""
     max_time_ratio: float | None = Field(None, gt=0)
+    """B is rejected if it takes more than this many times A's time."""
     max_cost_ratio: float | None = Field(None, gt=0)
-    """B is rejected if it takes more than this many times A's."""
+    """B is rejected if it costs more than this many times what A does."""
     prices: Prices | None = None
-    """Without them, cost is in tokens."""
+    """Without prices, cost is in tokens."""
 
 
 class MeasureSettings(Document):

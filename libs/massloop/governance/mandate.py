@@ -39,11 +39,13 @@ class GrantedTask(Document):
 
 class MandateLimits(Document):
     agents: int | None = Field(None, ge=1, le=MAX_AGENTS)
+    """In one team."""
     generations: int | None = Field(None, ge=1)
     """In one run."""
     tokens: int | None = Field(None, ge=1)
     """Input and output tokens, over all the mandate's runs."""
     expires: AwareDatetime | None = None
+    """A time with its zone. After it nothing starts, and nothing is decided."""
 
 
 class Standing(Document):
@@ -58,6 +60,7 @@ class Standing(Document):
     reading: bool = False
     """Changes of a workflow's stated reading of its task."""
     promotion: bool = False
+    """New weights."""
     merge: bool = False
     """Merging the weights into a new base, when their rank has reached the server's limit."""
     max_drop: float | None = Field(None, ge=0)

@@ -29,9 +29,46 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Config(Settings):
+    """A project is described by `massloop.yaml`. Only `model.name` is required.
+
+    ```yaml
+    model: {name: Qwen/Qwen3.6-27B, url: "http://127.0.0.1:8000/v1"}
+    tasks: tasks/
+    training: {enabled: false}
+    budget: {hours: 8}
+    ```
+
+    A command takes the file or its folder, and paths are relative to the file. `massloop check`
+    reports a mistake, such as an unknown or repeated key, with its line and its fix.
+
+    `--set KEY=VALUE` takes a dotted key and a YAML value. It wins over the file, which wins over
+    the preset. A mapping changes only the keys that it names, and `{}` resets a section.
+    `resume --set` can change `generations`, `budget`, `limits`, `executors`, `training.device`,
+    `sandbox.kind`, `sandbox.python`, and a model's `url` and `api_key_env`, and takes paths from
+    the working folder. Results depend on the other keys, so only `fork` changes them.
+
+    Each value is read by the type of its key, in workflows and contracts too:
+
+    | Written | Read as |
+    | --- | --- |
+    | `name: 007`, `name: no`, `name: 2024-03-01` | That text |
+    | `learning_rate: 1e-4`, `tokens: 2e6`, `tokens: 2_000_000` | A number |
+    | `enabled: no`, `enabled: off` | `false` |
+    | `generations: true`, `hours: 1:30`, `tokens: 2,000`, `tokens: 2.000` | An error |
+    | A section with nothing under it | Its defaults |
+    | A key with no value | `null` if the key allows it, else an error |
+
+    Inside a JSON Schema only `true`, `false`, `null` and decimal numbers have types, so
+    `enum: [yes, no, 007]` holds three strings. Anchors, aliases and `<<` work. Tags do not, so
+    quote a command that starts with `!`.
+    """
+
     tasks: str = Field("tasks/", min_length=1)
+    """A folder or a list of tasks."""
     workflow: str | None = Field(None, min_length=1)
+    """A file with the first workflow, for tasks that have none."""
     contract: str | None = Field(None, min_length=1)
+    """A file with the contract, for tasks that have none."""
 
 
 def load_project(config: Path, overrides: Sequence[str] = ()) -> Project:

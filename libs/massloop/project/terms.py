@@ -18,20 +18,33 @@ from massloop.project.yaml_nodes import read_yaml
 
 class _DistrustedKey(Document):
     key: str
+    """A key that has leaked."""
     since: int = Field(ge=1)
+    """The audit reports what it signed from this event on."""
 
 
 class MandateFile(Document):
-    """A key is the path of a .pub file, or its `ssh-ed25519 ...` line."""
+    """A `mandate.yaml` beside the config holds the terms that its principal signs.
+
+    A key is the path of a .pub file, or its `ssh-ed25519 ...` line.
+    """
 
     approvers: dict[Name, str] = Field(default_factory=dict, max_length=100)
+    """Names, each with a key that no service has had. By default the principal approves."""
     gate: Gate = "before_trial"
+    """When a change needs consent. With before_adoption it is tried first, and only a winner needs
+    it."""
     standing: Standing = Standing()
     limits: MandateLimits = MandateLimits()
+    """Where `agents` and `generations` are left out, they are the config's; null is no limit."""
     tools: tuple[ToolName, ...] | None = None
+    """The tools that runs may use. By default the config's."""
     network: bool = False
+    """Whether a run may set `sandbox.network`, or go without a sandbox."""
     principal: str | None = Field(None, min_length=1)
+    """In an amendment, hands the mandate to another key."""
     distrusted: tuple[_DistrustedKey, ...] = Field((), max_length=100)
+    """Keys whose signatures no longer count."""
 
 
 @dataclass(frozen=True)

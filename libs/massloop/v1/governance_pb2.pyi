@@ -368,7 +368,7 @@ class ChangeRequested(_message.Message):
     EPISODES_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
     change: _builtins.str
-    """Its id, unique among all runs."""
+    """Its id: the first 12 hex digits of the SHA-256 of the run's id, a zero byte, and `origin`."""
     task_id: _builtins.str
     """Empty when it is a generation's promotion."""
     origin: _builtins.str

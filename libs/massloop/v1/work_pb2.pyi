@@ -154,7 +154,9 @@ class Work(_message.Message):
     """The task's id, and the digest of its `Task` document. Empty for datasets and training."""
     task: _builtins.str
     seed: _builtins.int
-    """Derived from the run's seed and the id."""
+    """The first four bytes, big-endian and shifted right by one bit, of the SHA-256 of the run's seed
+    in decimal, a zero byte, and the id.
+    """
     panelist: _builtins.int
     """For a study's verdict: which model of `measure.panel` gives it, from 1."""
     @_builtins.property

@@ -40,7 +40,8 @@ class Measurement(View):
     finished: int
     disqualified: int
     errors: int
-    """Tasks whose measure gave no reward. They are in no mean; the disqualified count as 0."""
+    """Tasks whose measure gave no reward. They are in no mean; an episode that was disqualified or
+    skipped counts as 0."""
     scores: dict[str, Score]
 
 
@@ -110,6 +111,8 @@ class GenerationStatus(View):
 
 
 class RunStatus(View):
+    """`run`, `resume`, `fork`, `status RUN` and `replay` print this document."""
+
     run: str
     mandate: str
     name: str
@@ -131,11 +134,19 @@ class RunStatus(View):
     set_aside: dict[str, str]
     """Work that kept killing its replica, and the cause."""
     changes_waiting: list[str]
+    """The ids of changes that wait for an approver."""
     events: int
+    """How many events its mandate has, over all its runs."""
     state_digest: str
+    """The digest of a list, as compact JSON with sorted keys: a chain over the run's accepted
+    records and its mandate's later ones, each link the digest of the last link's text and the
+    record; the input tokens; the output tokens; the sorted ids of work that waits, and of work in
+    hand; and for each generation its outcome, dataset, adapter and the digest, in the same form, of
+    a mapping from each task to its best workflow and its training and validation trajectories."""
     started_ms: int
     seconds: float
     usage: Usage
+    """A fork counts only its own."""
     generations: list[GenerationStatus]
     settings: Settings
 
