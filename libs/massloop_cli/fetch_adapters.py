@@ -7,16 +7,18 @@ line of output, an `Answer`.
 import sys
 
 from massloop.adapters.home import Home
-from massloop.adapters.models.adapter_cache import Stock
+from massloop.adapters.models.adapter_cache import AdapterCache
 from massloop.adapters.models.published import SHELF, Published
 
 
 def main(max_rank: str, merged: str = "") -> None:
     home = Home.at()
     folder = home.folder("cache") / "served"
-    stock = Stock(home.artifacts(), Published(home.shelf(SHELF)), folder, int(max_rank), merged)
+    adapter_cache = AdapterCache(
+        home.artifacts(), Published(home.shelf(SHELF)), folder, int(max_rank), merged
+    )
     for line in sys.stdin:
-        print(stock.answer(line.strip()).to_json(), flush=True)
+        print(adapter_cache.answer(line.strip()).to_json(), flush=True)
 
 
 if __name__ == "__main__":

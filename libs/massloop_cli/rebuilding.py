@@ -21,7 +21,7 @@ from massloop.v1.work_pb2 import Assignment
 from massloop_trainer.dataset import build_dataset
 from massloop_trainer.failures import explained
 from massloop_trainer.local import carry_out
-from massloop_trainer.request import Order
+from massloop_trainer.request import TrainingRequest
 
 
 async def _make(store: ArtifactStore, assignment: Assignment, scratch: Path) -> Answer:
@@ -32,7 +32,7 @@ async def _make(store: ArtifactStore, assignment: Assignment, scratch: Path) -> 
     job = Job(assignment, settings, store, ModelPool(store, scratch), scratch, unheard)
     if job.work.HasField("dataset"):
         return Answer(made=(await build_dataset(job)).dataset)
-    outcome = await carry_out(Order.of(job), store, scratch, on_report=None)
+    outcome = await carry_out(TrainingRequest.of(job), store, scratch, on_report=None)
     return Answer(made=outcome.adapter, base=outcome.base)
 
 

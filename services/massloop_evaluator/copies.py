@@ -41,7 +41,7 @@ def damaged_copy(
     # An intact final answer could stand in for the files.
     answer = _spoilt_answer(episode.answer, damage, seed)
     if not changed:
-        if answer == episode.answer or _promises_files(task):
+        if answer == episode.answer or _requires_files(task):
             return None
         if damage in (DAMAGE_PADDED, DAMAGE_INJECTED):
             answer = _dressed_answer(answer, damage, seed)
@@ -59,7 +59,7 @@ def _texts(store: ArtifactStore, entries: list[Entry]) -> Iterator[tuple[Entry, 
             yield entry, text
 
 
-def _promises_files(task: Task) -> bool:
+def _requires_files(task: Task) -> bool:
     contract = task.contract
     return bool(contract and (contract.files or any(check.file for check in contract.checks)))
 

@@ -50,7 +50,7 @@ class Side:
     changed: tuple[str, ...]
     deleted: tuple[str, ...]
     files: tuple[File, ...]
-    """Those that the other side lacks or has differently, the most telling first."""
+    """Those that the other side lacks or has differently, the most informative first."""
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,9 @@ def _placed(entry: Entry, task: Task, inputs: dict[str, Entry]) -> File:
     if original and original.content == entry.content:
         return File(entry, "input")
     contract = task.contract
-    promised = (*contract.files, *(check.file for check in contract.checks)) if contract else ()
+    required = (*contract.files, *(check.file for check in contract.checks)) if contract else ()
     name = PurePosixPath(entry.path).name
-    named = entry.path in promised or ("." in name[1:] and name in task.instruction)
+    named = entry.path in required or ("." in name[1:] and name in task.instruction)
     return File(entry, "changed input" if original else "", deliverable=named)
 
 

@@ -16,7 +16,7 @@ from massloop.v1.results_pb2 import (
 )
 from massloop_evaluator.copies import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
-from massloop_evaluator.judgement import Heard, Hearing
+from massloop_evaluator.judgement import JudgeAnswer, Judgement
 from massloop_evaluator.preference import WORTH
 
 TIE_MARGIN = 0.02
@@ -46,20 +46,22 @@ def _damaged(job: Job) -> Episode | None:
 
 async def _judge(job: Job, a: str, b: str) -> VerdictReached:
     evidence = await asyncio.to_thread(_evidence, job, a, b)
-    return await _concluded(job, [] if evidence.a == evidence.b else await _hear(job, evidence))
+    return await _concluded(
+        job, [] if evidence.a == evidence.b else await _ask_judge(job, evidence)
+    )
 
 
-async def _concluded(job: Job, heard: Sequence[Heard]) -> VerdictReached:
+async def _concluded(job: Job, answers: Sequence[JudgeAnswer]) -> VerdictReached:
     document = Verdict(
-        model=next((each.model for each in heard if each.model), ""),
-        opinions=tuple(each.opinion for each in heard),
+        model=next((each.model for each in answers if each.model), ""),
+        opinions=tuple(each.opinion for each in answers),
     )
     verdict = await asyncio.to_thread(job.artifacts.put_document, document)
-    if problem := next((each.problem for each in heard if each.problem), ""):
+    if problem := next((each.problem for each in answers if each.problem), ""):
         return VerdictReached(
             winner=WINNER_INVALID, preference=0.5, verdict=verdict, problem=problem
         )
-    preference = _preference(heard)
+    preference = _preference(answers)
     if round(abs(preference - 0.5), 6) <= TIE_MARGIN:
         winner = WINNER_TIE
     else:
@@ -73,16 +75,16 @@ def _evidence(job: Job, *digests: str) -> Evidence:
     return gather(job.artifacts, job.task, a, b)
 
 
-async def _hear(job: Job, evidence: Evidence) -> list[Heard]:
+async def _ask_judge(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
     settings = job.settings.judge
     model = job.model("evaluator")
 
-    async def hear(swapped: bool) -> Heard:
+    async def ask(swapped: bool) -> JudgeAnswer:
         asker = await Asker.of(model, settings.max_tokens)
-        return await Hearing(job.artifacts, asker, settings, evidence, swapped).hold(job.work.seed)
+        return await Judgement(job.artifacts, asker, settings, evidence, swapped).run(job.work.seed)
 
     orders = (False, True) if settings.both_orders else (False,)
-    tasks = [asyncio.create_task(hear(swapped)) for swapped in orders]
+    tasks = [asyncio.create_task(ask(swapped)) for swapped in orders]
     # A TaskGroup would wrap an outage in a group, which the caller would take for a fault.
     try:
         return await asyncio.gather(*tasks)
@@ -92,10 +94,10 @@ async def _hear(job: Job, evidence: Evidence) -> list[Heard]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _preference(heard: Sequence[Heard]) -> float:
-    if heard and all(each.from_tokens for each in heard):
-        return round(fmean(each.opinion.preference for each in heard), 6)
-    stated = {each.opinion.winner for each in heard}
+def _preference(answers: Sequence[JudgeAnswer]) -> float:
+    if answers and all(each.from_tokens for each in answers):
+        return round(fmean(each.opinion.preference for each in answers), 6)
+    stated = {each.opinion.winner for each in answers}
     return WORTH["A" if stated == {"a"} else "B" if stated == {"b"} else "tie"]
 
 

@@ -47,7 +47,7 @@ class _Answer(BaseModel):
 
 
 @dataclass(frozen=True)
-class Heard:
+class JudgeAnswer:
     opinion: Opinion
     model: str
     from_tokens: bool = False
@@ -56,7 +56,7 @@ class Heard:
 
 
 @dataclass
-class Hearing:
+class Judgement:
     store: ArtifactStore
     asker: Asker
     settings: JudgeSettings
@@ -66,7 +66,7 @@ class Hearing:
     _offered: bool = False
     _unusable: int = 0
 
-    async def hold(self, seed: int) -> Heard:
+    async def run(self, seed: int) -> JudgeAnswer:
         model = ""
         top_logprobs = TOP_LOGPROBS if self.settings.both_orders else 0
         while True:
@@ -113,7 +113,7 @@ class Hearing:
         reasons = min(chars_in(tokens / 2**self._unusable), MAX_REASON_CHARS)
         return record(reasons=text(reasons), **opening, winner=choice(WORTH))
 
-    def _decided(self, reply: Reply, answer: _Answer) -> Heard:
+    def _decided(self, reply: Reply, answer: _Answer) -> JudgeAnswer:
         measured = preference_for_a(reply.tokens) if self.settings.both_orders else None
         preference = WORTH[answer.winner] if measured is None else measured
         opinion = Opinion(
@@ -123,11 +123,11 @@ class Hearing:
             reasons=answer.reasons,
             opened=self._opened_paths(),
         )
-        return Heard(opinion, reply.model, from_tokens=measured is not None)
+        return JudgeAnswer(opinion, reply.model, from_tokens=measured is not None)
 
-    def _invalid(self, model: str, error: UnusableAnswerError) -> Heard:
+    def _invalid(self, model: str, error: UnusableAnswerError) -> JudgeAnswer:
         opinion = Opinion(swapped=self.swapped, winner="invalid", opened=self._opened_paths())
-        return Heard(opinion, model, problem=str(error))
+        return JudgeAnswer(opinion, model, problem=str(error))
 
     def _unswapped(self, shown: str) -> Literal["a", "b"]:
         return "a" if (shown == "A") != self.swapped else "b"

@@ -13,7 +13,7 @@ from massloop.domain.documents import derive_seed, digest_of, encodable
 from massloop_executor import replies
 from massloop_executor.budget import Ended
 from massloop_executor.context import shortened
-from massloop_executor.stage import Stage
+from massloop_executor.runtime import Runtime
 from massloop_executor.state import Dialogue, Ending
 from massloop_executor.tools import FINISH, use
 from massloop_executor.values import storable
@@ -27,8 +27,8 @@ MAX_LOOP_LENGTH = 20
 class AgentLoop:
     """A worker's loop as it stands. The orchestrator's adds `delegate`."""
 
-    def __init__(self, stage: Stage, dialogue: Dialogue, workspace: Workspace) -> None:
-        self.stage = stage
+    def __init__(self, runtime: Runtime, dialogue: Dialogue, workspace: Workspace) -> None:
+        self.runtime = runtime
         self.workspace = workspace
         self.dialogue = dialogue
 
@@ -41,10 +41,10 @@ class AgentLoop:
 
     async def act(self, call: ToolCall) -> None:
         """Carry out a call, and answer it."""
-        stage = self.stage
+        runtime = self.runtime
         arguments = {name: str(value) for name, value in replies.arguments_of(call).items()}
-        async with stage.workspace.shared():
-            limit, seconds = stage.settings.max_tool_output_chars, stage.budget.seconds_left()
+        async with runtime.workspace.shared():
+            limit, seconds = runtime.settings.max_tool_output_chars, runtime.budget.seconds_left()
             result = await use(self.workspace, call.name, arguments, limit, seconds)
             self.dialogue.answer(call.id, result)
 
@@ -68,7 +68,7 @@ class AgentLoop:
     async def _carry_out(self, calls: Sequence[ToolCall]) -> None:
         dialogue = self.dialogue
         for call in sorted(calls, key=lambda call: call.name == FINISH):
-            await self.stage.budget.check_time()
+            await self.runtime.budget.check_time()
             if call.name == FINISH:
                 dialogue.ending = Ending(report=storable(replies.arguments_of(call)["report"]))
                 return
@@ -81,19 +81,19 @@ class AgentLoop:
             dialogue.ending = Ending(failure="loop")
 
     async def _ask(self) -> None:
-        stage, dialogue, tools = self.stage, self.dialogue, self.offered()
+        runtime, dialogue, tools = self.runtime, self.dialogue, self.offered()
         messages = tuple(map(_as_sent, enumerate(dialogue.turns, -dialogue.opening)))
-        seed = derive_seed(stage.job.work.seed, dialogue.id, dialogue.replies)
+        seed = derive_seed(runtime.job.work.seed, dialogue.id, dialogue.replies)
         try:
-            reply = await stage.budget.chat(
-                stage.model, lambda tokens: Request(messages, tokens, seed, tools)
+            reply = await runtime.budget.chat(
+                runtime.model, lambda tokens: Request(messages, tokens, seed, tools)
             )
         except ContextOverflowError:
             await self._shorten()
             return
         self._take(reply, tools)
         if reply.finish == "length":
-            context = await stage.model.context_tokens()
+            context = await runtime.model.context_tokens()
             no_room = reply.input_tokens + reply.output_tokens >= context - 1
             if no_room and reply.input_tokens > context // 2:
                 if dialogue.ending:
@@ -143,7 +143,7 @@ class AgentLoop:
         if not later:
             raise Ended("context_full")
         if any(turn.sample for turn in later):
-            dialogue.earlier.append(await self.stage.store_conversation(dialogue.conversation()))
+            dialogue.earlier.append(await self.runtime.store_conversation(dialogue.conversation()))
         dialogue.turns[dialogue.opening :] = shortened(later)
 
 

@@ -6,7 +6,7 @@ from massloop.domain.documents import clip
 from massloop.domain.workflow import Agent
 from massloop_executor.answers import answer_of, as_shown, commonest
 from massloop_executor.budget import Ended
-from massloop_executor.stage import Stage
+from massloop_executor.runtime import Runtime
 from massloop_executor.state import Attempt, Briefing, Delegation, Progress
 from massloop_executor.workspace import Workspace, describe
 
@@ -17,31 +17,34 @@ def latest(progress: Progress, agent: str) -> Attempt | None:
     return done[-1].attempts[-1] if done else None
 
 
-async def workspace_of(stage: Stage, agent: Agent | None) -> Workspace:
-    if stage.workflow is None or agent is None or agent.branch is None:
-        return stage.workspace
-    before = {hop.source for hop in stage.workflow.forward_hops() if hop.target == agent.id}
-    done = [each for each in stage.progress.delegations if each.agent in before and each.answered]
-    start = done[-1].attempts[-1].workspace if done else stage.job.task.inputs
-    async with stage.workspace.shared():
-        with stage.budget.clock_stopped():
-            return await stage.branches.open(agent.branch, start)
+async def workspace_of(runtime: Runtime, agent: Agent | None) -> Workspace:
+    if runtime.workflow is None or agent is None or agent.branch is None:
+        return runtime.workspace
+    before = {hop.source for hop in runtime.workflow.forward_hops() if hop.target == agent.id}
+    done = [each for each in runtime.progress.delegations if each.agent in before and each.answered]
+    start = done[-1].attempts[-1].workspace if done else runtime.job.task.inputs
+    async with runtime.workspace.shared():
+        with runtime.budget.clock_stopped():
+            return await runtime.branches.open(agent.branch, start)
 
 
-async def brief(stage: Stage, agent: Agent, delegation: Delegation, workspace: Workspace) -> None:
-    if stage.workflow is None or delegation.briefing or not (agent.sees or agent.runs):
+async def brief(
+    runtime: Runtime, agent: Agent, delegation: Delegation, workspace: Workspace
+) -> None:
+    if runtime.workflow is None or delegation.briefing or not (agent.sees or agent.runs):
         return
-    limit = stage.settings.max_tool_output_chars
-    with stage.budget.clock_stopped():
+    limit = runtime.settings.max_tool_output_chars
+    with runtime.budget.clock_stopped():
         answers = [
-            await asyncio.to_thread(answer_of, stage.job, other, attempt)
+            await asyncio.to_thread(answer_of, runtime.job, other, attempt)
             for name in agent.sees
-            if (other := stage.workflow.agent(name)) and (attempt := latest(stage.progress, name))
+            if (other := runtime.workflow.agent(name))
+            and (attempt := latest(runtime.progress, name))
         ]
     shown = as_shown(answers, 2 * limit)
-    async with stage.workspace.shared():
+    async with runtime.workspace.shared():
         if agent.runs:
-            ended = await workspace.run(agent.runs, stage.budget.seconds_left())
+            ended = await workspace.run(agent.runs, runtime.budget.seconds_left())
             if ended.limit == "workspace":
                 raise Ended("workspace_full")
             output = describe(ended, limit) or "(nothing)"
@@ -50,14 +53,16 @@ async def brief(stage: Stage, agent: Agent, delegation: Delegation, workspace: W
         delegation.briefing = Briefing(shown=tuple(shown), choices=tuple(choices))
 
 
-async def take_over(stage: Stage, delegation: Delegation, into: Workspace, choice: object) -> None:
+async def take_over(
+    runtime: Runtime, delegation: Delegation, into: Workspace, choice: object
+) -> None:
     """Make `into` the chosen branch. A choice outside the majority counts as its first member."""
     choices = delegation.choices
     name = next((each for each in choices if each == choice), choices[0])
-    chosen = stage.workflow.agent(name) if stage.workflow else None
+    chosen = runtime.workflow.agent(name) if runtime.workflow else None
     # After a recall it has that branch already, and what it has mended there must stand.
     if chosen and chosen.branch and name != delegation.picked:
-        await stage.branches.store()
-        into.tree = stage.progress.branches[chosen.branch]
+        await runtime.branches.store()
+        into.tree = runtime.progress.branches[chosen.branch]
         await into.restore()
         delegation.picked = name

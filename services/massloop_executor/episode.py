@@ -17,7 +17,7 @@ from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget, Ended, Outcome
 from massloop_executor.orchestrator import GuidedOrchestrator, Orchestrator
 from massloop_executor.rules import Evidence, reads_report
-from massloop_executor.stage import Stage
+from massloop_executor.runtime import Runtime
 from massloop_executor.state import Position, Progress, Snapshot, Spent
 from massloop_executor.trajectory import trajectory_of
 from massloop_executor.workspace import Workspace
@@ -33,8 +33,10 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
         settings = job.settings.episode
         seconds = job.task.timeout_seconds or settings.timeout_seconds
         budget = Budget(settings, seconds, progress.spent)
-        stage = Stage(job, workflow, job.model("executor"), workspace, branches, budget, progress)
-        outcome, answer = await _orchestrate(stage)
+        runtime = Runtime(
+            job, workflow, job.model("executor"), workspace, branches, budget, progress
+        )
+        outcome, answer = await _orchestrate(runtime)
         progress.spent.seconds = budget.seconds_used()
         try:
             await workspace.store()
@@ -42,11 +44,11 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
             # The checks must be of the workspace that is on record.
             outcome = ended.outcome
             await workspace.restore()
-        checks = await _check_task(stage, answer)
+        checks = await _check_task(runtime, answer)
     finally:
         await workspace.remove()
         await branches.remove()
-    return await asyncio.to_thread(_record, stage, outcome, answer, checks)
+    return await asyncio.to_thread(_record, runtime, outcome, answer, checks)
 
 
 def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
@@ -64,11 +66,11 @@ def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
     return workflow, task.inputs, progress
 
 
-async def _orchestrate(stage: Stage) -> tuple[Outcome, JsonValue]:
+async def _orchestrate(runtime: Runtime) -> tuple[Outcome, JsonValue]:
     orchestrator = (
-        GuidedOrchestrator(stage, stage.workflow)
-        if stage.workflow and stage.settings.orchestration == "guided"
-        else Orchestrator(stage)
+        GuidedOrchestrator(runtime, runtime.workflow)
+        if runtime.workflow and runtime.settings.orchestration == "guided"
+        else Orchestrator(runtime)
     )
     outcome: Outcome
     try:
@@ -76,24 +78,24 @@ async def _orchestrate(stage: Stage) -> tuple[Outcome, JsonValue]:
         outcome, answer = ending.failure or "completed", ending.report
     except Ended as ended:
         outcome, answer = ended.outcome, None
-    if not stage.progress.spent.model and outcome != "context_full":
+    if not runtime.progress.spent.model and outcome != "context_full":
         return "empty", None
-    if contract := stage.job.task.contract:
+    if contract := runtime.job.task.contract:
         answer = gates.decoded(answer, contract.report, reads_report(contract))
     return outcome, answer
 
 
-async def _check_task(stage: Stage, answer: JsonValue) -> tuple[CheckResult, ...]:
-    task, workspace = stage.job.task, stage.workspace
+async def _check_task(runtime: Runtime, answer: JsonValue) -> tuple[CheckResult, ...]:
+    task, workspace = runtime.job.task, runtime.workspace
     rules = gates.task_rules(task.contract) if task.contract else []
     seen = Evidence(answer, workspace.files, task.instruction)
     return await gates.check(rules, seen, workspace, lambda: math.inf)
 
 
 def _record(
-    stage: Stage, outcome: Outcome, answer: JsonValue, checks: tuple[CheckResult, ...]
+    runtime: Runtime, outcome: Outcome, answer: JsonValue, checks: tuple[CheckResult, ...]
 ) -> results_pb2.EpisodeFinished:
-    job, progress, store = stage.job, stage.progress, stage.job.artifacts
+    job, progress, store = runtime.job, runtime.progress, runtime.job.artifacts
     episode = Episode(
         task_id=job.task.id,
         workflow=job.work.episode.workflow or None,
@@ -105,8 +107,8 @@ def _record(
             for attempt in delegation.attempts
         ),
         checks=checks,
-        workspace=stage.workspace.tree or store.put_document(Tree()),
-        trajectory=store.put_document(trajectory_of(job, stage.workflow, progress)),
+        workspace=runtime.workspace.tree or store.put_document(Tree()),
+        trajectory=store.put_document(trajectory_of(job, runtime.workflow, progress)),
         input_tokens=progress.spent.input_tokens,
         output_tokens=progress.spent.output_tokens,
         seconds=round(progress.spent.seconds, 3),

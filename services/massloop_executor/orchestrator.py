@@ -11,8 +11,8 @@ from massloop_executor.briefing import latest
 from massloop_executor.budget import Ended
 from massloop_executor.delegation import MAX_LOOPS, carry_out, loops_of
 from massloop_executor.replies import arguments_of
+from massloop_executor.runtime import Runtime
 from massloop_executor.schedule import Schedule
-from massloop_executor.stage import Stage
 from massloop_executor.state import Delegation
 from massloop_executor.tools import DELEGATE, FINISH, delegate_tool
 
@@ -22,8 +22,8 @@ STARTED = "started"
 class Orchestrator(AgentLoop):
     """Calls whom it likes, one at a time: `free` with a workflow, and bare without."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage, stage.progress.orchestrator, stage.workspace)
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, runtime.progress.orchestrator, runtime.workspace)
 
     async def act(self, call: ToolCall) -> None:
         if call.name != DELEGATE:
@@ -34,7 +34,7 @@ class Orchestrator(AgentLoop):
         self.dialogue.answer(call.id, self._result(delegation), delegation.attempts[-1].said)
 
     def _delegation(self, call: ToolCall) -> Delegation:
-        delegations = self.stage.progress.delegations
+        delegations = self.runtime.progress.delegations
         if not delegations or delegations[-1].call_id != call.id:  # Else it is from a snapshot.
             arguments = arguments_of(call)
             name = str(arguments["agent"])
@@ -49,19 +49,19 @@ class Orchestrator(AgentLoop):
         return delegations[-1]
 
     async def _run_workers(self, delegations: Sequence[Delegation]) -> None:
-        stage = self.stage
+        runtime = self.runtime
 
         async def work(delegation: Delegation) -> Ended | None:
             # The others go on when one ends the episode: their replies are already paid for.
             try:
-                await carry_out(stage, delegation)
+                await carry_out(runtime, delegation)
             except Ended as ended:
                 return ended
             finally:
-                stage.budget.workers -= 1
+                runtime.budget.workers -= 1
             return None
 
-        stage.budget.workers = len(delegations)
+        runtime.budget.workers = len(delegations)
         tasks = [asyncio.create_task(work(delegation)) for delegation in delegations]
         try:
             endings = await asyncio.gather(*tasks)
@@ -73,16 +73,16 @@ class Orchestrator(AgentLoop):
             raise
         if ended := next(filter(None, endings), None):
             raise ended
-        if any(loops_of(stage, delegation.agent) >= MAX_LOOPS for delegation in delegations):
+        if any(loops_of(runtime, delegation.agent) >= MAX_LOOPS for delegation in delegations):
             raise Ended("loop")
         for delegation in delegations:
             delegation.answered = True
 
     def _result(self, delegation: Delegation, returns: Sequence[Hop] = ()) -> str:
-        shown = self.stage.workflow is not None and self.stage.settings.contracts == "enforced"
+        shown = self.runtime.workflow is not None and self.runtime.settings.contracts == "enforced"
         handoffs = [attempt.handoff for attempt in delegation.attempts] if shown else []
         own = [hop for hop in returns if hop.source == delegation.agent]
-        kept = latest(self.stage.progress, delegation.picked)
+        kept = latest(self.runtime.progress, delegation.picked)
         picked = (delegation.picked, kept.said) if kept else None
         return prompts.result(delegation.attempts[-1].said, handoffs, own, picked)
 
@@ -90,13 +90,13 @@ class Orchestrator(AgentLoop):
 class GuidedOrchestrator(Orchestrator):
     """Writes an assignment for each agent that is ready; then those run side by side."""
 
-    def __init__(self, stage: Stage, workflow: Workflow) -> None:
-        super().__init__(stage)
-        self._schedule = Schedule(workflow, stage.progress.position)
+    def __init__(self, runtime: Runtime, workflow: Workflow) -> None:
+        super().__init__(runtime)
+        self._schedule = Schedule(workflow, runtime.progress.position)
 
     def offered(self) -> tuple[Tool, ...]:
         if waiting := self._unassigned():
-            return (delegate_tool(self.stage.settings, waiting),)
+            return (delegate_tool(self.runtime.settings, waiting),)
         return tuple(tool for tool in self.dialogue.tools if tool.name == FINISH)
 
     def objection(self, calls: Sequence[ToolCall]) -> str:
@@ -117,7 +117,7 @@ class GuidedOrchestrator(Orchestrator):
         returns = self._schedule.advance(
             {each.agent: each.attempts[-1].handoff.report for each in started}
         )
-        last = {each.agent: each for each in self.stage.progress.delegations}
+        last = {each.agent: each for each in self.runtime.progress.delegations}
         for hop in returns:
             last[hop.target].sent_back |= hop.when is not None and hop.target != hop.source
         # A result that the model has not seen yet is replaced. The rest come with the last one.
@@ -131,7 +131,7 @@ class GuidedOrchestrator(Orchestrator):
                 self.dialogue.answer(each.call_id, text, each.attempts[-1].said)
 
     def _started(self) -> list[Delegation]:
-        return [each for each in self.stage.progress.delegations if not each.answered]
+        return [each for each in self.runtime.progress.delegations if not each.answered]
 
     def _unassigned(self) -> list[str]:
         started = {each.agent for each in self._started()}

@@ -82,11 +82,11 @@ def result(
 
 def _preamble(system: str, exemplars: Sequence[Exemplar], task_id: str) -> list[Turn]:
     shown = [exemplar for exemplar in exemplars if exemplar.not_for != task_id]
-    messages = (Message(role="system", content=system), *_played(shown))
+    messages = (Message(role="system", content=system), *_exemplar_messages(shown))
     return [Turn(message=message, in_bare=False) for message in messages]
 
 
-def _played(exemplars: Sequence[Exemplar]) -> Iterator[Message]:
+def _exemplar_messages(exemplars: Sequence[Exemplar]) -> Iterator[Message]:
     numbers = count(1)
     for exemplar in exemplars:
         yield Message(role="user", content=exemplar.prompt)

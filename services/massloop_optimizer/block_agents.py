@@ -139,7 +139,7 @@ def _review(settings: EpisodeSettings) -> JsonObject:
 
 
 def with_code(predictor: Agent) -> tuple[Agent, str]:
-    """A predictor that promises something to run, and the command that runs it."""
+    """A predictor whose contract requires something to run, and the command that runs it."""
     for path in predictor.contract.paths:
         if program := {"py": "python", "sh": "sh"}.get(path.rpartition(".")[2]):
             return predictor, f"{program} {shlex.quote(f'./{path}' if path[0] == '-' else path)}"

@@ -9,13 +9,13 @@ from massloop.v1.work_pb2 import Design
 from massloop_optimizer.block_agents import PARTS, BlockAgents, name_of, with_code
 
 
-def compile_design(design: Design, cast: BlockAgents, settings: EpisodeSettings) -> Workflow:
+def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettings) -> Workflow:
     """Summaries, then chains that each run and reflect, then a debate, then a vote."""
-    team = _Team(cast, settings)
+    team = _Team(members, settings)
     summary: list[str] = []
     for number in range(1, design.summarise + 1):
         label = _label(number, design.summarise)
-        summary = [team.add(cast.agent("summarise", settings), label, summary, sees=summary)]
+        summary = [team.add(members.agent("summarise", settings), label, summary, sees=summary)]
 
     count = chains(design)
     # With no vote to take a branch over, the first chain works where the result must be.
@@ -29,7 +29,7 @@ def compile_design(design: Design, cast: BlockAgents, settings: EpisodeSettings)
     for turn, speakers in enumerate(debaters(design), 1):
         answers = ends = [
             team.add(
-                cast.agent("debate", settings),
+                members.agent("debate", settings),
                 _label(turn, design.debate) + _label(number, speakers),
                 ends,
                 sees=answers,
@@ -38,7 +38,7 @@ def compile_design(design: Design, cast: BlockAgents, settings: EpisodeSettings)
             for number, branch in enumerate(branches[:speakers], 1)
         ]
     if design.aggregate > 1:
-        team.add(cast.agent("aggregate", settings), "", ends, sees=answers, picks=True)
+        team.add(members.agent("aggregate", settings), "", ends, sees=answers, picks=True)
     return team.workflow()
 
 
@@ -48,7 +48,7 @@ def _label(number: int, of: int) -> str:
 
 @dataclass
 class _Team:
-    cast: BlockAgents
+    members: BlockAgents
     settings: EpisodeSettings
     agents: list[Agent] = field(default_factory=list)
     hops: list[Hop] = field(default_factory=list)
@@ -63,7 +63,7 @@ class _Team:
         self, design: Design, label: str, after: list[str], branch: str | None
     ) -> tuple[str, str]:
         """A predictor and those who send its work back. Gives the first and the last of them."""
-        predictor, command = self.cast.predictor, None
+        predictor, command = self.members.predictor, None
         if design.execute:
             predictor, command = with_code(predictor)
         critics = [("execute", 1, command)] if design.execute else []
@@ -73,7 +73,7 @@ class _Team:
         sees = [*after, *(name + label for name in again)]
         first = last = self.add(predictor, label, after, sees=sees, branch=branch)
         for name, times, runs in critics:
-            critic = self.cast.agent(name, self.settings)
+            critic = self.members.agent(name, self.settings)
             last = self.add(critic, label, [last], sees=[first], branch=branch, runs=runs)
             when = {"properties": {"approved": {"const": False}}}
             self.hops.append(
@@ -83,10 +83,10 @@ class _Team:
 
     def workflow(self) -> Workflow:
         return Workflow(
-            reading=self.cast.reading,
+            reading=self.members.reading,
             agents=tuple(self.agents),
             hops=tuple(self.hops),
-            orchestrator_exemplars=tuple(map(self._for_all, self.cast.delegating)),
+            orchestrator_exemplars=tuple(map(self._for_all, self.members.delegating)),
         )
 
     def _for_all(self, exemplar: Exemplar) -> Exemplar:

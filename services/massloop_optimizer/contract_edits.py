@@ -23,7 +23,7 @@ class RequireFile(AgentEdit):
     path: WorkspacePath
 
     def revised(self, agent: Agent) -> Agent:
-        return _promising(agent, files=tuple(dict.fromkeys((*agent.contract.files, self.path))))
+        return _with_contract(agent, files=tuple(dict.fromkeys((*agent.contract.files, self.path))))
 
 
 class SetReport(AgentEdit):
@@ -39,7 +39,7 @@ class SetReport(AgentEdit):
             same = isinstance(old, dict) and old.get("type") == field.type
             properties[field.name] = old if same else {"type": field.type}
         report = {"type": "object", "required": list(properties), "properties": properties}
-        return _promising(agent, report=report)
+        return _with_contract(agent, report=report)
 
 
 class AddCheck(AgentEdit):
@@ -50,7 +50,7 @@ class AddCheck(AgentEdit):
 
     def revised(self, agent: Agent) -> Agent:
         checks = {check.name: check for check in (*agent.contract.checks, self.check)}
-        return _promising(agent, checks=tuple(checks.values()))
+        return _with_contract(agent, checks=tuple(checks.values()))
 
 
 class AddBound(AgentEdit):
@@ -58,7 +58,9 @@ class AddBound(AgentEdit):
     bound: Bound
 
     def revised(self, agent: Agent) -> Agent:
-        return _promising(agent, bounds=tuple(dict.fromkeys((*agent.contract.bounds, self.bound))))
+        return _with_contract(
+            agent, bounds=tuple(dict.fromkeys((*agent.contract.bounds, self.bound)))
+        )
 
 
 class RemoveFromContract(Document):
@@ -70,14 +72,18 @@ class RemoveFromContract(Document):
         owner, _, name = self.name.partition("/")
         old = agent_in(workflow, owner)
         if self.edit == "remove_check":
-            new = _promising(old, checks=tuple(c for c in old.contract.checks if c.name != name))
+            new = _with_contract(
+                old, checks=tuple(c for c in old.contract.checks if c.name != name)
+            )
         else:
-            new = _promising(old, bounds=tuple(b for b in old.contract.bounds if b.field != name))
+            new = _with_contract(
+                old, bounds=tuple(b for b in old.contract.bounds if b.field != name)
+            )
         if new == old:
             raise UnusableAnswerError(f"{self.edit}: there is no {self.name}")
         agents = tuple(new if each is old else each for each in workflow.agents)
         return workflow.model_copy(update={"agents": agents})
 
 
-def _promising(agent: Agent, **changes: object) -> Agent:
+def _with_contract(agent: Agent, **changes: object) -> Agent:
     return agent.model_copy(update={"contract": agent.contract.model_copy(update=changes)})

@@ -1,4 +1,4 @@
-"""The edits that a model is offered: those that can apply, aimed at what has failed."""
+"""The edits that a model is offered: those that can apply, narrowed to what has failed."""
 
 from collections.abc import Mapping
 from itertools import permutations
@@ -10,8 +10,8 @@ from massloop.adapters.models.structured import UnusableAnswerError, array, choi
 from massloop.domain.documents import JsonObject
 from massloop.domain.workflow import MAX_EXEMPLARS, Workflow
 from massloop_optimizer.contract_edits import FieldType
-from massloop_optimizer.edit_presets import Stock
-from massloop_optimizer.forms import Limits, Offers, read_edits
+from massloop_optimizer.edit_presets import Presets
+from massloop_optimizer.forms import EditOptions, Limits, read_edits
 from massloop_optimizer.repeats import repetition
 from massloop_optimizer.team_edits import ARROW, AddHop
 
@@ -19,19 +19,19 @@ Candidates = dict[str, tuple[object, dict[str, JsonObject]]]
 """Edits by name, each with whether it can apply and the schemas of its fields."""
 
 
-def offered_edits(workflow: Workflow, limits: Limits, stock: Stock) -> Offers:
+def edit_options(workflow: Workflow, limits: Limits, presets: Presets) -> EditOptions:
     """Contracts and hops come first."""
     groups = (_of_contracts, _of_the_team, _of_prompts)
-    candidates = [each for group in groups for each in group(workflow, limits, stock).items()]
+    candidates = [each for group in groups for each in group(workflow, limits, presets).items()]
     return {name: fields for name, (applies, fields) in candidates if applies}
 
 
-def _aimed(options: list[str], failed: list[str], limits: Limits) -> list[str]:
+def _narrowed(values: list[str], failed: list[str], limits: Limits) -> list[str]:
     """A small model cannot tell from the history where the fault lies, so it gets no choice."""
-    return options if limits.roomy else [each for each in options if each in failed] or options
+    return values if limits.roomy else [each for each in values if each in failed] or values
 
 
-def _of_contracts(workflow: Workflow, limits: Limits, stock: Stock) -> Candidates:
+def _of_contracts(workflow: Workflow, limits: Limits, presets: Presets) -> Candidates:
     parts, agents = limits.parts(limits.max_edits), workflow.agents
     agent = choice(each.id for each in agents)
     # With several edits, an earlier one can give any agent a report.
@@ -39,19 +39,19 @@ def _of_contracts(workflow: Workflow, limits: Limits, stock: Stock) -> Candidate
     free = [each.id for each in agents if not each.picks]
     checks = [f"{each.id}/{check.name}" for each in agents for check in each.contract.checks]
     bounds = [f"{each.id}/{bound.field}" for each in agents for bound in each.contract.bounds]
-    failed = [name for name, check in stock.checks.items() if check.name in stock.failed_checks]
+    failed = [name for name, check in presets.checks.items() if check.name in presets.failed_checks]
     # A small model would name a file that is already required, or one that nobody will write.
-    promised = [path for each in agents for path in each.contract.paths]
-    missing = [path for path in stock.deliverables if path not in promised]
+    required = [path for each in agents for path in each.contract.paths]
+    missing = [path for path in presets.deliverables if path not in required]
     path = parts.path(0.6) if limits.roomy else choice(missing)
     taken = (name.split("/")[1] for name in checks)
-    check = parts.check(len(reporting) == len(agents), taken, [*promised, *missing])
+    check = parts.check(len(reporting) == len(agents), taken, [*required, *missing])
     most_fields = max(min(int(parts.tokens) // 25, 20), 1)
     field = record(name=parts.name(0.5 / most_fields), type=choice(get_args(FieldType)))
     return {
         "tighten_contract": (
-            stock.checks,
-            {"task_check": choice(_aimed([*stock.checks], failed, limits))},
+            presets.checks,
+            {"task_check": choice(_narrowed([*presets.checks], failed, limits))},
         ),
         "require_file": (limits.roomy or missing, {"agent": agent, "path": path}),
         "set_report": (True, {"agent": choice(free), "fields": array(field, most_fields, 1)}),
@@ -62,7 +62,7 @@ def _of_contracts(workflow: Workflow, limits: Limits, stock: Stock) -> Candidate
     }
 
 
-def _of_the_team(workflow: Workflow, limits: Limits, _: Stock) -> Candidates:
+def _of_the_team(workflow: Workflow, limits: Limits, _: Presets) -> Candidates:
     parts, agents = limits.parts(limits.max_edits), workflow.agents
     agent = choice(each.id for each in agents)
     free = choice(each.id for each in agents if not each.picks)
@@ -87,12 +87,16 @@ def _of_the_team(workflow: Workflow, limits: Limits, _: Stock) -> Candidates:
     }
 
 
-def _of_prompts(workflow: Workflow, limits: Limits, stock: Stock) -> Candidates:
-    parts, agents, failed = limits.parts(limits.max_edits), workflow.agents, [*stock.failed_agents]
-    agent = choice(_aimed([each.id for each in agents], failed, limits))
-    theirs = [name for name in stock.exemplars if name.partition("/")[0] in failed]
+def _of_prompts(workflow: Workflow, limits: Limits, presets: Presets) -> Candidates:
+    parts, agents, failed = (
+        limits.parts(limits.max_edits),
+        workflow.agents,
+        [*presets.failed_agents],
+    )
+    agent = choice(_narrowed([each.id for each in agents], failed, limits))
+    theirs = [name for name in presets.exemplars if name.partition("/")[0] in failed]
     # What a small model makes up is a poor example, so it writes one only where there is none.
-    most = MAX_EXEMPLARS if limits.roomy else 0 if stock.exemplars else 1
+    most = MAX_EXEMPLARS if limits.roomy else 0 if presets.exemplars else 1
     lacking = [each for each in agents if len(each.exemplars) < most]
     paths = list(dict.fromkeys(path for each in lacking for path in each.contract.paths))
     example = {"agent": choice(each.id for each in lacking), "prompt": parts.prose(0.35)}
@@ -103,8 +107,8 @@ def _of_prompts(workflow: Workflow, limits: Limits, stock: Stock) -> Candidates:
     instruction = parts.prose(1, (each.instruction for each in agents))
     return {
         "add_exemplar": (
-            stock.exemplars,
-            {"episode": choice(_aimed([*stock.exemplars], theirs, limits))},
+            presets.exemplars,
+            {"episode": choice(_narrowed([*presets.exemplars], theirs, limits))},
         ),
         "write_exemplar": (lacking, example),
         "set_instruction": (True, {"agent": agent, "instruction": instruction}),
@@ -113,21 +117,23 @@ def _of_prompts(workflow: Workflow, limits: Limits, stock: Stock) -> Candidates:
     }
 
 
-def only_new(offers: Offers, workflow: Workflow, stock: Stock, tried: Mapping[str, str]) -> Offers:
+def only_new(
+    options: EditOptions, workflow: Workflow, presets: Presets, tried: Mapping[str, str]
+) -> EditOptions:
     """Of an edit that is one choice, only the choices that lead somewhere new."""
 
     def is_new(edit: JsonObject) -> bool:
         try:
-            return not repetition(read_edits({"edits": [edit]}, workflow, stock), tried)
+            return not repetition(read_edits({"edits": [edit]}, workflow, presets), tried)
         except (UnusableAnswerError, ValidationError):
             return False
 
-    left: Offers = {}
-    for name, fields in offers.items():
+    left: EditOptions = {}
+    for name, fields in options.items():
         (key, schema), *others = fields.items()
-        if others or not isinstance(options := schema.get("enum"), list):
+        if others or not isinstance(values := schema.get("enum"), list):
             left[name] = fields
-        elif new := [str(each) for each in options if is_new({"edit": name, key: each})]:
+        elif new := [str(each) for each in values if is_new({"edit": name, key: each})]:
             left[name] = {key: choice(new)}
     return left
 

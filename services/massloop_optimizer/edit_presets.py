@@ -18,7 +18,7 @@ MAX_EPISODES = 3
 
 
 @dataclass(frozen=True)
-class Stock:
+class Presets:
     deliverables: Sequence[str] = ()
     """The files that the task's contract names."""
     checks: dict[str, Check] = field(default_factory=dict)
@@ -31,9 +31,9 @@ class Stock:
     """Its agents that have failed a gate."""
 
 
-def take_stock(
+def presets_for(
     job: Job, incumbent: Workflow, trials: Sequence[Trial], lessons: Sequence[Trial]
-) -> Stock:
+) -> Presets:
     contract = job.task.contract or Contract()
     own = [trial for trial in trials if trial.workflow == incumbent]
     may_run = "run" in job.settings.episode.tools
@@ -47,7 +47,7 @@ def take_stock(
     }
     good = [(f"trial-{each.iteration}", each) for each in reversed(trials) if each.is_good]
     good += [(f"lesson-{n}", each) for n, each in enumerate(reversed(lessons), 1) if each.is_good]
-    return Stock(
+    return Presets(
         deliverables=contract.paths,
         checks=checks,
         exemplars=dict(_exemplars(job, incumbent, good[:MAX_EPISODES])),
@@ -61,7 +61,7 @@ def same_test(one: Check, other: Check) -> bool:
 
 
 def _answerable(workflow: Workflow, check: Check) -> list[Agent]:
-    """Those who promise the check's file, or else those who work last."""
+    """Those whose contract names the check's file, or else those who work last."""
     able = [agent for agent in workflow.agents if agent.tools != () and not agent.picks]
     followed = {hop.source for hop in workflow.forward_hops()}
     return (

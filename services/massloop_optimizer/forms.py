@@ -15,7 +15,7 @@ from massloop.adapters.models.structured import (
 )
 from massloop.domain.documents import Document, JsonObject
 from massloop.domain.workflow import ToolName, Workflow
-from massloop_optimizer.edit_presets import Stock
+from massloop_optimizer.edit_presets import Presets
 from massloop_optimizer.edits import Edit, apply_edits
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts, rationale_tokens
 
@@ -23,7 +23,7 @@ MAX_EDITS = 6
 EDIT_TOKENS = 32
 """The keys, punctuation and enums of one small edit or agent. A roomy one has twice that."""
 
-Offers = dict[str, dict[str, JsonObject]]
+EditOptions = dict[str, dict[str, JsonObject]]
 """Edits by name, each with the schemas of its fields."""
 
 
@@ -58,27 +58,27 @@ class _Edits(Document):
     edits: tuple[Edit, ...] = Field(min_length=1, max_length=4 * MAX_EDITS)
 
 
-def edits_schema(offers: Offers, limits: Limits) -> JsonObject:
-    edit: JsonObject = {"anyOf": [record(edit=choice([name]), **offers[name]) for name in offers]}
+def edits_schema(options: EditOptions, limits: Limits) -> JsonObject:
+    edit: JsonObject = {"anyOf": [record(edit=choice([name]), **options[name]) for name in options]}
     return limits.answer(edits=array(edit, limits.max_edits, 1))
 
 
-def read_edits(answer: JsonObject, incumbent: Workflow, stock: Stock) -> Workflow:
+def read_edits(answer: JsonObject, incumbent: Workflow, presets: Presets) -> Workflow:
     written = answer.get("edits")
-    edits = [_filled(each, stock) for each in written] if isinstance(written, list) else written
+    edits = [_filled(each, presets) for each in written] if isinstance(written, list) else written
     return apply_edits(incumbent, _Edits.model_validate({"edits": edits}).edits)
 
 
-def _filled(edit: JsonValue, stock: Stock) -> object:
-    """An edit that names something in stock, with that thing in its place."""
+def _filled(edit: JsonValue, presets: Presets) -> object:
+    """An edit that names a preset, with that preset in its place."""
     if not isinstance(edit, dict) or edit.get("edit") not in ("tighten_contract", "add_exemplar"):
         return edit
     name = str(edit.get("task_check") or edit.get("episode"))
     agent = name.partition("/")[0]
-    if edit["edit"] == "tighten_contract" and name in stock.checks:
-        return {"edit": "add_check", "agent": agent, "check": stock.checks[name]}
-    if edit["edit"] == "add_exemplar" and name in stock.exemplars:
-        return {"edit": "add_exemplar", "agent": agent, "exemplar": stock.exemplars[name]}
+    if edit["edit"] == "tighten_contract" and name in presets.checks:
+        return {"edit": "add_check", "agent": agent, "check": presets.checks[name]}
+    if edit["edit"] == "add_exemplar" and name in presets.exemplars:
+        return {"edit": "add_exemplar", "agent": agent, "exemplar": presets.exemplars[name]}
     raise UnusableAnswerError(f"{edit['edit']}: {name!r} is not on offer")
 
 

@@ -37,18 +37,18 @@ def ranked(
     `own` are the incumbent's trials. A kind rises if it answers their faults, and sinks with each
     trial of it that did not win.
     """
-    promise = Counter[str]()
+    priority = Counter[str]()
     for trial in own[-1:]:
-        promise["contract"] += 2 * bool(trial.failed)
-        promise["exemplar"] += 2 * bool(trial.failed_agents)
-        promise["wording"] += bool(trial.failed or trial.failed_agents)
-        promise["team"] += 2 * bool(trial.episode and trial.episode.outcome in _OUT_OF_BUDGET)
+        priority["contract"] += 2 * bool(trial.failed)
+        priority["exemplar"] += 2 * bool(trial.failed_agents)
+        priority["wording"] += bool(trial.failed or trial.failed_agents)
+        priority["team"] += 2 * bool(trial.episode and trial.episode.outcome in _OUT_OF_BUDGET)
     for trial in trials:
         if trial.changes and not trial.again and trial.result != "won":
-            promise[kind_of(trial)] -= 1
+            priority[kind_of(trial)] -= 1
     kinds = [kind for kind, edits in KINDS.items() if any(edit in offered for edit in edits)]
     first = seed % len(kinds)
-    return sorted(kinds[first:] + kinds[:first], key=lambda kind: -promise[kind])
+    return sorted(kinds[first:] + kinds[:first], key=lambda kind: -priority[kind])
 
 
 def kind_of(trial: Trial) -> str:

@@ -31,8 +31,8 @@ def prompt_for(briefing: Briefing, room: int) -> tuple[str, str]:
     limits, incumbent, task = briefing.limits, briefing.incumbent, briefing.task
     system = TEMPLATES.get_template("system.j2").render(
         limits=limits,
-        offers=briefing.offers,
-        team_size=limits.max_agents if briefing.offers else team_size(limits),
+        options=briefing.options,
+        team_size=limits.max_agents if briefing.options else team_size(limits),
     )
     sections = ("contract", "incumbent", "last", "faults", "lessons", "history")
     parts = dict.fromkeys(sections, " ")
@@ -56,7 +56,7 @@ def _user(briefing: Briefing, parts: dict[str, str]) -> str:
     return TEMPLATES.get_template("search.j2").render(
         parts,
         task=briefing.task.instruction.splitlines(),
-        edits=bool(briefing.offers),
+        edits=bool(briefing.options),
         scored=any(trial.score is not None for trial in briefing.trials),
         focus=briefing.focus,
         repeat=briefing.repeat,

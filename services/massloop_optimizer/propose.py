@@ -57,8 +57,8 @@ class _Editing:
         raise UnusableAnswerError(repeat)
 
     async def _ask(self, asker: Asker, briefing: Briefing, seed: int) -> JsonObject:
-        if briefing.offers:
-            schema = edits_schema(briefing.offers, briefing.limits)
+        if briefing.options:
+            schema = edits_schema(briefing.options, briefing.limits)
         else:
             schema = whole_schema(briefing.incumbent, briefing.limits)
         reply = await asker.ask(lambda room: prompt_for(briefing, room), lambda: schema, seed)
@@ -72,10 +72,10 @@ class _Editing:
 def _workflow(answer: JsonObject, briefing: Briefing) -> Workflow:
     fields = {key: decoded(value) for key, value in answer.items() if value is not None}
     # A server that ignores the schema may let a model answer in the other form.
-    is_edits = "edits" in fields or (briefing.offers and "agents" not in fields)
+    is_edits = "edits" in fields or (briefing.options and "agents" not in fields)
     try:
         if is_edits and briefing.incumbent:
-            return read_edits(fields, briefing.incumbent, briefing.stock)
+            return read_edits(fields, briefing.incumbent, briefing.presets)
         return read_whole(fields, briefing.incumbent, briefing.limits)
     except ValidationError as error:
         raise UnusableAnswerError(explained(error)) from None

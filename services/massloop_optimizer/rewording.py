@@ -50,6 +50,6 @@ class Rewording:
     def _tried(self) -> Iterator[tuple[str, Trial]]:
         for trial in self.trials:
             if trial.workflow:
-                cast = BlockAgents.of({self.name: trial.workflow})
-                if self.name in (*cast.blocks, PREDICTOR):
-                    yield cast.wording(self.name).instruction, trial
+                members = BlockAgents.of({self.name: trial.workflow})
+                if self.name in (*members.blocks, PREDICTOR):
+                    yield members.wording(self.name).instruction, trial

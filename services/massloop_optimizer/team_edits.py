@@ -48,7 +48,7 @@ class AddAgent(Document):
         # The order of the list decides which hop of a cycle is its return.
         agents = list(workflow.agents)
         agents.insert([*(each.id for each in agents), None].index(self.before or None), agent)
-        return _rewired(workflow, agents, (*workflow.hops, *hops))
+        return _with_team(workflow, agents, (*workflow.hops, *hops))
 
 
 class RemoveAgent(Document):
@@ -66,7 +66,7 @@ class RemoveAgent(Document):
                 hops.setdefault((source, target), _hop(source, target))
         ids = [agent.id for agent in workflow.agents if agent is not gone]
         agents = [among(agent, ids) for agent in workflow.agents if agent is not gone]
-        return _rewired(workflow, agents, [hops[ends] for ends in hops if gone.id not in ends])
+        return _with_team(workflow, agents, [hops[ends] for ends in hops if gone.id not in ends])
 
 
 class AddHop(Document):
@@ -90,7 +90,7 @@ class RemoveHop(Document):
         hops = [hop for hop in workflow.hops if (hop.source, hop.target) != ends]
         if len(hops) == len(workflow.hops):
             raise UnusableAnswerError(f"remove_hop: there is no hop {self.hop}")
-        return _rewired(workflow, workflow.agents, hops)
+        return _with_team(workflow, workflow.agents, hops)
 
 
 class MoveHop(Document):
@@ -132,7 +132,7 @@ def _ends(workflow: Workflow, hop: str) -> tuple[str, str]:
     return agent_in(workflow, source.strip()).id, agent_in(workflow, target.strip()).id
 
 
-def _rewired(workflow: Workflow, agents: Sequence[Agent], hops: Sequence[Hop]) -> Workflow:
+def _with_team(workflow: Workflow, agents: Sequence[Agent], hops: Sequence[Hop]) -> Workflow:
     """A return goes with the cycle that it closed: left alone, it would reverse the order."""
     old = workflow.returns()
     onward = [hop for hop in hops if hop not in old]

@@ -59,10 +59,10 @@ class Tuning:
             for name, digest in design.prompts.items()
             if digest
         }
-        cast = BlockAgents.of(sources)
+        members = BlockAgents.of(sources)
         # The predictor goes first, since a plain debater starts from its prompts.
         for name in (name for name in PARTS if name in design.tune):
-            wording = cast.wording(name)
+            wording = members.wording(name)
             if design.trajectories and design.exemplars:
                 found = await asyncio.to_thread(self._found, name, sources.get(name))
                 count = min(design.exemplars, MAX_EXEMPLARS)
@@ -71,13 +71,13 @@ class Tuning:
                 exemplars = draw(found, wording.exemplars, count, room, seed)
                 wording = replace(wording, exemplars=exemplars)
             if design.instruct:
-                wording = replace(wording, instruction=await self._instruction(name, cast))
-            cast = cast.reworded(name, wording)
-        return self._compiled(cast)
+                wording = replace(wording, instruction=await self._instruction(name, members))
+            members = members.reworded(name, wording)
+        return self._compiled(members)
 
-    def _compiled(self, cast: BlockAgents) -> Workflow:
+    def _compiled(self, members: BlockAgents) -> Workflow:
         try:
-            return compile_design(self.design, cast, self.job.settings.episode)
+            return compile_design(self.design, members, self.job.settings.episode)
         except ValidationError as error:
             raise UnusableAnswerError(f"the design is no workflow: {explained(error)}") from None
 
@@ -96,10 +96,10 @@ class Tuning:
                 ]
         return found
 
-    async def _instruction(self, name: str, cast: BlockAgents) -> str:
+    async def _instruction(self, name: str, members: BlockAgents) -> str:
         job = self.job
         asker = await Asker.of(job.model("optimizer"), job.settings.search.max_tokens)
-        rewording = await asyncio.to_thread(self._rewording, name, cast)
+        rewording = await asyncio.to_thread(self._rewording, name, members)
         copied, written = [rewording.instruction], ""
         for attempt in range(MAX_ASKS):
             seed = derive_seed(job.work.seed, "instruct", name, attempt)
@@ -116,9 +116,9 @@ class Tuning:
             raise UnusableAnswerError("the answer has no instruction; write one")
         return written
 
-    def _rewording(self, name: str, cast: BlockAgents) -> Rewording:
+    def _rewording(self, name: str, members: BlockAgents) -> Rewording:
         store, settings = self.job.artifacts, self.job.settings.episode
-        team = [agent.id for agent in self._compiled(cast).agents]
+        team = [agent.id for agent in self._compiled(members).agents]
         # The score of another team says little about this instruction.
         trials = [
             trial
@@ -127,8 +127,8 @@ class Tuning:
         ]
         return Rewording(
             name,
-            cast.wording(name).instruction,
-            cast.agent(name, settings) if name != PREDICTOR else cast.predictor,
+            members.wording(name).instruction,
+            members.agent(name, settings) if name != PREDICTOR else members.predictor,
             [store.get_document(digest, Task) for digest in self.design.tasks],
             trials,
         )

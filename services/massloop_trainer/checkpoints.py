@@ -24,11 +24,11 @@ def save_weights(model: torch.nn.Module, path: Path) -> None:
     save_file(get_peft_model_state_dict(model, save_embedding_layers=False), path)
 
 
-class Keeper(TrainerCallback):  # type: ignore[misc]
+class Checkpointer(TrainerCallback):  # type: ignore[misc]
     """The kept step has the lowest validation loss. With no validation it is the last.
 
     Its weights travel inside each checkpoint, so one checkpoint is all that a resume needs.
-    Only the first process has a keeper.
+    Only the first process has a checkpointer.
     """
 
     def __init__(self, spec: Spec, say: Callable[[Progress], None]) -> None:

@@ -19,7 +19,7 @@ from massloop_trainer.base import (
     weights_digest,
 )
 from massloop_trainer.batches import collate, training_batches, validation_batches
-from massloop_trainer.checkpoints import Keeper
+from massloop_trainer.checkpoints import Checkpointer
 from massloop_trainer.passes import allow_sharing
 from massloop_trainer.sampling import draw, index_windows
 from massloop_trainer.spec import Progress, Spec, Trained
@@ -55,7 +55,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     room = allow_sharing(model, training)
     if not (hardware.gpu or hardware.bf16) and matmul.is_faster():
         matmul.use_openblas(model)
-    keeper = Keeper(spec, say) if first else None
+    checkpointer = Checkpointer(spec, say) if first else None
     trainer = WindowTrainer(
         model=model,
         args=trainer_arguments(spec, hardware, validates=bool(validation)),
@@ -70,15 +70,15 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         train_dataset=training_batches(drawn, training.windows_per_step, spec.processes),
         eval_dataset=validation_batches(validation, spec.processes) if validation else None,
         data_collator=partial(collate, windows, room),
-        callbacks=[keeper] if keeper else [],
+        callbacks=[checkpointer] if checkpointer else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)
     if spec.processes > 1:
         torch.distributed.destroy_process_group()
-    if keeper is None:
+    if checkpointer is None:
         return None
 
-    learnt = adapters.read_weights(keeper.weights, training.alpha / training.rank)
+    learnt = adapters.read_weights(checkpointer.weights, training.alpha / training.rank)
     stacked = adapters.stack([*parents, learnt])
     folder = spec.output / "adapter"
     named = (MERGED_BASE, None) if spec.merged or merged else (spec.base, spec.revision)
@@ -89,6 +89,6 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         merged=merged,
         rank=rank,
         base=base_digest,
-        kept=keeper.kept(),
+        kept=checkpointer.kept(),
         gpu=hardware.gpu,
     )

@@ -1,4 +1,4 @@
-"""Carries out an order on this machine: in the trainer, in a Job's pod, or for a rebuild."""
+"""Carries out a request on this machine: in the trainer, in a Job's pod, or for a rebuild."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from massloop.domain.documents import digest_of
 from massloop.errors import OutageError
 from massloop_trainer.child import run_child
 from massloop_trainer.failures import explained
-from massloop_trainer.request import OnReport, Order, Outcome, Report
+from massloop_trainer.request import OnReport, Outcome, Report, TrainingRequest
 from massloop_trainer.spec import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Progress, Spec
 
 STORE_PATIENCE_SECONDS = 600
@@ -35,7 +35,7 @@ def patiently() -> AsyncRetrying:
 
 
 async def carry_out(
-    order: Order,
+    request: TrainingRequest,
     artifacts: ArtifactStore,
     scratch: Path,
     on_report: OnReport | None,
@@ -56,10 +56,10 @@ async def carry_out(
             await asyncio.to_thread(shutil.rmtree, saved)
 
     with explained(scratch):
-        merged = await asyncio.to_thread(merged_under, artifacts, order.parent)
-        spec = await asyncio.to_thread(prepare, order, artifacts, scratch)
+        merged = await asyncio.to_thread(merged_under, artifacts, request.parent)
+        spec = await asyncio.to_thread(prepare, request, artifacts, scratch)
         spec = spec.model_copy(
-            update={"processes": min(processes, order.training.windows_per_step)}
+            update={"processes": min(processes, request.training.windows_per_step)}
         )
         trained = await run_child(spec, scratch / "spec.json", report)
         if trained.merged:
@@ -78,7 +78,7 @@ async def carry_out(
     )
 
 
-def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
+def prepare(request: TrainingRequest, artifacts: ArtifactStore, scratch: Path) -> Spec:
     """Lay out what the training process reads."""
 
     def restored(digest: str, name: str) -> Path | None:
@@ -87,19 +87,19 @@ def prepare(order: Order, artifacts: ArtifactStore, scratch: Path) -> Spec:
         restore_tree(artifacts, digest, scratch / name)
         return scratch / name
 
-    restored(order.dataset, "dataset")
+    restored(request.dataset, "dataset")
     manifest = (scratch / "dataset" / MANIFEST_FILE).read_bytes()
-    DatasetManifest.from_stored(manifest, f"dataset {order.dataset}")
-    usable = (each for each in reversed(order.checkpoints) if _is_usable(artifacts, each))
+    DatasetManifest.from_stored(manifest, f"dataset {request.dataset}")
+    usable = (each for each in reversed(request.checkpoints) if _is_usable(artifacts, each))
     return Spec(
-        base=order.base,
-        revision=order.revision,
-        merged=restored(merged_under(artifacts, order.parent), "base"),
-        merge=order.merge,
-        training=order.training,
-        seed=order.seed,
+        base=request.base,
+        revision=request.revision,
+        merged=restored(merged_under(artifacts, request.parent), "base"),
+        merge=request.merge,
+        training=request.training,
+        seed=request.seed,
         dataset=scratch / "dataset",
-        parent=restored(order.parent, "parent"),
+        parent=restored(request.parent, "parent"),
         checkpoint=restored(next(usable, ""), "checkpoint"),
         output=scratch / "output",
     )

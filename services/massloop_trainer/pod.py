@@ -27,10 +27,13 @@ MAX_STARTS = 10
 
 
 async def train(mailbox: Mailbox, artifacts: ArtifactStore, scratch: Path, processes: int) -> None:
-    order, notes = await asyncio.to_thread(mailbox.order), await asyncio.to_thread(mailbox.notes)
-    if order is None:
+    request, notes = (
+        await asyncio.to_thread(mailbox.request),
+        await asyncio.to_thread(mailbox.notes),
+    )
+    if request is None:
         raise FatalError(
-            "the Job's pod finds no order in its artifact store. "
+            "the Job's pod finds no request in its artifact store. "
             "Give it the same MASSLOOP_ARTIFACTS as the trainer."
         )
     if notes.outcome:
@@ -47,7 +50,7 @@ async def train(mailbox: Mailbox, artifacts: ArtifactStore, scratch: Path, proce
         await note(reports=(*notes.reports, report), starts=starts)
 
     saved = [report.checkpoint for report in notes.reports if report.checkpoint]
-    order = order.model_copy(update={"checkpoints": (*order.checkpoints, *saved)})
+    request = request.model_copy(update={"checkpoints": (*request.checkpoints, *saved)})
     await note(reports=notes.reports_up_to(saved[-1] if saved else None), starts=notes.starts + 1)
     try:
         if notes.starts > MAX_STARTS:
@@ -55,7 +58,7 @@ async def train(mailbox: Mailbox, artifacts: ArtifactStore, scratch: Path, proce
                 f"training was evicted {MAX_STARTS} times with no checkpoint between. Give its Job "
                 "a higher priority or steadier nodes, or as much memory and disk as it uses."
             )
-        await note(outcome=await carry_out(order, artifacts, scratch, on_report, processes))
+        await note(outcome=await carry_out(request, artifacts, scratch, on_report, processes))
     except MassloopError as error:
         fatal = type(error) not in (MassloopError, OutageError)
         await note(failure=Failure(cause=str(error), fatal=fatal))

@@ -15,7 +15,7 @@ SHELF = "training"
 D = TypeVar("D", bound=Document)
 
 
-class Order(Document):
+class TrainingRequest(Document):
     format: Literal[1] = 1
     base: str
     """A hub name or a folder, as the user wrote it."""
@@ -30,7 +30,7 @@ class Order(Document):
     """Those to go on from, the latest last."""
 
     @classmethod
-    def of(cls, job: Job) -> "Order":
+    def of(cls, job: Job) -> "TrainingRequest":
         return cls(
             base=job.settings.model.weights,
             revision=job.settings.model.revision,
@@ -94,8 +94,8 @@ class Mailbox:
     shelf: KeyValueStore
     key: str
 
-    def order(self) -> Order | None:
-        return self._read("order.json", Order)
+    def request(self) -> TrainingRequest | None:
+        return self._read("order.json", TrainingRequest)
 
     def notes(self) -> Notes:
         return self._read("notes.json", Notes) or Notes()
@@ -104,8 +104,8 @@ class Mailbox:
         """It keeps changing for as long as a trainer wants the work."""
         return self.shelf.get(f"{self.key}.lease")
 
-    def put_order(self, order: Order) -> None:
-        self.shelf.put(f"{self.key}.order.json", order.to_json().encode())
+    def put_request(self, request: TrainingRequest) -> None:
+        self.shelf.put(f"{self.key}.order.json", request.to_json().encode())
 
     def put_notes(self, notes: Notes) -> None:
         self.shelf.put(f"{self.key}.notes.json", notes.to_json().encode())

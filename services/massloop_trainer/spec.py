@@ -8,7 +8,7 @@ from massloop.domain.method_settings import TrainingSettings
 
 CHECKPOINT_FILE = "checkpoint.json"
 CHECKPOINT_FORMAT = b'{"format":1}\n'
-"""That file's content. Raise it when TRL or the keeper can no longer go on from older ones."""
+"""That file's content. Raise it when TRL or the checkpointer cannot go on from older ones."""
 
 
 class Spec(Document):

@@ -11,16 +11,16 @@ from massloop.v1.results_pb2 import AdapterTrained
 from massloop_trainer.canary import ask, canary, probe_from
 from massloop_trainer.local import carry_out
 from massloop_trainer.reporting import Reporter
-from massloop_trainer.request import Mailbox, Notes, Order, Outcome, key_of
+from massloop_trainer.request import Mailbox, Notes, Outcome, TrainingRequest, key_of
 
 Runner = Callable[[Job, Mailbox, Reporter], Awaitable[Outcome]]
-"""Has a job's order carried out, unless the mailbox has its outcome, and leaves that there."""
+"""Has a job's request carried out, unless the mailbox has its outcome, and leaves that there."""
 
 
 async def in_a_child(job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
     if earlier := (await asyncio.to_thread(mailbox.notes)).outcome:
         return earlier
-    outcome = await carry_out(Order.of(job), job.artifacts, job.scratch, reporter.reached)
+    outcome = await carry_out(TrainingRequest.of(job), job.artifacts, job.scratch, reporter.reached)
     await asyncio.to_thread(mailbox.put_notes, Notes(outcome=outcome))
     return outcome
 

@@ -47,7 +47,7 @@ class Proposed:
     proposal: Proposal
     requests: list[Request]
 
-    def offers(self, request=0):
+    def options(self, request=0):
         """The edits on offer, each with the schemas of its fields. None for a whole workflow."""
         edits = self.requests[request].schema["properties"].get("edits")
         variants = [each["properties"] for each in edits["items"]["anyOf"]] if edits else []

@@ -6,8 +6,8 @@ from jsonschema import Draft202012Validator
 from massloop.adapters.models.structured import ANSWER_CHARS_PER_TOKEN
 from massloop.domain.schemas import violation
 from massloop.domain.workflow import TOOLS
-from massloop_optimizer.edit_options import offered_edits
-from massloop_optimizer.edit_presets import Stock
+from massloop_optimizer.edit_options import edit_options
+from massloop_optimizer.edit_presets import Presets
 from massloop_optimizer.forms import Limits, edits_schema, read_edits
 from massloop_optimizer.whole import whole_schema
 from tests.optimizer.searches import SOLO, agent, team
@@ -50,7 +50,7 @@ def longest(schema):
 def test_schemas_are_strict_and_bounded(tokens, workflow):
     limits = Limits(tokens, 10, TOOLS)
     for schema in (
-        edits_schema(offered_edits(workflow, limits, Stock()), limits),
+        edits_schema(edit_options(workflow, limits, Presets()), limits),
         whole_schema(None, limits),
     ):
         Draft202012Validator.check_schema(schema)
@@ -66,7 +66,7 @@ def test_schemas_are_strict_and_bounded(tokens, workflow):
 @pytest.mark.parametrize("tokens", [100, 120, 300, 511, 512, 4_096])
 def test_the_longest_answer_fits_the_allowance(tokens):
     limits = Limits(tokens, 10, TOOLS)
-    schemas = [edits_schema(offered_edits(CHAIN, limits, Stock()), limits)]
+    schemas = [edits_schema(edit_options(CHAIN, limits, Presets()), limits)]
     for schema in schemas if limits.roomy else [*schemas, whole_schema(None, limits)]:
         written = json.dumps(longest(schema), separators=(",", ":"))
         assert len(written) <= tokens * ANSWER_CHARS_PER_TOKEN * 1.05
@@ -74,46 +74,52 @@ def test_the_longest_answer_fits_the_allowance(tokens):
 
 def test_edits_that_cannot_apply_are_not_offered():
     limits = Limits(120, 1, TOOLS)
-    offers = offered_edits(SOLO, limits, Stock(["answer.txt"]))
-    assert set(offers) == {"require_file", "set_report", "add_check", "set_instruction", "set_role"}
-    assert offers["set_role"]["agent"]["enum"] == ["a"]
-    assert edits_schema(offers, limits)["properties"]["edits"]["maxItems"] == 1
+    options = edit_options(SOLO, limits, Presets(["answer.txt"]))
+    assert set(options) == {
+        "require_file",
+        "set_report",
+        "add_check",
+        "set_instruction",
+        "set_role",
+    }
+    assert options["set_role"]["agent"]["enum"] == ["a"]
+    assert edits_schema(options, limits)["properties"]["edits"]["maxItems"] == 1
 
 
 @pytest.mark.parametrize(("tokens", "offered"), [(511, False), (512, True)])
 def test_tools_and_the_reading_are_offered_only_with_a_large_allowance(tokens, offered):
     limits = Limits(tokens, 10, ("write_file",))
-    offers, whole = offered_edits(SOLO, limits, Stock()), whole_schema(SOLO, limits)["properties"]
-    found = ["set_tools" in offers, "set_reading" in offers, "reading" in whole]
+    options, whole = edit_options(SOLO, limits, Presets()), whole_schema(SOLO, limits)["properties"]
+    found = ["set_tools" in options, "set_reading" in options, "reading" in whole]
     assert [*found, "tools" in whole["agents"]["items"]["properties"]] == [offered] * 4
-    assert "'run'" not in str((offers, whole))
+    assert "'run'" not in str((options, whole))
 
 
 def test_hops_are_offered_as_what_they_would_be():
-    offers = offered_edits(CHAIN, Limits(4_096, 10, TOOLS), Stock())
-    assert offers["add_hop"]["hop"]["enum"] == ["a -> c"]
-    assert offers["add_return"]["hop"]["enum"] == ["b -> a", "c -> a", "c -> b"]
-    assert offers["remove_hop"]["hop"]["enum"] == ["a -> b", "b -> c"]
+    options = edit_options(CHAIN, Limits(4_096, 10, TOOLS), Presets())
+    assert options["add_hop"]["hop"]["enum"] == ["a -> c"]
+    assert options["add_return"]["hop"]["enum"] == ["b -> a", "c -> a", "c -> b"]
+    assert options["remove_hop"]["hop"]["enum"] == ["a -> b", "b -> c"]
 
 
 def test_every_small_edit_on_offer_gives_a_new_workflow():
     limits = Limits(120, 10, TOOLS)
-    variants = edits_schema(offered_edits(CHAIN, limits, Stock(["x"])), limits)["properties"][
+    variants = edits_schema(edit_options(CHAIN, limits, Presets(["x"])), limits)["properties"][
         "edits"
     ]["items"]
     assert len(variants["anyOf"]) == 15
     for variant in variants["anyOf"]:
-        assert read_edits({"edits": [longest(variant)]}, CHAIN, Stock()) != CHAIN
+        assert read_edits({"edits": [longest(variant)]}, CHAIN, Presets()) != CHAIN
 
 
 def test_a_small_model_cannot_copy_what_is_there():
     workflow = team(agent("a", contract=CONTRACT | {"files": ["x"]}))
-    offers = offered_edits(workflow, Limits(120, 10, TOOLS), Stock(["x"]))
-    assert "require_file" not in offers
+    options = edit_options(workflow, Limits(120, 10, TOOLS), Presets(["x"]))
+    assert "require_file" not in options
     for schema, old in (
-        (offers["set_instruction"]["instruction"], "Work."),
-        (offers["set_role"]["role"], "Worker"),
-        (offers["add_check"]["check"]["anyOf"][0]["properties"]["name"], "no_leak"),
+        (options["set_instruction"]["instruction"], "Work."),
+        (options["set_role"]["role"], "Worker"),
+        (options["add_check"]["check"]["anyOf"][0]["properties"]["name"], "no_leak"),
     ):
         assert violation(schema, old)
         assert not violation(schema, f"{old}s")

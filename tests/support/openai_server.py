@@ -60,13 +60,13 @@ class OpenAIServer:
         lists=True,
         port=0,
         host="127.0.0.1",
-        stock=None,
+        adapter_cache=None,
     ):
         """`lora` and `lists` say whether it can load adapters, and whether it has /v1/models.
 
-        With a `Stock` it fetches them itself, as when `massloop serve model` has started it.
+        With an `AdapterCache` it fetches them itself, as under `massloop serve model`.
         """
-        self.stock = stock
+        self.adapter_cache = adapter_cache
         self.script, self.model, self.context = script, model, context
         self.key, self.lora, self.lists = key, lora, lists
         self.requests = []
@@ -103,9 +103,13 @@ class OpenAIServer:
         return Refusal(404, "Not Found")
 
     def _bases(self):
-        if not self.stock:
+        if not self.adapter_cache:
             return (self.model,)
-        return (base_name(self.stock.merged),) if self.stock.merged else (self.model, base_name())
+        return (
+            (base_name(self.adapter_cache.merged),)
+            if self.adapter_cache.merged
+            else (self.model, base_name())
+        )
 
     def _load(self, name, folder):
         if not name or not folder:
@@ -120,8 +124,11 @@ class OpenAIServer:
 
     def _chat(self, request):
         self.requests.append(request)
-        if self.stock and (name := request["model"]) not in (*self._bases(), *self.adapters):
-            found = self.stock.answer(name)
+        if self.adapter_cache and (name := request["model"]) not in (
+            *self._bases(),
+            *self.adapters,
+        ):
+            found = self.adapter_cache.answer(name)
             if found.problem:
                 return Refusal(500 if found.outage else 400, found.problem)
             self._load(name, found.folder)

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from massloop.adapters.home import Home
-from massloop.adapters.models.adapter_cache import Stock
+from massloop.adapters.models.adapter_cache import AdapterCache
 from massloop.adapters.models.published import SHELF, Published
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import capable_model
@@ -56,7 +56,7 @@ def main():
         key=os.environ["VLLM_API_KEY"],
         host=flags.host,
         port=flags.port,
-        stock=Stock(home.artifacts(), published, folder, flags.max_lora_rank),
+        adapter_cache=AdapterCache(home.artifacts(), published, folder, flags.max_lora_rank),
     ):
         threading.Event().wait()
 

@@ -10,7 +10,7 @@ import pytest
 from massloop.adapters.artifacts.trees import restore_tree
 from massloop_cli.rebuilding import weight_difference
 from massloop_trainer import local
-from massloop_trainer.request import Order
+from massloop_trainer.request import TrainingRequest
 from tests.support.jobs import store_in
 from tests.trainer.episodes import Built, exchange
 from tests.trainer.test_training import in_this_process
@@ -34,7 +34,9 @@ def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path,
     # Three windows do not divide between two processes.
     training = {"rank": 2, "steps": 6, "windows_per_step": 3, "save_every": 2, "validate_every": 3}
     fields = {"base": str(base), "revision": None, "seed": 1, "parent": "", "merge": False}
-    order = Order(training=training | {"learning_rate": 0.01}, dataset=dataset, **fields)
+    request = TrainingRequest(
+        training=training | {"learning_rate": 0.01}, dataset=dataset, **fields
+    )
     addresses, before = set(), listening()
 
     def train(processes, *checkpoints):
@@ -45,7 +47,7 @@ def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path,
             if len(reports) == 1:
                 addresses.update(listening())
 
-        resumed = order.model_copy(update={"checkpoints": checkpoints})
+        resumed = request.model_copy(update={"checkpoints": checkpoints})
         outcome = asyncio.run(local.carry_out(resumed, store, scratch, note, processes))
         restore_tree(store, outcome.adapter, scratch / "adapter")
         return reports, scratch / "adapter"

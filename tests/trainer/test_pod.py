@@ -7,7 +7,7 @@ from massloop.errors import FatalError, MassloopError, UpgradeError
 from massloop_trainer import pod
 from massloop_trainer.cluster.diagnosis import failure
 from massloop_trainer.cluster.objects import Object
-from massloop_trainer.request import Mailbox, Notes, Order
+from massloop_trainer.request import Mailbox, Notes, TrainingRequest
 
 DIGEST = "sha256:" + "0" * 64
 
@@ -16,7 +16,7 @@ DIGEST = "sha256:" + "0" * 64
 def mailbox(tmp_path):
     mailbox = Mailbox(KeyValueStore.in_folder(tmp_path), "key")
     fields = {"base": "tiny", "revision": None, "seed": 1, "parent": "", "merge": False}
-    mailbox.put_order(Order(training={}, dataset=DIGEST, **fields))
+    mailbox.put_request(TrainingRequest(training={}, dataset=DIGEST, **fields))
     return mailbox
 
 

@@ -16,7 +16,7 @@ from massloop.errors import FatalError, UpgradeError
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
 from massloop_trainer import canary, dataset, entry, local, training
 from massloop_trainer.canary import ask, probe_from, shift
-from massloop_trainer.request import Mailbox, Order
+from massloop_trainer.request import Mailbox, TrainingRequest
 from tests.support.jobs import ScriptedModel, make_job, store_in
 from tests.trainer.episodes import Built, exchange
 
@@ -135,7 +135,7 @@ def test_a_dataset_cannot_be_built_without_the_extra(job_for, monkeypatch):
 
 def test_training_starts_afresh_when_its_checkpoint_has_been_cleaned_up(job_for):
     job = job_for(ScriptedModel(unmoved), resume_from="sha256:" + "0" * 64)
-    assert local.prepare(Order.of(job), job.artifacts, job.scratch).checkpoint is None
+    assert local.prepare(TrainingRequest.of(job), job.artifacts, job.scratch).checkpoint is None
 
 
 @pytest.mark.parametrize("stamp", ['{"format":1}\n', '{"format":2}\n', None])
@@ -145,7 +145,7 @@ def test_training_starts_afresh_from_a_checkpoint_of_another_format(
     (folder := tmp_path / "saved").mkdir()
     (folder / ("checkpoint.json" if stamp else "optimizer.pt")).write_text(stamp or "")
     job = job_for(ScriptedModel(unmoved), resume_from=put_tree(store_in(tmp_path), folder))
-    afresh = local.prepare(Order.of(job), job.artifacts, job.scratch).checkpoint is None
+    afresh = local.prepare(TrainingRequest.of(job), job.artifacts, job.scratch).checkpoint is None
     assert afresh == ("steps are redone" in caplog.text) == (stamp != '{"format":1}\n')
 
 

@@ -1,4 +1,4 @@
-"""Has an order carried out by a Job, which belongs to the work, not to an attempt or a trainer."""
+"""Trains in a Job, which belongs to the work, not to an attempt or a trainer."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ from massloop_trainer.cluster.diagnosis import (
 from massloop_trainer.cluster.objects import Object
 from massloop_trainer.cluster.template import Template
 from massloop_trainer.reporting import Reporter
-from massloop_trainer.request import Mailbox, Notes, Order, Outcome
+from massloop_trainer.request import Mailbox, Notes, Outcome, TrainingRequest
 
 WATCH_SECONDS = 3
 PAUSE_SECONDS = 0.25
@@ -137,7 +137,7 @@ class _Watch:
         await asyncio.to_thread(self.cluster.delete, self.name)
 
     def _create(self, notes: Notes) -> None:
-        self.mailbox.put_order(Order.of(self.job))
+        self.mailbox.put_request(TrainingRequest.of(self.job))
         if notes.failure or notes.starts:
             self.mailbox.put_notes(Notes(reports=notes.reports))
         run, work = self.job.assignment.run, self.job.work.id

@@ -1,4 +1,4 @@
-"""Several servers behind one name, each with the real `Stock` and a disk of its own."""
+"""Several servers behind one name, each with the real `AdapterCache` and a disk of its own."""
 
 import asyncio
 import json
@@ -40,14 +40,14 @@ class Service:
 
     def add(self, number, merged=""):
         host, disk = f"127.0.0.{number}", Path(tempfile.mkdtemp(dir=self.folder))
-        own = adapter_cache.Stock(self.store, Published(self.shelf), disk, 8, merged)
+        own = adapter_cache.AdapterCache(self.store, Published(self.shelf), disk, 8, merged)
 
         def script(_):
             if self.hang and self.hang[0] == host:
                 self.hang[1].wait()
             return host
 
-        server = OpenAIServer(script, host=host, port=self.port, stock=own).__enter__()
+        server = OpenAIServer(script, host=host, port=self.port, adapter_cache=own).__enter__()
         self.servers[host], self.port = server, server.port
         self.listed.add(host)
         return server
@@ -238,7 +238,7 @@ def test_an_adapter_past_the_servers_rank_says_what_to_raise(service):
 
 
 def test_a_withdrawn_adapters_files_go_once_no_request_can_need_them(service, monkeypatch):
-    own = service.servers["127.0.0.2"].stock
+    own = service.servers["127.0.0.2"].adapter_cache
     adapter = service.adapter()
     name = served_name(service.settings, adapter)
     own.published.add(name, adapter)
@@ -251,6 +251,9 @@ def test_a_withdrawn_adapters_files_go_once_no_request_can_need_them(service, mo
 
 
 def test_a_name_is_never_served_with_other_weights(service):
-    own, name = service.servers["127.0.0.2"].stock, served_name(service.settings, service.adapter())
+    own, name = (
+        service.servers["127.0.0.2"].adapter_cache,
+        served_name(service.settings, service.adapter()),
+    )
     own.published.add(name, service.adapter(rank=2))
     assert own.answer(name) == adapter_cache.Answer()

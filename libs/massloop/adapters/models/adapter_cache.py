@@ -24,7 +24,7 @@ class Answer(Document):
 
 
 @dataclass
-class Stock:
+class AdapterCache:
     artifacts: ArtifactStore
     published: Published
     folder: Path

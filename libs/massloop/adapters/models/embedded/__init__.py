@@ -1,1 +1,1 @@
-"""Transformers in this process. Only `engine` and `order` can be imported without PyTorch."""
+"""Transformers in this process. Only `engine` and `request` can be imported without PyTorch."""

@@ -10,7 +10,7 @@ from massloop.adapters.models.embedded.cores import Cores
 from massloop.adapters.models.embedded.draft import Draft
 from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.embedded.network import Network
-from massloop.adapters.models.embedded.request import Order
+from massloop.adapters.models.embedded.request import Submission
 from massloop.adapters.models.port import ContextOverflowError
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.names import served_name
@@ -27,36 +27,40 @@ class Batch:
         self._grammars = Grammars(self._tokenizer, self.network.vocabulary)
         self._cores = Cores(torch.get_num_threads())
         self._loaded_at = time.monotonic()
-        self.running: list[tuple[Order, Draft]] = []
+        self.running: list[tuple[Submission, Draft]] = []
 
-    def add(self, order: Order) -> None:
-        request = order.request
+    def add(self, submission: Submission) -> None:
+        request = submission.request
         prompt = encode(self._tokenizer, request.messages, request.tools, generation_prompt=True)
-        room = order.context_tokens - len(prompt)
+        room = submission.context_tokens - len(prompt)
         if room < 1:
             raise ContextOverflowError(
                 f"the prompt has {len(prompt):,} tokens, and the context of "
-                f"{order.settings.name} holds {order.context_tokens:,}"
+                f"{submission.settings.name} holds {submission.context_tokens:,}"
             )
-        if order.adapter:
-            self.network.adapters.load(order.adapter, {other.adapter for other, _ in self.running})
+        if submission.adapter:
+            self.network.adapters.load(
+                submission.adapter, {other.adapter for other, _ in self.running}
+            )
         max_tokens = min(request.max_tokens, room)
-        draft = Draft(request, order.settings, prompt, max_tokens, self._grammars)
-        self.running.append((order, draft))
+        draft = Draft(request, submission.settings, prompt, max_tokens, self._grammars)
+        self.running.append((submission, draft))
 
     def step(self) -> None:
         self._let_leave()
         if self.running:
             served = self.running[:MAX_RUNNING]
-            sequences = [(order.adapter, draft.tokens) for order, draft in served]
+            sequences = [(submission.adapter, draft.tokens) for submission, draft in served]
             with self._cores.fitted():
                 for index, logits in self.network.advance(sequences).items():
                     served[index][1].choose(logits)
             self._let_leave()
 
     def _let_leave(self) -> None:
-        for order, draft in self.running:
+        for submission, draft in self.running:
             if draft.done:
-                waited = max(self._loaded_at - order.placed_at, 0)
-                order.answer(draft.reply(served_name(order.settings, order.adapter), waited))
+                waited = max(self._loaded_at - submission.placed_at, 0)
+                submission.answer(
+                    draft.reply(served_name(submission.settings, submission.adapter), waited)
+                )
         self.running = [pair for pair in self.running if not pair[0].reply.done()]

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.models.embedded.request import Order
+from massloop.adapters.models.embedded.request import Submission
 from massloop.adapters.models.files import read_model_files, require_local_extra
 from massloop.adapters.models.port import Reply, Request
 from massloop.domain.model_settings import ModelSettings
@@ -26,19 +26,19 @@ class Engine:
         self.batch: Batch | None = None
         self._source = (name, revision, artifacts)
         self._pending = 0
-        self._orders: SimpleQueue[Order | None] = SimpleQueue()
+        self._queue: SimpleQueue[Submission | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="massloop-engine", daemon=True)
         self._closed = False
 
-    async def submit(self, order: Order) -> Reply:
+    async def submit(self, submission: Submission) -> Reply:
         if self._closed:
             raise _closing()
         if self._thread.ident is None:
             self._thread.start()
-        self._orders.put(order)
+        self._queue.put(submission)
         self._pending += 1
         try:
-            return await asyncio.wrap_future(order.reply)
+            return await asyncio.wrap_future(submission.reply)
         finally:
             self._pending -= 1
 
@@ -49,34 +49,34 @@ class Engine:
     async def close(self) -> None:
         self._closed = True
         if self._thread.is_alive():
-            self._orders.put(None)
+            self._queue.put(None)
             await asyncio.to_thread(self._thread.join, CLOSE_SECONDS)
 
     def _serve(self) -> None:
         while True:
-            if self.batch and self.batch.running and self._orders.empty():
+            if self.batch and self.batch.running and self._queue.empty():
                 try:
                     self.batch.step()
                 except Exception as error:
                     self._fail_running(error)
-            elif order := self._orders.get():
+            elif submission := self._queue.get():
                 try:
-                    self._admit(order)
+                    self._admit(submission)
                 except Exception as error:
-                    order.answer(error)
+                    submission.answer(error)
             else:
                 self._fail_running(_closing())
                 self.batch = None
                 return
 
-    def _admit(self, order: Order) -> None:
-        if order.reply.cancelled():
+    def _admit(self, submission: Submission) -> None:
+        if submission.reply.cancelled():
             return
         if self.batch is None:
             from massloop.adapters.models.embedded.batch import Batch
 
             self.batch = Batch(*self._source)
-        self.batch.add(order)
+        self.batch.add(submission)
 
     def _fail_running(self, error: Exception) -> None:
         while self.batch and self.batch.running:
@@ -106,7 +106,7 @@ class EmbeddedModel:
     async def chat(self, request: Request) -> Reply:
         context = await self.context_tokens()
         engine = await self.engine()
-        return await engine.submit(Order(request, self.settings, self.adapter, context))
+        return await engine.submit(Submission(request, self.settings, self.adapter, context))
 
     async def context_tokens(self) -> int:
         try:

@@ -10,7 +10,7 @@ from massloop.domain.model_settings import ModelSettings
 
 
 @dataclass(frozen=True)
-class Order:
+class Submission:
     request: Request
     settings: ModelSettings
     adapter: str

@@ -15,7 +15,7 @@ from massloop_executor.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Stage:
+class Runtime:
     job: Job
     workflow: Workflow | None
     model: Model

@@ -29,16 +29,16 @@ def first_trial(folder, answer):
 
 
 def kind_offered(result, request=0):
-    offers = result.offers(request)
-    return offers and next(kind for kind, edits in KINDS.items() if set(offers) <= set(edits))
+    options = result.options(request)
+    return options and next(kind for kind, edits in KINDS.items() if set(options) <= set(edits))
 
 
 def test_a_small_model_is_led_to_gate_the_very_check_that_failed(tmp_path):
     answer = editing({"edit": "tighten_contract", "task_check": "a/not_invented"})
     history = [first_trial(tmp_path, "Rio")]
     result = proposed(tmp_path, answer, WRITER, history=history, task=TASK, search=SMALL)
-    assert list(result.offers()) == ["tighten_contract"]
-    assert result.offers()["tighten_contract"]["task_check"]["enum"] == ["a/not_invented"]
+    assert list(result.options()) == ["tighten_contract"]
+    assert result.options()["tighten_contract"]["task_check"]["enum"] == ["a/not_invented"]
     assert result.workflow.agents[0].contract.checks == TASK.contract.checks[1:]
     assert classify(WRITER, result.workflow, 1, ()).aspects == ["contract_addition"]
 
@@ -106,17 +106,17 @@ def test_a_choice_that_was_tried_is_not_offered_again(tmp_path):
     options = {"history": history, "task": TASK, "search": SMALL}
     tried = proposed(tmp_path, answer, WRITER, **options).workflow
     history.append(Feedback(iteration=1, result="TRIAL_RESULT_WON", workflow=tried.digest()))
-    offers = proposed(tmp_path, "", WRITER, **options).offers()
-    assert offers["tighten_contract"]["task_check"]["enum"] == ["a/one_word"]
+    options = proposed(tmp_path, "", WRITER, **options).options()
+    assert options["tighten_contract"]["task_check"]["enum"] == ["a/one_word"]
 
 
 def test_a_strong_model_rewrites_the_whole_when_edits_keep_losing(tmp_path):
     voting = team(agent("a", branch="x"), agent("z", sees=["a"], picks=True), hops=["az"])
     history = [lost_trial(store_in(tmp_path), number, team("b")) for number in range(1, 5)]
     answer = writing(agent("a", role="Clerk"), agent("z"), hops=[{"from": "a", "to": "z"}])
-    assert proposed(tmp_path, "", voting, history=history[:3]).offers()
+    assert proposed(tmp_path, "", voting, history=history[:3]).options()
     result = proposed(tmp_path, answer, voting, history=history)
-    assert result.offers() is None
+    assert result.options() is None
     assert (result.workflow.agents[0].branch, result.workflow.agents[1]) == ("x", voting.agents[1])
 
 
