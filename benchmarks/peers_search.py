@@ -19,7 +19,7 @@ from benchmarks.gepa_adapter import Adapter
 from benchmarks.rig import Rig, checks_met, claim, in_points, is_right, kept, open_rig, search
 from benchmarks.sentences import Sentence, sentences, write_project
 from massloop.adapters.home import Home
-from massloop.client.outside.figures import difference_of, share_of
+from massloop.analysis.figures import difference_of, share_of
 from massloop.domain.documents import JsonObject, digest_of
 from massloop.domain.workflow import Workflow
 from massloop.project.config import load_project

@@ -15,7 +15,7 @@ from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.sandbox.open import open_sandbox
-from massloop.client.outside.figures import Figure
+from massloop.analysis.figures import Figure
 from massloop.domain.contract import Contract
 from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Episode

@@ -20,7 +20,7 @@ from benchmarks.rig import Rig, claim, in_points, is_right, kept, open_rig, sear
 from benchmarks.sentences import Sentence, sentences, write_project
 from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.adapters.home import Home
-from massloop.client.outside.figures import difference_of, share_of
+from massloop.analysis.figures import difference_of, share_of
 from massloop.domain.documents import JsonObject, digest_of
 from massloop.domain.records import CheckResult, Episode
 from massloop.domain.task import ANSWER_FILE

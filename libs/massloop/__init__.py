@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from massloop.errors import InputError, MassloopError
 
 if TYPE_CHECKING:
-    from massloop.client.client import Client
+    from massloop.api import Client
 
 __all__ = ["Client", "InputError", "MassloopError"]
 
@@ -17,7 +17,7 @@ __all__ = ["Client", "InputError", "MassloopError"]
 def __getattr__(name: str) -> object:
     # Late, so that a service or the trainer's child does not pay for the client's imports.
     if name == "Client":
-        from massloop.client.client import Client
+        from massloop.api import Client
 
         return Client
     raise AttributeError(f"module 'massloop' has no attribute {name!r}")

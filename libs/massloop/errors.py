@@ -1,5 +1,9 @@
 """The errors that users see. Each message names the cause and what to do."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class MassloopError(Exception):
     """Something failed. Commands print the message and exit with `exit_status`."""
@@ -31,3 +35,19 @@ class StoppedError(MassloopError):
     def __init__(self, message: str, *, waiting: bool) -> None:
         super().__init__(message)
         self.exit_status = 3 if waiting else 1
+
+
+def explained(error: OSError) -> FatalError:
+    """An error of the file system, in words."""
+    place = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return FatalError(f"the disk is full{place}. Free some space; no finished work is lost")
+    return FatalError(f"{error.strerror or error}{place}")
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explained(error) from error

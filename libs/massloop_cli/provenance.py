@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 if TYPE_CHECKING:
-    from massloop.audit.lineage import ActLink, Consent, GenerationLineage, Lineage, TaskLineage
-    from massloop.client.clean import Cleaned
+    from massloop.admin.clean import Cleaned
     from massloop.client.rebuild import Rebuilt
+    from massloop.views.lineage import ActLink, Consent, GenerationLineage, Lineage, TaskLineage
 
 MAX_TASKS = 8
 _MATCHES = {True: "matches", False: "differs", None: "was not made"}

@@ -3,9 +3,9 @@
 from rich import box
 from rich.table import Table
 
-from massloop.client.outside.comparison import Comparison
-from massloop.client.outside.measurement import Measured
-from massloop.client.outside.summaries import Told, tell_comparison, tell_measured
+from massloop.analysis.comparison import Comparison
+from massloop.analysis.measurement import Measured
+from massloop.analysis.summaries import Told, tell_comparison, tell_measured
 from massloop_cli.output import inert, out, say
 
 

@@ -9,10 +9,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.keys import read_public_key
 from massloop.adapters.log.port import Record
+from massloop.analysis.summaries import Told, tell_comparison, tell_measured
 from massloop.audit.report import Audit
-from massloop.client.client import Client
+from massloop.client.arguments import AnyPath, located
+from massloop.client.auditing import Auditing
 from massloop.client.connection import Connection
-from massloop.client.outside.summaries import Told, tell_comparison, tell_measured
+from massloop.client.measuring import Measuring
 from massloop.client.signing import Signer
 from massloop.client.source import Source
 from massloop.errors import MassloopError, OutageError
@@ -24,10 +26,13 @@ from massloop_console.index.store import Fact
 _POLL_SECONDS = 0.25
 
 
-class Backend(Client):
+class Backend(Measuring, Auditing):
     """A client that stays open, as a context manager."""
 
     source: Source
+
+    def __init__(self, home: AnyPath | None = None, server: str | None = None) -> None:
+        super().__init__(*located(home, server))
 
     def __enter__(self) -> "Backend":
         self._open, self._told = ExitStack(), dict[str, Told]()

@@ -8,8 +8,8 @@ import pytest
 from massloop.adapters.artifacts.references import Reference, is_whole, reached
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.client import rebuild
-from massloop.client.retraining import Answer
 from massloop.v1.governance_pb2 import ArtifactErased
+from massloop_host.retraining import Answer
 from tests.support.stored_world import StoredWorld
 
 

@@ -11,9 +11,9 @@ from prometheus_client import REGISTRY
 
 from massloop.adapters.rpc import metrics as replica_metrics
 from massloop.governance.mandate import SERVICES
-from massloop_cli.ports import EXPIRY
 from massloop_controller.limits import REFUSED
 from massloop_controller.metrics import ControllerMetrics
+from massloop_host.ports import EXPIRY
 from tests.controller.rig import driving, until
 
 CHART = Path(__file__).parents[2] / "charts/massloop"

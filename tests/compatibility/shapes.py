@@ -12,10 +12,10 @@ from massloop.adapters.artifacts.merged import Footing
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.rpc.tokens import Grants
 from massloop.admin.backup import archive
+from massloop.analysis.comparison import Comparison
+from massloop.analysis.measurement import Measured
 from massloop.audit import bundle
 from massloop.audit.statement import Statement
-from massloop.client.outside.comparison import Comparison
-from massloop.client.outside.measurement import Measured
 from massloop.domain.contract import Contract
 from massloop.domain.dataset import DatasetManifest, DecodedWindows, Window
 from massloop.domain.presets import PRESETS

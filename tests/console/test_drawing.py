@@ -6,13 +6,13 @@ import re
 
 import pytest
 
+from massloop.analysis.series import estimate
 from massloop.domain.workflow import Workflow
 from massloop_console.difference import parts_of
 from massloop_console.drawing.charts import estimates_chart
 from massloop_console.drawing.graph import graph_of
 from massloop_console.drawing.timeline import timeline_of
 from massloop_console.episode import Rollout
-from massloop_console.measures import estimate
 from tests.console.browsing import Parsed
 from tests.console.scene import team
 

@@ -9,7 +9,7 @@ from massloop.adapters.rpc import transport
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.listening import listen_at_home, listen_for_work
 from massloop.adapters.rpc.transport import UnreachableError
-from massloop.client.secrets import Secrets
+from massloop.admin.secrets import Secrets
 from massloop.errors import OutageError
 from massloop_controller import endpoint
 from massloop_controller import fleet as module

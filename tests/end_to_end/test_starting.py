@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import closing
 
 import grpc
 import psutil
@@ -12,10 +13,11 @@ from massloop.adapters.home import Home
 from massloop.adapters.keys import KeyFolder, read_public_keys
 from massloop.adapters.sandbox.open import open_sandbox
 from massloop.adapters.sandbox.port import Command
-from massloop.client.embedded import embedded_services
+from massloop.client.connection import Connection
 from massloop.domain.settings import SandboxSettings
-from massloop_cli.plan import Plan
-from massloop_cli.stack import serving
+from massloop_host.embedded import embedded_services
+from massloop_host.plan import Plan
+from massloop_host.stack import serving
 from tests.support.project import Cli, write_project
 from tests.support.s3 import secret_of
 
@@ -108,10 +110,10 @@ def test_sigterm_ends_a_start_that_is_waiting_for_its_store(tmp_path):
 @pytest.mark.sandbox
 def test_the_embedded_port_refuses_whoever_cannot_read_the_home(tmp_path):
     home = Home(tmp_path / "home")
-    with embedded_services(home) as connection:
+    with embedded_services(home) as at, closing(Connection(*at)) as connection:
         assert connection.runs() == []
         (child,) = [
-            c for c in psutil.Process().children() if "massloop_cli.embedded" in c.cmdline()
+            c for c in psutil.Process().children() if "massloop_host.embedded_child" in c.cmdline()
         ]
         (port,) = [c.laddr.port for c in child.net_connections() if c.status == psutil.CONN_LISTEN]
         with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:

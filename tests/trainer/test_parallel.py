@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from massloop.adapters.artifacts.trees import restore_tree
-from massloop_cli.rebuilding import weight_difference
+from massloop_host.retraining_child import weight_difference
 from massloop_trainer import local
 from massloop_trainer.request import TrainingRequest
 from tests.support.jobs import store_in

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from massloop.audit.lineage import Consent, GenerationLineage, Lineage
 from massloop.errors import UpgradeError
 from massloop.governance.changes import covering
 from massloop.governance.mandate import PRINCIPAL, Mandate, mandate_id
@@ -14,6 +13,7 @@ from massloop.state.events import LaterRelease, SetAside, is_understood, open_re
 from massloop.state.steps import SERVICE_FOR
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeRequested
+from massloop.views.lineage import Consent, GenerationLineage, Lineage
 
 
 class Fault(Exception):

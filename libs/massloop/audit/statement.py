@@ -11,13 +11,13 @@ from pydantic import JsonValue, StringConstraints, ValidationError
 from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.excerpt import Excerpt, Fault
-from massloop.audit.lineage import Lineage, Status
 from massloop.domain.documents import Digest, Document, JsonObject, digest_of
 from massloop.errors import InputError, UpgradeError
 from massloop.governance.mandate import Hex256
 from massloop.governance.merkle import leaf_hash
 from massloop.governance.proofs import verify_inclusion
 from massloop.views.documents import View
+from massloop.views.lineage import Lineage, Status
 
 STATEMENT_FILE = "provenance.json"
 ADAPTER_FOLDER = "adapter/"

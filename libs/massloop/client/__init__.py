@@ -1,5 +1,4 @@
-"""The Python client, which the `massloop` command is a face on.
+"""The parts of `massloop.Client`, which the `massloop` command is a face on.
 
-`client` puts together the methods of starting, operating, looking, measuring, governing, auditing
-and keeping. They reach a home or a server through `session`, and the other modules do their work.
+There is a class of methods for each kind of user. They reach a home or a server through `session`.
 """

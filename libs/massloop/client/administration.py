@@ -6,12 +6,13 @@ from pathlib import Path
 
 from massloop.admin.backup.restoring import Restored, restore
 from massloop.admin.backup.saving import BackedUp, back_up
+from massloop.admin.clean import Cleaned, clean
+from massloop.admin.secrets import Secrets
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
-from massloop.client.clean import Cleaned, clean
 from massloop.client.rebuild import Rebuilt, rebuild
-from massloop.client.secrets import Secrets
-from massloop.client.session import Session, explaining
-from massloop.errors import InputError
+from massloop.client.rebuildable import rebuildable
+from massloop.client.session import Session
+from massloop.errors import InputError, explaining
 
 
 class Administration(Session):
@@ -46,7 +47,7 @@ class Administration(Session):
         """
         self._refuse_server("clean")
         with explaining():
-            return clean(self._home, derived, dry_run, trusted_keys(trust))
+            return clean(self._home, rebuildable if derived else None, dry_run, trusted_keys(trust))
 
     def rebuild(self, run: str, *, generation: int) -> Rebuilt:
         """Derive a generation's ranking, dataset and adapter again, and compare with the record."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from massloop.adapters.home import Home
 from massloop.adapters.keys import read_public_keys
 
 AnyPath = str | os.PathLike[str]
@@ -32,3 +33,8 @@ def trusted_keys(trust: Trust) -> list[str]:
 
 def optional_path(path: AnyPath | None) -> Path | None:
     return Path(path) if path else None
+
+
+def located(home: AnyPath | None, server: str | None) -> tuple[Home, str | None]:
+    """What is not given comes from the environment."""
+    return Home.at(optional_path(home)), server or os.environ.get("MASSLOOP_SERVER")

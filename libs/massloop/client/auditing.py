@@ -13,9 +13,9 @@ from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.audit.verify import verify_bundle, verify_log
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
 from massloop.client.connection import Connection
-from massloop.client.session import Session, explaining
+from massloop.client.session import Session
 from massloop.client.source import LocalSource, Source
-from massloop.errors import InputError
+from massloop.errors import InputError, explaining
 
 
 class Auditing(Session):

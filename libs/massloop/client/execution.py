@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from massloop.adapters.artifacts.trees import restore_tree
-from massloop.client.folders import filled
+from massloop.adapters.folders import filled
 from massloop.client.history import History
 from massloop.client.source import Source
 from massloop.domain.records import CheckResult, Episode

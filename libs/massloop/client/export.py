@@ -11,9 +11,8 @@ from massloop.adapters.artifacts.merged import merged_under
 from massloop.adapters.artifacts.references import Reference, is_whole, reached
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, restore_tree
-from massloop.audit.lineage import Lineage
+from massloop.adapters.folders import filled
 from massloop.audit.statement import STATEMENT_FILE, Proven, Statement, check_statement, files_in
-from massloop.client.folders import filled
 from massloop.client.lineage import lineage_of
 from massloop.client.past import Past, erasures, past_of
 from massloop.client.show import workflow_yaml
@@ -24,6 +23,7 @@ from massloop.domain.dataset import CONVERSATIONS_FILE
 from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, InputError, MassloopError
 from massloop.governance.proofs import inclusion_proof
+from massloop.views.lineage import Lineage
 from massloop.views.status import status_of
 
 Seal = Callable[[str, int, str], bytes]

@@ -8,10 +8,10 @@ from massloop.adapters.keys import read_private_key, write_key_pair
 from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.changes import ChangeRequest, changes_of, find_change
 from massloop.client.mandates import Act, find_mandate, written_for
-from massloop.client.session import Session, explaining
+from massloop.client.session import Session
 from massloop.client.signing import Signer
 from massloop.domain.documents import checked_digest, encodable
-from massloop.errors import InputError, MassloopError
+from massloop.errors import InputError, MassloopError, explaining
 from massloop.governance.mandate import APPROVER
 from massloop.project.config import load_project
 from massloop.state.events import public_key

@@ -1,6 +1,16 @@
 """Traces a generation back through its run's past."""
 
-from massloop.audit.lineage import (
+from massloop.client.history import time_of
+from massloop.client.past import Fact, Past, ancestor_of
+from massloop.client.source import Source
+from massloop.governance.mandate import PRINCIPAL, GrantedTask
+from massloop.method.task_cycle import work_id
+from massloop.state.events import enum_word
+from massloop.state.generation import Generation
+from massloop.state.task_state import SHARED
+from massloop.v1.governance_pb2 import ChangeClass
+from massloop.v1.results_pb2 import EpisodesRanked, Winner
+from massloop.views.lineage import (
     ActLink,
     Base,
     Consent,
@@ -13,16 +23,6 @@ from massloop.audit.lineage import (
     VerdictLink,
     WorkflowLink,
 )
-from massloop.client.history import time_of
-from massloop.client.past import Fact, Past, ancestor_of
-from massloop.client.source import Source
-from massloop.governance.mandate import PRINCIPAL, GrantedTask
-from massloop.method.task_cycle import work_id
-from massloop.state.events import enum_word
-from massloop.state.generation import Generation
-from massloop.state.task_state import SHARED
-from massloop.v1.governance_pb2 import ChangeClass
-from massloop.v1.results_pb2 import EpisodesRanked, Winner
 from massloop.views.status import mandate_status
 
 _ANSWERS = {

@@ -1,17 +1,18 @@
 """The client's methods that measure from outside the loop."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from massloop.analysis.costs import Spending, spent_on
+from massloop.analysis.observations import observe
+from massloop.client import arms
 from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.check import excess_over_terms, preflight
 from massloop.client.connection import Connection
 from massloop.client.history import History
 from massloop.client.mandates import find_mandate
-from massloop.client.outside import arms
-from massloop.client.outside.costs import Spending, spent_on
-from massloop.client.outside.observations import observe
 from massloop.client.session import Session, Watcher
 from massloop.client.signing import Signer
 from massloop.client.source import Source
@@ -19,12 +20,12 @@ from massloop.domain.study import Study
 from massloop.errors import InputError, StoppedError
 from massloop.project.config import load_project, override_settings
 from massloop.state.run import Run
-from massloop.v1.events_pb2 import GOAL_STUDY
+from massloop.v1.events_pb2 import GOAL_STUDY, Event
 from massloop.views.documents import RunStatus
 
 if TYPE_CHECKING:
-    from massloop.client.outside.comparison import Comparison
-    from massloop.client.outside.measurement import Measured
+    from massloop.analysis.comparison import Comparison
+    from massloop.analysis.measurement import Measured
 
 
 class Measuring(Session):
@@ -68,14 +69,14 @@ class Measuring(Session):
 
     def comparison(self, run: str) -> "Comparison":
         """`massloop compare --run`: the result of a comparison that has been made, from the log."""
-        from massloop.client.outside.comparison import comparison_of
+        from massloop.analysis.comparison import comparison_of
 
         with self._source() as source:
             folded, study = _finished(
                 source, arms.run_named(source, run, "comparison"), "comparison"
             )
             spent = [
-                spent_on(source, arm.run, arm.generation) if arm.run else Spending()
+                spent_on(_events(source, arm.run), arm.generation) if arm.run else Spending()
                 for arm in study.arms
             ]
             seen = observe(folded, source.artifacts)
@@ -90,8 +91,8 @@ class Measuring(Session):
         watch: Watcher | None = None,
     ) -> "Measured":
         """Measure a run's generations on its test tasks. Given a measurement, read it again."""
-        from massloop.client.outside.conduct import conduct_of
-        from massloop.client.outside.measurement import Measured, generations_measured
+        from massloop.analysis.conduct import conduct_of
+        from massloop.analysis.measurement import Measured, generations_measured
 
         _check_repeats(repeats)
         with self._source() as source:
@@ -117,7 +118,7 @@ class Measuring(Session):
                 repeats=study.repeats,
                 panel=[model.name for model in folded.settings.measure.panel],
                 generations=generations_measured(study, seen),
-                loop=conduct_of(source, study.subject),
+                loop=conduct_of(_events(source, study.subject), source.artifacts),
             )
 
     def _study(
@@ -141,6 +142,10 @@ class Measuring(Session):
             return connection.start(subject.mandate, GOAL_STUDY, settings, study)
 
         return self._drive(begin, False, watch)
+
+
+def _events(source: Source, run: str) -> Iterator[Event]:
+    return History(source, source.status(run)).accepted()
 
 
 def _check_repeats(repeats: int) -> None:

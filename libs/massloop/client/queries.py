@@ -1,22 +1,18 @@
 """The client's methods that only read."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from massloop.audit.lineage import Lineage
-from massloop.client.arguments import AnyPath, Trust, paths
+from massloop.client.arguments import AnyPath
 from massloop.client.export import export
 from massloop.client.history import History, LoggedEvent
 from massloop.client.lineage import lineage_of
 from massloop.client.past import past_of
 from massloop.client.session import Session
 from massloop.client.show import Shown, show
-from massloop.errors import InputError, MassloopError
 from massloop.views.documents import RunStatus
+from massloop.views.lineage import Lineage
 
 
 class Queries(Session):
@@ -58,22 +54,6 @@ class Queries(Session):
 
         with self._source() as source:
             export(source, run, generation, Path(to), seal)
-        return Path(to)
-
-    def report(self, run: str, *, to: AnyPath, trust: Trust = ()) -> Path:
-        """Write a run as one self-contained HTML file. `trust` are principals' .pub files."""
-        flags = [f"--to={os.fspath(to)}", *(f"--trust={key}" for key in paths(trust))]
-        place = {"MASSLOOP_HOME": str(self._home.path), "MASSLOOP_SERVER": self._server or ""}
-        # The console's package draws it, and the library imports no service.
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "massloop_cli", "report", *flags, "--", run],
-            env={**os.environ, **place},
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            kind = InputError if done.returncode == InputError.exit_status else MassloopError
-            raise kind(done.stderr.strip().removeprefix("massloop: "))
         return Path(to)
 
     def _explained(self, status: RunStatus) -> RunStatus:

@@ -7,11 +7,11 @@ from massloop.adapters.artifacts.references import Reference, reached
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.client.past import Past, ancestor_of, erasures, past_of
 from massloop.client.recipe import Recipe, recipe_of
-from massloop.client.retraining import Answer, Retrainer, WeightDifference, open_retrainer
 from massloop.client.source import Source
 from massloop.errors import FatalError
 from massloop.v1.work_pb2 import Assignment
 from massloop.views.documents import View
+from massloop_host.retraining import Answer, Retrainer, WeightDifference, open_retrainer
 
 
 class Rebuilt(View):

@@ -9,14 +9,13 @@ from contextlib import closing, contextmanager
 from massloop.adapters.home import Home
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.readiness import readiness
-from massloop.adapters.rpc.transport import explained
 from massloop.client.connection import Connection
-from massloop.client.embedded import embedded_services
 from massloop.client.source import LocalSource, Source
-from massloop.errors import InputError, MassloopError, OutageError
+from massloop.errors import InputError, MassloopError, OutageError, explaining
 from massloop.governance.mandate import SERVICES
 from massloop.v1.readiness_pb2 import Needs, Readiness
 from massloop.views.documents import RunStatus
+from massloop_host.embedded import embedded_services
 
 Watcher = Callable[[RunStatus], None]
 """Called with a run's status as it moves."""
@@ -25,14 +24,6 @@ PATIENCE_SECONDS = 180
 """How long a server may be away, as in an upgrade, while a run of its is being watched."""
 
 _WATCH_SECONDS = 0.25
-
-
-@contextmanager
-def explaining() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise explained(error) from error
 
 
 class Session:
@@ -48,7 +39,7 @@ class Session:
                 with closing(Connection(self._server, Dialer.of_operator(self._home))) as remote:
                     yield remote
             else:
-                with embedded_services(self._home) as embedded:
+                with embedded_services(self._home) as at, closing(Connection(*at)) as embedded:
                     yield embedded
 
     @contextmanager

@@ -4,19 +4,19 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from massloop.adapters.folders import filled, require_empty
 from massloop.adapters.home import Home
 from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
-from massloop.client.folders import filled, require_empty
 from massloop.client.history import LoggedEvent
 from massloop.client.mandates import granted_for, task_differences
 from massloop.client.queries import Queries
 from massloop.client.quickstart import write_quickstart
-from massloop.client.session import Watcher, explaining
+from massloop.client.session import Watcher
 from massloop.client.signing import Signer, stored_tasks
-from massloop.errors import InputError
+from massloop.errors import InputError, explaining
 from massloop.project.config import load_project, load_single_task
 from massloop.project.sources import Project
 from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal

@@ -10,7 +10,7 @@ from massloop_cli.options import Json, client
 from massloop_cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from massloop.client.secrets import Inventory
+    from massloop.admin.secrets import Inventory
 
 secrets = typer.Typer(no_args_is_help=True, help="Make a deployment's keys and tokens.")
 

@@ -54,8 +54,8 @@ def serve(
         _refuse("massloop's own services", python=python, base=base, set=sets)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # The imports take seconds.
     from massloop.adapters.home import Home as Folder
-    from massloop_cli.serve import serve_services
     from massloop_cli.serve_model import serve_model
+    from massloop_host.serve import serve_services
 
     folder = Folder.at(given.get("home"))
     if services[0] != "model":

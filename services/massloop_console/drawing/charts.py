@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from massloop.client.outside.figures import Figure as Estimate
-from massloop_console.measures import tame
+from massloop.analysis.figures import Figure as Estimate
+from massloop.analysis.series import tame
 
 # Stand-ins, which become classes: the style sheet has each theme's colours.
 INK, GRID, LOOP, OUTSIDE, SECOND, FAINT = (f"#00000{n}" for n in range(1, 7))

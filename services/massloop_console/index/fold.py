@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
+from massloop.analysis.series import series_of
 from massloop.governance.mandate import APPROVER
 from massloop.state.events import SetAside, payload_of
 from massloop.state.reducer import evolve
@@ -15,7 +16,6 @@ from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Store, as_filter
 from massloop_console.index.tags import CHANGES, change_of, tags_of, task_of, words_of
 from massloop_console.index.views import MandateView, RunView, Tracks, in_hand, loads_of
-from massloop_console.measures import series_of
 
 
 @dataclass(frozen=True)

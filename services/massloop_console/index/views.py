@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from massloop.analysis.series import Series
 from massloop.state.events import enum_word
 from massloop.state.generation import Generation
 from massloop.state.run import Run
@@ -16,7 +17,6 @@ from massloop.views.documents import MandateStatus, RunStatus
 from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Fact, Store
 from massloop_console.index.tags import about_work
-from massloop_console.measures import Series
 
 _SHOWN_WORK = 8
 

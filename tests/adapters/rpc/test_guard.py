@@ -10,7 +10,7 @@ from massloop.adapters.keys import KeyFolder
 from massloop.adapters.rpc.certificates import Identity, host_name
 from massloop.adapters.rpc.guard import READS, operator
 from massloop.adapters.rpc.listening import listen_at_home, listen_for_operators, listen_for_work
-from massloop.client.secrets import Secrets
+from massloop.admin.secrets import Secrets
 from massloop.errors import InputError
 from massloop.v1 import controller_pb2 as api
 from massloop.v1.controller_pb2_grpc import (

@@ -71,7 +71,7 @@ def vllm_command(
         rank = str(_max_rank(settings))
         # A generation and its parent are compared side by side.
         argv += ["--enable-lora", "--max-loras", "2", "--max-lora-rank", rank]
-        fetcher = [sys.executable, "-P", "-m", "massloop_cli.fetch_adapters", rank]
+        fetcher = [sys.executable, "-P", "-m", "massloop.adapters.models.fetch_adapters", rank]
         environment |= {
             "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
             "MASSLOOP_STOCK": json.dumps([*fetcher, merged.digest] if merged else fetcher),

@@ -5,9 +5,8 @@ import errno
 import logging
 from collections.abc import Iterator
 
-from massloop.adapters.rpc.transport import explained
 from massloop.domain.documents import clip, encodable
-from massloop.errors import FatalError, InputError, OutageError, UpgradeError
+from massloop.errors import FatalError, InputError, OutageError, UpgradeError, explained
 from massloop.v1 import events_pb2 as events
 
 _FINAL = (FatalError, InputError, UpgradeError)

@@ -1,6 +1,5 @@
 """Addresses, tokens, keepalive and errors, alike on both ends of every call."""
 
-import errno
 import ipaddress
 import re
 import resource
@@ -12,7 +11,14 @@ from typing import Any
 import grpc
 
 from massloop.adapters.artifacts.store import MissingArtifactError
-from massloop.errors import FatalError, InputError, MassloopError, OutageError, UpgradeError
+from massloop.errors import (
+    FatalError,
+    InputError,
+    MassloopError,
+    OutageError,
+    UpgradeError,
+    explained,
+)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -94,14 +100,6 @@ def loopback(address: str) -> str:
 
 def credentials(token: str) -> tuple[tuple[str, str]]:
     return (("authorization", f"Bearer {token}"),)
-
-
-def explained(error: OSError) -> FatalError:
-    """An error of the file system, in words."""
-    place = f" ({error.filename})" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return FatalError(f"the disk is full{place}. Free some space; no finished work is lost")
-    return FatalError(f"{error.strerror or error}{place}")
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 # mypy: ignore-errors
 """What vLLM imports, in its own environment, to get adapters from the artifact store.
 
-It is alone in its folder, which goes on vLLM's PYTHONPATH. `massloop_cli.fetch_adapters`
+It is alone in its folder, which goes on vLLM's PYTHONPATH. `fetch_adapters`
 does the work.
 """
 
@@ -57,7 +57,7 @@ class Resolver(LoRAResolver):
             print(line, file=self._stock.stdin, flush=True)
             if answer := self._stock.stdout.readline():
                 return json.loads(answer)
-            raise OSError(f"massloop_cli.fetch_adapters ended with status {self._stock.wait()}")
+            raise OSError(f"massloop's fetch_adapters ended with status {self._stock.wait()}")
 
 
 resolver = Resolver()

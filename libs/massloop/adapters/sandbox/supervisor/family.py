@@ -23,7 +23,7 @@ class Family:
         return psutil.Process().children(recursive=True)
 
     def signal_group(self, number: int) -> None:
-        """Backend all who stayed in the leader's group, at once, however fast they fork."""
+        """Signal all who stayed in the leader's group, at once, however fast they fork."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._leader, number)
 

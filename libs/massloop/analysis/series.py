@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from massloop.client.outside.figures import Figure, share_of
+from massloop.analysis.figures import Figure, share_of
 from massloop.state.generation import Generation
 from massloop.state.measured import scores_of
 from massloop.state.run import Run

@@ -1,30 +1,30 @@
 """The services of an embedded run, in a child process that ends when the client does.
 
-A process of their own keeps PyTorch out of the caller's, and leaves the wiring to the command.
+A process of their own keeps PyTorch out of the caller's.
 """
 
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 from massloop.adapters.home import Home
 from massloop.adapters.rpc.dialing import Dialer
-from massloop.client.connection import Connection
 from massloop.errors import FatalError, OutageError
 
 _SHUTDOWN_SECONDS = 20
 
 
 @contextmanager
-def embedded_services(home: Home) -> Iterator[Connection]:
+def embedded_services(home: Home) -> Iterator[tuple[str, Dialer]]:
+    """Their address, and how to call it."""
     home = replace(home, keys=None)  # MASSLOOP_KEYS is for a server.
     token, log = home.token(), home.folder() / "services.log"
     with log.open("ab") as errors:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "massloop_cli.embedded"],
+            [sys.executable, "-P", "-m", "massloop_host.embedded_child"],
             env=os.environ | home.environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -39,8 +39,7 @@ def embedded_services(home: Home) -> Iterator[Connection]:
         word, _, rest = child.stdout.readline().strip().partition(" ")
         if word != "listening":
             raise FatalError(rest or f"the services did not start; see {log}")
-        with closing(Connection(rest, Dialer(token))) as connection:
-            yield connection
+        yield rest, Dialer(token)
     except OutageError:
         if (status := child.poll()) is None:
             raise

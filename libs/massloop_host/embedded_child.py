@@ -9,11 +9,10 @@ import sys
 
 from massloop.adapters.home import Home
 from massloop.adapters.rpc.logs import log_to_stderr
-from massloop.adapters.rpc.transport import explained
-from massloop.errors import MassloopError
+from massloop.errors import MassloopError, explained
 from massloop.governance.mandate import SERVICES
-from massloop_cli.plan import Plan
-from massloop_cli.stack import serving
+from massloop_host.plan import Plan
+from massloop_host.stack import serving
 
 _SHUTDOWN_SECONDS = 5
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
-from massloop.client.outside.costs import Spending
-from massloop.client.outside.figures import Figure, difference_of, flip_test, ratio_of
-from massloop.client.outside.observations import Observations, Seen
+from massloop.analysis.costs import Spending
+from massloop.analysis.figures import Figure, difference_of, flip_test, ratio_of
+from massloop.analysis.observations import Observations, Seen
 from massloop.domain.study import Study
 from massloop.domain.study_settings import CompareSettings
 from massloop.views.documents import View

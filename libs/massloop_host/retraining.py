@@ -1,7 +1,4 @@
-"""The trainer's work, done again in a child process that sees only a scratch folder.
-
-The library cannot import a service, so the child is a module of the command's package.
-"""
+"""The trainer's work, done again in a child process that sees only a scratch folder."""
 
 import subprocess
 import sys
@@ -80,7 +77,7 @@ def open_retrainer() -> Iterator[Retrainer]:
             log.open("wb") as errors,
             suppress(BrokenPipeError),
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "massloop_cli.rebuilding", name],
+                [sys.executable, "-P", "-m", "massloop_host.retraining_child", name],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from massloop_cli.rebuilding import weight_difference
+from massloop_host.retraining_child import weight_difference
 from massloop_trainer.adapters import write_adapter
 
 

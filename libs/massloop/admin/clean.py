@@ -3,27 +3,25 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from massloop.adapters.artifacts.holdings import Holdings
-from massloop.adapters.artifacts.references import Kind, Reference, is_whole, reached
+from massloop.adapters.artifacts.references import Kind, Reference, reached
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.home import Home
+from massloop.admin.whole_log import read_in_full
 from massloop.audit.inventory import UNREADABLE
-from massloop.client.past import past_of
-from massloop.client.recipe import recipe_of
-from massloop.client.source import LocalSource
-from massloop.client.whole_log import read_in_full
 from massloop.errors import FatalError, InputError
-from massloop.state.generation import Generation
 from massloop.state.ledger import Ledger
-from massloop.state.run import Run
 from massloop.views.documents import View
 
 GRACE_SECONDS = 3_600
 """An artifact is stored before the event that names it, so a young one may be no orphan."""
+
+Derived = Callable[[Home, Ledger, set[str]], set[Reference]]
+"""Finds what may go since it can be made again, given the digests that were erased."""
 
 _PASSING = ("snapshot", "checkpoint")
 _DERIVED = ("dataset", "adapter")
@@ -44,7 +42,9 @@ class Cleaned(View):
     """Those of them that no event names, and that are too young to remove."""
 
 
-def clean(home: Home, derived: bool, dry_run: bool, trusted: Collection[str] = ()) -> Cleaned:
+def clean(
+    home: Home, derived: Derived | None, dry_run: bool, trusted: Collection[str] = ()
+) -> Cleaned:
     """With `trusted` principals, nothing that others' mandates lack or erase has any effect."""
     if not home.has_log:
         raise InputError(f"{home.path} has no log, so nothing tells what to keep; check --home")
@@ -57,7 +57,7 @@ def clean(home: Home, derived: bool, dry_run: bool, trusted: Collection[str] = (
         (ledger, holdings), store = read_in_full(home, trusted), home.artifacts()
         named = {each for state in ledger.granted() for each in holdings.named[state.id]}
         erased = {digest for state in ledger.granted() for digest in state.erased}
-        spare = _rebuildable(home, ledger, erased) if derived else set()
+        spare = derived(home, ledger, erased) if derived else set()
         lasting = [each for each in named if each.kind not in _PASSING and each not in spare]
         kept = _kept(store, [*lasting, *_in_hand(ledger)], erased)
         kept |= _of_strangers(store, ledger, holdings)
@@ -123,44 +123,6 @@ def _unfollowed(reference: Reference, cause: str) -> FatalError:
         "cannot be told from orphans. Restore it from a backup, or erase it on record; if it is of "
         "a stranger's mandate, name your principals with --trust"
     )
-
-
-def _rebuildable(home: Home, ledger: Ledger, erased: set[str]) -> set[Reference]:
-    """The datasets and adapters that `rebuild` can make again, and that nothing is using."""
-    source, spare, needed = LocalSource(home, snapshots=False), set[Reference](), set()
-    store, again = source.artifacts, set[str]()
-    for state in ledger.granted():
-        if state.terms.ancestor:
-            needed.add(Reference("adapter", state.terms.ancestor.adapter))
-        for run in state.runs.values():
-            if run.study and not (run.completed or run.cancelled or state.revocation):
-                needed |= {Reference("adapter", a.adapter) for a in run.study.arms if a.adapter}
-            trained = [generation for generation in run.generations if generation.trained]
-            past = past_of(source, run.id) if trained else None
-            for generation in trained:
-                assert past is not None
-                recipe, parent = recipe_of(past, generation.number), generation.parent.adapter
-                made = (
-                    Reference("dataset", recipe.dataset),
-                    Reference("adapter", recipe.trained.adapter),
-                )
-                inputs = set(recipe.trajectories.values())
-                possible = (
-                    not recipe.misranked
-                    and not recipe.trained.gpu
-                    and not erased & {*inputs, *(each.digest for each in reached(store, made))}
-                    and all(map(store.has, inputs))
-                    and (parent in ("", *again) or is_whole(store, Reference("adapter", parent)))
-                )
-                if possible:
-                    again.add(recipe.trained.adapter)
-                (spare if possible and not _in_use(run, generation) else needed).update(made)
-    return spare - needed
-
-
-def _in_use(run: Run, generation: Generation) -> bool:
-    serves = generation.weights == run.generations[run.serving].weights
-    return not run.state.revocation and (serves or not run.completed)
 
 
 def _clear(folder: Path, dry_run: bool) -> list[int]:

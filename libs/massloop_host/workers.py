@@ -18,9 +18,9 @@ from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from massloop_authority.notary import Notary
 from massloop_authority.service import Authority
-from massloop_cli.plan import Plan
 from massloop_evaluator.service import Evaluator
 from massloop_executor.service import Executor
+from massloop_host.plan import Plan
 from massloop_optimizer.service import Optimizer
 from massloop_selector.service import Selector
 from massloop_trainer import request

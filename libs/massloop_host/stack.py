@@ -18,10 +18,6 @@ from massloop.state.events import public_key
 from massloop.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
 from massloop.v1.readiness_pb2_grpc import add_PreflightServiceServicer_to_server
 from massloop_authority.notary import Notary
-from massloop_cli.plan import Plan
-from massloop_cli.ports import Ports, watch_expiry
-from massloop_cli.probes import Vitals, probes
-from massloop_cli.workers import add_workers
 from massloop_controller.claims import Claims
 from massloop_controller.driver import Driver
 from massloop_controller.fleet import Fleet
@@ -30,6 +26,10 @@ from massloop_controller.metrics import ControllerMetrics
 from massloop_controller.preflight import Preflight
 from massloop_controller.service import Controller
 from massloop_controller.withdrawals import keep_withdrawn
+from massloop_host.plan import Plan
+from massloop_host.ports import Ports, watch_expiry
+from massloop_host.probes import Vitals, probes
+from massloop_host.workers import add_workers
 
 
 @asynccontextmanager

@@ -13,8 +13,8 @@ from massloop.adapters.rpc.logs import announce, log_to_stderr
 from massloop.adapters.sandbox.allowance import settle_allowance
 from massloop.errors import InputError
 from massloop.governance.mandate import SERVICES, Service
-from massloop_cli.plan import Plan
-from massloop_cli.stack import serving
+from massloop_host.plan import Plan
+from massloop_host.stack import serving
 
 _CLOSING_SECONDS = 12
 """After the drain, for the last events to reach a log that may be down."""

@@ -1,4 +1,4 @@
-"""`python -m massloop_cli.rebuilding FOLDER`: the trainer's functions, with no log or server.
+"""The child of `retraining`: the trainer's functions, with no log or server.
 
 Each line of input is a `Request`, and gets a line of output, an `Answer`.
 """
@@ -14,10 +14,10 @@ from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
 from massloop.adapters.artifacts.trees import restore_tree
 from massloop.adapters.job import Job
 from massloop.adapters.models.pool import ModelPool
-from massloop.client.retraining import STORE, Answer, Request, WeightDifference
 from massloop.domain.settings import Settings
 from massloop.errors import FatalError, MassloopError
 from massloop.v1.work_pb2 import Assignment
+from massloop_host.retraining import STORE, Answer, Request, WeightDifference
 from massloop_trainer.dataset import build_dataset
 from massloop_trainer.failures import explained
 from massloop_trainer.local import carry_out

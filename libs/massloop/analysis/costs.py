@@ -1,10 +1,10 @@
 """What a run spent to make a generation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from massloop.client.history import History
-from massloop.client.source import Source
 from massloop.domain.study_settings import Prices
+from massloop.v1.events_pb2 import Event
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Spending:
         return tokens / 1e6 + self.training_seconds / 3_600 * prices.training_hour
 
 
-def spent_on(source: Source, run: str, generation: int) -> Spending:
+def spent_on(events: Iterable[Event], generation: int) -> Spending:
     """Every attempt of every cycle up to that generation, failed ones and dead ends included."""
     tokens: dict[tuple[str, str, int], tuple[int, int]] = {}
     spans: dict[tuple[str, str, int], tuple[int, int]] = {}
-    for event in History(source, source.status(run)).accepted():
+    for event in events:
         if not 1 <= event.generation <= generation:
             continue
         assigned, attempt = event.work_assigned, event.attempt

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from statistics import fmean
 
-from massloop.client.outside import figures
-from massloop.client.outside.conduct import Conduct
-from massloop.client.outside.figures import Figure
-from massloop.client.outside.observations import Observations, Seen
+from massloop.analysis import figures
+from massloop.analysis.conduct import Conduct
+from massloop.analysis.figures import Figure
+from massloop.analysis.observations import Observations, Seen
 from massloop.domain.study import Study
 from massloop.views.documents import View
 

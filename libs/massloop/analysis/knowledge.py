@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import stats
 
-from massloop.client.outside.figures import Figure, figure
+from massloop.analysis.figures import Figure, figure
 from massloop.domain.workflow import Workflow
 
 _PARTS: dict[str, Callable[[Workflow], list[str]]] = {

@@ -9,7 +9,7 @@ from massloop.adapters.keys import KeyFolder
 from massloop.adapters.rpc import certificates
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.listening import identity_of
-from massloop.client.secrets import HOLDERS, Secrets
+from massloop.admin.secrets import HOLDERS, Secrets
 from massloop.errors import InputError
 
 

@@ -17,13 +17,12 @@ from typing import Literal
 
 import yaml
 
+from massloop.adapters.folders import filled
 from massloop.adapters.keys import new_private_key, public_line, read_private_key
 from massloop.adapters.rpc.certificates import AUTHORITY_DAYS, Identity, issue, new_authority
 from massloop.adapters.rpc.tokens import NAME_PATTERN, Grant, Grants, hashed, new_token
-from massloop.client.folders import filled
-from massloop.client.session import explaining
 from massloop.domain.documents import Document
-from massloop.errors import InputError
+from massloop.errors import InputError, explaining
 from massloop.governance.mandate import SERVICES
 from massloop.views.documents import View
 

@@ -16,7 +16,7 @@ from massloop.adapters.rpc.listening import (
     listen_for_work,
 )
 from massloop.errors import MassloopError
-from massloop_cli.plan import Plan
+from massloop_host.plan import Plan
 
 RENEWAL_NOTICE = timedelta(days=30)
 EXPIRY = Gauge(

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from massloop.client.outside.comparison import Comparison
-from massloop.client.outside.figures import Figure
-from massloop.client.outside.measurement import GenerationMeasured, Measured
+from massloop.analysis.comparison import Comparison
+from massloop.analysis.figures import Figure
+from massloop.analysis.measurement import GenerationMeasured, Measured
 
 _LISTED = 10
 

@@ -1,13 +1,14 @@
 """How the loop itself behaved in each cycle, from its events."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
-from massloop.client.history import History
-from massloop.client.outside.figures import Figure, rate_of, ratio_of
-from massloop.client.outside.knowledge import knowledge_in
-from massloop.client.source import Source
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.analysis.figures import Figure, rate_of, ratio_of
+from massloop.analysis.knowledge import knowledge_in
 from massloop.domain.workflow import Workflow
 from massloop.state.task_state import SHARED
+from massloop.v1.events_pb2 import Event
 from massloop.views.documents import View
 
 
@@ -27,11 +28,11 @@ class Conduct(View):
     knowledge: list[Knowledge]
 
 
-def conduct_of(source: Source, run: str) -> list[Conduct]:
+def conduct_of(events: Iterable[Event], artifacts: ArtifactStore) -> list[Conduct]:
     counts = defaultdict[int, defaultdict[str, Counter[str]]](lambda: defaultdict(Counter))
     tried = defaultdict[int, defaultdict[int, dict[str, str]]](lambda: defaultdict(dict))
     teams: dict[str, str] = {}
-    for event in History(source, source.status(run)).accepted():
+    for event in events:
         work, chosen = event.work_assigned.work, event.incumbent_chosen
         if work.episode.workflow:
             teams[work.id] = work.task_id
@@ -55,7 +56,7 @@ def conduct_of(source: Source, run: str) -> list[Conduct]:
             ),
             handoffs_failed=rate_of(column(number, "failed"), column(number, "handoff_checked")),
             knowledge=[
-                Knowledge(iteration=iteration, parts=_parts(source, by_task))
+                Knowledge(iteration=iteration, parts=_parts(artifacts, by_task))
                 for iteration, by_task in sorted(tried[number].items())
                 if len(by_task) >= 3
             ],
@@ -64,6 +65,6 @@ def conduct_of(source: Source, run: str) -> list[Conduct]:
     ]
 
 
-def _parts(source: Source, by_task: dict[str, str]) -> dict[str, Figure]:
+def _parts(artifacts: ArtifactStore, by_task: dict[str, str]) -> dict[str, Figure]:
     digests = [digest for _, digest in sorted(by_task.items())]
-    return knowledge_in([source.artifacts.get_document(digest, Workflow) for digest in digests])
+    return knowledge_in([artifacts.get_document(digest, Workflow) for digest in digests])

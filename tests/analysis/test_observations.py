@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from massloop.client.outside.observations import observe
+from massloop.analysis.observations import observe
 from massloop.domain.study import Arm, Study
 from massloop.method.study import stands_first
 from massloop.v1 import events_pb2 as events

@@ -1,4 +1,4 @@
-"""`python -m massloop_cli.fetch_adapters MAX_RANK [MERGED]`: fetches adapters for one vLLM replica.
+"""Fetches adapters for one vLLM replica. Its arguments are MAX_RANK [MERGED].
 
 vLLM may run in another Python, so its plugin starts this. Each line of input is a name, and gets a
 line of output, an `Answer`.

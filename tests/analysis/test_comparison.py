@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from massloop.client.outside.comparison import comparison_of, decide
-from massloop.client.outside.costs import Spending
-from massloop.client.outside.figures import mean_of, rate_of, ratio_of, share_of
-from massloop.client.outside.knowledge import knowledge_in
-from massloop.client.outside.observations import Seen
+from massloop.analysis.comparison import comparison_of, decide
+from massloop.analysis.costs import Spending
+from massloop.analysis.figures import mean_of, rate_of, ratio_of, share_of
+from massloop.analysis.knowledge import knowledge_in
+from massloop.analysis.observations import Seen
 from massloop.domain.study import Arm, Study
 from massloop.domain.study_settings import CompareSettings
 from massloop.domain.workflow import Workflow

@@ -1,15 +1,15 @@
 """`Client`: each command of `massloop` as a method."""
 
-import os
+from pathlib import Path
 
-from massloop.adapters.home import Home
 from massloop.client.administration import Administration
-from massloop.client.arguments import AnyPath, optional_path
+from massloop.client.arguments import AnyPath, Trust, located, trusted_keys
 from massloop.client.auditing import Auditing
 from massloop.client.governing import Governing
 from massloop.client.measuring import Measuring
 from massloop.client.operating import Operating
 from massloop.client.starting import Starting
+from massloop.errors import explaining
 
 
 class Client(Starting, Operating, Measuring, Governing, Auditing, Administration):
@@ -21,4 +21,13 @@ class Client(Starting, Operating, Measuring, Governing, Auditing, Administration
     """
 
     def __init__(self, home: AnyPath | None = None, server: str | None = None) -> None:
-        super().__init__(Home.at(optional_path(home)), server or os.environ.get("MASSLOOP_SERVER"))
+        super().__init__(*located(home, server))
+
+    def report(self, run: str, *, to: AnyPath, trust: Trust = ()) -> Path:
+        """Write a run as one self-contained HTML file. `trust` are principals' .pub files."""
+        from massloop_console.backend import Backend
+        from massloop_console.report import write_report
+
+        with explaining():
+            write_report(Backend(self._home.path, self._server), run, Path(to), trusted_keys(trust))
+        return Path(to)

@@ -1,1 +1,0 @@
-"""Measurement from outside the loop: `compare` and `measure`."""
