@@ -16,6 +16,7 @@ from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.domain.scorers.registry import scorer_for
 from massloop.domain.task import ANSWER_FILE, SealedChecks
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_authority.rewards import RewardError, read_rewards
@@ -73,7 +74,8 @@ class Inspection:
         if expected is None or not entry or not entry.content or entry.size > MAX_ANSWER_BYTES:
             return False
         given = self.store.get(entry.content).decode(errors="replace")
-        return given.strip().casefold() == expected.strip().casefold()
+        text = self.job.task.text
+        return scorer_for(self.checks.match, text.choices if text else ())(given, expected)
 
     async def guards(self) -> dict[str, Exit]:
         """How each guard ended, by its file's name."""

@@ -60,16 +60,14 @@ def test_falsy_answers_and_unicode_line_separators_survive(empty):
     ("name", "text", "message"),
     [
         ("t.csv", CSV + "007,C", "t.csv:5: the id 007 is also at t.csv:2"),
-        ("t.csv", CSV + ",C", "t.csv:5: the row has no id"),
         ("t.csv", CSV + "c", "t.csv:5: the instruction is empty"),
-        ("t.csv", CSV + "../c,C", "t.csv:5: '../c' cannot be a task's id"),
         ("t.csv", CSV + "c,C,dev", "t.csv:5: split must be train, holdout or test"),
         ("t.csv", CSV + 'c,"open\nd,D', "t.csv:5: not valid CSV"),
         ("t.csv", "id,instruction\na,Stop, look", "t.csv:2: the row has 3 cells under 2"),
         ("t.csv", "id,instruction,answer\na,Stop, look,", "t.csv:2: the row has 4 cells under 3"),
         ("t.csv", "id,instruction,anwser\na,b,c", "t.csv:1: 'anwser' would be ignored"),
         ("t.csv", "id,instruction,ID\na,b,c", "t.csv:1: id is there twice"),
-        ("t.csv", "id,prompt\na,b", "no header has the columns id and instruction"),
+        ("t.csv", "id,prompt\na,b", "no column 'instruction'. The columns are 'id', 'prompt'"),
         ("t.csv", "id,instruction\n", "t.csv has no tasks"),
         ("t.csv", CSV.encode("cp1252"), "t.csv:2: the file is not UTF-8"),
         ("t.jsonl", JSONL + '{"id": "c", ', "t.jsonl:3: not valid JSON"),
@@ -78,7 +76,8 @@ def test_falsy_answers_and_unicode_line_separators_survive(empty):
         ("t.jsonl", '{"id": "a", "instruction": "b", "answer": [1]}', "answer must be text"),
         ("t.jsonl", '{"id": "a", "instruction": "\\ud83d"}', "half of a surrogate pair"),
         pytest.param("t.jsonl", '{"a": ' + "[" * 100_000, "nests over 64", id="deep"),
-        ("t.xlsx", "", "save it as CSV"),
+        ("t.xlsx", "", "cannot be read as a spreadsheet"),
+        ("t.pdf", "", "t.pdf is not a list"),
     ],
 )
 def test_a_mistake_gets_its_line_and_cause(empty, name, text, message):

@@ -30,6 +30,7 @@ def store_task(
         protected=source.protected,
         timeout_seconds=source.timeout_seconds,
         text=source.text,
+        row_id=source.row_id,
     )
     guarded = bool(source.guards or source.protected)
     checks = None
@@ -37,6 +38,7 @@ def store_task(
         checks = SealedChecks(
             salt=hmac.digest(salt.encode(), task.digest().encode(), "sha256").hex(),
             answer=source.answer,
+            match=source.match,
             tests=_tree(sealed, source.tests),
             guards=_tree(sealed, source.guards),
             known_bad=_tree(sealed, source.known_bad),

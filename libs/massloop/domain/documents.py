@@ -5,7 +5,15 @@ import json
 import re
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    JsonValue,
+    StringConstraints,
+    Tag,
+    ValidationError,
+)
 
 from massloop.errors import InputError, UpgradeError
 
@@ -13,6 +21,10 @@ JsonObject = dict[str, JsonValue]
 
 DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 Digest = Annotated[str, StringConstraints(pattern=DIGEST_PATTERN)]
+
+AS_TEXT, AS_KEYS = Tag("[text]"), Tag("[keys]")
+BY_SHAPE = Discriminator(lambda v: (AS_KEYS if isinstance(v, dict | BaseModel) else AS_TEXT).tag)
+"""For a field that is either text or a document, so that only the form given is checked."""
 
 
 class Document(BaseModel):

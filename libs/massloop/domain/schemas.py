@@ -42,7 +42,7 @@ def violation(schema: JsonObject, value: JsonValue) -> str:
     return f"{error.json_path}: {error.message}" if error else ""
 
 
-def _checked_pattern(pattern: str) -> str:
+def checked_pattern(pattern: str) -> str:
     # Counted repeats are unrolled when a pattern is compiled, so nested ones can exhaust memory.
     size = 1
     for count in regex.findall(r"\)\{(\d+)", pattern):
@@ -90,7 +90,7 @@ def inline_references(root: JsonObject) -> JsonObject:
             if key in _REFUSED:
                 raise ValueError(f"the schema keyword {key} is not supported; leave it out")
             if key == "pattern" and isinstance(value, str):
-                _checked_pattern(value)
+                checked_pattern(value)
             if key in _DATA:
                 result[key] = value
             elif key in _NAME_MAPS and isinstance(value, dict):
@@ -121,5 +121,5 @@ def _checked_schema(schema: JsonObject) -> JsonObject:
 
 Schema = Annotated[JsonObject, AfterValidator(_checked_schema)]
 Pattern = Annotated[
-    str, StringConstraints(min_length=1, max_length=1000), AfterValidator(_checked_pattern)
+    str, StringConstraints(min_length=1, max_length=1000), AfterValidator(checked_pattern)
 ]

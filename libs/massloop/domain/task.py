@@ -6,6 +6,7 @@ from pydantic import Field
 
 from massloop.domain.contract import Contract, Name, WorkspacePath
 from massloop.domain.documents import Digest, Document
+from massloop.domain.scorers.registry import Match
 
 Split = Literal["train", "holdout", "test"]
 
@@ -35,6 +36,8 @@ class Task(Document):
     timeout_seconds: float | None = Field(None, gt=0)
     """In place of `episode.timeout_seconds`."""
     text: TextInput | None = Field(None, exclude_if=lambda text: text is None)
+    row_id: str | None = Field(None, exclude_if=lambda row_id: row_id is None)
+    """The id that its row has in the user's list, where that could not be `id`."""
 
 
 class SealedChecks(Document):
@@ -51,3 +54,5 @@ class SealedChecks(Document):
     """The task's guards/ folder."""
     known_bad: Digest | None = None
     timeout_seconds: float = Field(600, gt=0)
+    match: Match = Field("auto", exclude_if=lambda match: match == "auto")
+    """How answer.txt is compared with `answer`."""

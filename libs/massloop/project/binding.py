@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import AwareDatetime, JsonValue, ValidationError
 from pydantic_core import ErrorDetails
 
-from massloop.domain.documents import Document
+from massloop.domain.documents import AS_KEYS, AS_TEXT, Document
 from massloop.domain.workflow import ExemplarCall
 from massloop.errors import InputError, UpgradeError
 from massloop.project.nodes import Node
@@ -80,11 +80,12 @@ def _data(node: Node, kind: object) -> JsonValue:
 
 
 def _essence(kind: object) -> object:
-    """A type without its constraints and its `| None`."""
+    """A type without its constraints and its `| None`. Of text or a document, the document."""
     if get_origin(kind) is Annotated:
         return _essence(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
-        return _essence(next(part for part in get_args(kind) if part is not NoneType))
+        parts = [_essence(part) for part in get_args(kind) if part is not NoneType]
+        return next(filter(_fields, parts), parts[0])
     return kind
 
 
@@ -116,6 +117,8 @@ def _message(error: ErrorDetails, node: Node, root: type[Document]) -> str:
     path: list[str | int] = []
     kinds: list[object] = [root]
     for part in error["loc"]:
+        if part in (AS_TEXT.tag, AS_KEYS.tag):
+            continue
         child = node.get(part)
         if child is None and error["type"] not in ("missing", "extra_forbidden"):
             break  # What remains names the members of a union.

@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
 from massloop.domain.contract import Contract
+from massloop.domain.documents import AS_KEYS, AS_TEXT, BY_SHAPE
 from massloop.domain.model_settings import Roles
 from massloop.domain.presets import PRESETS
 from massloop.domain.settings import Settings
@@ -15,10 +17,13 @@ from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.exposure import refuse_exposure
 from massloop.project.folder import read_task_folder
+from massloop.project.lists.mapping import Filled, TaskMapping
+from massloop.project.lists.plain import read_task_list
+from massloop.project.lists.text_tasks import read_text_tasks
 from massloop.project.nodes import Node, laid_over, node_of
 from massloop.project.overrides import with_overrides
 from massloop.project.paths import absolute, with_absolute_paths
-from massloop.project.sources import Project, TaskSource
+from massloop.project.sources import ListReport, Project, TaskSource
 from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
 from massloop.project.workflows import read_workflow
@@ -63,7 +68,9 @@ class Config(Settings):
     quote a command that starts with `!`.
     """
 
-    tasks: str = Field("tasks/", min_length=1)
+    tasks: Annotated[Annotated[Filled, AS_TEXT] | Annotated[TaskMapping, AS_KEYS], BY_SHAPE] = (
+        "tasks/"
+    )
     """A folder or a list of tasks."""
     workflow: str | None = Field(None, min_length=1)
     """A file with the first workflow, for tasks that have none."""
@@ -74,11 +81,8 @@ class Config(Settings):
 def load_project(config: Path, overrides: Sequence[str] = ()) -> Project:
     """Reads and checks a whole project. `config` is the file, or the folder that holds it."""
     file = _ConfigFile(config, overrides)
-    source = file.path_at("tasks")
-    tasks = read_tasks(source, file.settings)
-    if not any(task.split == "train" for task in tasks):
-        raise InputError(f"{source} has no train task, and a run needs one; change a task's split")
-    return file.unexposed(replace(file.project(tasks), terms=file.terms()))
+    tasks, listing = file.tasks()
+    return file.unexposed(replace(file.project(tasks), terms=file.terms(), listing=listing))
 
 
 def load_single_task(
@@ -144,6 +148,19 @@ class _ConfigFile:
             )
         return path
 
+    def tasks(self) -> tuple[list[TaskSource], ListReport | None]:
+        if isinstance(mapping := self._config.tasks, TaskMapping):
+            place = (self._node.get("tasks") or self._node).place
+            return read_text_tasks(mapping, self._folder, self.settings.seed, place)
+        source = self.path_at("tasks")
+        found = (read_tasks(source, self.settings), None) if source.is_dir() else None
+        tasks, listing = found or read_task_list(source)
+        if not any(task.split == "train" for task in tasks):
+            raise InputError(
+                f"{source} has no train task, and a run needs one; change a task's split"
+            )
+        return tasks, listing
+
     def terms(self) -> Terms | None:
         # Overlooking one that is merely misspelt would start a run that nobody has to approve.
         names = ("mandate.yaml", "mandate.yml")
@@ -153,7 +170,9 @@ class _ConfigFile:
         return read_terms(found[0]) if found else None
 
     def unexposed(self, project: Project, *task_folders: Path) -> Project:
-        sources = (absolute(self._config.tasks, self._folder), *task_folders)
+        tasks = self._config.tasks
+        names = tasks.sources.values() if isinstance(tasks, TaskMapping) else [tasks]
+        sources = (*(absolute(name, self._folder) for name in names), *task_folders)
         readable = (self._node.get("sandbox") or self._node).get("readable")
         return refuse_exposure(project, sources, (readable or self._node).place)
 

@@ -64,6 +64,7 @@ def read_task_folder(folder: Path, settings: Settings) -> TaskSource:
         protected=tuple(toml.protected),
         timeout_seconds=toml.agent_seconds,
         answer=toml.answer,
+        match=toml.match,
         tests=folders.get("tests"),
         guards=folders.get("guards"),
         known_bad=folders.get("known_bad"),

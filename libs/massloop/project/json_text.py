@@ -10,6 +10,12 @@ from massloop.project.text import quoted
 from massloop.project.yaml_nodes import MAX_DEPTH
 
 
+class Number(str):
+    """A number as it was written."""
+
+    __slots__ = ()
+
+
 def parse_json(text: str, path: Path, line: int = 1, prefix: bool = False) -> JsonValue:
     """`text` starts on `line` of `path`. With `prefix`, other text may follow the value."""
 
@@ -23,8 +29,8 @@ def parse_json(text: str, path: Path, line: int = 1, prefix: bool = False) -> Js
 
     decoder = json.JSONDecoder(
         object_pairs_hook=distinct,
-        parse_int=str,
-        parse_float=str,
+        parse_int=Number,
+        parse_float=Number,
         # Data frames write an empty cell as NaN.
         parse_constant=lambda name: None if name == "NaN" else name,
         strict=False,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from massloop.domain.contract import Contract
+from massloop.domain.scorers.registry import Match
 from massloop.domain.settings import Settings
 from massloop.domain.task import Split, TextInput
 from massloop.domain.workflow import Workflow
@@ -26,6 +27,19 @@ class TaskSource:
     known_bad: Path | None = None
     verifier_timeout_seconds: float | None = None
     text: TextInput | None = None
+    match: Match = "auto"
+    row_id: str | None = None
+
+
+@dataclass(frozen=True)
+class ListReport:
+    """What became of a list."""
+
+    rows: int
+    first: str
+    """The id of its first train task."""
+    unused_columns: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,3 +49,5 @@ class Project:
     """Sorted by id, with the config's workflow and contract filled in where they have none."""
     terms: Terms | None = None
     """Its mandate.yaml."""
+    listing: ListReport | None = None
+    """If the tasks came from a list."""

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from massloop.domain.contract import WorkspacePath
 from massloop.domain.documents import Document
+from massloop.domain.scorers.registry import Match
 from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.binding import bind
@@ -42,6 +43,7 @@ class TaskToml:
     protected: Mapping[str, str] = field(default_factory=dict)
     """Each path, and the place where it is written."""
     answer: str | None = None
+    match: Match = "auto"
     agent_seconds: float | None = None
     verifier_seconds: float | None = None
     image: Node | None = None
@@ -52,6 +54,7 @@ class _Ours(Document):
     split: Split = "train"
     protected: tuple[WorkspacePath, ...] = ()
     answer: str | None = None
+    match: Match = "auto"
 
 
 class _Phase(Document):
@@ -73,6 +76,7 @@ def read_task_toml(path: Path) -> TaskToml:
         split=ours.split,
         protected=dict.fromkeys(ours.protected, protected.place),
         answer=None if ours.answer is None else checked_text(ours.answer, "answer", answer.place),
+        match=ours.match,
         agent_seconds=_seconds(root, "agent"),
         verifier_seconds=_seconds(root, "verifier"),
         image=_at(root, "environment.docker_image"),

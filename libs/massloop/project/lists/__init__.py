@@ -1,0 +1,1 @@
+"""Lists of examples: reading their rows, and making tasks of them."""

@@ -1,0 +1,181 @@
+"""The text tasks that a mapping makes of a list."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+from massloop.domain.documents import encodable
+from massloop.domain.scorers.forms import label, marked_result
+from massloop.domain.scorers.number import result_number
+from massloop.domain.task import Split, TextInput
+from massloop.errors import InputError
+from massloop.project.lists.classes import Spellings, are_classes
+from massloop.project.lists.examples import SPLIT_NAMES, Example, ExampleReader
+from massloop.project.lists.files import is_list, read_rows
+from massloop.project.lists.hub import dataset_splits
+from massloop.project.lists.ids import task_ids
+from massloop.project.lists.mapping import MAX_CHOICES, TaskMapping
+from massloop.project.lists.rows import Row, listed
+from massloop.project.lists.sampling import POOL, Sampler, draw, in_file_order
+from massloop.project.paths import absolute
+from massloop.project.sources import ListReport, TaskSource
+from massloop.project.task_fields import checked_text
+from massloop.project.text import nearest, quoted
+
+DEFAULT_INSTRUCTION = "Reply to the following."
+LONG_ANSWER_WORDS = 12
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+Splits = dict[Split, list[Example]]
+
+
+def read_text_tasks(
+    mapping: TaskMapping, folder: Path, seed: int, place: str
+) -> tuple[list[TaskSource], ListReport]:
+    """Paths are relative to `folder`, and `place` is the mapping's, for messages."""
+    reader, sampler, spellings = ExampleReader(mapping, place), Sampler(seed), Spellings()
+    for given, name in mapping.sources.items():
+        usable = False
+        for split, rows in open_source(name, given, mapping, folder, reader.needed):
+            for example in reader.read(rows, split):
+                usable = True
+                sampler.add(example)
+                if example.split != "test":
+                    spellings.add(example)
+        if not usable:
+            _refuse_absent_choices(mapping, set(), reader, place)
+            raise InputError("; ".join([f"{place}: {name} has no row to use", *reader.left_out()]))
+    pools = sampler.pools()
+    if not pools["train"]:
+        raise InputError(
+            f"{place}: no row is left to train on, since each is in holdout or test, or has the "
+            "input of a row that is; give train rows of its own"
+        )
+    known = spellings.commonest()
+    _refuse_absent_choices(mapping, {*known, *(e.label for e in pools["test"])}, reader, place)
+    classes = bool(mapping.choices) or mapping.match == "choice" or are_classes(pools["train"])
+    splits = draw(pools, mapping.sample, classes)
+    choices = _choices(mapping, pools, splits, known, place) if classes else ()
+    tasks = _tasks(mapping, splits, choices, place)
+    notes = [*reader.left_out(), *_notes(mapping, tasks)]
+    if sampler.repeats:
+        count = f"{'at least ' * (reader.rows > POOL)}{sampler.repeats:,}"
+        notes.append(f"left out for the same input as another row: {count} of the rows")
+    first = next(task for task in tasks if task.split == "train")
+    return tasks, ListReport(reader.rows, first.id, reader.unused(), tuple(notes))
+
+
+def open_source(
+    name: str, given: Split | None, mapping: TaskMapping, folder: Path, needed: Sequence[str]
+) -> list[tuple[Split | None, Iterator[Row]]]:
+    """The rows that `name` has for the split `given`, or for each split, with train's first."""
+    path = absolute(name, folder)
+    on_hub = not os.path.lexists(path) and not is_list(path) and _HUB_NAME.fullmatch(name)
+    if not on_hub and not os.path.isdir(path):  # noqa: PTH112
+        return [(given, read_rows(path, needed, mapping.sheet))]
+    parts = dataset_splits(name if on_hub else str(path), mapping.subset)
+    if len(parts) == 1:
+        return [(given, rows) for rows in parts.values()]
+    found: list[tuple[Split | None, Iterator[Row]]] = [
+        (split, parts[own])
+        for own, split in SPLIT_NAMES.items()
+        if own in parts and given in (None, split)
+    ]
+    if not found:
+        raise InputError(
+            f"{name} has no {given or 'train'} split, only {listed(list(parts))}; "
+            "save the one that you want as a file"
+        )
+    return found
+
+
+def _refuse_absent_choices(
+    mapping: TaskMapping, present: set[str | None], reader: ExampleReader, place: str
+) -> None:
+    """A misspelt choice would leave out every row of its class."""
+    if not (others := list(reader.other_answers)):
+        return
+    for choice in mapping.choices:
+        if label(choice) not in present:
+            close = nearest(choice, others)
+            fix = f"Did you mean {quoted(close)}?" if close else f"Others are {listed(others)}."
+            raise InputError(f"{place}: no row has the answer {quoted(choice)} of choices. {fix}")
+
+
+def _choices(
+    mapping: TaskMapping, pools: Splits, splits: Splits, known: dict[str, str], place: str
+) -> tuple[str, ...]:
+    if mapping.choices:
+        return tuple({label(choice): choice for choice in mapping.choices}.values())
+    if mapping.match not in ("auto", "exact", "choice"):
+        return ()
+    # The model is shown the choices, so nothing in them may come from test rows alone.
+    tested = {example.position for example in splits["test"]}
+    others = [e for e in (*pools["train"], *pools["holdout"]) if e.position not in tested]
+    hidden = {e.label for e in splits["test"] if e.split != "test"} - {e.label for e in others}
+    choices = sorted(spelling for name, spelling in known.items() if name not in hidden)
+    if mapping.match == "choice" and not (
+        0 < len(choices) <= MAX_CHOICES and all(example.label for example in others)
+    ):
+        raise InputError(
+            f"{place}: match: choice needs an answer column of at most {MAX_CHOICES} short "
+            "classes; list them in tasks.choices, or use another match"
+        )
+    return tuple(choices)
+
+
+def _tasks(
+    mapping: TaskMapping, splits: Splits, choices: tuple[str, ...], place: str
+) -> list[TaskSource]:
+    split_of = {example.position: split for split in splits for example in splits[split]}
+    examples = in_file_order(example for split in splits.values() for example in split)
+    systems = {example.system for example in examples}
+    shared = systems.pop() if len(systems) == 1 else ""
+    instruction = "\n\n".join(filter(None, (shared, mapping.instruction))) or DEFAULT_INSTRUCTION
+    instruction = checked_text(instruction, "instruction", place)
+    spelt = {label(choice): choice for choice in choices}
+    ids = task_ids([(example.own_id, example.spare_id) for example in examples])
+    tasks = []
+    for example, name in zip(examples, ids, strict=True):
+        if mapping.match == "number" and example.answer and result_number(example.answer) is None:
+            raise InputError(
+                f"{example.place}: the answer {quoted(example.answer)} is not a number; "
+                "correct it, or use another match"
+            )
+        own_system = "" if shared else example.system
+        text = "\n\n".join(filter(None, (own_system, example.input)))
+        tasks.append(
+            TaskSource(
+                id=name,
+                row_id=encodable(example.own_id) if example.own_id not in ("", name) else None,
+                instruction=instruction,
+                split=split_of[example.position],
+                answer=spelt.get(example.label or "", example.answer),
+                match=mapping.match,
+                text=TextInput(input=text, choices=choices),
+            )
+        )
+    return tasks
+
+
+def _notes(mapping: TaskMapping, tasks: list[TaskSource]) -> Iterator[str]:
+    for split, size in mapping.sample:
+        count = sum(task.split == split for task in tasks)
+        if split in mapping.sample.model_fields_set and count < size:
+            yield f"sample.{split} is {size:,}, and the list has rows for {count:,}"
+    answers = [task.answer for task in tasks if task.answer]
+    choices = tasks[0].text.choices if tasks[0].text else ()
+    if choices and (unknown := [answer for answer in answers if answer not in choices]):
+        yield (
+            f"{len(unknown):,} of the test rows cannot be answered rightly, since no other row has "
+            f"their class, such as {quoted(unknown[0])}; list every class in tasks.choices"
+        )
+    words = [len((marked_result(answer) or answer).split()) for answer in answers]
+    whole = not choices and mapping.match in ("auto", "exact", "contains")
+    if whole and words and median(words) > LONG_ANSWER_WORDS:
+        yield (
+            "the answers are long texts, which few replies will equal, so `correct` will say "
+            "little; set tasks.match to number or to a pattern that finds the result"
+        )
