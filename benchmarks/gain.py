@@ -15,9 +15,9 @@ from benchmarks.abilities import answered
 from benchmarks.hindsight import hindsight
 from massloop import Client
 from massloop.adapters.home import Home
+from massloop_cli.printing.runs import print_run
+from massloop_cli.printing.studies import print_measured
 from massloop_cli.progress import progress
-from massloop_cli.reports import print_run
-from massloop_cli.study_reports import print_measured
 
 FINAL_TESTS = 1225
 

@@ -86,12 +86,12 @@ class LongLog:
     def open(self):
         return closing(open_log(str(self.folder / "events.sqlite")))
 
-    def shelf(self, name):
+    def key_values(self, name):
         return KeyValueStore.in_folder(self.folder / name)
 
     def fold(self, snapshots=None):
         """As the first start after an upgrade does, with no signature checked again."""
-        kept = all_kept(self.shelf("checkpoints"))
+        kept = all_kept(self.key_values("checkpoints"))
         vouchers = {name: Voucher(one.events, one.root.hex()) for name, one in kept.items()}
         with self.open() as log, closing(Fold(log, snapshots, vouchers)) as fold:
             fold.advance(kept)
@@ -106,7 +106,9 @@ class LongLog:
                 for record in records:
                     tree.append(leaf_hash(record))
         for name, tree in trees.items():
-            self.shelf("checkpoints").put(name, sign_checkpoint(KEYS["authority"], name, tree, 0))
+            self.key_values("checkpoints").put(
+                name, sign_checkpoint(KEYS["authority"], name, tree, 0)
+            )
 
 
 def _batches(events):

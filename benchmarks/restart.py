@@ -61,7 +61,7 @@ def restart(long):
 async def driven(long, events):
     """Microseconds for each event of the turns, and for `decide` alone."""
     with long.open() as log:
-        shelves = map(long.shelf, ("checkpoints", "snapshots"))
+        shelves = map(long.key_values, ("checkpoints", "snapshots"))
         journal, world = Journal(log, KEYS["controller"], *shelves), Simulation()
         await journal.catch_up()
         (run,) = (run for _, run in journal.ledger.runs() if run.active)
@@ -91,7 +91,7 @@ def drive(long, events=DRIVEN):
 def upgrade(long):
     """Seconds to fold the whole log and write its snapshot."""
     began = time.process_time()
-    long.fold(Snapshots(long.shelf("snapshots"), "controller", KEYS["controller"]))
+    long.fold(Snapshots(long.key_values("snapshots"), "controller", KEYS["controller"]))
     return [time.process_time() - began]
 
 
@@ -121,8 +121,8 @@ def main():
             kept = LongLog.within(folder, size).folder
             logs.append(LongLog(shutil.copytree(kept, Path(scratch, str(number))), size))
         upgrading, upgrading_peak = medians(partial(apart, upgrade), logs, rounds=1)
-        stored = [long.shelf("snapshots").list()[0].size / 1000 for long in logs]
-        mandates = [len(long.shelf("checkpoints").list()) for long in logs]
+        stored = [long.key_values("snapshots").list()[0].size / 1000 for long in logs]
+        mandates = [len(long.key_values("checkpoints").list()) for long in logs]
         _, bare = medians(restart, logs)
         for long in logs:
             apart(drive, long, USUAL_TAIL)

@@ -132,7 +132,7 @@ class Deployment:
     def checkpoints(self):
         """The authority's."""
         with patch.dict(os.environ, self._shared):
-            return Home.at(self.home.path).shelf("checkpoints", sealed=True)
+            return Home.at(self.home.path).key_values("checkpoints", sealed=True)
 
     def restart_broker(self, seconds):
         """noida-db goes on acknowledging writes while it saves on SIGTERM, and loses those.

@@ -9,13 +9,12 @@ import typer
 
 from massloop.errors import MassloopError
 from massloop_cli.commands import (
+    admin,
     audit,
-    backups,
     console,
     governing,
     lineage,
     measuring,
-    operating,
     queries,
     running,
     secrets,
@@ -30,8 +29,8 @@ for command in (
     running.check,
     running.run,
     running.resume,
-    operating.pause,
-    operating.cancel,
+    running.pause,
+    running.cancel,
     running.fork,
     running.execute,
     serving.serve,
@@ -41,11 +40,11 @@ for look in (queries.status, queries.events, queries.show, queries.replay, queri
     app.command(rich_help_panel="Look")(look)
 for study in (measuring.compare, measuring.measure):
     app.command(rich_help_panel="Look")(study)
-for trace in (lineage.lineage, lineage.rebuild, lineage.clean):
+for trace in (lineage.lineage, lineage.rebuild, admin.clean):
     app.command(rich_help_panel="Look")(trace)
 for view in (console.console, console.report):
     app.command(rich_help_panel="Look")(view)
-for keep in (backups.backup, backups.restore):
+for keep in (admin.backup, admin.restore):
     app.command(rich_help_panel="Run")(keep)
 app.command(rich_help_panel="Govern")(governing.keygen)
 app.command(rich_help_panel="Govern")(governing.rollback)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from massloop.adapters.artifacts.merged import unpacked_base
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.home import Home
-from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.adapters.models.vllm import MergedBase, vllm_command
 from massloop.adapters.rpc.transport import is_loopback, split
 from massloop.domain.documents import DIGEST_PATTERN
@@ -40,7 +40,7 @@ def serve_model(
         )
     if settings.training.enabled:
         Published(
-            home.shelf(SHELF)
+            home.key_values(NAMESPACE)
         ).names()  # A wrong store fails now, not after hours of training.
     merged = _fetch(home, base) if base else None
     arguments, environment = vllm_command(

@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.home import Home
 from massloop.adapters.log.port import EventLog
-from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.transport import allow_open_files
 from massloop.state.events import public_key
@@ -51,7 +51,7 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
         loops: list[Callable[[], Coroutine[None, None, None]]] = [partial(watch_expiry, plan)]
         notary = driver = None
         if "authority" in plan.services:
-            notary = Notary(log, home.key("authority"), *_shelves(home))
+            notary = Notary(log, home.key("authority"), *_sealed_key_values(home))
             stack.push_async_callback(notary.settle)
             loops.append(notary.watch)
         if plan.workers:
@@ -59,7 +59,7 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
         if plan.controls:
             driver = _add_controller(ports, plan, log)
             stack.push_async_callback(driver.fleet.close)
-            served = Published(home.shelf(SHELF))
+            served = Published(home.key_values(NAMESPACE))
             loops += [driver.fleet.watch, driver.drive]
             loops.append(partial(keep_withdrawn, driver.journal, served))
 
@@ -90,23 +90,23 @@ def _check_stores(plan: Plan) -> None:
     home, name = plan.home, secrets.token_hex(8)
     for sealed, address in ((False, home.artifacts_at), (True, home.sealed_at)):
         if address and (plan.holds_sealed or not sealed):
-            shelf = home.shelf("probes", sealed=sealed)
-            shelf.list()
-            shelf.get(name)
+            key_values = home.key_values("probes", sealed=sealed)
+            key_values.list()
+            key_values.get(name)
             # The authority only reads sealed checks, but keeps its checkpoints beside them.
-            shelf.put(name, b"")
-            shelf.delete(name)
+            key_values.put(name, b"")
+            key_values.delete(name)
 
 
-def _shelves(home: Home) -> tuple[KeyValueStore, KeyValueStore]:
-    return home.shelf("checkpoints", sealed=True), home.shelf("snapshots", sealed=True)
+def _sealed_key_values(home: Home) -> tuple[KeyValueStore, KeyValueStore]:
+    return home.key_values("checkpoints", sealed=True), home.key_values("snapshots", sealed=True)
 
 
 def _add_controller(ports: Ports, plan: Plan, log: EventLog) -> Driver:
     home = plan.home
     targets = [*plan.replicas, *([ports.work.address] if plan.workers else [])]
     fleet = Fleet(targets, Dialer.of_controller(home))
-    journal = Journal(log, home.key("controller"), *_shelves(home))
+    journal = Journal(log, home.key("controller"), *_sealed_key_values(home))
     claims = Claims(home, embedded=plan.embedded)
     own = [] if home.keys or plan.embedded else [public_key(home.key("principal"))]
     driver = Driver(journal, fleet, claims, None if plan.embedded else {*plan.trusted, *own})

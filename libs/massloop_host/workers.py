@@ -31,7 +31,7 @@ def add_workers(
     stack: AsyncExitStack, server: grpc.aio.Server, plan: Plan, log: EventLog, notary: Notary | None
 ) -> None:
     home, name = plan.home, secrets.token_hex(6)
-    models = ModelPool(home.artifacts(), home.folder("cache"), home.shelf(published.SHELF))
+    models = ModelPool(home.artifacts(), home.folder("cache"), home.key_values(published.NAMESPACE))
     stack.push_async_callback(models.close)
     scratch = stack.enter_context(_scratch(home, name))
     keys = {service: home.key(service) for service in plan.workers}
@@ -50,7 +50,7 @@ def add_workers(
     if "selector" in keys:
         stubs.add_SelectorServiceServicer_to_server(Selector(replica), server)
     if "trainer" in keys:
-        trainer = Trainer(replica, home.shelf(request.SHELF), configured_runner())
+        trainer = Trainer(replica, home.key_values(request.NAMESPACE), configured_runner())
         stubs.add_TrainerServiceServicer_to_server(trainer, server)
     if notary:
         stubs.add_AuthorityServiceServicer_to_server(

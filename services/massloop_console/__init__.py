@@ -1,1 +1,1 @@
-"""The web console and the report: views of the same fold."""
+"""The web console and the report: views of the same log."""

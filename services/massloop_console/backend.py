@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.keys import read_public_key
 from massloop.adapters.log.port import Record
-from massloop.analysis.summaries import Told, tell_comparison, tell_measured
+from massloop.analysis.summaries import Summary, summarize_comparison, summarize_measurement
 from massloop.audit.report import Audit
 from massloop.client.arguments import AnyPath, located
 from massloop.client.auditing import Auditing
@@ -35,7 +35,7 @@ class Backend(Measuring, Auditing):
         super().__init__(*located(home, server))
 
     def __enter__(self) -> "Backend":
-        self._open, self._told = ExitStack(), dict[str, Told]()
+        self._open, self._summaries = ExitStack(), dict[str, Summary]()
         self.source = self._open.enter_context(self._source())
         return self
 
@@ -75,20 +75,20 @@ class Backend(Measuring, Auditing):
                     records = reader.poll(_POLL_SECONDS)
                 yield from records
 
-    def told(self, status: RunStatus) -> Told:
-        """What `compare` or `measure` prints of a study. Each one folds the log, and is final."""
+    def summary(self, status: RunStatus) -> Summary:
+        """What `compare` or `measure` prints of a study. Each one replays the log, and is final."""
         if status.goal not in ("comparison", "measurement") or status.status != "completed":
-            return Told(lines=["Its results come once it has ended."])
+            return Summary(lines=["Its results come once it has ended."])
         try:
-            if status.run not in self._told:
-                self._told[status.run] = (
-                    tell_comparison(self.comparison(status.run))
+            if status.run not in self._summaries:
+                self._summaries[status.run] = (
+                    summarize_comparison(self.comparison(status.run))
                     if status.goal == "comparison"
-                    else tell_measured(self.measure(status.run))
+                    else summarize_measurement(self.measure(status.run))
                 )
         except MassloopError as error:
-            return Told(lines=[f"Its results cannot be shown: {error}."])
-        return self._told[status.run]
+            return Summary(lines=[f"Its results cannot be shown: {error}."])
+        return self._summaries[status.run]
 
     def verify(self, mandate: str, trust: str) -> Audit:
         return self._verify_log(self.source, mandate, trust, ())

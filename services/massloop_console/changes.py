@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from massloop.state.events import enum_word
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop_console.index.store import Fact
-from massloop_console.index.tags import about_change, track_of
+from massloop_console.index.tags import about_change, task_id_of
 from massloop_console.index.views import RunView, last_of
 
 ASPECTS = {
@@ -36,7 +36,7 @@ class Change:
     summary: str
     aspects: list[str]
     generation: int
-    track: str
+    task_id: str
     origin: str
     before: str
     subject: str
@@ -65,7 +65,7 @@ def change_in(run: RunView, id: str) -> Change | None:
             review.before,
             review.after,
         )
-        status = _UNREQUESTED.get(change_class) or _unasked(run, classified, track_of(origin))
+        status = _UNREQUESTED.get(change_class) or _unasked(run, classified, task_id_of(origin))
     else:
         return None
     return Change(
@@ -76,7 +76,7 @@ def change_in(run: RunView, id: str) -> Change | None:
         summary=summary,
         aspects=list(aspects),
         generation=facts[0].event.generation,
-        track=track_of(origin),
+        task_id=task_id_of(origin),
         origin=origin,
         before=before,
         subject=subject,
@@ -85,7 +85,7 @@ def change_in(run: RunView, id: str) -> Change | None:
     )
 
 
-def _unasked(run: RunView, classified: Fact, track: str) -> str:
+def _unasked(run: RunView, classified: Fact, task_id: str) -> str:
     """Of one that is put to an approver only if it wins, in the words of `changes list`."""
-    row = run.task_states[classified.event.generation].by_id.get(track)
+    row = run.task_states[classified.event.generation].by_id.get(task_id)
     return "not_adopted" if row and row.searched else "on_trial"

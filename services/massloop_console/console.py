@@ -16,15 +16,17 @@ from massloop_console.verifier import Verifier
 class Console:
     def __init__(
         self,
-        reach: Backend,
+        backend: Backend,
         secret: Secret,
         key: Ed25519PrivateKey | None = None,
         trusted: Sequence[str] = (),
     ) -> None:
-        self.reach, self.secret, self.key = reach, secret, key
-        self.follower = Follower(reach.feed, [*trusted, *reach.own_principal()] if trusted else ())
-        self.documents = Documents(reach.artifacts, self._erased)
-        self.verifier = Verifier(reach, trusted)
+        self.backend, self.secret, self.key = backend, secret, key
+        self.follower = Follower(
+            backend.feed, [*trusted, *backend.own_principal()] if trusted else ()
+        )
+        self.documents = Documents(backend.artifacts, self._erased)
+        self.verifier = Verifier(backend, trusted)
 
     @property
     def pulse(self) -> str:

@@ -26,7 +26,7 @@ def files_of(tree: Tree) -> Files:
     return Files(tree.entries, {entry.path: entry for entry in tree.entries})
 
 
-class Rollout:
+class RolloutView:
     def __init__(self, run: RunView, documents: Documents, id: str) -> None:
         self._run, self._documents, self.id = run, documents, id
         self.facts = run.work(id)

@@ -14,7 +14,7 @@ def link(run: str, *parts: object, **query: object) -> str:
 
 def subject_of(run: str, fact: Fact) -> str:
     """The page of what an event is about, if there is one."""
-    event, work, track = fact.event, work_of(fact.event), task_of(fact.event)
+    event, work, task_id = fact.event, work_of(fact.event), task_of(fact.event)
     if change := change_of(event):
         return link(run, "approvals", change)
     if event.work_assigned.work.HasField("episode") or (work and event.emitter == "executor"):
@@ -25,9 +25,9 @@ def subject_of(run: str, fact: Fact) -> str:
         case "verdict_reached":
             return link(run, "verdicts", work)
         case "incumbent_chosen" | "search_closed" | "workflow_proposed":
-            return link(run, "search", event.generation, track)
+            return link(run, "search", event.generation, task_id)
         case "episodes_ranked" | "pairs_chosen":
-            return link(run, "ranking", event.generation, track)
+            return link(run, "ranking", event.generation, task_id)
         case "dataset_built" | "training_progressed" | "adapter_trained" | "divergence_detected":
             return link(run, "generations", event.generation)
     return ""

@@ -32,18 +32,18 @@ _LOSS_CHARTS = 8
 _ACTS = ("amended", "suspended", "resumed", "revoked")
 
 
-def write_report(reach: Backend, name: str, path: Path, trusted: Sequence[str]) -> Verification:
+def write_report(backend: Backend, name: str, path: Path, trusted: Sequence[str]) -> Verification:
     require_new(path)
-    with reach:
-        status, index = reach.source.status(name), Index()
-        for record in reach.source.records(status.mandate):
+    with backend:
+        status, index = backend.source.status(name), Index()
+        for record in backend.source.records(status.mandate):
             index.land(status.mandate, record)
         snapshot = index.snapshot()
         run, mandate = snapshot.runs[status.run], snapshot.mandates[status.mandate]
         if mandate.halted:
             raise UpgradeError(mandate.halted)
-        documents = Documents(reach.artifacts, lambda: snapshot.erased)
-        verification = verify(reach, mandate.status, trusted)
+        documents = Documents(backend.artifacts, lambda: snapshot.erased)
+        verification = verify(backend, mandate.status, trusted)
         generations = run.status.generations
         trained = [one.number for one in generations if one.training][-_LOSS_CHARTS:]
         changes = [change_in(run, change_of(f.event)) for f in reversed(run.tagged(CHANGES))]
@@ -57,7 +57,7 @@ def write_report(reach: Backend, name: str, path: Path, trusted: Sequence[str]) 
             run=run,
             mandate=mandate,
             verification=verification,
-            told=reach.told(run.status),
+            summary=backend.summary(run.status),
             tasks=[(one, documents.find(one.task, Task)) for one in mandate.status.terms.tasks],
             teams=[
                 (digest, users, graph_of(workflow))

@@ -31,7 +31,7 @@ class Options:
     tls_key: Path | None
 
 
-def serve(reach: Backend, options: Options, announce: Callable[[str], None]) -> None:
+def serve(backend: Backend, options: Options, announce: Callable[[str], None]) -> None:
     """Until a signal. `announce` gets the link to open, once it answers."""
     host, port = split(options.listen)
     local, chosen = is_loopback(options.listen), os.environ.get(SECRET, "").strip()
@@ -42,8 +42,8 @@ def serve(reach: Backend, options: Options, announce: Callable[[str], None]) -> 
     key = read_private_key(options.key) if options.key else None
     trusted = [one for path in options.trust for one in read_public_keys(path)]
 
-    with reach, closing(_listener(host, port)) as listener:
-        console = Console(reach, secret, key, trusted)
+    with backend, closing(_listener(host, port)) as listener:
+        console = Console(backend, secret, key, trusted)
         config = uvicorn.Config(
             application(console, local),
             log_level="warning",

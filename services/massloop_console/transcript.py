@@ -66,7 +66,7 @@ def transcript_of(trajectory: Trajectory) -> Transcript:
 
 
 def _examples(turns: tuple[Turn, ...]) -> list[int]:
-    """They stand before the model's first reply, and a bare episode would not have shown them."""
+    """They stand before the model's first reply, and the baseline would not have shown them."""
     opening = enumerate(takewhile(lambda turn: turn.sample is None, turns), 1)
     return [n for n, turn in opening if not turn.in_bare and turn.message.role != "system"]
 

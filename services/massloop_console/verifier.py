@@ -25,22 +25,22 @@ class Verification:
     failure: str = ""
 
 
-def verify(reach: Backend, mandate: MandateStatus, given: Sequence[str]) -> Verification:
+def verify(backend: Backend, mandate: MandateStatus, given: Sequence[str]) -> Verification:
     """With keys given, a grant by any other fails. With none, the log vouches only for itself."""
-    anchored = bool(given) or mandate.founder in reach.own_principal()
+    anchored = bool(given) or mandate.founder in backend.own_principal()
     trust = given[0] if given and mandate.founder not in given else mandate.founder
     try:
-        audit = reach.verify(mandate.mandate, trust)
+        audit = backend.verify(mandate.mandate, trust)
     except (MassloopError, OSError) as error:
         return Verification(anchored, now_ms(), failure=str(error))
     return Verification(anchored, now_ms(), audit)
 
 
 class Verifier:
-    def __init__(self, reach: Backend, trusted: Sequence[str]) -> None:
+    def __init__(self, backend: Backend, trusted: Sequence[str]) -> None:
         self.results: dict[str, Verification] = {}
         self.finished = 0
-        self._reach, self._trusted = reach, trusted
+        self._backend, self._trusted = backend, trusted
         self._starting, self._working = threading.Lock(), threading.Lock()
 
     def start(self, mandate: MandateStatus) -> None:
@@ -53,7 +53,7 @@ class Verifier:
     def _verify(self, mandate: MandateStatus) -> None:
         with self._working:
             try:
-                result = verify(self._reach, mandate, self._trusted)
+                result = verify(self._backend, mandate, self._trusted)
             except Exception as error:
                 logger.exception("the verifier failed")
                 result = Verification(False, now_ms(), failure=f"the verifier failed: {error}")

@@ -14,7 +14,7 @@ from massloop.views.documents import GenerationStatus
 from massloop_console.console import Console
 from massloop_console.index.fold import Snapshot
 from massloop_console.index.store import SPAN, Fact
-from massloop_console.index.views import MandateView, RunView, TrackRow
+from massloop_console.index.views import MandateView, RunView, TaskRow
 from massloop_console.rendering import render
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Visit:
             raise HTTPException(404, f"This run has generations 0 to {len(generations) - 1}.")
         return generations[number]
 
-    def track(self) -> TrackRow:
+    def task_row(self) -> TaskRow:
         number, name = self.generation().number, self.named("task")
         if (found := self.run.task_states[number].by_id.get(name)) is None:
             raise HTTPException(404, f"Generation {number} has no task {name}.")

@@ -18,7 +18,7 @@ _TONES = {
     "busy": "running searching collecting training measuring first validation",
     "warn": "waiting paused suspended scope_affecting rolled_back recalled diverged max_tokens "
     "max_turns timeout loop malformed context_full workspace_full",
-    "bad": "failed revoked rejected refused disqualified invalid mandate_exceeding empty set_aside "
+    "bad": "failed revoked rejected refused disqualified invalid mandate_exceeding empty skipped "
     "at_chance",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
@@ -41,8 +41,8 @@ def label(word: str) -> str:
     return word.replace("_", " ").capitalize()
 
 
-def task_name(track: str) -> str:
-    return "All training tasks" if track == SHARED else track
+def task_name(task_id: str) -> str:
+    return "All training tasks" if task_id == SHARED else task_id
 
 
 def short(digest: str | None) -> str:
@@ -60,8 +60,8 @@ def figure(value: float) -> str:
     return f"{value:,.2f}" if value == 0 or 0.01 <= abs(value) < 1000 else number(value)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:

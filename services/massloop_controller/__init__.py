@@ -1,1 +1,1 @@
-"""The controller folds the log, hands out what is due, and serves the operator's API."""
+"""The controller follows the log, hands out what is due, and serves the operator's API."""

@@ -27,7 +27,7 @@ _CUT_SECONDS = 60
 
 class Calls:
     def __init__(self, fleet: Fleet, side_effects: SideEffects, wake: Callable[[], None]) -> None:
-        self._fleet, self._consequences, self._wake = fleet, side_effects, wake
+        self._fleet, self._side_effects, self._wake = fleet, side_effects, wake
         self.load = Load()
         self._calls: dict[Run, dict[str, Call]] = {}
         self._ended: list[Call] = []
@@ -154,7 +154,7 @@ class Calls:
         goes_on = call.work in run.running or call.work in run.queued.get(call.service, ())
         await self._fleet.cancel(call.replica, run.id, call.work, call.attempt, goes_on)
         # Until it stopped, the attempt may have loaded a withdrawn adapter again.
-        await self._consequences.unload([run])
+        await self._side_effects.unload([run])
 
     def _send(self, errand: Coroutine[None, None, None]) -> None:
         """Start something that the driver need not wait for."""

@@ -25,12 +25,12 @@ class Diagnosis:
     """Whether it lasts until a person acts."""
 
 
-def trouble(driver: Driver, run: Run) -> Diagnosis | None:
-    """The first that holds."""
-    return next(_troubles(driver, run), None) if run.active and not run.blocked else None
+def diagnose(driver: Driver, run: Run) -> Diagnosis | None:
+    """The first that applies."""
+    return next(_diagnoses(driver, run), None) if run.active and not run.blocked else None
 
 
-def _troubles(driver: Driver, run: Run) -> Iterator[Diagnosis]:
+def _diagnoses(driver: Driver, run: Run) -> Iterator[Diagnosis]:
     if run.state.halted:
         yield Diagnosis("log", run.state.halted, fatal=True)
     if driver.error:
@@ -48,8 +48,8 @@ def _troubles(driver: Driver, run: Run) -> Iterator[Diagnosis]:
     if run not in driver.driven:
         # Another process has it, with replicas of its own; or the next turn takes it up.
         return
-    if setback := driver.retries.get(run):
-        yield _from_error("error", setback.error)
+    if retry := driver.retries.get(run):
+        yield _from_error("error", retry.error)
     errors = [_from_error("replica", error) for error in driver.calls.errors(run)]
     yield from sorted(errors, key=lambda found: not found.fatal)
     for service, queue in run.queued.items():

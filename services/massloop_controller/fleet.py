@@ -135,7 +135,7 @@ class Fleet:
     async def cancel(
         self, replica: str, run: str, work: str, attempt: int, goes_on: bool = False
     ) -> None:
-        """A replica that cannot be reached is let be: what it reports will be set aside."""
+        """A replica that cannot be reached is let be: what it reports will be rejected."""
         if endpoint := self.live.get(replica):
             request = api.CancelAttemptRequest(run=run, work=work, attempt=attempt, goes_on=goes_on)
             with contextlib.suppress(MassloopError):

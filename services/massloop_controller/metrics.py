@@ -19,7 +19,7 @@ from massloop.state.run import Run
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.views.documents import Standing
 from massloop.views.status import judge_status, standing_of
-from massloop_controller.diagnosis import Cause, trouble
+from massloop_controller.diagnosis import Cause, diagnose
 from massloop_controller.driver import Driver
 from massloop_controller.slots import WORKERS
 
@@ -87,7 +87,7 @@ class ControllerMetrics(Collector):
             standing_of(run)[0] for run in runs
         )
         yield _by("runs", "Runs, by status.", "status", statuses)
-        troubles = filter(None, (trouble(self._driver, run) for run in self._driver.roster.open))
+        troubles = filter(None, (diagnose(self._driver, run) for run in self._driver.roster.open))
         causes = dict.fromkeys(get_args(Cause), 0) | Counter(found.cause for found in troubles)
         yield _by("runs_held_up", "Running runs whose status gives a hindrance.", "cause", causes)
         waiting = [

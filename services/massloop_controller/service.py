@@ -14,7 +14,7 @@ from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.controller_pb2_grpc import ControllerServiceServicer
 from massloop.views.status import mandate_status, status_of
-from massloop_controller.diagnosis import SLOW_LOG_SECONDS, Diagnosis, trouble
+from massloop_controller.diagnosis import SLOW_LOG_SECONDS, Diagnosis, diagnose
 from massloop_controller.driver import Driver
 from massloop_controller.limits import Limits, require_size
 from massloop_controller.requests import Requests
@@ -117,7 +117,7 @@ class Controller(ControllerServiceServicer):
                 if fresh:
                     raise
                 _, run = await self._find(request.run)
-        cause = trouble(self.driver, run)
+        cause = diagnose(self.driver, run)
         return api.GetRunResponse(
             status_json=_status_json(run, cause),
             trouble=cause.words if cause else "",
@@ -130,7 +130,9 @@ class Controller(ControllerServiceServicer):
         async with self._call(context), self.limits.stream("log", context):
             await self._freshen()
             for _, run in self.driver.journal.ledger.runs():
-                yield api.ListRunsResponse(status_json=_status_json(run, trouble(self.driver, run)))
+                yield api.ListRunsResponse(
+                    status_json=_status_json(run, diagnose(self.driver, run))
+                )
 
     async def ReadLog(
         self, request: api.ReadLogRequest, context: Context

@@ -26,7 +26,7 @@ def withdrawn(journal: Journal, runs: Iterable[Run]) -> list[tuple[Run, list[str
 
 
 def withdrawn_arm(ledger: Ledger, run: Run) -> str:
-    """A comparison has its own mandate, whose fold cannot see what befalls another's weights."""
+    """A comparison has its own mandate, whose state cannot see what befalls another's weights."""
     for arm in run.study.arms if run.study else ():
         makers = (state.runs[arm.run] for state in ledger.states.values() if arm.run in state.runs)
         if arm.adapter and any(arm.adapter in maker.withdrawn() for maker in makers):

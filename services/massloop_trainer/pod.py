@@ -17,7 +17,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.home import Home
 from massloop.errors import FatalError, InputError, MassloopError, OutageError
 from massloop_trainer.local import carry_out, patiently
-from massloop_trainer.request import SHELF, Failure, Mailbox, Report
+from massloop_trainer.request import NAMESPACE, Failure, Mailbox, Report
 
 PROCESSES = "MASSLOOP_TRAINING_PROCESSES"
 TERMINATED = 128 + signal.SIGTERM
@@ -107,7 +107,7 @@ def main(arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(TERMINATED))
     try:
         home, processes = Home.at(), processes_in(os.environ.get(PROCESSES, "1"))
-        mailbox = Mailbox(home.shelf(SHELF), arguments[0].rpartition("-")[2])
+        mailbox = Mailbox(home.key_values(NAMESPACE), arguments[0].rpartition("-")[2])
         with TemporaryDirectory(dir=home.folder(), ignore_cleanup_errors=True) as scratch:
             asyncio.run(run(mailbox, home.artifacts(), Path(scratch), processes))
     except MassloopError as error:

@@ -10,7 +10,7 @@ from massloop.domain.documents import Digest, Document, digest_of
 from massloop.domain.method_settings import TrainingSettings
 from massloop_trainer.spec import Step
 
-SHELF = "training"
+NAMESPACE = "training"
 
 D = TypeVar("D", bound=Document)
 
@@ -91,7 +91,7 @@ def key_of(job: Job) -> str:
 class Mailbox:
     """What passes between the trainer and a Job's pod. Each method blocks."""
 
-    shelf: KeyValueStore
+    key_values: KeyValueStore
     key: str
 
     def request(self) -> TrainingRequest | None:
@@ -102,25 +102,25 @@ class Mailbox:
 
     def lease(self) -> bytes | None:
         """It keeps changing for as long as a trainer wants the work."""
-        return self.shelf.get(f"{self.key}.lease")
+        return self.key_values.get(f"{self.key}.lease")
 
     def put_request(self, request: TrainingRequest) -> None:
-        self.shelf.put(f"{self.key}.order.json", request.to_json().encode())
+        self.key_values.put(f"{self.key}.order.json", request.to_json().encode())
 
     def put_notes(self, notes: Notes) -> None:
-        self.shelf.put(f"{self.key}.notes.json", notes.to_json().encode())
+        self.key_values.put(f"{self.key}.notes.json", notes.to_json().encode())
 
     def put_lease(self, lease: bytes) -> None:
-        self.shelf.put(f"{self.key}.lease", lease)
+        self.key_values.put(f"{self.key}.lease", lease)
 
     def end_lease(self) -> None:
-        self.shelf.delete(f"{self.key}.lease")
+        self.key_values.delete(f"{self.key}.lease")
 
     def clear(self) -> None:
         for name in ("lease", "order.json", "notes.json"):
-            self.shelf.delete(f"{self.key}.{name}")
+            self.key_values.delete(f"{self.key}.{name}")
 
     def _read(self, name: str, kind: type[D]) -> D | None:
-        if (data := self.shelf.get(f"{self.key}.{name}")) is None:
+        if (data := self.key_values.get(f"{self.key}.{name}")) is None:
             return None
         return kind.from_stored(data, f"the {name} that a trainer and its Job share")

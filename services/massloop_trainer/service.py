@@ -31,7 +31,7 @@ def configured_runner() -> Runner:
 @dataclass
 class Trainer(TrainerServiceServicer):
     replica: Replica
-    shelf: KeyValueStore
+    key_values: KeyValueStore
     runner: Runner = in_a_child
 
     async def BuildDataset(
@@ -43,7 +43,7 @@ class Trainer(TrainerServiceServicer):
     async def TrainAdapter(
         self, request: api.TrainAdapterRequest, context: Context
     ) -> api.TrainAdapterResponse:
-        train = partial(train_adapter, shelf=self.shelf, runner=self.runner)
+        train = partial(train_adapter, key_values=self.key_values, runner=self.runner)
         await self.replica.perform(request.assignment, train, context)
         return api.TrainAdapterResponse()
 

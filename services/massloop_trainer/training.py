@@ -26,10 +26,10 @@ async def in_a_child(job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
 
 
 async def train_adapter(
-    job: Job, shelf: KeyValueStore, runner: Runner = in_a_child
+    job: Job, key_values: KeyValueStore, runner: Runner = in_a_child
 ) -> AdapterTrained:
     """An attempt that fails after training, for want of a model server, leaves its outcome."""
-    mailbox, reporter = Mailbox(shelf, key_of(job)), Reporter(job)
+    mailbox, reporter = Mailbox(key_values, key_of(job)), Reporter(job)
     probe = await asyncio.to_thread(probe_from, job)
     notes = await asyncio.to_thread(_notes_that_hold, mailbox, job.artifacts)
     if notes == Notes():

@@ -56,7 +56,7 @@ def test_an_outsider_verifies_a_run_and_a_log_put_back_to_a_backup_shows(tmp_pat
     assert (found["ok"], found["events"], found["problems"]) == (True, events, [])
     assert found["checked"]["classes"] == 2
     assert sorted(outside.iterdir()) == [bundle, kept, trust]
-    assert "holds" in cli("audit", "verify", "last", "--trust", trust).stdout
+    assert "passes" in cli("audit", "verify", "last", "--trust", trust).stdout
 
     bundle.write_bytes(bundle.read_bytes().replace(b'{"sequence":7,', b'{"sequence":8,'))
     assert "event 7: event 8 stands in its place" in outsider(*verify, status=1).stdout

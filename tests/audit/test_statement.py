@@ -15,7 +15,7 @@ from massloop.errors import UpgradeError
 from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import AdapterTrained
-from massloop_cli.provenance import lineage_lines
+from massloop_cli.printing.provenance import lineage_lines
 from tests.support.stored_world import StoredWorld
 from tests.support.world import KEYS, named
 

@@ -9,7 +9,7 @@ from massloop.method.selection.ranking import select
 from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import EpisodesRanked
-from massloop_cli.provenance import lineage_lines
+from massloop_cli.printing.provenance import lineage_lines
 from tests.method.test_long_runs import killing
 from tests.support.stored_world import StoredWorld
 from tests.support.world import KEYS

@@ -120,13 +120,13 @@ def make_runs(folder, client, model):
 def put_away(folder):
     home = Home(folder / ".massloop")
     snapshots = Snapshots(
-        home.shelf("snapshots", sealed=True), "controller", home.key("controller")
+        home.key_values("snapshots", sealed=True), "controller", home.key("controller")
     )
     log = home.open_log()
     with mock.patch.object(replay, "SNAPSHOT_RECORDS", 1):
         replay.Fold(log, snapshots).advance()
     log.close()
-    assert home.shelf("snapshots", sealed=True).list()
+    assert home.key_values("snapshots", sealed=True).list()
     assert not Client(home.path).backup(folder / "backup").problems
     for name in ("cache", "scratch", "locks"):
         shutil.rmtree(home.path / name, ignore_errors=True)

@@ -19,8 +19,8 @@ ORIGIN = "http://127.0.0.1:7420"
 
 @contextmanager
 def browsing(home, server=None, key=None, trusted=(), signed_in=True):
-    with Backend(home, server) as reach:
-        console = Console(reach, Secret(SECRET), key, trusted)
+    with Backend(home, server) as backend:
+        console = Console(backend, Secret(SECRET), key, trusted)
         console.follower.start()
         try:
             wait_for(lambda: console.follower.snapshot)

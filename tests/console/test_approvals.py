@@ -1,4 +1,4 @@
-"""Signing. The controller's part is played by the fold; test_browser.py has the real one."""
+"""Signing. The controller's part is rollout by the fold; test_browser.py has the real one."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -32,7 +32,7 @@ def signing(scene, key="approver"):
         yield SimpleNamespace(submit=land, mandates=lambda: [mandate_status(scene.state)])
 
     with browsing(scene.home.path, key=KEYS.get(key)) as browser:
-        browser.console.reach._services = controller
+        browser.console.backend._services = controller
         yield browser
 
 

@@ -145,7 +145,7 @@ def test_a_change_is_approved_and_the_bundle_then_verifies(served, opened, tmp_p
 
     page.get_by_role("link", name="Audit").click()
     page.get_by_role("button", name="Verify").click()
-    expect(page.get_by_text("The audit holds")).to_be_visible()
+    expect(page.get_by_text("The audit passes")).to_be_visible()
     with page.expect_download() as download:
         page.get_by_role("button", name="Download the bundle").click()
     download.value.save_as(tmp_path / "bundle.zip")

@@ -12,7 +12,7 @@ from massloop_console.difference import parts_of
 from massloop_console.drawing.charts import estimates_chart
 from massloop_console.drawing.graph import graph_of
 from massloop_console.drawing.timeline import timeline_of
-from massloop_console.episode import Rollout
+from massloop_console.episode import RolloutView
 from tests.console.browsing import Parsed
 from tests.console.scene import team
 
@@ -80,10 +80,10 @@ def test_no_edit_of_an_agent_goes_unmarked(edit):
 
 def test_a_recalled_worker_starts_again_where_its_gate_failed(console):
     run = console.console.follower.snapshot.runs["r"]
-    played = Rollout(run, console.console.documents, "g1/a/trial-0")
-    transcript = played.transcript
+    rollout = RolloutView(run, console.console.documents, "g1/a/trial-0")
+    transcript = rollout.transcript
     _, first, second = timeline_of(
-        played.episode, transcript, transcript.threads, played.facts
+        rollout.episode, transcript, transcript.threads, rollout.facts
     ).spans
     assert first.start < first.end == second.start < second.end
     assert (first.seconds, second.seconds) == (0.3, 0.3)
@@ -94,4 +94,4 @@ def test_a_chart_survives_any_finite_score_and_has_no_inline_style():
     points = ((0, estimate((1.7e308, -1.7e308))), (1, estimate((0.4,))))
     chart = Parsed(estimates_chart(points, True, 1))
     assert chart.active() == []
-    assert "stroke-outside" in chart.values("class")
+    assert "stroke-sealed" in chart.values("class")

@@ -15,7 +15,7 @@ def stranger(console):
 @pytest.mark.parametrize(
     "path", ["/", "/runs/r", "/pulse", "/nowhere", "/?secret=guess", "/static"]
 )
-def test_without_the_secret_nothing_is_told(stranger, scene, path):
+def test_without_the_secret_nothing_is_summary(stranger, scene, path):
     response = stranger.get(path)
     assert response.status_code == 401
     assert "set-cookie" not in response.headers

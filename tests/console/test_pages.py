@@ -137,11 +137,11 @@ def test_verification_holds_and_then_finds_a_damaged_artifact(finished):
         wait_for(lambda: browser.console.verifier.results[scene.state.id].time_ms)
         return text_of(browser.get("/runs/r/audit"))
 
-    assert "The audit holds" in (page := verified())
+    assert "The audit passes" in (page := verified())
     assert f"Check that it is your principal's: {scene.state.founder}" in page
     digest = scene.put("apple").removeprefix("sha256:")
     next(scene.home.path.rglob(digest)).write_text("pear")
-    assert "The audit does not hold" in verified()
+    assert "The audit fails" in verified()
 
 
 @pytest.mark.parametrize(

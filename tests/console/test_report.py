@@ -25,14 +25,14 @@ def test_the_client_writes_one_file_that_needs_and_runs_nothing(scene, tmp_path)
     status, usage = scene.status, scene.status.usage
     for fact in (HOSTILE, status.state_digest, f"{usage.input_tokens:,}", "Standing grant"):
         assert fact in said
-    assert "Audit holds" in said
+    assert "Audit passes" in said
     assert {"results", "costs", "mandate", "tasks", "approvals", "audit"} <= {*parsed.values("id")}
 
 
 def test_a_report_says_at_its_top_that_the_grant_is_not_the_trusted_keys(tmp_path):
     scene, path = Scene(tmp_path).save(), tmp_path / "run.html"
     write_report(Backend(scene.home.path), "r", path, [public_key(KEYS["stranger"])])
-    assert "Audit does not hold" in path.read_text().partition("<h2")[0]
+    assert "Audit fails" in path.read_text().partition("<h2")[0]
     assert "not the trusted key" in path.read_text()
 
 

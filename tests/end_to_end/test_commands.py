@@ -89,7 +89,7 @@ def test_execute_runs_one_episode_and_says_whether_it_holds(tmp_path, model, cli
 
     model.script = lazy
     printed = cli("execute", "tasks/exam", status=1).stdout
-    assert "Recalls: 3" in printed
+    assert "Retries: 3" in printed
     assert "Measure correct: 0" in printed
     assert len(client.runs()) == 2
 

@@ -214,7 +214,7 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
             patch.setenv("MASSLOOP_SERVER", server.address)
             assert "promoted" in reader.follow("docs/lineage.md")
             assert "Inconclusive" in reader.follow("docs/own-tasks.md")
-            assert "holds" in reader.follow("docs/audit.md")
+            assert "passes" in reader.follow("docs/audit.md")
 
             shutil.rmtree("generation-1")
             reader.copy(ROOT / "examples/hosted", Path("demo"))
@@ -226,4 +226,4 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
             assert len(Client().runs()) == 4
 
     *_, verified = map(reader.type, commands("docs/backups.md")[:3])  # The rest need a cluster.
-    assert "holds" in verified
+    assert "passes" in verified

@@ -7,7 +7,7 @@ import pytest
 
 from massloop.adapters.home import Home
 from massloop.adapters.models.adapter_cache import AdapterCache
-from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.published import NAMESPACE, Published
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import capable_model, write_project
 from tests.support.tiny_model import make_tiny_model
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.model, pytest.mark.timeout(1_200)]
 def test_a_run_waits_for_its_merged_base_which_is_then_exported_and_rebuilt(tmp_path, cli, client):
     home = Home(tmp_path / ".massloop")
     adapter_cache = AdapterCache(
-        home.artifacts(), Published(home.shelf(SHELF)), tmp_path / "replica", 2
+        home.artifacts(), Published(home.key_values(NAMESPACE)), tmp_path / "replica", 2
     )
     with OpenAIServer(capable_model, adapter_cache=adapter_cache) as server:
         config = write_project(

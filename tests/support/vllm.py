@@ -12,7 +12,7 @@ from pathlib import Path
 
 from massloop.adapters.home import Home
 from massloop.adapters.models.adapter_cache import AdapterCache
-from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.published import NAMESPACE, Published
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import capable_model
 
@@ -49,7 +49,7 @@ def main():
                 time.sleep(0.1)
         return capable_model(request)
 
-    published, folder = Published(home.shelf(SHELF)), home.folder("cache") / "served"
+    published, folder = Published(home.key_values(NAMESPACE)), home.folder("cache") / "served"
     with Server(
         script,
         model=flags.served_model_name[0],

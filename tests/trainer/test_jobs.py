@@ -17,7 +17,7 @@ from massloop.v1.work_pb2 import TrainingWork, Work
 from massloop_trainer.cluster import jobs
 from massloop_trainer.cluster.jobs import Jobs
 from massloop_trainer.reporting import Reporter
-from massloop_trainer.request import SHELF, Mailbox, key_of
+from massloop_trainer.request import NAMESPACE, Mailbox, key_of
 from tests.support.control_plane import control_plane, wait_until
 from tests.support.jobs import make_job
 from tests.support.kubelet import kubelet
@@ -42,7 +42,7 @@ from massloop_trainer.request import Outcome, Report, Step
 async def carry_out(order, artifacts, scratch, on_report, processes):
     step = Step(step=1, loss=0.5)
     await on_report(Report(at=step, checkpoint="{DIGEST}"))
-    while not pod.Home.at().shelf("test").get("finish"):
+    while not pod.Home.at().key_values("test").get("finish"):
         await asyncio.sleep(0.2)
     return Outcome(adapter="{DIGEST}", merged="", rank=1, base="{DIGEST}", kept=step, gpu=False)
 pod.carry_out = carry_out
@@ -119,11 +119,11 @@ class Site:
         work = Work(id="g1/training", training=TrainingWork(dataset=dataset))
         made = make_job(self.folder, work, settings=settings, run="run", **assignment)
         job = replace(made, artifacts=self.home.artifacts())
-        job.reported, mailbox = made.reported, Mailbox(self.home.shelf(SHELF), key_of(job))
+        job.reported, mailbox = made.reported, Mailbox(self.home.key_values(NAMESPACE), key_of(job))
         return job, asyncio.create_task(trainer(job, mailbox, Reporter(job)))
 
     def finish(self):
-        self.home.shelf("test").put("finish", b"now")
+        self.home.key_values("test").put("finish", b"now")
 
     def jobs(self):
         return self.plane.request("GET", f"/apis/batch/v1/namespaces/{self.namespace}/jobs")[
@@ -168,7 +168,7 @@ def test_a_real_training_goes_on_from_its_checkpoint_after_an_eviction(site, bas
     async def scenario():
         settings = {"model": {"name": str(base)}, "training": training}
         job, task = site.start(site.trainer(program=None), settings, dataset)
-        mailbox = Mailbox(site.home.shelf(SHELF), key_of(job))
+        mailbox = Mailbox(site.home.key_values(NAMESPACE), key_of(job))
         await until(lambda: any(report.checkpoint for report in mailbox.notes().reports), task)
         (first,) = site.pods()
         site.node.evict(first)

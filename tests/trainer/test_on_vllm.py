@@ -19,7 +19,7 @@ from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.home import Home
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Request
-from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.domain.conversation import Message
 from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import served_name
@@ -120,7 +120,7 @@ def test_generations_are_served_through_a_restart_a_merge_and_a_withdrawal(serve
     home, model = Home.at(tmp_path / "trainer"), ModelSettings(**servers.model)
     built = Built(tmp_path, model.weights, [exchange("One?", "aaaa")])
     dataset = put_tree(home.artifacts(), built.folder)
-    pool = ModelPool(home.artifacts(), home.folder("cache"), home.shelf(SHELF))
+    pool = ModelPool(home.artifacts(), home.folder("cache"), home.key_values(NAMESPACE))
 
     def train(parent=""):
         training = TrainingWork(dataset=dataset, merge=bool(parent))
@@ -128,7 +128,7 @@ def test_generations_are_served_through_a_restart_a_merge_and_a_withdrawal(serve
         settings = {"model": servers.model, "training": TRAINING, "limits": {"outage_seconds": 900}}
         made = make_job(tmp_path, work, pool, settings)
         job = replace(made, artifacts=home.artifacts())
-        return made.reported, asyncio.create_task(train_adapter(job, home.shelf("training")))
+        return made.reported, asyncio.create_task(train_adapter(job, home.key_values("training")))
 
     async def scenario():
         assert servers.names(a) == servers.names(b) == {"tiny", "massloop-base"}
@@ -167,7 +167,9 @@ def test_generations_are_served_through_a_restart_a_merge_and_a_withdrawal(serve
 
         await pool.unload(model, second.adapter)
         assert two not in servers.names(b)
-        Published(home.shelf(SHELF)).withdraw(one)  # As if no trainer could tell the replica.
+        Published(home.key_values(NAMESPACE)).withdraw(
+            one
+        )  # As if no trainer could tell the replica.
         while one in servers.names(a):  # noqa: ASYNC110
             await asyncio.sleep(0.5)
         for host, name in ((a, one), (b, two)):

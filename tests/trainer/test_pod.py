@@ -56,7 +56,7 @@ def test_training_stops_when_its_lease_is_ended(mailbox, monkeypatch):
 
 
 def test_a_pod_with_another_store_or_an_older_release_says_so(mailbox):
-    mailbox.shelf.put("key.order.json", b'{"format": 2}')
+    mailbox.key_values.put("key.order.json", b'{"format": 2}')
     with pytest.raises(UpgradeError):
         run(mailbox)
     mailbox.clear()

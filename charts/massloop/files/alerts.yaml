@@ -73,7 +73,7 @@ groups:
           > max by (namespace) (massloop_work_set_aside offset 1h)
         labels: {severity: warning}
         annotations:
-          summary: Work that kept killing its replica was set aside in the last hour.
+          summary: Work that kept killing its replica was skipped in the last hour.
       - alert: MassloopGatesFailing
         expr: >-
           sum by (namespace) (increase(massloop_handoffs_total{gate="failed"}[1h]))

@@ -93,7 +93,7 @@ class Home:
     def sealed(self) -> ObjectArtifacts:
         return ObjectArtifacts(self._sealed or Folder.at(self.folder("sealed")))
 
-    def shelf(self, name: str, *, sealed: bool = False) -> KeyValueStore:
+    def key_values(self, name: str, *, sealed: bool = False) -> KeyValueStore:
         """Beside the artifacts; or beside the sealed checks, out of the loop's reach."""
         backend = self._sealed if sealed else self._artifacts
         return (
@@ -166,7 +166,7 @@ class Home:
             file = held.enter_context((self.folder("locks") / STORE_LOCK).open("ab"))
             fcntl.flock(file, fcntl.LOCK_SH)
             if self.artifacts_at:
-                held.enter_context(leased(self.shelf("leases"), "use"))
+                held.enter_context(leased(self.key_values("leases"), "use"))
             yield
 
     @contextmanager
@@ -185,7 +185,7 @@ class Home:
                 else:
                     lock.close()
             if self.artifacts_at:
-                held.enter_context(leased(self.shelf("leases"), "clean"))
+                held.enter_context(leased(self.key_values("leases"), "clean"))
             yield
 
     def lock(self, name: str, *, shared: bool = False) -> IO[bytes] | None:

@@ -15,7 +15,7 @@ from massloop.state.ledger import Ledger
 def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, Holdings]:
     """A log with a hole makes the fold set aside what follows, whose artifacts are no orphans."""
     holdings, attempts, doubts = Holdings(), set(), dict[str, str]()
-    kept = all_kept(home.shelf("checkpoints", sealed=True))
+    kept = all_kept(home.key_values("checkpoints", sealed=True))
     if home.artifacts_at and not (home.sealed_at and kept):
         raise InputError(
             "nothing was removed: only the checkpoints in MASSLOOP_SEALED show that this log is "

@@ -23,7 +23,7 @@ class ArmResult(View):
     accepted: int
     """Episodes with a usable result."""
     coordination_failures: int
-    """Handoffs that failed their gate, whether or not a recall mended them."""
+    """Handoffs that failed their gate, whether or not a retry mended them."""
     seconds: float
     input_tokens: int
     output_tokens: int

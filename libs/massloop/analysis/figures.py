@@ -30,9 +30,9 @@ def mean_of(values: Sequence[float]) -> Figure | None:
     if len(values) < 2:
         return figure(values[0], None, None, 1) if values else None
     mean, spread = float(np.mean(values)), float(stats.sem(values))
-    reach = spread * float(stats.t.ppf(0.975, len(values) - 1))
+    margin = spread * float(stats.t.ppf(0.975, len(values) - 1))
     low, high = _bootstrap(values, [1.0] * len(values))
-    return figure(mean, min(low, mean - reach), max(high, mean + reach), len(values))
+    return figure(mean, min(low, mean - margin), max(high, mean + margin), len(values))
 
 
 def difference_of(values: Sequence[float], whole: bool) -> Figure | None:
@@ -45,8 +45,8 @@ def difference_of(values: Sequence[float], whole: bool) -> Figure | None:
     if found is None or not whole:
         return found
     padded = np.array([*values, 1, -1], float)
-    mean, reach = float(padded.mean()), 1.96 * float(padded.std()) / math.sqrt(len(padded))
-    ends = [mean - reach, mean + reach, found.estimate]
+    mean, margin = float(padded.mean()), 1.96 * float(padded.std()) / math.sqrt(len(padded))
+    ends = [mean - margin, mean + margin, found.estimate]
     ends += [end for end in (found.low, found.high) if end is not None]
     return figure(found.estimate, max(min(ends), -1), min(max(ends), 1), found.count)
 

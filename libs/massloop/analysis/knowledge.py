@@ -48,5 +48,5 @@ def _information(tasks: list[dict[str, float]]) -> Figure:
         rest[[place[word] for word in task]] -= list(task.values())
         without.append(share(rest, sum(own) - entropy, count - 1))
     estimate = max(share(total, sum(own), count), 0.0)
-    reach = float(stats.t.ppf(0.975, count - 1)) * math.sqrt((count - 1) * np.var(without))
-    return figure(estimate, max(estimate - reach, 0.0), min(estimate + reach, 1.0), count)
+    margin = float(stats.t.ppf(0.975, count - 1)) * math.sqrt((count - 1) * np.var(without))
+    return figure(estimate, max(estimate - margin, 0.0), min(estimate + margin, 1.0), count)

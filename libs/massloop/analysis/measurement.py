@@ -1,4 +1,4 @@
-"""Each generation's bare episodes on the test tasks, beside the base's."""
+"""Each generation's episodes on the test tasks, with no workflow, beside the base's."""
 
 from collections.abc import Callable
 from statistics import fmean

@@ -1,4 +1,4 @@
-"""What a finished study saw, read from its fold and its episodes."""
+"""What a finished study saw, read from its state and its episodes."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -40,32 +40,37 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     return {
         name: [
             [
-                _seen(TaskCycle(run, base, track), artifacts, arm, repeat + 1, arms)
+                _seen(TaskCycle(run, base, task_state), artifacts, arm, repeat + 1, arms)
                 for repeat in range(repeats)
             ]
             for arm in range(arms)
         ]
-        for name, track in base.task_states.items()
+        for name, task_state in base.task_states.items()
     }
 
 
 def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arms: int) -> Seen:
     label = episode_label(arm, repeat)
-    played, baseline = (cycle.played(cycle.id(episode_label(n, repeat))) for n in (arm, 0))
+    rollout, baseline = (cycle.played(cycle.id(episode_label(n, repeat))) for n in (arm, 0))
     shares = [_share(cycle, label, verdict) for verdict in panel_labels(cycle.settings, label)]
     own = [_share(cycle, label, own_label(label, judge)) for judge in range(arms)]
-    # No judge is told of a disqualification, and none sees an episode that was set aside.
-    ours_void, theirs_void = (one.disqualified or one.set_aside for one in (played, baseline))
+    # No judge is told of a disqualification, and none sees an episode that was skipped.
+    ours_void, theirs_void = (one.disqualified or one.set_aside for one in (rollout, baseline))
     if arm and (ours_void or theirs_void):
         shares, own = [(1 + theirs_void - ours_void) / 2] * len(shares), [None] * arms
     panel = [share for share in shares if share is not None]
-    if played.set_aside:
+    if rollout.set_aside:
         return Seen(0, False, False, 0, 0, 0, 0, panel, own)
-    episode, quality = artifacts.get_document(played.episode.episode, Episode), _quality(played)
-    usable = played.fit
-    if cycle.task.sealed and played.inspection and (played.inspection.measures or quality is None):
+    episode, quality = artifacts.get_document(rollout.episode.episode, Episode), _quality(rollout)
+    usable = rollout.fit
+    if (
+        cycle.task.sealed
+        and rollout.inspection
+        and (rollout.inspection.measures or quality is None)
+    ):
         met = (
-            played.episode.checks_passed == played.episode.checks_total and not played.disqualified
+            rollout.episode.checks_passed == rollout.episode.checks_total
+            and not rollout.disqualified
         )
         usable = met and quality is not None and quality >= cycle.settings.compare.usable
     return Seen(
@@ -81,15 +86,15 @@ def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arm
     )
 
 
-def _quality(played: Rollout) -> float | None:
-    inspection = played.inspection
-    if played.disqualified:
+def _quality(rollout: Rollout) -> float | None:
+    inspection = rollout.inspection
+    if rollout.disqualified:
         return 0
     if inspection and inspection.measures:
         return inspection.measures.get("reward", fmean(inspection.measures.values()))
-    if (inspection and inspection.measure_error) or not played.episode.checks_total:
+    if (inspection and inspection.measure_error) or not rollout.episode.checks_total:
         return None
-    return float(played.fit)
+    return float(rollout.fit)
 
 
 def _share(cycle: TaskCycle, episode: str, label: str) -> float | None:

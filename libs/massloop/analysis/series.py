@@ -1,4 +1,4 @@
-"""Each generation's figures, with intervals: the loop's own opinion, and the outside measures.
+"""Each generation's figures, with intervals: the loop's own opinion, and the sealed measures.
 
 Pages and the report plot whatever `series_of` returns. The intervals are those of `measure`.
 """
@@ -25,7 +25,7 @@ _LARGEST = 1e100
 class Series:
     title: str
     note: str
-    outside: bool
+    sealed: bool
     """False for the loop's opinion of itself."""
     points: tuple[tuple[int, Figure], ...]
     """By generation."""
@@ -35,7 +35,7 @@ class Series:
 
 
 class _Kind(NamedTuple):
-    outside: bool
+    sealed: bool
     group: str
     title: str
     note: str
@@ -44,7 +44,9 @@ class _Kind(NamedTuple):
 _OVER_PARENT = _Kind(
     False, "parent", "Win share over its parent", "Holdout tasks, leaving out ties"
 )
-_OVER_BARE = _Kind(False, "team", "Teams' win share over bare", "Training tasks, leaving out ties")
+_OVER_BASELINE = _Kind(
+    False, "team", "Teams' win share over no workflow", "Training tasks, leaving out ties"
+)
 
 
 def series_of(run: Run) -> list[Series]:
@@ -57,17 +59,23 @@ def series_of(run: Run) -> list[Series]:
     for kind in sorted(found):
         if len(groups[kind.group]) < MAX_MEASURES:
             points = tuple((n, estimate(tuple(values))) for n, values in found[kind].items())
-            groups[kind.group].append(Series(kind.title, kind.note, kind.outside, points))
+            groups[kind.group].append(Series(kind.title, kind.note, kind.sealed, points))
     return [series for group in groups.values() for series in group]
 
 
 def _values(generation: Generation) -> Iterator[tuple[_Kind, list[float]]]:
-    tracks, won = generation.task_states.values(), {TRIAL_RESULT_WON: 1.0, TRIAL_RESULT_LOST: 0.0}
-    yield _OVER_PARENT, [won[track.opinion] for track in tracks if track.opinion in won]
-    against_bare = (t.search.against_bare for t in tracks if t.search and t.id != SHARED)
-    yield _OVER_BARE, [won[result] for result in against_bare if result in won]
-    for split in {track.task.split for track in tracks}:
-        for name, scores in scores_of([t for t in tracks if t.task.split == split]).items():
+    task_states, won = (
+        generation.task_states.values(),
+        {TRIAL_RESULT_WON: 1.0, TRIAL_RESULT_LOST: 0.0},
+    )
+    yield (
+        _OVER_PARENT,
+        [won[task_state.opinion] for task_state in task_states if task_state.opinion in won],
+    )
+    against_bare = (t.search.against_bare for t in task_states if t.search and t.id != SHARED)
+    yield _OVER_BASELINE, [won[result] for result in against_bare if result in won]
+    for split in {task_state.task.split for task_state in task_states}:
+        for name, scores in scores_of([t for t in task_states if t.task.split == split]).items():
             title = f"{split.capitalize()} tasks: {name}"
             yield _Kind(True, split, title, "A sealed measure"), scores
 

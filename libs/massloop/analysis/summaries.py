@@ -10,7 +10,7 @@ _LISTED = 10
 
 
 @dataclass
-class Told:
+class Summary:
     """A table, and sentences to go under it. Names in them are a user's or a model's text."""
 
     headings: list[str] = field(default_factory=list)
@@ -27,7 +27,7 @@ def _shown(found: Figure | None, form: str = ".2f") -> str:
     )
 
 
-def tell_comparison(found: Comparison) -> Told:
+def summarize_comparison(found: Comparison) -> Summary:
     form = ",.0f" if found.unit == "tokens" else ",.4f"
     a, b = found.arms
     rows = {
@@ -39,8 +39,8 @@ def tell_comparison(found: Comparison) -> Told:
         f"Preparation, in {found.unit}": [f"{arm.preparation_cost:{form}}" for arm in found.arms],
         "Training, in seconds": [f"{arm.training_seconds:,.0f}" for arm in found.arms],
     }
-    told = Told([f"A: {a.name}", f"B: {b.name}"], rows)
-    say = told.lines.append
+    summary = Summary([f"A: {a.name}", f"B: {b.name}"], rows)
+    say = summary.lines.append
     if found.difference:
         count, by = found.difference.count, "the judge" if found.scored_by == "judge" else "checks"
         say(f"B's score minus A's, by {by}, over {count} tasks: {_shown(found.difference, '+.2f')}")
@@ -55,18 +55,18 @@ def tell_comparison(found: Comparison) -> Told:
         more = f", and {len(found.worse) - _LISTED} more" if len(found.worse) > _LISTED else ""
         say(f"Worse with B: {', '.join(list(found.worse)[:_LISTED])}{more}")
     say(f"{found.decision.capitalize()}: {found.reason}. (Run {found.run}; intervals are 95%.)")
-    return told
+    return summary
 
 
-def tell_measured(found: Measured) -> Told:
+def summarize_measurement(found: Measured) -> Summary:
     columns = [_column(each) for each in found.generations]
     headings = [f"Generation {each.generation}" for each in found.generations]
     rows = {row: [column[row] for column in columns] for row in columns[0]}
-    told = Told(headings, {row: cells for row, cells in rows.items() if any(cells)})
-    say = told.lines.append
+    summary = Summary(headings, {row: cells for row, cells in rows.items() if any(cells)})
+    say = summary.lines.append
     for cycle in found.loop:
         say(
-            f"Cycle {cycle.generation}: {cycle.episodes} team episodes; recalls in each "
+            f"Cycle {cycle.generation}: {cycle.episodes} team episodes; retries in each "
             f"{_shown(cycle.recalls_per_episode)}; handoffs failed {_shown(cycle.handoffs_failed)}"
         )
         for each in cycle.knowledge:
@@ -75,10 +75,10 @@ def tell_measured(found: Measured) -> Told:
     if not found.panel:
         say("With no measure.panel, there is no win share and no agreement of the loop's judge.")
     say(
-        f"Run {found.subject}, bare, on {found.tasks} test tasks. Intervals are 95%, by task. "
-        f"This measurement is run {found.run}."
+        f"Run {found.subject}, with no workflow, on {found.tasks} test tasks. "
+        f"Intervals are 95%, by task. This measurement is run {found.run}."
     )
-    return told
+    return summary
 
 
 def _column(each: GenerationMeasured) -> dict[str, str]:

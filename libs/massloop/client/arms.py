@@ -61,7 +61,7 @@ def generations_of(run: RunStatus) -> tuple[Arm, ...]:
 
 
 def _arm_of(run: RunStatus, made: GenerationStatus) -> Arm:
-    """A trained generation works bare. One that was only searched is its workflow."""
+    """A trained generation works with no workflow. One that was only searched is its workflow."""
     workflows = set(made.workflows.values()) if made.status == "searched" else set()
     if made.status == "searched" and len(workflows) != 1:
         raise InputError(

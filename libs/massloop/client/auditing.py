@@ -43,31 +43,31 @@ class Auditing(Session):
     ) -> Audit:
         """Verify a bundle, offline, or the live log of a run. `trust` is a .pub file.
 
-        What does not hold is no error: see `ok` and `problems`.
+        A failed check is no error: see `ok` and `problems`.
         """
         key, *others = read_public_keys(Path(trust))
         if others:
             raise InputError(f"{trust} holds several keys; give the one that signed the grant")
-        kept = [read_checkpoint(Path(path)) for path in checkpoints]
+        saved = [read_checkpoint(Path(path)) for path in checkpoints]
         # No run's name has a dot or a slash, so a mistyped file is not taken for one.
         if Path(target).is_file() or not isinstance(target, str) or {".", "/"} & set(target):
             with explaining():
-                return verify_bundle(Path(target), key, kept)
+                return verify_bundle(Path(target), key, saved)
         with self._whole_log() as source:
-            return self._verify_log(source, source.status(target).mandate, key, kept)
+            return self._verify_log(source, source.status(target).mandate, key, saved)
 
     def audit_statement(self, folder: AnyPath, *, trust: Trust) -> CheckedStatement:
         """Check an export offline, against principals' public keys."""
         with explaining():
             return check_statement(Path(folder), trusted_keys(trust))
 
-    def _verify_log(self, source: Source, mandate: str, key: str, kept: Sequence[bytes]) -> Audit:
+    def _verify_log(self, source: Source, mandate: str, key: str, saved: Sequence[bytes]) -> Audit:
         def latest() -> bytes:
             if isinstance(source, Connection):
                 return source.checkpoint(mandate)
-            return read_kept(self._home.shelf("checkpoints", sealed=True), mandate).record
+            return read_kept(self._home.key_values("checkpoints", sealed=True), mandate).record
 
-        return verify_log(source.records, source.artifacts, mandate, key, kept, latest)
+        return verify_log(source.records, source.artifacts, mandate, key, saved, latest)
 
     @contextmanager
     def _whole_log(self) -> Iterator[Source]:

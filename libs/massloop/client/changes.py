@@ -158,7 +158,9 @@ class _Gathered:
             workflow_yaml(artifacts.get_document(digest, Workflow)).splitlines() if digest else []
             for digest in (change.before, change.subject)
         )
-        difference = "\n".join(difflib.unified_diff(old, new, "incumbent", "proposed", lineterm=""))
+        difference = "\n".join(
+            difflib.unified_diff(old, new, "best so far", "proposed", lineterm="")
+        )
         evidence: JsonObject = {}
         names = self._episodes.get(change.id, [])
         for side, name in zip(("proposed", "incumbent"), names, strict=False):

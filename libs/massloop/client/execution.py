@@ -38,7 +38,7 @@ class Execution(View):
     output_tokens: int
 
     @property
-    def holds(self) -> bool:
+    def passed(self) -> bool:
         """Whether it completed, met the task's contract, and left no gate failed."""
         last = {handoff.agent: handoff.passed for handoff in self.handoffs}
         sound = not self.disqualified and not self.measure_error
@@ -50,7 +50,7 @@ def execution_of(source: Source, status: RunStatus, out: Path | None) -> Executi
     if status.status != "completed":
         raise MassloopError(f"the episode did not end: {status.detail or status.status}")
     if status.set_aside:
-        raise MassloopError(f"the episode was set aside: {'; '.join(status.set_aside.values())}")
+        raise MassloopError(f"the episode was skipped: {'; '.join(status.set_aside.values())}")
     inspection = EpisodeInspected()
     for event in History(source, status).accepted():
         if event.HasField("episode_finished"):

@@ -118,20 +118,20 @@ def _exportable(source: Source, past: Past, number: int) -> Lineage:
 
 
 def _contents(past: Past, lineage: Lineage) -> dict[str, Reference]:
-    """By path. The trajectories are those trained on, or in a search-only run the incumbents'."""
+    """By path. The trajectories are those trained on, or in a search-only run the best ones."""
     made, contents = lineage.generations[-1], {}
-    tracks = past.generation(made.number).task_states
+    task_states = past.generation(made.number).task_states
     if made.adapter and made.dataset:
         contents["adapter"] = Reference("adapter", made.adapter.digest)
         contents[CONVERSATIONS_FILE] = Reference("dataset", made.dataset.digest)
     for task in made.tasks:
-        incumbent = tracks[task.task_id].incumbent
-        if incumbent is None or not incumbent.workflow:
+        best = task_states[task.task_id].incumbent
+        if best is None or not best.workflow:
             continue
-        contents[f"workflows/{task.task_id}.yaml"] = Reference("workflow", incumbent.workflow)
+        contents[f"workflows/{task.task_id}.yaml"] = Reference("workflow", best.workflow)
         for episode in task.episodes:
             chosen = episode.use in ("train", "validation")
-            if chosen if made.adapter else episode.work == incumbent.episode:
+            if chosen if made.adapter else episode.work == best.episode:
                 name = f"trajectories/{task.task_id}.{episode.work.rpartition('/')[2]}.json"
                 contents[name] = Reference("trajectory", episode.trajectory)
     return contents

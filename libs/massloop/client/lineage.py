@@ -175,8 +175,8 @@ def _workflows(
 ) -> list[WorkflowLink]:
     classes = {
         fact.event.attempt.work.rpartition("-")[0]: fact.event.change_classified.change_class
-        for track in (SHARED, task.id)
-        for fact in past.of(number, "change_classified", track)
+        for task_id in (SHARED, task.id)
+        for fact in past.of(number, "change_classified", task_id)
     }
     rounds = [
         *past.of(number, "incumbent_chosen", SHARED),

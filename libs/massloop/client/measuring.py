@@ -72,15 +72,15 @@ class Measuring(Session):
         from massloop.analysis.comparison import comparison_of
 
         with self._source() as source:
-            folded, study = _finished(
+            replayed, study = _finished(
                 source, arms.run_named(source, run, "comparison"), "comparison"
             )
             spent = [
                 spent_on(_events(source, arm.run), arm.generation) if arm.run else Spending()
                 for arm in study.arms
             ]
-            seen = observe(folded, source.artifacts)
-        return comparison_of(folded.id, study, folded.settings.compare, seen, spent)
+            seen = observe(replayed, source.artifacts)
+        return comparison_of(replayed.id, study, replayed.settings.compare, seen, spent)
 
     def measure(
         self,
@@ -109,14 +109,14 @@ class Measuring(Session):
                 "run that it measured"
             )
         with self._source() as source:
-            folded, study = _finished(source, status, "measurement")
-            seen = observe(folded, source.artifacts)
+            replayed, study = _finished(source, status, "measurement")
+            seen = observe(replayed, source.artifacts)
             return Measured(
-                run=folded.id,
+                run=replayed.id,
                 subject=study.subject,
                 tasks=len(seen),
                 repeats=study.repeats,
-                panel=[model.name for model in folded.settings.measure.panel],
+                panel=[model.name for model in replayed.settings.measure.panel],
                 generations=generations_measured(study, seen),
                 loop=conduct_of(_events(source, study.subject), source.artifacts),
             )

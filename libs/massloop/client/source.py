@@ -75,7 +75,7 @@ class LocalSource:
                     if self._home.keys
                     else read_public_key(self._home.path / _KEY)
                 )
-                shelf = self._home.shelf("snapshots", sealed=True)
+                shelf = self._home.key_values("snapshots", sealed=True)
                 return Snapshots(shelf, "controller", Ed25519PublicKey.from_public_bytes(key))
         return None
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from massloop_cli.commands.lineage import statement
 from massloop_cli.options import Home, Json, Run, Server, client, command_line
 from massloop_cli.output import note, print_json, say
 
@@ -76,19 +75,44 @@ def verify(
     home: Home = None,
     server: Server = None,
 ) -> None:
-    """Check signatures, order, artifacts and every decision. Exits with 1 unless all hold."""
+    """Check signatures, order, artifacts and every decision. Exits with 1 unless all pass."""
     found = client().audit_verify(target, trust=trust, checkpoints=checkpoints or ())
     (print_json if as_json else _print_audit)(found)
     raise typer.Exit(0 if found.ok else 1)
 
 
+@audit.command()
+def statement(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that export wrote.")],
+    trust: Annotated[
+        list[Path], typer.Option(metavar="KEY.pub", help="The key that signed the grant.")
+    ],
+    as_json: Json = False,
+    home: Home = None,
+) -> None:
+    """Check an export offline. Exits with 1 unless its statement and its files pass."""
+    checked = client().audit_statement(folder, trust=trust)
+    if as_json:
+        print_json(checked)
+    elif checked.ok:
+        say(
+            f"The statement passes: generation {checked.generation} of run {checked.run}, under "
+            f"mandate {checked.mandate[:12]}, was {checked.status} after {checked.events} events."
+        )
+        if checked.adapter:
+            say(f"adapter/ is the adapter that was promoted, {checked.adapter}.")
+    else:
+        say("\n".join(["The statement fails.", *checked.problems]))
+    raise typer.Exit(0 if checked.ok else 1)
+
+
 def _print_audit(found: "Audit") -> None:
     if not found.ok:
-        say(f"The audit of mandate {found.mandate[:12]} does not hold.")
+        say(f"The audit of mandate {found.mandate[:12]} fails.")
         for problem in found.problems:
             say(f"  {_line(problem, found.mandate)}")
         return
-    say(f"The audit of mandate {found.mandate[:12]} holds: {found.events:,} events.")
+    say(f"The audit of mandate {found.mandate[:12]} passes: {found.events:,} events.")
     for one in found.mandates:
         role = "Mandate" if one.mandate == found.mandate else "Ancestor"
         granted = f"{role} {one.mandate[:12]} ({one.name}), granted by the key {one.founder[:12]}"
@@ -99,7 +123,7 @@ def _print_audit(found: "Audit") -> None:
             say(f"  Run {step.run}, {promoted}{approval}")
     notes = {
         "Checked": _counted(found.checked),
-        "Set aside": _counted(found.set_aside),
+        "Rejected records": _counted(found.set_aside),
         "Left out": _counted(found.left_out),
         "Erased": ", ".join(found.erased),
     }
@@ -118,6 +142,3 @@ def _line(finding: "Finding", mandate: str) -> str:
 
 def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.items() if count)
-
-
-audit.command()(statement)

@@ -33,13 +33,13 @@ def console(
     from massloop_console.backend import Backend
     from massloop_console.server import Options, serve
 
-    reach = Backend(**given)
+    backend = Backend(**given)
 
     def announce(link: str) -> None:
-        note(f"The console of {reach.place}{'' if key else ', read-only'}. Ctrl-C stops it.")
+        note(f"The console of {backend.place}{'' if key else ', read-only'}. Ctrl-C stops it.")
         say(link)
 
-    serve(reach, Options(listen, key, trust or [], tls_cert, tls_key), announce)
+    serve(backend, Options(listen, key, trust or [], tls_cert, tls_key), announce)
 
 
 def report(
@@ -57,10 +57,10 @@ def report(
 
     trusted = [key for path in trust or () for key in read_public_keys(path)]
     found = write_report(Backend(**given), run, to, trusted)
-    holds = bool(found.audit and found.audit.ok)
+    passed = bool(found.audit and found.audit.ok)
     if as_json:
-        print_json({"file": str(to), "audit_ok": holds})
+        print_json({"file": str(to), "audit_ok": passed})
     else:
         say(f"Wrote {to}.")
-    if not holds:
-        note("massloop: the audit does not hold, and the report says so")
+    if not passed:
+        note("massloop: the audit fails, and the report says so")

@@ -66,7 +66,7 @@ def grant(
     server: Server = None,
 ) -> None:
     """Sign the mandate.yaml beside a config, over that config's model and tasks."""
-    from massloop_cli.mandate_reports import print_mandate
+    from massloop_cli.printing.mandates import print_mandate
 
     act = client().grant(config, sets or (), key=key, parent=parent)
     if not as_json:
@@ -100,7 +100,7 @@ def show(
     server: Server = None,
 ) -> None:
     """Show a mandate's terms and standing."""
-    from massloop_cli.mandate_reports import print_mandate
+    from massloop_cli.printing.mandates import print_mandate
 
     if mandate is not None:
         (print_json if as_json else print_mandate)(client().mandate(mandate))
@@ -167,7 +167,7 @@ def erase(
 @changes.command("list")
 def list_changes(run: Run, as_json: Json = False, home: Home = None, server: Server = None) -> None:
     """List a run's change requests. Those that wait come with their difference and evidence."""
-    from massloop_cli.mandate_reports import print_changes
+    from massloop_cli.printing.mandates import print_changes
 
     found = client().changes(run)
     if as_json:
@@ -183,7 +183,7 @@ def show_change(
     id: Change, as_json: Json = False, home: Home = None, server: Server = None
 ) -> None:
     """Show one change request, with its difference and evidence."""
-    from massloop_cli.mandate_reports import print_change
+    from massloop_cli.printing.mandates import print_change
 
     (print_json if as_json else print_change)(client().change(id))
 

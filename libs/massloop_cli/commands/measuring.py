@@ -29,8 +29,8 @@ def compare(
     server: Server = None,
 ) -> None:
     """Is B better than A, at an equal budget, on the test tasks?"""
+    from massloop_cli.printing.studies import print_comparison
     from massloop_cli.progress import progress
-    from massloop_cli.study_reports import print_comparison
 
     if run and not (config or a or b or sets):
         found = client().comparison(run)
@@ -51,8 +51,8 @@ def measure(
     server: Server = None,
 ) -> None:
     """Measure a run's generations on its test tasks, with intervals."""
+    from massloop_cli.printing.studies import print_measured
     from massloop_cli.progress import progress
-    from massloop_cli.study_reports import print_measured
 
     with progress() as watch:
         found = client().measure(run, sets or (), repeats=repeats, watch=watch)

@@ -25,8 +25,8 @@ def status(
     server: Server = None,
 ) -> None:
     """Show one run, or list them all."""
-    from massloop_cli.reports import print_run
-    from massloop_cli.tables import runs_table
+    from massloop_cli.printing.runs import print_run
+    from massloop_cli.printing.tables import runs_table
 
     if run is not None:
         (print_json if as_json else print_run)(client().status(run))
@@ -53,7 +53,7 @@ def events(
     server: Server = None,
 ) -> None:
     """Print a run's events."""
-    from massloop_cli.reports import event_line
+    from massloop_cli.printing.runs import event_line
 
     for event in client().events(run, follow=follow):
         say(event_line(event, as_json))
@@ -67,7 +67,7 @@ def show(
     server: Server = None,
 ) -> None:
     """Show an episode, a verdict, a proposal or a workflow."""
-    from massloop_cli.reports import print_shown
+    from massloop_cli.printing.runs import print_shown
 
     (print_json if as_json else print_shown)(client().show(id, run=run))
 
@@ -79,8 +79,8 @@ def replay(
     home: Home = None,
     server: Server = None,
 ) -> None:
-    """Fold the log again, with no model, and show the state."""
-    from massloop_cli.reports import print_run
+    """Replay the log, with no model, and show the state."""
+    from massloop_cli.printing.runs import print_run
 
     (print_json if as_json else print_run)(client().replay(run, until=until))
 

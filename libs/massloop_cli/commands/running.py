@@ -1,4 +1,4 @@
-"""Commands that set a project up and run it."""
+"""Commands that set a project up, run it and stop it."""
 
 import shlex
 from pathlib import Path
@@ -38,7 +38,7 @@ def init(folder: Path, as_json: Json = False, home: Home = None) -> None:
 def check(
     config: Config,
     offline: Annotated[
-        bool, typer.Option("--offline", help="Backend no model, and run nothing.")
+        bool, typer.Option("--offline", help="Call no model, and run nothing.")
     ] = False,
     sets: Sets = None,
     as_json: Json = False,
@@ -46,7 +46,7 @@ def check(
     server: Server = None,
 ) -> None:
     """Validate a project, reach its models, and estimate the cost."""
-    from massloop_cli.reports import print_checked
+    from massloop_cli.printing.runs import print_checked
 
     checked = client().check(config, sets or (), offline=offline)
     (print_json if as_json else print_checked)(checked)
@@ -112,7 +112,7 @@ def fork(
 
 
 def _conclude(status: "RunStatus", as_json: bool) -> NoReturn:
-    from massloop_cli.reports import print_next_steps, print_run
+    from massloop_cli.printing.runs import print_next_steps, print_run
 
     if as_json:
         print_json(status)
@@ -137,8 +137,8 @@ def execute(
     server: Server = None,
 ) -> None:
     """Run one episode. Exits with 1 unless it completed and met its contracts."""
+    from massloop_cli.printing.runs import print_execution
     from massloop_cli.progress import progress
-    from massloop_cli.reports import print_execution
 
     with progress() as watch:
         execution = client().execute(
@@ -148,4 +148,23 @@ def execute(
         print_json(execution)
     else:
         print_execution(execution)
-    raise typer.Exit(0 if execution.holds else 1)
+    raise typer.Exit(0 if execution.passed else 1)
+
+
+def pause(run: Run, as_json: Json = False, home: Home = None, server: Server = None) -> None:
+    """Hand out no more of a run's work, until it is resumed."""
+    status = client().pause(run)
+    if as_json:
+        print_json(status)
+    else:
+        say(f"Run {status.run} is {status.status}. Finished work is kept.")
+        say(f"To go on: {command_line(f'resume {status.run}')}")
+
+
+def cancel(run: Run, as_json: Json = False, home: Home = None, server: Server = None) -> None:
+    """End a run for good, and call off its work."""
+    status = client().cancel(run)
+    if as_json:
+        print_json(status)
+    else:
+        say(f"Run {status.run} is cancelled. What it made can still be exported, or forked.")

@@ -17,12 +17,12 @@ from massloop.analysis.figures import Figure as Estimate
 from massloop.analysis.series import tame
 
 # Stand-ins, which become classes: the style sheet has each theme's colours.
-INK, GRID, LOOP, OUTSIDE, SECOND, FAINT = (f"#00000{n}" for n in range(1, 7))
+INK, GRID, LOOP, SEALED, SECOND, FAINT = (f"#00000{n}" for n in range(1, 7))
 _CLASSES = {
     INK: "ink",
     GRID: "grid",
     LOOP: "loop",
-    OUTSIDE: "outside",
+    SEALED: "sealed",
     SECOND: "second",
     FAINT: "faint",
 }
@@ -34,9 +34,9 @@ _drawing = threading.Lock()
 
 
 @lru_cache(256)
-def estimates_chart(points: tuple[tuple[int, Estimate], ...], outside: bool, last: int) -> Markup:
+def estimates_chart(points: tuple[tuple[int, Estimate], ...], sealed: bool, last: int) -> Markup:
     """A figure by generation, with its intervals."""
-    colour = OUTSIDE if outside else LOOP
+    colour = SEALED if sealed else LOOP
 
     def draw(axes: Axes) -> None:
         numbers, means = [n for n, _ in points], [each.estimate for _, each in points]
@@ -51,13 +51,13 @@ def estimates_chart(points: tuple[tuple[int, Estimate], ...], outside: bool, las
         if all(0 <= value <= 1 for value in (*means, *(v for span in spans for v in span[1:]))):
             axes.set_ylim(-0.04, 1.04)
             axes.set_yticks([0, 0.25, 0.5, 0.75, 1])
-            if not outside:
+            if not sealed:
                 axes.axhline(0.5, color=FAINT, linewidth=1, linestyle=(0, (4, 4)))
         axes.set_xlim(-0.35, max(last, 1) + 0.35)
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         axes.set_xlabel("Generation")
 
-    return _chart(draw, 480, 230, (points, outside, last))
+    return _chart(draw, 480, 230, (points, sealed, last))
 
 
 @lru_cache(64)
@@ -81,7 +81,7 @@ def strengths_chart(
 
     def draw(axes: Axes) -> None:
         for rank, (strength, spread) in enumerate(standings, first):
-            colour = OUTSIDE if rank <= cut else LOOP if rank <= cut + validating else FAINT
+            colour = SEALED if rank <= cut else LOOP if rank <= cut + validating else FAINT
             if spread is not None:
                 ends = [tame(strength - spread), tame(strength + spread)]
                 axes.plot([rank] * 2, ends, color=colour, **_BAND)

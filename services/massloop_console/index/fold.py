@@ -15,7 +15,7 @@ from massloop.views.status import mandate_status, status_of
 from massloop_console.index.moments import Moment, Stages
 from massloop_console.index.store import SPAN, Store, as_filter
 from massloop_console.index.tags import CHANGES, change_of, tags_of, task_of, words_of
-from massloop_console.index.views import MandateView, RunView, Tracks, in_hand, loads_of
+from massloop_console.index.views import MandateView, RunView, TaskRows, in_hand, loads_of
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class Index:
             loads=loads_of(run),
             in_hand=in_hand(run),
             waiting=frozenset(run.waiting),
-            task_states=[Tracks.of(generation) for generation in run.generations],
+            task_states=[TaskRows.of(generation) for generation in run.generations],
             series=series_of(run),
             stages=notes.stages,
         )

@@ -26,7 +26,7 @@ _ROUTINE = {
 _BY_TRACK = {"incumbent_chosen", "search_closed", "episodes_ranked"}
 
 
-def track_of(work: str) -> str:
+def task_id_of(work: str) -> str:
     """The middle of a work id: a task, or the search that all tasks share."""
     return work.partition("/")[2].partition("/")[0] if work.count("/") > 1 else ""
 
@@ -36,7 +36,7 @@ def work_of(event: Event) -> str:
 
 
 def task_of(event: Event) -> str:
-    return track_of(work_of(event)) or getattr(payload_of(event), "task_id", "")
+    return task_id_of(work_of(event)) or getattr(payload_of(event), "task_id", "")
 
 
 def listed(kind: str, generation: int | None = None, track: str = "") -> str:

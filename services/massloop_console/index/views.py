@@ -21,7 +21,7 @@ from massloop_console.index.tags import about_work
 _SHOWN_WORK = 8
 
 
-class TrackRow(NamedTuple):
+class TaskRow(NamedTuple):
     """One task in one generation."""
 
     id: str
@@ -39,15 +39,15 @@ class TrackRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tracks:
-    by_id: dict[str, TrackRow]
-    searched: list[TrackRow]
-    measured: list[TrackRow]
+class TaskRows:
+    by_id: dict[str, TaskRow]
+    searched: list[TaskRow]
+    measured: list[TaskRow]
 
     @classmethod
-    def of(cls, generation: Generation) -> "Tracks":
+    def of(cls, generation: Generation) -> "TaskRows":
         rows = [
-            TrackRow(
+            TaskRow(
                 id=name,
                 split=track.task.split,
                 task=track.task.task,
@@ -137,7 +137,7 @@ class RunView:
     loads: list[Load]
     in_hand: list[InHand]
     waiting: frozenset[str]
-    task_states: list[Tracks]
+    task_states: list[TaskRows]
     series: list[Series]
     stages: Stages
 

@@ -12,7 +12,7 @@ from massloop.errors import InputError, MassloopError
 from massloop_console.changes import ASPECTS, Change, change_in
 from massloop_console.difference import parts_of
 from massloop_console.drawing.graph import graph_of
-from massloop_console.episode import Rollout
+from massloop_console.episode import RolloutView
 from massloop_console.index.tags import CHANGES, change_of, listed
 from massloop_console.index.views import last_of
 from massloop_console.links import link
@@ -58,7 +58,7 @@ def _terms(found: Change) -> tuple[str, ...]:
 def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") -> Response:
     run, documents = visit.run, visit.documents
     graph, parts, missing = None, [], ""
-    if found.track:
+    if found.task_id:
         try:
             after = documents.get(found.subject, Workflow)
             before = documents.get(found.before, Workflow) if found.before else None
@@ -68,7 +68,7 @@ def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") ->
     proposed = last_of(run.work(found.origin), "workflow_proposed")
     request = found.request.event.change_requested if found.request else None
     episodes = list(request.episodes) if request else []
-    tag = listed("search verdict", found.generation, found.track)
+    tag = listed("search verdict", found.generation, found.task_id)
     facts = run.tagged(tag, _VERDICTS_SEARCHED, found.facts[-1].sequence) if episodes else []
     verdicts = filter(None, (judged(run, documents, fact.event.attempt.work) for fact in facts))
     return visit.page(
@@ -81,7 +81,7 @@ def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") ->
         parts=parts,
         missing=missing,
         proposal=proposed and documents.find(proposed.event.workflow_proposed.proposal, Proposal),
-        episodes=[Rollout(run, documents, id) for id in episodes],
+        episodes=[RolloutView(run, documents, id) for id in episodes],
         judged=[one for one in verdicts if episodes[0] in (one.asked.pair.a, one.asked.pair.b)][:8],
         approver=visit.console.approver_in(visit.mandate.status.terms),
         token=visit.token(*_terms(found)),
@@ -104,10 +104,10 @@ def _answer(visit: Visit, found: Change) -> list[str]:
     if form.get("answer") not in ("approve", "reject"):
         raise InputError("choose Approve or Reject")
     approve = form["answer"] == "approve"
-    if approve and found.track:
+    if approve and found.task_id:
         for digest in filter(None, (found.before, found.subject)):
             visit.documents.get(digest, Workflow)  # What cannot be shown cannot be approved.
-    warnings = console.reach.answer(found.request, console.key, approve, reason)
+    warnings = console.backend.answer(found.request, console.key, approve, reason)
 
     # The next page must not offer the same change again.
     deadline = time.monotonic() + _SETTLING_SECONDS

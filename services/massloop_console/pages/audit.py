@@ -79,7 +79,7 @@ def _bundle(visit: Visit, without_bulk: bool) -> Response:
     name = f"massloop-{visit.run.status.mandate[:12]}.zip"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
-        made = visit.console.reach.audit_export(visit.run.id, path, without_bulk=without_bulk)
+        made = visit.console.backend.audit_export(visit.run.id, path, without_bulk=without_bulk)
         if made.missing:
             problem = made.missing[0].message
             raise HTTPException(409, f"The bundle would not verify: {problem}.")

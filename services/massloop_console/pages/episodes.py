@@ -8,7 +8,7 @@ from starlette.responses import Response
 from massloop.domain.task import Task
 from massloop.errors import MassloopError
 from massloop_console.drawing.timeline import Timeline, timeline_of
-from massloop_console.episode import Rollout
+from massloop_console.episode import RolloutView
 from massloop_console.index.tags import listed
 from massloop_console.pages import tokens, workspace
 from massloop_console.transcript import Thread, answers_to
@@ -26,41 +26,41 @@ def episodes(visit: Visit) -> Response:
 
 
 def episode(visit: Visit) -> Response:
-    played = Rollout(visit.run, visit.documents, visit.named("id"))
+    rollout = RolloutView(visit.run, visit.documents, visit.named("id"))
     if visit.named("file"):
-        return workspace.file(visit, played)
+        return workspace.file(visit, rollout)
     if visit.named("conversation"):
-        return _conversation(visit, played)
+        return _conversation(visit, rollout)
     if visit.named("view") == "files":
-        return workspace.files(visit, played)
+        return workspace.files(visit, rollout)
     if visit.named("view") == "tokens":
-        return tokens.tokens(visit, played)
-    task = visit.documents.find(played.work.task, Task)
+        return tokens.tokens(visit, rollout)
+    task = visit.documents.find(rollout.work.task, Task)
     threads, timeline, missing = None, None, ""
     try:
-        if played.finished:
-            threads, timeline = _timeline(visit, played, "page")
+        if rollout.finished:
+            threads, timeline = _timeline(visit, rollout, "page")
     except MassloopError as error:
         missing = str(error)
     return visit.page(
         "episode",
-        played=played,
+        rollout=rollout,
         task=task,
         threads=threads,
         timeline=timeline,
         missing=missing,
-        events=visit.paged(played.facts, "events"),
+        events=visit.paged(rollout.facts, "events"),
     )
 
 
-def _timeline(visit: Visit, played: Rollout, name: str) -> tuple[Paged[Thread], Timeline]:
-    transcript = played.transcript
+def _timeline(visit: Visit, rollout: RolloutView, name: str) -> tuple[Paged[Thread], Timeline]:
+    transcript = rollout.transcript
     shown = visit.paged(transcript.threads, name)
-    return shown, timeline_of(played.episode, transcript, shown.rows, played.facts)
+    return shown, timeline_of(rollout.episode, transcript, shown.rows, rollout.facts)
 
 
-def _conversation(visit: Visit, played: Rollout) -> Response:
-    threads, number = played.transcript.threads, visit.number("conversation", 1)
+def _conversation(visit: Visit, rollout: RolloutView) -> Response:
+    threads, number = rollout.transcript.threads, visit.number("conversation", 1)
     if not 1 <= number <= len(threads):
         raise HTTPException(404, f"This episode has conversations 1 to {len(threads)}.")
     thread = threads[number - 1]
@@ -68,7 +68,9 @@ def _conversation(visit: Visit, played: Rollout) -> Response:
     if not visit.named("turn"):
         shown = visit.paged(thread.own, size=_TURNS_A_PAGE)
         beside = threads[max(number - 8, 0) : max(number + 7, 15)]
-        return visit.page("conversation", played=played, thread=thread, turns=shown, beside=beside)
+        return visit.page(
+            "conversation", rollout=rollout, thread=thread, turns=shown, beside=beside
+        )
     place = visit.number("turn", 1)
     if not 1 <= place <= len(turns):
         raise HTTPException(404, f"This conversation has turns 1 to {len(turns)}.")
@@ -76,7 +78,7 @@ def _conversation(visit: Visit, played: Rollout) -> Response:
     texts = (message.content, message.reasoning, *(call.arguments for call in message.tool_calls))
     return visit.page(
         "turn",
-        played=played,
+        rollout=rollout,
         thread=thread,
         place=place,
         turn=turn,
@@ -89,7 +91,7 @@ def _conversation(visit: Visit, played: Rollout) -> Response:
 
 def compare(visit: Visit) -> Response:
     names = [visit.named(side).strip() for side in "ab"]
-    sides = [Rollout(visit.run, visit.documents, name) for name in names if name]
+    sides = [RolloutView(visit.run, visit.documents, name) for name in names if name]
     near = listed("episode_finished", None, sides[0].work.id.split("/")[1] if sides else "")
     values = {
         "names": names,

@@ -29,13 +29,13 @@ def generations(visit: Visit) -> Response:
 
 def generation(visit: Visit) -> Response:
     run, one = visit.run, visit.generation()
-    tracks = run.task_states[one.number]
+    task_rows = run.task_states[one.number]
     built = [f for f in run.work(f"g{one.number}/dataset") if f.type == "dataset_built"]
     return visit.page(
         "generation",
         generation=one,
-        searched=visit.paged(tracks.searched, size=10),
-        measured=visit.paged(tracks.measured, "measured", 10),
+        searched=visit.paged(task_rows.searched, size=10),
+        measured=visit.paged(task_rows.measured, "measured", 10),
         dataset=built[-1].event.dataset_built if built else None,
         losses=losses_of(run, one.number),
         loss_chart=loss_chart,

@@ -17,32 +17,32 @@ def ranking_of(run: RunView, generation: int, task: str) -> EpisodesRanked | Non
 
 def tasks(visit: Visit) -> Response:
     run, one = visit.run, visit.generation()
-    tracks = visit.paged(run.task_states[one.number].searched, size=15)
+    task_rows = visit.paged(run.task_states[one.number].searched, size=15)
     tests = visit.tagged(JUDGE_TESTS, size=5)
     return visit.page(
         "ranking",
         generation=one,
-        tracks=tracks,
-        rankings={row.id: ranking_of(run, one.number, row.id) for row in tracks.rows},
+        task_rows=task_rows,
+        rankings={row.id: ranking_of(run, one.number, row.id) for row in task_rows.rows},
         tests=tests,
         judged=[judged(run, visit.documents, fact.event.attempt.work) for fact in tests.rows],
     )
 
 
 def task(visit: Visit) -> Response:
-    run, number, track = visit.run, visit.generation().number, visit.track()
-    ranked = ranking_of(run, number, track.id) or EpisodesRanked()
+    run, number, task_row = visit.run, visit.generation().number, visit.task_row()
+    ranked = ranking_of(run, number, task_row.id) or EpisodesRanked()
     shown = visit.paged(ranked.standings)
     figures = tuple(
         (one.strength, one.uncertainty if one.HasField("uncertainty") else None)
         for one in shown.rows
     )
     places = (shown.start + 1, len(ranked.train), len(ranked.validation))
-    verdicts = visit.tagged(listed("ranking verdict", number, track.id), size=10)
+    verdicts = visit.tagged(listed("ranking verdict", number, task_row.id), size=10)
     return visit.page(
         "ranking_task",
         number=number,
-        track=track,
+        task_row=task_row,
         ranked=ranked,
         standings=shown,
         chart=strengths_chart(figures, *places) if figures else None,

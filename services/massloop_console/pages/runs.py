@@ -18,12 +18,12 @@ def runs(visit: Visit) -> Response:
 
 def overview(visit: Visit) -> Response:
     run = visit.run
-    outside = [series for series in run.series if series.outside]
+    sealed = [series for series in run.series if series.sealed]
     return visit.page(
         "overview",
-        told=visit.console.reach.told(run.status),
+        summary=visit.console.backend.summary(run.status),
         news=run.tagged(NEWS, 8),
-        headline=next(iter(outside or run.series), None),
+        headline=next(iter(sealed or run.series), None),
         chart=estimates_chart,
     )
 

@@ -34,24 +34,24 @@ def tasks(visit: Visit) -> Response:
     return visit.page(
         "search",
         generation=one,
-        tracks=visit.paged(visit.run.task_states[one.number].searched, size=15),
+        task_rows=visit.paged(visit.run.task_states[one.number].searched, size=15),
     )
 
 
 def task(visit: Visit) -> Response:
-    run, number, track = visit.run, visit.generation().number, visit.track()
-    facts = reversed(run.tagged(listed("incumbent_chosen", number, track.id)))
+    run, number, task_row = visit.run, visit.generation().number, visit.task_row()
+    facts = reversed(run.tagged(listed("incumbent_chosen", number, task_row.id)))
     rounds = [fact.event.incumbent_chosen for fact in facts]
     trials = [(one, trial) for one in rounds for trial in one.trials]
     shown = visit.paged(trials, size=_TRIALS_A_PAGE)
-    verdicts = visit.tagged(listed("search verdict", number, track.id), size=10)
-    best = visit.documents.find(track.workflow or track.first_workflow, Workflow)
+    verdicts = visit.tagged(listed("search verdict", number, task_row.id), size=10)
+    best = visit.documents.find(task_row.workflow or task_row.first_workflow, Workflow)
     first_seen = {trial.workflow: trial.iteration for _, trial in reversed(trials)}
     return visit.page(
         "search_task",
         number=number,
-        track=track,
-        task=visit.documents.find(track.task, Task),
+        task_row=task_row,
+        task=visit.documents.find(task_row.task, Task),
         best=graph_of(best) if best else None,
         trials=shown,
         tried=[_tried(visit, *pair) for pair in shown.rows],

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from starlette.responses import Response
 
 from massloop.domain.dataset import DecodedWindow
-from massloop_console.episode import Rollout
+from massloop_console.episode import RolloutView
 from massloop_console.visit import Visit
 
 _WINDOWS_A_PAGE = 4
 _CHARS_A_PAGE = 20_000
 
 
-def tokens(visit: Visit, played: Rollout) -> Response:
-    decoded = played.windows()
+def tokens(visit: Visit, rollout: RolloutView) -> Response:
+    decoded = rollout.windows()
     shown = visit.paged(decoded.windows if decoded else (), size=_WINDOWS_A_PAGE)
     length = max((sum(len(each.text) for each in w.stretches) for w in shown.rows), default=0)
     part = visit.paged(range(length), "part", _CHARS_A_PAGE)
     texts = [list(_cut(window, part.start, part.start + _CHARS_A_PAGE)) for window in shown.rows]
     return visit.page(
-        "tokens", played=played, decoded=decoded, windows=shown, texts=texts, part=part
+        "tokens", rollout=rollout, decoded=decoded, windows=shown, texts=texts, part=part
     )
 
 

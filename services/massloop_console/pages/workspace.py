@@ -8,19 +8,19 @@ from starlette.responses import Response, StreamingResponse
 
 from massloop.adapters.artifacts.trees import Entry
 from massloop.errors import MassloopError
-from massloop_console.episode import Rollout
+from massloop_console.episode import RolloutView
 from massloop_console.visit import Visit
 
 _BYTES_A_PAGE = 50_000
 _OPENING_BYTES = 1_500
 
 
-def files(visit: Visit, played: Rollout) -> Response:
-    return visit.page("files", played=played, entries=visit.paged(played.files.entries, size=50))
+def files(visit: Visit, rollout: RolloutView) -> Response:
+    return visit.page("files", rollout=rollout, entries=visit.paged(rollout.files.entries, size=50))
 
 
-def file(visit: Visit, played: Rollout) -> Response:
-    entry = played.files.by_path.get(visit.named("file"))
+def file(visit: Visit, rollout: RolloutView) -> Response:
+    entry = rollout.files.by_path.get(visit.named("file"))
     if entry is None or entry.content is None:
         raise HTTPException(404, f"This workspace has no file {visit.named('file')}.")
     if visit.named("download"):
@@ -32,7 +32,7 @@ def file(visit: Visit, played: Rollout) -> Response:
         )
     part = visit.paged(range(entry.size), size=_BYTES_A_PAGE)
     text = _text(visit, entry.content, part.start, _BYTES_A_PAGE)
-    return visit.page("file", played=played, entry=entry, part=part, text=text)
+    return visit.page("file", rollout=rollout, entry=entry, part=part, text=text)
 
 
 def opening(visit: Visit, entry: Entry) -> str:

@@ -1,4 +1,4 @@
-"""What the store and the shelf do alike in a folder and on S3."""
+"""What the artifact store and the key-value store do alike in a folder and on S3."""
 
 import hashlib
 import io
@@ -21,8 +21,8 @@ def store(any_home):
 
 
 @pytest.fixture
-def shelf(any_home):
-    return any_home.shelf("notes")
+def key_values(any_home):
+    return any_home.key_values("notes")
 
 
 @pytest.mark.parametrize("size", [0, 5, PART_BYTES + CHUNK_BYTES + 1])
@@ -51,8 +51,8 @@ def test_a_file_that_changes_while_it_is_stored_matches_its_digest(store):
     assert store.get(store.put_file(Changing())).startswith(b"more")
 
 
-def test_an_artifact_is_listed_until_it_is_deleted(store, shelf):
-    shelf.put("other", b"not an artifact")
+def test_an_artifact_is_listed_until_it_is_deleted(store, key_values):
+    key_values.put("other", b"not an artifact")
     with ThreadPoolExecutor(4) as pool:
         (digest,) = set(pool.map(store.put, [b"same"] * 8))
     assert [(each.digest, each.size) for each in store.listing()] == [(digest, 4)]
@@ -82,31 +82,31 @@ def test_a_folder_of_many_files_comes_back(store, tmp_path):
     assert {name: (tmp_path / "b" / name).read_text() for name in files} == files
 
 
-def test_a_shelf_keeps_the_last_bytes_of_each_name(any_home, shelf):
-    assert (shelf.get("a"), shelf.list()) == (None, [])
-    any_home.shelf("notes-too").put("a", b"elsewhere")
+def test_a_key_value_store_keeps_the_last_bytes_of_each_name(any_home, key_values):
+    assert (key_values.get("a"), key_values.list()) == (None, [])
+    any_home.key_values("notes-too").put("a", b"elsewhere")
     for name, data in (("b/2", b"old"), ("b/2", b"newer"), ("b/1", b""), ("a", b"x")):
-        shelf.put(name, data)
-    assert [shelf.get(name) for name in ("a", "b/1", "b/2")] == [b"x", b"", b"newer"]
-    assert [item[:2] for item in shelf.list("b/")] == [("b/1", 0), ("b/2", 5)]
-    shelf.delete("b/1")
-    shelf.delete("b/1")
-    assert [item.name for item in shelf.list()] == ["a", "b/2"]
+        key_values.put(name, data)
+    assert [key_values.get(name) for name in ("a", "b/1", "b/2")] == [b"x", b"", b"newer"]
+    assert [item[:2] for item in key_values.list("b/")] == [("b/1", 0), ("b/2", 5)]
+    key_values.delete("b/1")
+    key_values.delete("b/1")
+    assert [item.name for item in key_values.list()] == ["a", "b/2"]
 
 
-def test_of_writers_that_race_one_replaces(shelf):
+def test_of_writers_that_race_one_replaces(key_values):
     for turn in "ab":
-        before, drafts = shelf.get("x"), [f"{turn}{number}".encode() for number in range(6)]
+        before, drafts = key_values.get("x"), [f"{turn}{number}".encode() for number in range(6)]
         with ThreadPoolExecutor(6) as pool:
-            won = list(pool.map(shelf.replace, ["x"] * 6, [before] * 6, drafts))
+            won = list(pool.map(key_values.replace, ["x"] * 6, [before] * 6, drafts))
         assert sum(won) == 1
-        assert shelf.get("x") == drafts[won.index(True)]
+        assert key_values.get("x") == drafts[won.index(True)]
 
 
 @pytest.mark.parametrize("name", ["", "../keys/token", "/a", "a//b", ".lock", "a\n"])
-def test_a_name_stays_on_its_shelf(shelf, name):
+def test_a_name_stays_on_its_key_value_store(key_values, name):
     with pytest.raises(InputError, match="cannot name"):
-        shelf.put(name, b"")
+        key_values.put(name, b"")
 
 
 def test_a_clean_up_and_a_service_of_another_machine_exclude_each_other(any_home, tmp_path):
@@ -116,12 +116,12 @@ def test_a_clean_up_and_a_service_of_another_machine_exclude_each_other(any_home
     with any_home.alone(), pytest.raises(OutageError, match="clean holds"), other.in_use():
         pass
     with other.in_use(), any_home.in_use():
-        assert len(other.shelf("leases").list()) == 2
+        assert len(other.key_values("leases").list()) == 2
 
 
 def test_the_lease_of_a_killed_service_lapses(any_home, monkeypatch):
-    any_home.shelf("leases").put("use-killed", b"")
+    any_home.key_values("leases").put("use-killed", b"")
     monkeypatch.setattr(leases, "LAPSE_SECONDS", 0.5)
     time.sleep(1.1)  # S3 gives times to the second.
     with any_home.alone():
-        assert not any_home.shelf("leases").list("use-")
+        assert not any_home.key_values("leases").list("use-")

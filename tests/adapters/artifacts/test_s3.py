@@ -44,8 +44,12 @@ def test_a_missing_permission_is_fatal_and_names_its_variable(on_s3, changes, me
 @pytest.mark.s3
 def test_a_missing_bucket_is_not_taken_for_an_empty_one(on_s3):
     home = on_s3(MASSLOOP_ARTIFACTS="s3://misspelt/x", **user("owner"))
-    shelf = home.shelf("notes")
-    for read in (lambda: home.artifacts().get(DIGEST), lambda: shelf.get("a"), shelf.list):
+    key_values = home.key_values("notes")
+    for read in (
+        lambda: home.artifacts().get(DIGEST),
+        lambda: key_values.get("a"),
+        key_values.list,
+    ):
         with pytest.raises(FatalError, match="s3://misspelt/x names a bucket that"):
             read()
 

@@ -126,7 +126,7 @@ def test_a_snapshot_that_is_ahead_of_the_log_is_not_used(ours, tmp_path):
 def test_the_controller_writes_one_as_it_goes_and_status_reads_it_but_the_audit_does_not(
     home, log, monkeypatch
 ):
-    world, shelf = history(), home.shelf("snapshots", sealed=True)
+    world, shelf = history(), home.key_values("snapshots", sealed=True)
 
     async def follow():
         journal = Journal(log, home.key("controller"), None, shelf)

@@ -178,7 +178,7 @@ def test_the_thread_that_writes_a_snapshot_takes_the_live_folds_word(log, ours, 
 @pytest.mark.parametrize("forgery", [None, "result"])
 def test_the_replay_command_takes_its_sources_word(forgery, tmp_path, checks):
     world, home = history(forgery), Home(tmp_path / "home")
-    shelf = home.shelf("snapshots", sealed=True)
+    shelf = home.key_values("snapshots", sealed=True)
     with closing(home.open_log()) as log:
         log.append(world.state.id, *world.log)
         restarted(log, Snapshots(shelf, "controller", home.key("controller")))

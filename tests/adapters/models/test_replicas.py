@@ -35,12 +35,12 @@ class Service:
 
     def __init__(self, folder):
         self.folder, self.servers, self.listed, self.port = folder, {}, set(), 0
-        self.store, self.shelf = store_in(folder), KeyValueStore.in_folder(folder / "served")
+        self.store, self.key_values = store_in(folder), KeyValueStore.in_folder(folder / "served")
         self.hang = None
 
     def add(self, number, merged=""):
         host, disk = f"127.0.0.{number}", Path(tempfile.mkdtemp(dir=self.folder))
-        own = adapter_cache.AdapterCache(self.store, Published(self.shelf), disk, 8, merged)
+        own = adapter_cache.AdapterCache(self.store, Published(self.key_values), disk, 8, merged)
 
         def script(_):
             if self.hang and self.hang[0] == host:
@@ -68,7 +68,7 @@ class Service:
 
     def run(self, scenario):
         async def main():
-            pool = ModelPool(self.store, self.folder / "client", self.shelf)
+            pool = ModelPool(self.store, self.folder / "client", self.key_values)
             try:
                 return await scenario(pool)
             finally:
@@ -188,7 +188,7 @@ def test_a_replica_that_is_down_does_not_keep_an_adapter_on_the_others(service):
 
     service.run(scenario)
     assert not service.servers["127.0.0.3"].adapters
-    assert not Published(service.shelf).names()
+    assert not Published(service.key_values).names()
 
 
 def test_an_adapter_goes_only_to_replicas_of_its_own_base(service):

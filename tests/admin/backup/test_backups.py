@@ -54,7 +54,7 @@ def new(tmp_path):
 
 
 def checkpoints(home):
-    return home.shelf("checkpoints", sealed=True)
+    return home.key_values("checkpoints", sealed=True)
 
 
 def saved(world):

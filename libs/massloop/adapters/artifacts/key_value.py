@@ -31,17 +31,17 @@ class KeyValueStore(ABC):
     @staticmethod
     def in_folder(folder: Path) -> "KeyValueStore":
         """The folder is made by the first write."""
-        return _FolderShelf(folder)
+        return _InFolder(folder)
 
     @staticmethod
     def within(backend: Backend, name: str) -> "KeyValueStore":
         if isinstance(backend, Bucket):
-            return _BucketShelf(backend, _checked(name))
-        return _FolderShelf(backend.path / _checked(name))
+            return _InBucket(backend, _checked(name))
+        return _InFolder(backend.path / _checked(name))
 
     @abstractmethod
     def place(self, name: str = "") -> str:
-        """Where the shelf is, or one object of it, for a message."""
+        """Where the store is, or one object of it, for a message."""
 
     @abstractmethod
     def get(self, name: str) -> bytes | None: ...
@@ -73,7 +73,7 @@ def _checked(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class _FolderShelf(KeyValueStore):
+class _InFolder(KeyValueStore):
     folder: Path
 
     def place(self, name: str = "") -> str:
@@ -125,7 +125,7 @@ class _FolderShelf(KeyValueStore):
 
 
 @dataclass(frozen=True)
-class _BucketShelf(KeyValueStore):
+class _InBucket(KeyValueStore):
     bucket: Bucket
     prefix: str
 

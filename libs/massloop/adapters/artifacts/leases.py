@@ -14,7 +14,7 @@ LAPSE_SECONDS = 300
 
 
 @contextmanager
-def leased(shelf: KeyValueStore, purpose: Literal["use", "clean"]) -> Iterator[None]:
+def leased(leases: KeyValueStore, purpose: Literal["use", "clean"]) -> Iterator[None]:
     """Any number may use the store, or one may clean it.
 
     Each writes its lease before it looks for others', so of two that race at least one gives way.
@@ -24,33 +24,35 @@ def leased(shelf: KeyValueStore, purpose: Literal["use", "clean"]) -> Iterator[N
     def keep() -> None:
         while not ended.wait(RENEW_SECONDS):
             with suppress(MassloopError):
-                shelf.put(name, b"")
+                leases.put(name, b"")
         with suppress(MassloopError):
-            shelf.delete(name)
+            leases.delete(name)
 
-    shelf.put(name, b"")
+    leases.put(name, b"")
     keeper = threading.Thread(target=keep, daemon=True)
     keeper.start()
     try:
-        _give_way(shelf, name)
+        _give_way(leases, name)
         yield
     finally:
         ended.set()
         keeper.join(3)  # A store that is down must not hold up an exit: the lease lapses.
 
 
-def _give_way(shelf: KeyValueStore, own: str) -> None:
-    leases = shelf.list()
-    now = max((lease.written for lease in leases), default=0)
-    for lease in leases:
+def _give_way(leases: KeyValueStore, own: str) -> None:
+    held = leases.list()
+    now = max((lease.written for lease in held), default=0)
+    for lease in held:
         if lease.name == own:
             continue
         if lease.written < now - LAPSE_SECONDS:
-            shelf.delete(lease.name)
+            leases.delete(lease.name)
         elif lease.name.startswith("clean-"):
-            raise OutageError(f"massloop clean holds {shelf.place(lease.name)}; wait for it to end")
+            raise OutageError(
+                f"massloop clean holds {leases.place(lease.name)}; wait for it to end"
+            )
         elif own.startswith("clean-"):
             raise FatalError(
-                f"another massloop process holds {shelf.place(lease.name)}; stop every service, "
+                f"another massloop process holds {leases.place(lease.name)}; stop every service, "
                 f"and clean then. A killed one's lease lapses in {LAPSE_SECONDS // 60} minutes"
             )

@@ -8,14 +8,14 @@ import sys
 
 from massloop.adapters.home import Home
 from massloop.adapters.models.adapter_cache import AdapterCache
-from massloop.adapters.models.published import SHELF, Published
+from massloop.adapters.models.published import NAMESPACE, Published
 
 
 def main(max_rank: str, merged: str = "") -> None:
     home = Home.at()
     folder = home.folder("cache") / "served"
     adapter_cache = AdapterCache(
-        home.artifacts(), Published(home.shelf(SHELF)), folder, int(max_rank), merged
+        home.artifacts(), Published(home.key_values(NAMESPACE)), folder, int(max_rank), merged
     )
     for line in sys.stdin:
         print(adapter_cache.answer(line.strip()).to_json(), flush=True)

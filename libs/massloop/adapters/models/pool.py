@@ -23,7 +23,7 @@ BASES_IN_MEMORY = 2
 
 
 class ModelPool:
-    """Use it from one event loop. With no shelf, a server must be able to read `cache`."""
+    """Use it from one event loop. Without `served`, a server must be able to read `cache`."""
 
     def __init__(
         self, artifacts: ArtifactStore, cache: Path, served: KeyValueStore | None = None

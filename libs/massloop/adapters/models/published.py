@@ -9,7 +9,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.domain.documents import Digest, Document
 from massloop.domain.names import adapter_name
 
-SHELF = "served"
+NAMESPACE = "served"
 
 
 class _Entry(Document):
@@ -21,22 +21,22 @@ class _Entry(Document):
 class Published:
     """Each method blocks."""
 
-    shelf: KeyValueStore
+    key_values: KeyValueStore
 
     def add(self, name: str, adapter: str) -> None:
         if self.adapter(name) != adapter:
-            self.shelf.put(name, _Entry(adapter=adapter).to_json().encode())
+            self.key_values.put(name, _Entry(adapter=adapter).to_json().encode())
 
     def withdraw(self, name: str) -> None:
-        self.shelf.delete(name)
+        self.key_values.delete(name)
 
     def adapter(self, name: str) -> str | None:
         """An entry that names other weights than its name says counts for nothing."""
         try:
-            adapter = _Entry.model_validate_json(self.shelf.get(name) or b"").adapter
+            adapter = _Entry.model_validate_json(self.key_values.get(name) or b"").adapter
         except ValidationError:
             return None
         return adapter if adapter_name(adapter) == name else None
 
     def names(self) -> set[str]:
-        return {item.name for item in self.shelf.list()}
+        return {item.name for item in self.key_values.list()}

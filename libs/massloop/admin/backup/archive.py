@@ -23,7 +23,7 @@ _LENGTH_BYTES = 4
 
 
 class Entry(Document):
-    """One mandate's records from its grant on, the set-aside ones included."""
+    """One mandate's records from its grant on, the rejected ones included."""
 
     mandate: Hex256
     records: int
@@ -62,14 +62,14 @@ class Archive:
         if not place or not (self.is_folder or place.startswith("s3://")):
             raise InputError("a backup's place must be a folder or s3://BUCKET/PREFIX")
         self.place = str(Path(place).resolve()) if self.is_folder else place.rstrip("/")
-        self._shelf = (
+        self._key_values = (
             KeyValueStore.in_folder(Path(self.place, "manifest"))
             if self.is_folder
             else KeyValueStore.within(self._backend(self.place), "manifest")
         )
         if self.is_folder and Path(self.place).is_file():
             raise InputError(f"{self.place} is a file, and a backup is a folder")
-        self._stored = self._shelf.get(_LATEST)
+        self._stored = self._key_values.get(_LATEST)
         self.manifest = None if self._stored is None else self._parsed(self._stored)
 
     def store(self, part: Literal["log", "artifacts", "sealed"]) -> ObjectArtifacts:
@@ -77,7 +77,7 @@ class Archive:
 
     def commit(self, manifest: Manifest) -> None:
         data = manifest.model_dump_json(indent=1).encode()
-        if not self._shelf.replace(_LATEST, self._stored, data):
+        if not self._key_values.replace(_LATEST, self._stored, data):
             raise FatalError(f"another backup wrote to {self.place} meanwhile; that one stands")
         log = self.store("log")
         for digest in self.manifest.parts() - manifest.parts() if self.manifest else ():
@@ -93,7 +93,7 @@ class Archive:
             return Manifest.from_stored(data, f"the backup {self.place}")
         except ValueError:
             raise FatalError(
-                f"{self._shelf.place(_LATEST)} is damaged; use another backup"
+                f"{self._key_values.place(_LATEST)} is damaged; use another backup"
             ) from None
 
 

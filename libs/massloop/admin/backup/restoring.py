@@ -82,7 +82,7 @@ class _Restore:
         archive, manifest, home = self._archive, self._manifest, self._home
         self._parts, self._lost = archive.store("log"), list[str]()
         self._entries = {entry.mandate: entry for entry in manifest.mandates}
-        self._shelf = home.shelf("checkpoints", sealed=True)
+        self._shelf = home.key_values("checkpoints", sealed=True)
         self._ours = all_kept(self._shelf)
         self._theirs = {
             mandate: kept_in(self._shelf, mandate, bytes.fromhex(record))

@@ -106,7 +106,7 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
         raise InputError(f"{home.path} has no log to back up; check --home and MASSLOOP_LOG")
     archive, copier = Archive(place), Copier()
     _require_own_place(home, archive)
-    kept = all_kept(home.shelf("checkpoints", sealed=True))
+    kept = all_kept(home.key_values("checkpoints", sealed=True))
     pairs = [
         (home.artifacts(), archive.store("artifacts")),
         (home.sealed(), archive.store("sealed")),

@@ -1,4 +1,4 @@
-"""Commands for backups."""
+"""Commands for whoever keeps a home: backup, restore and clean."""
 
 from typing import Annotated
 
@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 from massloop_cli.options import Home, Json, Principals, client, command_line
 from massloop_cli.output import note, print_json, say
+from massloop_cli.printing.provenance import cleaned_lines
 
 Place = Annotated[str, typer.Argument(help="A folder, or s3://BUCKET/PREFIX.")]
 
@@ -50,3 +51,20 @@ def restore(
         say(f"Next: {command_line('status')}")
     for loss in done.lost:
         note(f"massloop: lost: {loss}")
+
+
+def clean(
+    derived: Annotated[
+        bool, typer.Option("--derived", help="Also datasets and adapters that can be rebuilt.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    trust: Principals = None,
+    as_json: Json = False,
+    home: Home = None,
+) -> None:
+    """Remove orphans, snapshots and checkpoints of finished work, and caches."""
+    cleaned = client().clean(derived=derived, dry_run=dry_run, trust=trust or ())
+    if as_json:
+        print_json(cleaned)
+    else:
+        say("\n".join(cleaned_lines(cleaned)))

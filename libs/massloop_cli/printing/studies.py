@@ -5,21 +5,21 @@ from rich.table import Table
 
 from massloop.analysis.comparison import Comparison
 from massloop.analysis.measurement import Measured
-from massloop.analysis.summaries import Told, tell_comparison, tell_measured
+from massloop.analysis.summaries import Summary, summarize_comparison, summarize_measurement
 from massloop_cli.output import inert, out, say
 
 
 def print_comparison(found: Comparison) -> None:
-    _print(tell_comparison(found))
+    _print(summarize_comparison(found))
 
 
 def print_measured(found: Measured) -> None:
-    _print(tell_measured(found))
+    _print(summarize_measurement(found))
 
 
-def _print(told: Told) -> None:
-    table = Table("", *map(inert, told.headings), box=box.SIMPLE_HEAD)
-    for name, cells in told.rows.items():
+def _print(summary: Summary) -> None:
+    table = Table("", *map(inert, summary.headings), box=box.SIMPLE_HEAD)
+    for name, cells in summary.rows.items():
         table.add_row(name, *cells)
     out.print(table)
-    say("\n".join(told.lines))
+    say("\n".join(summary.lines))

@@ -14,7 +14,7 @@ from massloop.state.task_state import SHARED
 from massloop.views.documents import JudgeStatus, RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import out, say
-from massloop_cli.tables import generations_table, totals
+from massloop_cli.printing.tables import generations_table, totals
 
 
 def print_run(status: RunStatus) -> None:
@@ -27,7 +27,7 @@ def print_run(status: RunStatus) -> None:
     if status.judge:
         say(_judge_line(status.judge))
     for work, cause in status.set_aside.items():
-        say(f"{work} was set aside: {cause}")
+        say(f"{work} was skipped: {cause}")
     if status.settings.model.url and status.generations[status.serving].adapter_digest:
         say(f"Generation {status.serving} is served as {status.served_as}.")
     if status.detail:
@@ -136,7 +136,7 @@ def print_execution(execution: Execution) -> None:
         failed = ", ".join(handoff.failed_checks)
         say(f"{handoff.agent}: {'passed' if handoff.passed else f'failed {failed}'}")
     _print_checks(execution.checks)
-    say(f"Outcome: {execution.outcome}. Recalls: {execution.recalls}.")
+    say(f"Outcome: {execution.outcome}. Retries: {execution.recalls}.")
     if execution.answer is not None:
         say(f"Answer: {json.dumps(execution.answer, ensure_ascii=False)}")
     if execution.disqualified:
@@ -153,9 +153,9 @@ def print_shown(shown: Shown) -> None:
     if shown.episode and shown.trajectory:
         for conversation in shown.trajectory.conversations:
             _print_conversation(conversation)
-        say(f"\nOutcome: {shown.episode.outcome}\nWorkflow: {shown.episode.workflow or 'bare'}")
+        say(f"\nOutcome: {shown.episode.outcome}\nWorkflow: {shown.episode.workflow or 'none'}")
         for handoff in shown.episode.handoffs:
-            say(f"Handoff of {handoff.agent}{', recalled' if handoff.recall else ''}")
+            say(f"Handoff of {handoff.agent}{', sent back' if handoff.recall else ''}")
             _print_checks(list(handoff.checks), "  ")
         _print_checks(list(shown.episode.checks))
         _print_files(shown)
@@ -197,7 +197,7 @@ def _print_files(shown: Shown) -> None:
 
 
 def _print_conversation(conversation: Conversation) -> None:
-    say(f"\n=== {conversation.agent}{' (recalled)' if conversation.recalled else ''}")
+    say(f"\n=== {conversation.agent}{' (retry)' if conversation.recalled else ''}")
     for turn in conversation.turns:
         message = turn.message
         calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
