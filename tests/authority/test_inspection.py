@@ -8,7 +8,7 @@ import pytest
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.sandbox.open import open_sandbox
 from massloop.domain.settings import SandboxSettings
-from massloop.domain.task import SealedChecks, Task
+from massloop.domain.task import SealedChecks, Task, TextInput
 from massloop.v1.work_pb2 import InspectionWork, Work
 from massloop_authority.inspection import MAX_FAILURES, inspect_episode
 from tests.authority.trees import stored_tree
@@ -21,10 +21,12 @@ INPUTS = {"sim.py": "push()", "data/a.csv": "1", "data/deep/b.csv": "2", "databa
 def inspect(tmp_path):
     tree = partial(stored_tree, tmp_path)
 
-    def inspect(files, protected=(), tests=None, guards=None, kind=None, **checks):
+    def inspect(files, protected=(), tests=None, guards=None, kind=None, text=None, **checks):
         """`files` are laid over the inputs. With no `kind` there is no sandbox to use."""
         store, sealed = store_in(tmp_path), ObjectArtifacts.in_folder(tmp_path / "sealed")
-        task = Task(id="t", instruction="Do it.", inputs=tree(store, INPUTS), protected=protected)
+        task = Task(
+            id="t", instruction="Do it.", inputs=tree(store, INPUTS), protected=protected, text=text
+        )
         checks = SealedChecks(tests=tree(sealed, tests), guards=tree(sealed, guards), **checks)
         work = InspectionWork(
             sealed=sealed.put_document(checks), workspace=tree(store, INPUTS | files)
@@ -68,6 +70,16 @@ def test_an_answer_is_compared_but_for_case_and_surrounding_space(inspect, conte
     result = inspect({"answer.txt": content, "other": "New York"}, answer="New York\n")
     assert dict(result.measures) == {"correct": correct}
     assert not result.disqualified
+
+
+def test_an_answer_is_compared_by_the_checks_match_and_the_tasks_choices(inspect):
+    def correct(reply, **task):
+        return inspect({"answer.txt": reply}, **task).measures["correct"]
+
+    assert correct("It is $1,000.", answer="1000") == 1
+    assert correct("It is $1,000.", answer="1000", match="exact") == 0
+    assert correct("It is a bug.", answer="bug") == 0
+    assert correct("It is a bug.", answer="bug", text=TextInput(choices=("bug", "login"))) == 1
 
 
 @pytest.mark.sandbox

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from massloop.errors import InputError
@@ -35,3 +37,16 @@ def empty(tmp_path):
 @pytest.fixture
 def project(empty):
     return empty.write({"tasks/a/instruction.md": "Do it.\n"})
+
+
+@pytest.fixture
+def mapped(empty):
+    """Writes a list and a config whose `tasks` maps it. A list of dicts is saved as JSON Lines."""
+
+    def write(rows, name="t.jsonl", **keys):
+        if isinstance(rows, list):
+            rows = "".join(json.dumps(row) + "\n" for row in rows)
+        config = {"model": {"name": "org/model"}, "tasks": {"from": name, **keys}}
+        return empty.write({"massloop.yaml": json.dumps(config), **({name: rows} if rows else {})})
+
+    return write

@@ -10,6 +10,7 @@ from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
+from massloop.client.first_config import write_first_config
 from massloop.client.history import LoggedEvent
 from massloop.client.mandates import granted_for, task_differences
 from massloop.client.queries import Queries
@@ -24,10 +25,14 @@ from massloop.views.documents import MandateStatus, RunStatus
 
 
 class Starting(Queries):
-    def init(self, folder: AnyPath) -> Path:
-        """Write the quick-start project, and return the path of its config."""
-        with explaining(), filled(Path(folder)) as draft:
-            write_quickstart(draft)
+    def init(self, folder: AnyPath, source: AnyPath | None = None) -> Path:
+        """Write a config for the list `source`, or else the quick-start project. Gives its path."""
+        with explaining():
+            if source is not None:
+                write_first_config(Path(folder), str(source))
+            else:
+                with filled(Path(folder)) as draft:
+                    write_quickstart(draft)
         return Path(folder) / "massloop.yaml"
 
     def check(

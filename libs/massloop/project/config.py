@@ -71,7 +71,7 @@ class Config(Settings):
     tasks: Annotated[Annotated[Filled, AS_TEXT] | Annotated[TaskMapping, AS_KEYS], BY_SHAPE] = (
         "tasks/"
     )
-    """A folder or a list of tasks."""
+    """The path of a folder or a list of tasks, or a mapping that makes text tasks of any list."""
     workflow: str | None = Field(None, min_length=1)
     """A file with the first workflow, for tasks that have none."""
     contract: str | None = Field(None, min_length=1)

@@ -26,11 +26,23 @@ EXIT_STATUS = {"failed": 1, "revoked": 1, "cancelled": 1, "waiting": 3, "paused"
 """By a run's status."""
 
 
-def init(folder: Path, as_json: Json = False, home: Home = None) -> None:
-    """Write the quick-start project to a new folder."""
-    config = client().init(folder)
+def init(
+    folder: Path,
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="FILE", help="A list of examples, or a data set's name."),
+    ] = None,
+    as_json: Json = False,
+    home: Home = None,
+) -> None:
+    """Write a config for your list of examples, or else the quick-start project."""
+    config = client().init(folder, source)
     if as_json:
         print_json({"config": str(config)})
+    elif source is not None:
+        say(f"Wrote {config}:\n\n{config.read_text(encoding='utf-8')}")
+        step = command_line(f"check {shlex.quote(str(config))}")
+        say(f"Set its model and instruction. Next: {step}")
     else:
         say(f"Wrote {folder}. Next: {command_line(f'run {shlex.quote(str(config))}')}")
 

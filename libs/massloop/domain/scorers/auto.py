@@ -1,13 +1,10 @@
 """`match: auto`, for answers that are not classes."""
 
 import json
+from decimal import Decimal
 
-import regex
-
-from massloop.domain.scorers.forms import marked_result, normalized, stated_result, unwrapped
+from massloop.domain.scorers.forms import marked_result, stated_result, unwrapped
 from massloop.domain.scorers.number import is_number, number
-
-_FENCE = regex.compile(r"(?s)```\w*\n(.*)```")
 
 
 def auto(reply: str, answer: str) -> bool:
@@ -23,9 +20,16 @@ def auto(reply: str, answer: str) -> bool:
 
 
 def _structure(text: str) -> object:
-    fenced = _FENCE.fullmatch(normalized(text))
+    body = text.removeprefix("\ufeff").strip()
+    if body.startswith("```"):
+        body = body.partition("\n")[2].removesuffix("```")
     try:
-        value = json.loads(fenced[1] if fenced else text.removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
+        value = json.loads(body, parse_int=_number, parse_float=_number)
+    except (ValueError, ArithmeticError, RecursionError):
         return None
     return value if isinstance(value, dict | list) else None
+
+
+def _number(text: str) -> tuple[Decimal]:
+    """In a tuple, since to Python 1 equals true."""
+    return (Decimal(text),)

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 import regex
 
 from massloop.domain.scorers.forms import label, normalized, stated_result
+from massloop.domain.scorers.number import is_number, number
+
+_START = r"(?<!\w|\d\.)(?:(?:not|non|isn't) (?:an? )?)?"
+_END = r"(?![\w+#]|\.\d)"
+# Letters count only as capitals, and A and I only where they are not words.
+_LETTER = regex.compile(rf"{_START}(?<!')(?![AI] (?!or |and |is )\p{{Ll}})\p{{Lu}}(?!'){_END}")
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Choice:
                 return label(text) == label(answer)
         if not self.choices:
             return False
+        if all(map(is_number, self.choices)):
+            return number(reply, answer)
         named = _named(stated_result(reply) or "", labels) or _named(reply, labels)
         return named == {label(answer)}
 
@@ -27,11 +35,6 @@ class Choice:
 def _named(text: str, labels: set[str]) -> set[str]:
     """The labels that stand as words in `text`. One that is denied comes with its "not"."""
     words = [name for name in labels if not (len(name) == 1 and name.isalpha())]
-    # As a word, "a" is seldom the choice A.
-    letters = regex.findall(r"(?<![\w'])(\p{Lu})(?![\w'+#])(?! \p{Ll})", normalized(text))
-    found = regex.findall(
-        r"(?<!\w|\d\.)(?:(?:not|non|isn't) (?:an? )?)?\L<words>(?![\w+#]|\.\d)",
-        label(text),
-        words=words,
-    )
-    return {*filter(None, found), *labels.intersection(map(str.casefold, letters))}
+    found = regex.findall(rf"{_START}\L<words>{_END}", label(text), words=words)
+    letters = map(str.casefold, _LETTER.findall(normalized(text)))
+    return {*filter(None, found), *(name for name in letters if name[-1] in labels)}

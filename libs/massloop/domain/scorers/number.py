@@ -19,7 +19,8 @@ _TEX_FRACTION = regex.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _TEX_SPACING = regex.compile(r"\\[,!]|\\(?=[$%])")
 _SPACED_THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:[\xa0\u2009\u202f]\d{3})++(?!\d)")
 _BOLD = regex.compile(r"\*\*([^*]*\d[^*]*)\*\*")
-_HEDGE = regex.compile(r"(?i)[\s%*,]*\b(?:or|to)\b[\s\p{Sc}*]*|-")
+_HEDGE_BEFORE = regex.compile(r"(?i)(?:\bnot|\d[\s%*,]*\bor|between \S+ and|\d-)[\s\p{Sc}*]*$")
+_HEDGE_AFTER = regex.compile(r"(?i)(?:[\s%*,]*or\b|-)[\s\p{Sc}*]*\d")
 
 
 def number(reply: str, answer: str) -> bool:
@@ -49,13 +50,12 @@ def result_number(text: str) -> Fraction | None:
     else:
         bold = _BOLD.findall(text.rpartition("\n")[2][-2_000:])
         text, index = (bold[0] if len(bold) == 1 and "Step" not in bold[0] else text), -1
-    runs = list(_RUN.finditer(text))
-    if not runs:
+    if not (runs := list(_RUN.finditer(text))):
         return None
-    pair = runs[:2] if index == 0 else runs[-2:]
-    if len(pair) == 2 and _HEDGE.fullmatch(text[pair[0].end() : pair[1].start()][:40]):
+    start, end = runs[index].span()
+    if _HEDGE_BEFORE.search(text[:start][-40:]) or _HEDGE_AFTER.match(text[end:][:40]):
         return None
-    return _value(runs[index][0])
+    return _value(text[start:end])
 
 
 def _plain(text: str) -> str:

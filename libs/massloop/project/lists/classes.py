@@ -11,13 +11,13 @@ MAX_NUMBERED_CLASSES = 10
 _MAX_LONE_SHARE = 0.1
 
 
-def are_classes(examples: Sequence[Example]) -> bool:
-    """Short answers that repeat.
+def are_classes(labels: Sequence[str | None]) -> bool:
+    """Whether all answers are short and they repeat. None stands for a long one.
 
     The share of rows whose answer is seen once is Good and Turing's estimate of the chance that
     the next row has a new one, which a list of choices would forbid.
     """
-    counts = Counter(example.label for example in examples if example.answer)
+    counts = Counter(labels)
     names = [name for name in counts if name is not None]
     lone = sum(count == 1 for count in counts.values())
     most = MAX_NUMBERED_CLASSES if all(map(is_number, names)) else MAX_CHOICES

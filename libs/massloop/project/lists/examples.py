@@ -12,23 +12,23 @@ from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.lists.chats import CHAT_COLUMNS, Chat, read_chat
 from massloop.project.lists.ids import id_column
-from massloop.project.lists.mapping import TaskMapping
-from massloop.project.lists.rows import MissingColumnError, Row, column_key, listed
+from massloop.project.lists.mapping import MAX_LABEL_CHARS, TaskMapping
+from massloop.project.lists.rows import SPLIT_NAMES, MissingColumnError, Row, column_key, listed
 from massloop.project.task_fields import MAX_INSTRUCTION_CHARS
 from massloop.project.text import quoted
 
-SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("holdout", "validation", "valid", "val", "dev"), "holdout"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-MAX_LABEL_CHARS = 100
+DEFAULT_INSTRUCTION = "Reply to the following."
 _MAX_COLUMNS = 10_000
 _PATIENCE = 10_000
 """Rows of JSON may each lack a key. A column is missing when so many have come without it."""
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}\n]+)\}")
 
-cached_label = lru_cache(maxsize=4_096)(label)
+_label = lru_cache(maxsize=4_096)(label)
+
+
+def answer_label(answer: str) -> str | None:
+    """An answer as the name of a class, if it is short enough to be one."""
+    return None if len(answer) > MAX_LABEL_CHARS or "\n" in answer else _label(answer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +45,7 @@ class Example:
 
     @property
     def label(self) -> str | None:
-        """Its answer as the name of a class, if it is short enough to be one."""
-        if not self.answer or len(self.answer) > MAX_LABEL_CHARS or "\n" in self.answer:
-            return None
-        return cached_label(self.answer)
+        return answer_label(self.answer) if self.answer else None
 
 
 class ExampleReader:
@@ -98,7 +95,7 @@ class ExampleReader:
             if flaw := self._flaw(example):
                 self._left_out[flaw] += 1
                 self._first_left_out.setdefault(flaw, row.place)
-            elif not self._choices or answer is None or cached_label(answer) in self._choices:
+            elif not self._choices or answer is None or example.label in self._choices:
                 yield example
             elif len(self.other_answers) < _MAX_COLUMNS and example.label:
                 self.other_answers[answer] = None

@@ -9,6 +9,7 @@ from massloop.domain.scorers.registry import Match
 from massloop.domain.task import MAX_TASKS, Split
 
 MAX_CHOICES = 500
+MAX_LABEL_CHARS = 100
 DEFAULT_SAMPLE: dict[Split, int] = {"train": 200, "holdout": 100, "test": 200}
 
 Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -52,7 +53,9 @@ class TaskMapping(Document):
     """The column that holds the right reply. For a chat, by default its last reply."""
     match: Match = "auto"
     """How a reply is compared with the answer."""
-    choices: tuple[Filled, ...] = Field((), max_length=MAX_CHOICES)
+    choices: tuple[Annotated[Filled, Field(max_length=MAX_LABEL_CHARS)], ...] = Field(
+        (), max_length=MAX_CHOICES
+    )
     """The replies that are allowed. Rows with any other answer are left out."""
     sample: SampleSizes = SampleSizes()
     id: Filled | None = None

@@ -7,11 +7,17 @@ from datetime import date, time
 from functools import lru_cache
 from math import isnan
 
+from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.json_text import Number
 from massloop.project.text import nearest, quoted
 
 MAX_LISTED = 40
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("holdout", "validation", "valid", "val", "dev"), "holdout"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(slots=True)

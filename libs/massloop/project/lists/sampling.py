@@ -45,7 +45,7 @@ class Sampler:
         """Rows dropped for the input of another. In a long list, only those that were noticed."""
 
     def add(self, example: Example) -> None:
-        text = folded(f"{example.system}\0{example.input}").encode()
+        text = folded(f"{example.system} {example.input}").encode()
         rank = hashlib.blake2b(text, digest_size=16, key=self._key).digest()
         own = example.split or "train"
         for split, pool in self._pools.items():

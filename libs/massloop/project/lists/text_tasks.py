@@ -1,8 +1,6 @@
 """The text tasks that a mapping makes of a list."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
@@ -12,21 +10,17 @@ from massloop.domain.scorers.number import result_number
 from massloop.domain.task import Split, TextInput
 from massloop.errors import InputError
 from massloop.project.lists.classes import Spellings, are_classes
-from massloop.project.lists.examples import SPLIT_NAMES, Example, ExampleReader
-from massloop.project.lists.files import is_list, read_rows
-from massloop.project.lists.hub import dataset_splits
+from massloop.project.lists.examples import DEFAULT_INSTRUCTION, Example, ExampleReader
+from massloop.project.lists.files import open_source
 from massloop.project.lists.ids import task_ids
 from massloop.project.lists.mapping import MAX_CHOICES, TaskMapping
-from massloop.project.lists.rows import Row, listed
+from massloop.project.lists.rows import listed
 from massloop.project.lists.sampling import POOL, Sampler, draw, in_file_order
-from massloop.project.paths import absolute
 from massloop.project.sources import ListReport, TaskSource
 from massloop.project.task_fields import checked_text
 from massloop.project.text import nearest, quoted
 
-DEFAULT_INSTRUCTION = "Reply to the following."
 LONG_ANSWER_WORDS = 12
-_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 Splits = dict[Split, list[Example]]
 
@@ -38,7 +32,9 @@ def read_text_tasks(
     reader, sampler, spellings = ExampleReader(mapping, place), Sampler(seed), Spellings()
     for given, name in mapping.sources.items():
         usable = False
-        for split, rows in open_source(name, given, mapping, folder, reader.needed):
+        for split, rows in open_source(
+            name, given, folder, reader.needed, mapping.sheet, mapping.subset
+        ):
             for example in reader.read(rows, split):
                 usable = True
                 sampler.add(example)
@@ -55,7 +51,11 @@ def read_text_tasks(
         )
     known = spellings.commonest()
     _refuse_absent_choices(mapping, {*known, *(e.label for e in pools["test"])}, reader, place)
-    classes = bool(mapping.choices) or mapping.match == "choice" or are_classes(pools["train"])
+    classes = (
+        bool(mapping.choices)
+        or mapping.match == "choice"
+        or are_classes([example.label for example in pools["train"] if example.answer])
+    )
     splits = draw(pools, mapping.sample, classes)
     choices = _choices(mapping, pools, splits, known, place) if classes else ()
     tasks = _tasks(mapping, splits, choices, place)
@@ -65,30 +65,6 @@ def read_text_tasks(
         notes.append(f"left out for the same input as another row: {count} of the rows")
     first = next(task for task in tasks if task.split == "train")
     return tasks, ListReport(reader.rows, first.id, reader.unused(), tuple(notes))
-
-
-def open_source(
-    name: str, given: Split | None, mapping: TaskMapping, folder: Path, needed: Sequence[str]
-) -> list[tuple[Split | None, Iterator[Row]]]:
-    """The rows that `name` has for the split `given`, or for each split, with train's first."""
-    path = absolute(name, folder)
-    on_hub = not os.path.lexists(path) and not is_list(path) and _HUB_NAME.fullmatch(name)
-    if not on_hub and not os.path.isdir(path):  # noqa: PTH112
-        return [(given, read_rows(path, needed, mapping.sheet))]
-    parts = dataset_splits(name if on_hub else str(path), mapping.subset)
-    if len(parts) == 1:
-        return [(given, rows) for rows in parts.values()]
-    found: list[tuple[Split | None, Iterator[Row]]] = [
-        (split, parts[own])
-        for own, split in SPLIT_NAMES.items()
-        if own in parts and given in (None, split)
-    ]
-    if not found:
-        raise InputError(
-            f"{name} has no {given or 'train'} split, only {listed(list(parts))}; "
-            "save the one that you want as a file"
-        )
-    return found
 
 
 def _refuse_absent_choices(

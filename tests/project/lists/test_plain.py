@@ -88,3 +88,27 @@ def test_a_list_may_reach_the_limit_of_tasks_and_not_pass_it(empty):
     text = "id,instruction\n" + "".join(f"{n},x\n" for n in range(MAX_TASKS))
     assert len(rows(empty, "t.csv", text)) == MAX_TASKS
     assert "over 2,000 tasks" in empty.write({"t.csv": text + "more,x"}).refusal("tasks=t.csv")
+
+
+@pytest.mark.parametrize("column", ["input", "Input", "inputs", "context"])
+def test_what_an_instruction_is_about_reaches_the_model(empty, column):
+    text = f"instruction,{column},output\nTranslate.,The ferry leaves.,Le bac part.\nSay hi.,,Hi"
+    project = empty.write({"t.csv": text}).load("tasks=t.csv")
+    assert [task.instruction for task in project.tasks] == [
+        "Translate.\n\nThe ferry leaves.",
+        "Say hi.",
+    ]
+    assert project.listing.unused_columns == ("output",)
+
+
+def test_any_id_will_do_or_none(empty):
+    text = "id,instruction\n#10,a\n10,b\n,c\n../c,d\n工单,e\nZoë 1,f"
+    tasks = empty.write({"t.csv": text}).load("tasks=t.csv").tasks
+    assert {task.instruction: (task.id, task.row_id) for task in tasks} == {
+        "a": ("10-2", "#10"),
+        "b": ("10", None),
+        "c": ("row-3", None),
+        "d": ("c", "../c"),
+        "e": ("row-5", "工单"),
+        "f": ("Zoe-1", "Zoë 1"),
+    }

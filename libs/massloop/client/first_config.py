@@ -1,0 +1,75 @@
+"""The config that `init --from` writes for a list."""
+
+import json
+import os
+import re
+from itertools import islice
+from pathlib import Path
+
+from massloop.domain.documents import encodable
+from massloop.errors import InputError
+from massloop.project.config import CONFIG_NAME, DEFAULT_MODEL
+from massloop.project.lists.files import is_list, open_source
+from massloop.project.lists.guess import guess_columns
+from massloop.project.lists.mapping import SampleSizes
+from massloop.project.lists.rows import SPLIT_NAMES, listed
+
+_ROWS = 5_000
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+_PLAIN = re.compile(r"(?!(?i:null)$)[\w./][\w./ -]*(?<! )")
+
+
+def write_first_config(folder: Path, source: str) -> None:
+    """The list stays where it is, which may be in `folder`."""
+    config = folder / CONFIG_NAME
+    if os.path.lexists(config) or folder.is_file():
+        raise InputError(f"{config} is not free to write; choose another folder, or remove it")
+    files = _split_files(Path(source).expanduser())
+    _, rows = open_source(str(files.get("train", source)), None, Path())[0]
+    if not (first := list(islice(rows, _ROWS))):
+        raise InputError(f"{source} has no rows; add some")
+    guess = guess_columns(first)
+    names = {split: _scalar(_relative(path, folder)) for split, path in files.items()}
+    several = "".join(f"\n    {split}: {name}" for split, name in names.items())
+    sample = ", ".join(f"{split}: {size}" for split, size in SampleSizes())
+    keys = {"instruction": guess.instruction, "input": guess.input, "answer": guess.answer}
+    lines = [
+        "model:",
+        f"  name: {DEFAULT_MODEL}   # a hub name or a folder; with url, the served name",
+        "  # url: http://127.0.0.1:8000/v1",
+        "tasks:   # guessed from the list; massloop check shows what the model will see",
+        f"  from:{several}" if len(names) > 1 else f"  from: {names.get('train', _scalar(source))}",
+        *(f"  {key}: {_scalar(value)}" for key, value in keys.items() if value),
+        f"  # sample: {{{sample}}}",
+        *([f"  # The other columns are {listed(guess.others)}."] if guess.others else []),
+    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    config.write_text(encodable("\n".join(lines)) + "\n", encoding="utf-8")
+
+
+def _split_files(path: Path) -> dict[str, Path]:
+    """`path` as train, with the files beside it that are named alike for the other splits."""
+    if not os.path.exists(path):  # noqa: PTH110
+        return {}
+    if path.is_dir():
+        inside = [file for file in path.iterdir() if is_list(file) and _TRAIN.search(file.name)]
+        if len(inside) != 1:
+            return {"train": path}
+        path = inside[0]
+    files = {"train": path}
+    beside = {file.name.lower(): file for file in path.parent.iterdir()}
+    for word, split in SPLIT_NAMES.items() if _TRAIN.search(path.name) else ():
+        if other := beside.get(_TRAIN.sub(word, path.name).lower()):
+            files.setdefault(split, other)
+    return files
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """A list near the project moves with it. One far away is named in full."""
+    whole = path.parent.resolve() / path.name
+    relative = os.path.relpath(whole, folder.resolve())
+    return str(whole) if relative.startswith("../../") else relative
+
+
+def _scalar(text: str) -> str:
+    return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)
