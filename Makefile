@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface gain
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -40,7 +40,11 @@ lint: $(VENV)/.installed
 proto: $(VENV)/.installed
 	proto/generate libs
 
-## Record additions to the public surface, which must then be kept for ever. It refuses a break.
+## Generate docs/reference.md from the commands' help, docstrings and proto/.
+reference: $(VENV)/.installed
+	$(BIN)/python -m tools.reference
+
+## Record the names that the docs show. It refuses a removal that CHANGELOG.md does not name.
 surface: $(VENV)/.installed
 	proto/compare --record
 	$(BIN)/python -m tests.compatibility.surface

@@ -1,5 +1,5 @@
 # skaffold run [-p production | -p paper] [--default-repo REGISTRY]
-# First make the namespace, the Secrets and site.yaml, as docs/kubernetes.md shows.
+# First make the namespace, the Secrets and site.yaml, as docs/deploying.md shows.
 apiVersion: skaffold/v4beta11
 kind: Config
 metadata:

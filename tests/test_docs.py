@@ -2,25 +2,21 @@
 
 import re
 from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
-import typer
+from pydantic import BaseModel, Field
 
-from massloop import Client
-from massloop.project.terms import MandateFile
-from massloop.v1.events_pb2 import Event, StopReason
-from massloop_cli.main import app
+from massloop.v1.events_pb2 import StopReason
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
-
-
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
 
 
 def anchors(path):
-    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    prose = re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
@@ -32,23 +28,45 @@ def test_links_lead_somewhere(path):
         assert not anchor or anchor in anchors(found), anchor
 
 
-def test_every_event_and_stop_reason_is_described():
-    kinds = [field.name for field in Event.DESCRIPTOR.oneofs_by_name["payload"].fields]
+def test_the_pages_that_the_code_names_exist():
+    folders = ("libs", "services", "proto", "charts", "deploy", "examples", "benchmarks")
+    kinds = {".py", ".proto", ".yaml", ".txt", ".html", ".j2"}
+    files = [p for folder in folders for p in (ROOT / folder).rglob("*") if p.suffix in kinds]
+    named = {(p, page) for p in files for page in re.findall(r"docs/[\w-]+\.md", p.read_text())}
+    assert named
+    assert [(path, page) for path, page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_reference_is_current():
+    current = reference.PAGE.read_text() == reference.page()
+    assert current, "docs/reference.md is out of date: run make reference"
+
+
+@pytest.mark.parametrize("kind", [reference.Config, reference.MandateFile])
+def test_every_key_is_explained(kind):
+    """A deeper one, such as tasks.sample.test, may rest on the key above it."""
+    keys = [key for key in reference.keys(kind) if key[0].count(".") < 2]
+    assert [key for key, field, words in keys if not (words or reference.is_section(field))] == []
+
+
+class Columns(BaseModel):
+    answer: Annotated[str, Field(min_length=1)] | list[str] = Field("a", alias="label")
+    """Which | holds it."""
+
+
+class Source(BaseModel):
+    tasks: str | Columns | dict[Literal["train", "test"], Columns] | None = None
+    """Rows."""
+
+
+def test_keys_within_a_union_are_listed_once():
+    assert reference.key_table(reference.keys(Source)).splitlines()[2:] == [
+        "| `tasks` | text or mapping | `null` | Rows. `tasks.*` has the keys of `tasks`. |",
+        "| `tasks.label` | text or list of text | `a` | Which \\| holds it. |",
+    ]
+
+
+def test_the_manual_says_how_to_go_on_from_every_stop():
+    manual = (ROOT / "docs/operating.md").read_text()
     reasons = [name.removeprefix("STOP_REASON_").lower() for name in StopReason.keys()[1:]]
-    missing = [name for name in (*kinds, *reasons) if f"`{name}`" not in page("events")]
-    assert missing == ["checkpoint_signed"]  # It is never in the log; the audit page has it.
-
-
-def test_every_command_and_client_method_is_listed():
-    commands = typer.main.get_command(app).commands
-    methods = [name for name in dir(Client) if not name.startswith("_")]
-    listed = page("commands")
-    assert [name for name in (*commands, *methods) if not re.search(rf"`{name}[` ]", listed)] == []
-
-
-def test_every_key_of_a_mandate_is_described():
-    keys = []
-    for name, field in MandateFile.model_fields.items():
-        inner = getattr(field.annotation, "model_fields", None)
-        keys += [f"{name}.{key}" for key in inner] if inner else [name]
-    assert [key for key in keys if f"`{key}`" not in page("governance")] == []
+    assert [reason for reason in reasons if f"`{reason}`" not in manual] == []

@@ -1,4 +1,26 @@
-"""Seeded faults against the separate services. docs/testing.md gives the method."""
+"""Seeded faults against the separate services, with checks that none changed a result.
+
+    python -m benchmarks.faults --seed 7 --faults 18 --generations 1    # each kind once, as in CI
+
+It needs Linux, the dev extra, noida-db, and SeaweedFS's `weed` on PATH, and talks only to servers
+that it starts on loopback. It exits with 1, and keeps each process's output, if a check fails, a
+run stops, a service ends by itself, or no event comes for three minutes. It never resumes a run.
+
+Eight processes share a Kafka topic and two buckets over mutual TLS, and a killed one starts again
+with an empty home, as a pod would. Runs of one small project, which trains a tiny model, are
+started for as long as faults remain, and are compared with one undisturbed run on SQLite. Each
+answer of the scripted model is a hash of its request, so a changed prompt changes the results.
+
+The seed fixes the faults' order, lengths and forged bytes, but not their timing. Each waits until
+its target has an attempt in hand, up to four overlap, and one outage in five outlasts its client's
+patience. Work is spared after four deaths, since at `limits.deaths` it would be taken for their
+cause. `kinds.py` and `forgeries.py` have the faults, `shortening.py` the last one, `checks.py` the
+claims, and `sabotage.py` the harm on which each check must fail. A dataset's own digest is not
+compared, since it covers when each reply came; its files' digests are.
+
+Not covered: Apache Kafka, Amazon S3, vLLM, training Jobs, network partitions, clock skew, full
+disks, agents' commands, and outages longer than `limits.outage_seconds`, which stop a run.
+"""
 
 
 class Finding(Exception):

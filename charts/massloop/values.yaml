@@ -1,4 +1,4 @@
-# docs/kubernetes.md is the guide. deploy/helm has complete values for three sizes of cluster.
+# docs/deploying.md is the guide. deploy/helm has complete values for three sizes of cluster.
 # Every `secret` names a Secret that you have made in the release's namespace.
 
 # The targets of deploy/Dockerfile. Each needs a tag other than `latest`, or a digest.
@@ -125,7 +125,7 @@ authority:
 
 console:
   replicas: 1
-  tlsSecret: ""  # with tls.crt and tls.key; by default the certificate among its keys
+  tlsSecret: ""  # with tls.crt and tls.key; by default its own certificate, signed by its ca.crt
   scratch: 8Gi
   resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
   service: {type: ClusterIP, annotations: {}}
@@ -139,7 +139,8 @@ sandbox:
 model:
   # vllm: the chart starts it. external: yours. embedded: Transformers inside each pod, on the CPU.
   server: vllm
-  apiKeySecret: ""  # with OPENAI_API_KEY; for vllm the chart makes one by default
+  # With OPENAI_API_KEY. For vllm the chart makes one by default, but anew on each `helm template`.
+  apiKeySecret: ""
   apiKeyUrls: []  # the values of model.url that are sent that key, beside the chart's own vLLM
   hubSecret: ""  # with HF_TOKEN, for a gated model
   cacheClaim: ""  # a ReadWriteMany claim for downloads; by default each pod downloads its own
@@ -210,4 +211,4 @@ networkPolicy:
           - ipBlock:
               cidr: 0.0.0.0/0
               except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
-    all: []  # for every pod, such as a cloud's identity service
+    all: []  # for every pod, such as a cloud's workload identity service

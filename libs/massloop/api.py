@@ -18,6 +18,17 @@ class Client(Starting, Operating, Measuring, Governing, Auditing, Administration
     `home` and `server` default to MASSLOOP_HOME, else .massloop, and to MASSLOOP_SERVER. A run is
     named by its id, a unique prefix of it, or "last". Bad input raises InputError, and anything
     else that fails, MassloopError. A run that stops short is no error: see its `status`.
+    Methods block, and return frozen pydantic models with the fields of the JSON.
+
+    ```python
+    from massloop import Client
+
+    client = Client(home=".massloop")
+    status = client.run("demo", {"generations": 1}, watch=lambda now: print(now.usage))
+    for event in client.events(status.run):
+        print(event.sequence, event.type)
+    client.export(status.run, generation=1, to="generation-1")
+    ```
     """
 
     def __init__(self, home: AnyPath | None = None, server: str | None = None) -> None:

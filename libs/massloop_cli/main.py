@@ -20,6 +20,7 @@ from massloop_cli.commands import (
     secrets,
     serving,
 )
+from massloop_cli.conventions import epilog
 from massloop_cli.options import Home, Server
 from massloop_cli.output import note, say
 
@@ -60,7 +61,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(epilog=epilog())
 def _options(
     home: Home = None,
     server: Server = None,

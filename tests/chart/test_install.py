@@ -1,4 +1,7 @@
-"""docs/kubernetes.md, from an empty cluster to an audited generation."""
+"""docs/deploying.md, from an empty cluster to an audited generation.
+
+The control plane is real, pods run as processes, and a scripted server takes vLLM's place.
+"""
 
 import http.client
 import re

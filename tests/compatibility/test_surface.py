@@ -2,32 +2,39 @@ import re
 
 import pytest
 
-from tests.compatibility import calling, surface
+from massloop_cli.conventions import VARIABLES
+from tests.compatibility import surface
 
 PRIVATE = {"MASSLOOP_STOCK"}
 """What one of massloop's processes hands to another."""
 
 
 @pytest.fixture(scope="module")
-def sections():
-    return surface.current()
+def names():
+    return surface.present()
 
 
-def test_nothing_that_was_released_is_gone_or_changed(sections):
-    gone, new = surface.difference(surface.recorded(), sections)
-    assert not gone, surface.broken(gone, new)
+def test_a_name_goes_only_with_an_upgrade_step(names):
+    assert not (message := surface.refusal(names)), message
 
 
-def test_all_that_is_public_is_on_record(sections):
-    _, new = surface.difference(surface.recorded(), sections)
-    advice = "These are new, and must be kept for ever. If that is meant, run: make surface"
-    assert not new, "\n".join([advice, *new])
+def test_every_name_that_the_docs_show_is_on_record(names):
+    new = surface.shown(names, surface.pages()) - surface.recorded()
+    assert not new, "\n".join(["These are new; run make surface:", *sorted(new)])
+
+
+def test_a_removal_is_caught_until_the_latest_section_quotes_it():
+    gone = {"command fork", "command fork --at", "config judge.tests"}
+    changelog = "# Changelog\n## Unreleased\n{}\n## 0.1.0\n`fork` and `judge.tests`\n"
+    missed = surface.unannounced(gone, changelog.format("A fork now has no tests."))
+    assert missed == ["command fork", "config judge.tests"]
+    assert surface.unannounced(gone, changelog.format("Drop `fork` and `judge.tests`.")) == []
 
 
 def test_the_listed_variables_are_those_that_the_source_reads():
-    files = [path for name in ("libs", "services") for path in (calling.ROOT / name).rglob("*.py")]
-    source = "".join(path.read_text() for path in files)
-    listed = {name.removesuffix("_AWS_…") for name in calling.variables()}
+    files = [path for name in ("libs", "services") for path in (surface.ROOT / name).rglob("*.py")]
+    source = "".join(path.read_text() for path in files if path.name != "conventions.py")
+    listed = {name.removesuffix("_AWS_…") for names in VARIABLES for name in names.split()}
     assert set(re.findall(r"MASSLOOP_[A-Z_]*[A-Z]\b", source)) - listed == PRIVATE
     stems = {re.sub("^MASSLOOP_KAFKA_|^OPENAI_API_KEY(?=_)", "", name) for name in listed}
     assert [stem for stem in stems if f'{stem}"' not in source] == []

@@ -28,7 +28,7 @@ from tests.support.openai_server import OpenAIServer, tool_call
 from tests.support.project import Cli, fitting, wait_for
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
 COMMAND = typer.main.get_command(app)
 KEY = "your-key"
 
@@ -123,7 +123,7 @@ def test_a_wrong_command_is_caught(line, fault, tmp_path):
 
 def test_the_example_configs_and_workflows_load(tmp_path):
     file = tmp_path / "massloop.yaml"
-    for text in (*blocks("docs/models.md", "yaml"), blocks("docs/kubernetes.md", "yaml")[-1]):
+    for text in (*blocks("docs/models.md", "yaml"), blocks("docs/deploying.md", "yaml")[-1]):
         file.write_text(text)
         settings = load_settings(file)
     file.write_text("model: {name: any}\n" + blocks("docs/sandbox.md", "yaml")[0])
@@ -209,7 +209,7 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
         assert "hosted" in Path("run.html").read_text()
 
         # The other pages share this server, so that each command need not start the services.
-        serve, detach = commands("docs/services.md")[:2]
+        serve, detach = commands("docs/deploying.md")[:2]
         with Cli(tmp_path).serving(*serve[2:-1]) as server, monkeypatch.context() as patch:
             patch.setenv("MASSLOOP_SERVER", server.address)
             assert "promoted" in reader.follow("docs/lineage.md")
@@ -218,12 +218,14 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
 
             shutil.rmtree("generation-1")
             reader.copy(ROOT / "examples/hosted", Path("demo"))
-            exec(blocks("docs/commands.md", "python")[0], {})
+            exec(blocks("docs/reference.md", "python")[0], {})
             assert "run_stopped" in capsys.readouterr().out
             assert Path("generation-1/provenance.json").exists()
 
             reader.type([word.replace("127.0.0.1:7410", server.address) for word in detach])
             assert len(Client().runs()) == 4
 
-    *_, verified = map(reader.type, commands("docs/backups.md")[:3])  # The rest need a cluster.
+    operating = commands("docs/operating.md")
+    start = operating.index(["massloop", "backup", "saved"])
+    *_, verified = map(reader.type, operating[start : start + 3])  # The rest need a cluster.
     assert "passes" in verified

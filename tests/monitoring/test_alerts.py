@@ -3,7 +3,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.monitoring.rules import ALERTS, ALERTS_FILE, PANELS, QUERIES, ROOT
+from tests.monitoring.rules import ALERTS, ALERTS_FILE, PANELS, QUERIES
 
 ON, OFF, RISING = "1x130", "0x130", "0+1x130"
 BLIP = "0x117 1x12"
@@ -117,7 +117,8 @@ def case(alert, series, labels):
             summary = summary.replace(f"{{{{ $labels.{name} }}}}", value)
         assert "{{" not in summary
         labels = labels | ALERTS[alert]["labels"]
-        expected = [{"exp_labels": labels, "exp_annotations": {"summary": summary}}]
+        annotations = ALERTS[alert]["annotations"] | {"summary": summary}
+        expected = [{"exp_labels": labels, "exp_annotations": annotations}]
     return {
         "interval": "1m",
         "input_series": [{"series": f"massloop_{s}", "values": v} for s, v in series.items()],
@@ -158,6 +159,5 @@ def test_no_two_panels_overlap():
     assert len(cells) == len(set(cells))
 
 
-def test_the_manual_says_what_to_do_on_each_alert():
-    manual = (ROOT / "docs/operations.md").read_text()
-    assert [alert for alert in ALERTS if f"| `{alert}` |" not in manual] == []
+def test_each_alert_says_what_to_do():
+    assert [name for name, rule in ALERTS.items() if "description" not in rule["annotations"]] == []

@@ -87,7 +87,7 @@ def test_alerts_and_panels_ask_only_for_what_is_exported(served, model, tmp_path
     ours = [family for family in families if family.name.startswith("massloop_")]
     values = {value for family in ours for one in family.samples for value in one.labels.values()}
     assert not values & {status.run, status.mandate, "one", "two"}
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/operating.md").read_text()
     names = (family.name.removeprefix("massloop_") for family in ours)
     assert [name for name in names if not re.search(rf"`{name}(_total)?[`{{]", manual)] == []
 

@@ -1,4 +1,4 @@
-"""Follows docs/kubernetes.md on the test cluster."""
+"""Follows the Kubernetes section of docs/deploying.md on the test cluster."""
 
 import json
 import os
@@ -19,8 +19,10 @@ class Guide:
     """Runs the page's commands on a machine that can reach the cluster and nothing else."""
 
     def __init__(self, node, folder):
-        text = (ROOT / "docs/kubernetes.md").read_text().replace("\\\n", "")
-        self.lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+        text = (ROOT / "docs/deploying.md").read_text().replace("\\\n", "")
+        text = text.split("\n## Kubernetes\n")[1].split("\n## ")[0]
+        script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+        self.lines = [line for line in script.splitlines() if line]
         self.node, self.folder, self.server = node, folder, None
         self.environment = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",

@@ -60,7 +60,9 @@ def events(
 
 
 def show(
-    id: Annotated[str, typer.Argument(help="A work id such as g1/TASK/trial-0, or a digest.")],
+    id: Annotated[
+        str, typer.Argument(help="A work id such as g1/TASK/trial-0, or 8+ digits of a digest.")
+    ],
     run: Annotated[str | None, typer.Option(help="Default: the latest run that has it.")] = None,
     as_json: Json = False,
     home: Home = None,

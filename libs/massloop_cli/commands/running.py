@@ -98,7 +98,7 @@ def resume(
     home: Home = None,
     server: Server = None,
 ) -> None:
-    """Go on after a stop or a crash, repeating no finished work."""
+    """Go on after a stop or a crash, repeating no finished work. --set can raise a budget."""
     from massloop_cli.progress import progress
 
     with progress() as watch:
@@ -148,7 +148,11 @@ def execute(
     home: Home = None,
     server: Server = None,
 ) -> None:
-    """Run one episode. Exits with 1 unless it completed and met its contracts."""
+    """Run one episode, as a run of its own.
+
+    Exits with 1 unless it completed, passed its gates and the task's contract, and was not
+    disqualified.
+    """
     from massloop_cli.printing.runs import print_execution
     from massloop_cli.progress import progress
 

@@ -19,7 +19,13 @@ def serve(
             "and authority. Or: model [CONFIG] [-- more flags for vLLM]."
         ),
     ],
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT")] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Default: 127.0.0.1:7410 for a controller, and 7411 to 7416 for others.",
+        ),
+    ] = None,
     replica: Annotated[
         list[str] | None,
         typer.Option(

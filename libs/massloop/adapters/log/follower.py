@@ -1,4 +1,4 @@
-"""Administration a fold up to date on an event loop, without ever holding that loop for long."""
+"""Keeping a fold up to date on an event loop, without ever holding that loop for long."""
 
 import asyncio
 import gc

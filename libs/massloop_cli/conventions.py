@@ -1,0 +1,49 @@
+"""What holds for every command. `massloop --help` and the reference both show it."""
+
+RULES = (
+    "With `--server` a command talks to a controller, with the home's token or the one in "
+    "`MASSLOOP_KEYS`.",
+    "A run is named by its id, a unique prefix, or `last`, which passes over measurements.",
+    "`--json` prints one document on standard output, and progress and errors go to standard "
+    "error. A time is ISO 8601 text, or milliseconds since 1970 in a field that ends in `_ms`. "
+    "A field that ends in `_at` is an event's number.",
+    "Ctrl-C or SIGTERM pauses a run, and prints the command that resumes it.",
+    "An output folder must be new or empty.",
+)
+EXIT_STATUSES = {
+    "0": "Done.",
+    "1": "It failed, or what was checked does not pass.",
+    "2": "Bad input or usage.",
+    "3": "The run waits for a person; `massloop status` says why.",
+    "130": "Interrupted.",
+}
+VARIABLES = {
+    "MASSLOOP_HOME MASSLOOP_SERVER": "`--home`, by default `.massloop`, and `--server`.",
+    "MASSLOOP_KEYS MASSLOOP_TOKEN": "A folder of secrets, and a token in place of the one in it.",
+    "MASSLOOP_KEY_PASSPHRASE": "The passphrase of a `--key` file.",
+    "MASSLOOP_LOG": "The event log, in place of the home's: `kafka://HOST:PORT/TOPIC`.",
+    "MASSLOOP_KAFKA_SECURITY_PROTOCOL MASSLOOP_KAFKA_SASL_MECHANISM MASSLOOP_KAFKA_USERNAME "
+    "MASSLOOP_KAFKA_PASSWORD MASSLOOP_KAFKA_CA_FILE MASSLOOP_KAFKA_CERT_FILE "
+    "MASSLOOP_KAFKA_KEY_FILE": "How its brokers are reached.",
+    "MASSLOOP_KAFKA_REPLICATION MASSLOOP_KAFKA_PARTITIONS": "How a new topic is made.",
+    "MASSLOOP_ARTIFACTS MASSLOOP_SEALED": "The two stores, in place of the home's.",
+    "MASSLOOP_SEALED_AWS_… MASSLOOP_BACKUP_AWS_…": (
+        "Any `AWS_` key, token, region or endpoint, for the sealed store or a backup alone."
+    ),
+    "MASSLOOP_LOG_FORMAT": "A service's messages: `text` or `json`.",
+    "MASSLOOP_LOG_LEVEL": "`debug`, `info`, `warning` or `error`.",
+    "MASSLOOP_SANDBOX_ALLOW": "What a run may ask of a server's sandbox.",
+    "MASSLOOP_TRAINING_JOB MASSLOOP_TRAINING_PROCESSES": (
+        "The template of a training Job, and its data-parallel copies."
+    ),
+    "MASSLOOP_CONSOLE_SECRET": "The secret of a console beyond loopback.",
+    "OPENAI_API_KEY OPENAI_API_KEY_URLS": (
+        "A model server's key, and the URLs that are sent it. `model.api_key_env` renames both."
+    ),
+}
+
+
+def epilog() -> str:
+    statuses = " ".join(f"{status}: {meaning}" for status, meaning in EXIT_STATUSES.items())
+    variables = (f"{', '.join(names.split())}: {use}" for names, use in VARIABLES.items())
+    return "\n\n".join((*RULES, f"Exit status. {statuses}", *variables)).replace("`", "")

@@ -1,0 +1,1 @@
+"""For maintainers. Nothing here is shipped."""
