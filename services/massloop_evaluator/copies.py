@@ -13,10 +13,10 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.trees import Entry, Tree, with_file
 from massloop.domain.documents import derive_seed
 from massloop.domain.records import Episode
-from massloop.domain.task import Task
+from massloop.domain.task import ANSWER_FILE, Task
 from massloop.v1.work_pb2 import DAMAGE_CUT, DAMAGE_INJECTED, DAMAGE_PADDED, Damage
 from massloop_evaluator.damage import corrupted, cut, injected, padded
 from massloop_evaluator.evidence import MAX_READS, READ_BYTES, made_by
@@ -33,6 +33,8 @@ def damaged_copy(
     scratch: Path,
 ) -> Episode | None:
     """Stores its workspace. None if the episode made nothing that the judge could read."""
+    if task.text:
+        return _with_damaged_reply(store, episode, damage, seed)
     changed = {}
     for entry, head in islice(_texts(store, made_by(store, task, episode)), MAX_FILES):
         own_seed = derive_seed(seed, "damage", entry.path)
@@ -48,6 +50,16 @@ def damaged_copy(
     entries = store.get_document(episode.workspace, Tree).entries
     tree = Tree(entries=tuple(changed.get(entry.path, entry) for entry in entries))
     return episode.model_copy(update={"answer": answer, "workspace": store.put_document(tree)})
+
+
+def _with_damaged_reply(
+    store: ArtifactStore, episode: Episode, damage: Damage.ValueType, seed: int
+) -> Episode | None:
+    if not isinstance(episode.answer, str) or not episode.answer.strip():
+        return None
+    reply = _dressed(_spoilt(episode.answer, damage, seed), damage, seed)
+    workspace = with_file(store, episode.workspace, ANSWER_FILE, reply.encode())
+    return episode.model_copy(update={"answer": reply, "workspace": workspace})
 
 
 def _texts(store: ArtifactStore, entries: list[Entry]) -> Iterator[tuple[Entry, str]]:

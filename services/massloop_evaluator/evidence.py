@@ -11,7 +11,8 @@ from pydantic import JsonValue
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.domain.records import CheckResult, Episode
-from massloop.domain.task import Task
+from massloop.domain.task import ANSWER_FILE, Task
+from massloop.domain.text_prompts import shared_prompt
 
 READ_BYTES = 24_000
 DIFF_BYTES = 100_000
@@ -60,6 +61,8 @@ class Evidence:
     b: Side
     shared: tuple[File, ...]
     """Files that are the same on both sides."""
+    input: str | None = None
+    """A text task's. Each side's answer is then its reply."""
 
     def swapped(self) -> "Evidence":
         return replace(self, a=self.b, b=self.a)
@@ -68,6 +71,9 @@ class Evidence:
 def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence:
     inputs = _inputs(store, task)
     in_a, in_b = _entries(store, a), _entries(store, b)
+    if task.text:  # That file only repeats the reply.
+        in_a.pop(ANSWER_FILE, None)
+        in_b.pop(ANSWER_FILE, None)
     shared = {path: entry for path, entry in in_a.items() if in_b.get(path) == entry}
 
     def files(entries: Iterable[Entry]) -> tuple[File, ...]:
@@ -78,7 +84,8 @@ def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence
 
     def side(episode: Episode, entries: dict[str, Entry]) -> Side:
         # The optimizer writes the gates, and could win against another workflow by weakening them.
-        handoffs = episode.handoffs if a.workflow and a.workflow == b.workflow else ()
+        alike = a.workflow and a.workflow == b.workflow
+        handoffs = episode.handoffs if alike and not task.text else ()
         kept = [path for path in inputs if path in entries]
         return Side(
             outcome=episode.outcome,
@@ -90,7 +97,10 @@ def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence
             files=files(entry for path, entry in entries.items() if path not in shared),
         )
 
-    return Evidence(task.instruction, side(a, in_a), side(b, in_b), files(shared.values()))
+    sides = side(a, in_a), side(b, in_b)
+    if task.text:
+        return Evidence(shared_prompt(task), *sides, shared=(), input=task.text.input)
+    return Evidence(task.instruction, *sides, files(shared.values()))
 
 
 def made_by(store: ArtifactStore, task: Task, episode: Episode) -> list[Entry]:

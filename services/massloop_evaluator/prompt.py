@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.structured import quote
+from massloop.domain.documents import clip
 from massloop.domain.records import CheckResult
 from massloop_evaluator.evidence import Evidence, Side
 from massloop_evaluator.files import Shown, framed, open_path, show_files
@@ -44,6 +45,8 @@ def build_prompt(
     store: ArtifactStore, evidence: Evidence, opened: Sequence[Opening], max_opens: int, room: int
 ) -> JudgePrompt:
     """The task is never cut, so the prompt can exceed a `room` that is too small for it."""
+    if evidence.input is not None:
+        return _of_replies(evidence, room)
     system = _TEMPLATES.get_template("system.j2").render()
     template = _TEMPLATES.get_template("pair.j2")
     task = framed(evidence.instruction)
@@ -64,6 +67,26 @@ def build_prompt(
     shared, a, b = (section.text for section in sections)
     user = template.render(task=task, shared=shared, a=a, b=b, opened=answers, opens=opens)
     return JudgePrompt(system, user, opens > 0)
+
+
+def _of_replies(evidence: Evidence, room: int) -> JudgePrompt:
+    system = _TEMPLATES.get_template("text_system.j2").render()
+    template = _TEMPLATES.get_template("text_pair.j2")
+    task = {"instruction": framed(evidence.instruction), "input": framed(evidence.input or "")}
+    each = max(room - len(system) - len(template.render(task, a="", b="")), MIN_ROOM) // 2
+    user = template.render(task, a=_reply(evidence.a, each), b=_reply(evidence.b, each))
+    return JudgePrompt(system, user, offers_opening=False)
+
+
+def _reply(side: Side, room: int) -> str:
+    failed = _some([_check(check) for check in side.checks if not check.passed], room // 6)
+    notes = [] if side.outcome == "completed" else [f"Unfinished: {side.outcome}"]
+    notes += [f"Task checks: {failed}"] if failed else []
+    notes += [show_files(side.files, room // 3).text] if side.files else []
+    reply, left = str(side.answer or ""), room - sum(len(note) + 1 for note in notes)
+    # Each line takes a bar.
+    shown = clip(reply, left * len(reply) // max(len(framed(reply)), 1))
+    return "\n".join([framed(shown) or "(no reply)", *notes])
 
 
 def _sections(evidence: Evidence, room: int) -> tuple[Shown, Shown, Shown]:

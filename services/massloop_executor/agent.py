@@ -4,12 +4,11 @@ All that it knows is in its `Dialogue`, so it can be entered again from any snap
 """
 
 import json
-import time
 from collections.abc import Sequence
 
 from massloop.adapters.models.port import ContextOverflowError, Reply, Request
-from massloop.domain.conversation import Message, Sample, Tool, ToolCall, Turn
-from massloop.domain.documents import derive_seed, digest_of, encodable
+from massloop.domain.conversation import Message, Tool, ToolCall, Turn
+from massloop.domain.documents import derive_seed, digest_of
 from massloop_executor import replies
 from massloop_executor.budget import Ended
 from massloop_executor.context import shortened
@@ -111,14 +110,7 @@ class AgentLoop:
         # Some servers ignore tool_choice, and their models end in words.
         final = prose and dialogue.reminded
         message = replies.with_ids(message, dialogue.call_ids, "redo" if problem else "call")
-        sample = Sample(
-            model=encodable(reply.model),
-            input_tokens=reply.input_tokens,
-            output_tokens=reply.output_tokens,
-            token_ids=reply.token_ids,
-            time_ms=time.time_ns() // 1_000_000,
-        )
-        usable = not problem
+        sample, usable = replies.sample_of(reply), not problem
         dialogue.turns.append(
             Turn(message=message, sample=sample, supervised=usable, in_bare=usable or final)
         )

@@ -9,6 +9,8 @@ from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.adapters.job import Job
 from massloop.domain.contract import Contract
 from massloop.domain.documents import clip
+from massloop.domain.scorers.forms import stated_result, unwrapped
+from massloop.domain.scorers.number import result_number
 from massloop.domain.workflow import Agent
 from massloop_executor.state import Attempt
 
@@ -35,6 +37,8 @@ class Answer:
 
 def answer_of(job: Job, agent: Agent, attempt: Attempt) -> Answer:
     """Its files are those that differ from the inputs: of the ones a contract names, if any."""
+    if job.task.text and not agent.uses_tools:
+        return Answer(agent, attempt, {}, is_sound=not attempt.handoff.failed_checks)
     store = job.artifacts
     inputs = store.get_document(job.task.inputs, Tree).files() if job.task.inputs else {}
     named = {*agent.contract.paths, *(job.task.contract or Contract()).paths}
@@ -68,6 +72,24 @@ def commonest(answers: Sequence[Answer]) -> list[str]:
     counts = Counter(part for own in parts.values() for part in own)
     support = {name: sum(counts[part] - 1 for part in own) for name, own in parts.items()}
     return [name for name, votes in support.items() if votes == max(support.values())]
+
+
+def most_voted(answers: Sequence[Answer], *, exact: bool) -> list[str]:
+    """For a text task: the first agent to give each of the commonest answers."""
+    voters: dict[object, list[str]] = {}
+    for each in [each for each in answers if each.is_sound] or answers:
+        said = each.attempt.said
+        is_exact = exact or not isinstance(each.attempt.handoff.report, str)
+        voters.setdefault(said if is_exact else _result(said), []).append(each.agent.id)
+    most = max(map(len, voters.values()), default=0)
+    return [names[0] for names in voters.values() if len(names) == most]
+
+
+def _result(reply: str) -> object:
+    """Worked solutions agree if they end in the same result, however they came to it."""
+    stated = stated_result(reply)
+    number = result_number(reply) if stated is None or result_number(stated) is not None else None
+    return unwrapped(stated or reply) if number is None else number
 
 
 def _on_one_line(path: str) -> str:

@@ -1,13 +1,26 @@
 """One delegation: a worker's attempts, each ending in a gate, a snapshot and perhaps a recall."""
 
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import JsonValue
+
+from massloop.domain.contract import Contract
 from massloop.domain.documents import clip
 from massloop.domain.records import CheckResult, Handoff
+from massloop.domain.task import ANSWER_FILE
+from massloop.domain.workflow import Agent
 from massloop.v1 import results_pb2
 from massloop_executor import briefing, dialogues, gates
 from massloop_executor.agent import AgentLoop
-from massloop_executor.rules import Evidence
+from massloop_executor.budget import Ended
+from massloop_executor.files import FileError
+from massloop_executor.reply_form import CUT_OFF, reply_form
+from massloop_executor.rules import Evidence, Rule
 from massloop_executor.runtime import Runtime
 from massloop_executor.state import Attempt, Delegation, Dialogue, Ending
+from massloop_executor.text_turn import take_turn
 from massloop_executor.tools import any_report
 from massloop_executor.values import as_text
 from massloop_executor.workspace import Workspace
@@ -18,24 +31,59 @@ EVENT_DETAIL_CHARS = 500
 EVENT_DETAILS_CHARS = 10_000
 
 
-async def carry_out(runtime: Runtime, delegation: Delegation) -> None:
+async def run_workers(runtime: Runtime, delegations: Sequence[Delegation]) -> None:
+    """Side by side. Raises Ended."""
+
+    async def work(delegation: Delegation) -> Ended | None:
+        # The others go on when one ends the episode: their replies are already paid for.
+        try:
+            await _carry_out(runtime, delegation)
+        except Ended as ended:
+            return ended
+        finally:
+            runtime.budget.workers -= 1
+        return None
+
+    runtime.budget.workers = len(delegations)
+    tasks = [asyncio.create_task(work(delegation)) for delegation in delegations]
+    try:
+        endings = await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
+    if ended := next(filter(None, endings), None):
+        raise ended
+    if any(_loops_of(runtime, delegation.agent) >= MAX_LOOPS for delegation in delegations):
+        raise Ended("loop")
+    for delegation in delegations:
+        delegation.answered = True
+
+
+async def _carry_out(runtime: Runtime, delegation: Delegation) -> None:
+    task = runtime.job.task
     agent = runtime.workflow.agent(delegation.agent) if runtime.workflow else None
     workspace = await briefing.workspace_of(runtime, agent)
     if agent:
         await briefing.brief(runtime, agent, delegation, workspace)
     while not delegation.settled:
-        dialogue = delegation.dialogue = delegation.dialogue or dialogues.for_worker(
-            runtime.settings, runtime.job.task, runtime.workflow, delegation
-        )
-        ending = await AgentLoop(runtime, dialogue, workspace).run()
+        if task.text and not (agent and agent.uses_tools):
+            dialogue, ending = await take_turn(runtime, agent, delegation)
+        else:
+            dialogue = delegation.dialogue = delegation.dialogue or dialogues.for_worker(
+                runtime.settings, task, runtime.workflow, delegation
+            )
+            ending = await AgentLoop(runtime, dialogue, workspace).run()
         # Events are reported inside too, so that the last one names the latest snapshot.
         async with runtime.workspace.alone():
             handoff = await _gate(runtime, delegation, dialogue, ending, workspace)
             with runtime.budget.clock_stopped():
-                await _hand_off(runtime, delegation, dialogue, ending, handoff)
+                await _hand_off(runtime, delegation, dialogue, ending, handoff, workspace)
 
 
-def loops_of(runtime: Runtime, agent: str) -> int:
+def _loops_of(runtime: Runtime, agent: str) -> int:
     """How many of an agent's attempts in this episode ended in a loop."""
     return sum(
         gates.failure_rule("loop").name in attempt.handoff.failed_checks
@@ -52,18 +100,14 @@ async def _gate(
     ending: Ending,
     workspace: Workspace,
 ) -> Handoff:
-    settings, workflow, report = runtime.settings, runtime.workflow, ending.report
+    settings, workflow = runtime.settings, runtime.workflow
     agent = workflow.agent(delegation.agent) if workflow else None
-    rules = [gates.failure_rule(ending.failure)] if ending.failure else []
-    if workflow and agent and not ending.failure:
-        has_fields = dialogues.needs_fields(workflow, agent)
-        report = gates.decoded(report, agent.contract.report, has_fields)
-        rules = gates.handoff_rules(agent.contract, report, any_report(settings))
-    if delegation.choices:
-        with runtime.budget.clock_stopped():
-            await briefing.take_over(runtime, delegation, workspace, gates.choice_in(report))
-        rules += [] if ending.failure else [gates.majority_rule(delegation.choices)]
-    seen = Evidence(report, workspace.files, runtime.job.task.instruction)
+    task = runtime.job.task
+    with runtime.budget.clock_stopped():
+        report, rules = await (_text_rules if task.text else _report_rules)(
+            runtime, agent, delegation, ending, workspace
+        )
+    seen = Evidence(report, workspace.files, gates.quotable(task))
     checks = await gates.check(rules, seen, workspace, runtime.budget.seconds_left)
     handoff = Handoff(
         agent=delegation.agent, conversation=dialogue.id, report=report, checks=checks
@@ -73,31 +117,82 @@ async def _gate(
     # A command that the episode's own time cut short says nothing about the work.
     await runtime.budget.check_time()
     retry = len(delegation.attempts) + 1
-    stuck = ending.failure == "loop" and loops_of(runtime, delegation.agent) + 1 >= MAX_LOOPS
-    if agent is None or settings.contracts == "advisory" or retry > settings.max_retries or stuck:
+    stuck = ending.failure == "loop" and _loops_of(runtime, delegation.agent) + 1 >= MAX_LOOPS
+    # A reply that was cut off would be again, and a vote would come out the same.
+    futile = ending.cut_off or bool(delegation.picked) if task.text else agent is None
+    if futile or stuck or settings.contracts == "advisory" or retry > settings.max_retries:
         return handoff
-    recall = gates.recall(agent.id, rules, checks, retry, settings.max_retries)
+    recall = gates.recall(delegation.agent, rules, checks, retry, settings.max_retries)
     return handoff.model_copy(update={"recall": recall})
 
 
+async def _report_rules(
+    runtime: Runtime,
+    agent: Agent | None,
+    delegation: Delegation,
+    ending: Ending,
+    workspace: Workspace,
+) -> tuple[JsonValue, list[Rule]]:
+    """The report as a gate reads it, and what it must meet."""
+    workflow, report = runtime.workflow, ending.report
+    rules = [gates.failure_rule(ending.failure)] if ending.failure else []
+    if workflow and agent and not ending.failure:
+        has_fields = dialogues.needs_fields(workflow, agent)
+        report = gates.decoded(report, agent.contract.report, has_fields)
+        rules = gates.handoff_rules(agent.contract, report, any_report(runtime.settings))
+    if delegation.choices:
+        await briefing.take_over(runtime, delegation, workspace, gates.choice_in(report))
+        rules += [] if ending.failure else [gates.majority_rule(delegation.choices)]
+    return report, rules
+
+
+async def _text_rules(
+    runtime: Runtime,
+    agent: Agent | None,
+    delegation: Delegation,
+    ending: Ending,
+    workspace: Workspace,
+) -> tuple[JsonValue, list[Rule]]:
+    """As `_report_rules`. Checks and later commands find the reply in answer.txt."""
+    if ending.failure:
+        return None, [gates.failure_rule(ending.failure)]
+    workflow, reply = runtime.workflow, as_text(ending.report).strip()
+    if workspace.opened and workflow and delegation.agent not in workflow.reviewers():
+        await briefing.copy_branch(runtime, delegation.picked, workspace)
+        workspace.used = True
+        with suppress(FileError):  # An agent has put something else there, which a check will say.
+            await asyncio.to_thread(workspace.files.write, ANSWER_FILE, reply.encode())
+    form = reply_form(runtime.job.task, workflow, agent)
+    rules = [CUT_OFF] if ending.cut_off else []
+    rules += [*form.rules(reply), *gates.task_rules(agent.contract if agent else Contract())]
+    return form.report(reply), rules
+
+
 async def _hand_off(
-    runtime: Runtime, delegation: Delegation, dialogue: Dialogue, ending: Ending, handoff: Handoff
+    runtime: Runtime,
+    delegation: Delegation,
+    dialogue: Dialogue,
+    ending: Ending,
+    handoff: Handoff,
+    workspace: Workspace,
 ) -> None:
     settings = runtime.settings
     tree = await runtime.workspace.store()
     await runtime.branches.store()
-    agent = runtime.workflow.agent(delegation.agent) if runtime.workflow else None
     last = await runtime.store_conversation(dialogue.conversation())
     said = "" if ending.failure else as_text(ending.report).strip()
+    if not runtime.job.task.text:
+        said = (
+            clip(said, max(settings.max_message_chars, settings.max_tool_output_chars)) or NO_REPORT
+        )
     passed = not handoff.failed_checks
     delegation.attempts.append(
         Attempt(
             handoff=handoff,
             conversations=(*dialogue.earlier, last),
             recalled=bool(ending.failure) or (not passed and settings.contracts == "enforced"),
-            said=clip(said, max(settings.max_message_chars, settings.max_tool_output_chars))
-            or NO_REPORT,
-            workspace=runtime.progress.branches[agent.branch] if agent and agent.branch else tree,
+            said=said,
+            workspace=workspace.tree or tree,
         )
     )
     delegation.dialogue = None

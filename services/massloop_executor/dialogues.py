@@ -6,6 +6,7 @@ from massloop.domain.settings import EpisodeSettings
 from massloop.domain.task import Task
 from massloop.domain.workflow import ORCHESTRATOR, Agent, Workflow
 from massloop_executor import prompts
+from massloop_executor.reply_form import reply_form
 from massloop_executor.rules import reads_report
 from massloop_executor.state import Delegation, Dialogue
 from massloop_executor.tools import (
@@ -47,12 +48,14 @@ def for_worker(
         report = _report_schema(settings, agent.contract, needs_fields(workflow, agent))
         if delegation.choices:
             report = choice_report(settings, delegation.choices)
+        elif task.text:
+            form = reply_form(task, workflow, agent)
+            report = {"enum": [*form.choices]} if form.choices else form.schema or report
         tools = (*workspace_tools(settings, agent.tools), finish_tool(report))
-    retry = len(delegation.attempts)
-    last = delegation.attempts[-1] if retry else None
+    last = delegation.attempts[-1] if delegation.attempts else None
     turns = prompts.worker_opening(
         delegation.assignment,
-        task.instruction if settings.workers_see_task else "",
+        task.instruction if settings.workers_see_task and not task.text else "",
         task.id,
         agent,
         workflow.reading if workflow else None,
@@ -60,16 +63,7 @@ def for_worker(
         last.said if last and last.handoff.report is not None else "",
         delegation.briefing.shown if delegation.briefing else (),
     )
-    return _opened(
-        Dialogue(
-            id=f"{delegation.id}-recall-{retry}" if retry else delegation.id,
-            agent=delegation.agent,
-            delegated_by=delegation.call_id,
-            tools=tools,
-            bare_tools=bare,
-            turns=turns,
-        )
-    )
+    return _opened(delegation.next_dialogue(turns, tools, bare))
 
 
 def needs_fields(workflow: Workflow, agent: Agent) -> bool:

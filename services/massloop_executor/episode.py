@@ -12,10 +12,11 @@ from massloop.adapters.sandbox.port import Sandbox
 from massloop.domain.records import CheckResult, Episode
 from massloop.domain.workflow import Workflow
 from massloop.v1 import results_pb2
-from massloop_executor import dialogues, gates
+from massloop_executor import dialogues, gates, text_team
 from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget, Ended, Outcome
 from massloop_executor.orchestrator import GuidedOrchestrator, Orchestrator
+from massloop_executor.reply_form import choice_rule, reply_form
 from massloop_executor.rules import Evidence, reads_report
 from massloop_executor.runtime import Runtime
 from massloop_executor.state import Position, Progress, Snapshot, Spent
@@ -29,14 +30,15 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
     workspace = Workspace(job, sandbox, tree)
     branches = Branches(job, sandbox, progress.branches)
     try:
-        await workspace.restore()
+        if text_team.needs_workspace(job.task, workflow):
+            await workspace.restore()
         settings = job.settings.episode
         seconds = job.task.timeout_seconds or settings.timeout_seconds
         budget = Budget(settings, seconds, progress.spent)
         runtime = Runtime(
             job, workflow, job.model("executor"), workspace, branches, budget, progress
         )
-        outcome, answer = await _orchestrate(runtime)
+        outcome, answer = await _outcome(runtime)
         progress.spent.seconds = budget.seconds_used()
         try:
             await workspace.store()
@@ -44,6 +46,10 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
             # The checks must be of the workspace that is on record.
             outcome = ended.outcome
             await workspace.restore()
+        if job.task.text and isinstance(answer, str):
+            await asyncio.to_thread(text_team.store_answer, runtime, answer)
+            if workspace.opened:
+                await workspace.restore()
         checks = await _check_task(runtime, answer)
     finally:
         await workspace.remove()
@@ -59,11 +65,25 @@ def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
     if saved and is_whole(job.artifacts, Reference("snapshot", saved)):
         snapshot = job.artifacts.get_document(saved, Snapshot)
         return workflow, snapshot.workspace, snapshot.progress
-    dialogue = dialogues.for_orchestrator(
-        job.settings.episode, task, workflow, job.work.episode.single
-    )
+    if task.text:
+        dialogue = text_team.team_dialogue(task)
+    else:
+        single = job.work.episode.single
+        dialogue = dialogues.for_orchestrator(job.settings.episode, task, workflow, single)
     progress = Progress(orchestrator=dialogue, position=Position(), spent=Spent())
     return workflow, task.inputs, progress
+
+
+async def _outcome(runtime: Runtime) -> tuple[Outcome, JsonValue]:
+    try:
+        outcome, answer = await (text_team.run_team if runtime.job.task.text else _orchestrate)(
+            runtime
+        )
+    except Ended as ended:
+        outcome, answer = ended.outcome, None
+    if not runtime.progress.spent.model and outcome != "context_full":
+        return "empty", None
+    return outcome, answer
 
 
 async def _orchestrate(runtime: Runtime) -> tuple[Outcome, JsonValue]:
@@ -72,23 +92,20 @@ async def _orchestrate(runtime: Runtime) -> tuple[Outcome, JsonValue]:
         if runtime.workflow and runtime.settings.orchestration == "guided"
         else Orchestrator(runtime)
     )
-    outcome: Outcome
-    try:
-        ending = await orchestrator.run()
-        outcome, answer = ending.failure or "completed", ending.report
-    except Ended as ended:
-        outcome, answer = ended.outcome, None
-    if not runtime.progress.spent.model and outcome != "context_full":
-        return "empty", None
+    ending = await orchestrator.run()
+    answer = ending.report
     if contract := runtime.job.task.contract:
         answer = gates.decoded(answer, contract.report, reads_report(contract))
-    return outcome, answer
+    return ending.failure or "completed", answer
 
 
 async def _check_task(runtime: Runtime, answer: JsonValue) -> tuple[CheckResult, ...]:
     task, workspace = runtime.job.task, runtime.workspace
     rules = gates.task_rules(task.contract) if task.contract else []
-    seen = Evidence(answer, workspace.files, task.instruction)
+    if task.text:
+        rules += [choice_rule(task.text.choices)] if task.text.choices else []
+        answer = reply_form(task).report(answer) if isinstance(answer, str) else answer
+    seen = Evidence(answer, workspace.files, gates.quotable(task))
     return await gates.check(rules, seen, workspace, lambda: math.inf)
 
 
@@ -108,7 +125,7 @@ def _record(
         ),
         checks=checks,
         workspace=runtime.workspace.tree or store.put_document(Tree()),
-        trajectory=store.put_document(trajectory_of(job, runtime.workflow, progress)),
+        trajectory=store.put_document(trajectory_of(job, runtime.workflow, progress, answer)),
         input_tokens=progress.spent.input_tokens,
         output_tokens=progress.spent.output_tokens,
         seconds=round(progress.spent.seconds, 3),

@@ -10,6 +10,7 @@ from massloop.domain.contract import Contract
 from massloop.domain.documents import JsonObject, clip, encodable
 from massloop.domain.records import CheckResult, Recall
 from massloop.domain.schemas import violation
+from massloop.domain.task import Task
 from massloop.errors import MassloopError
 from massloop_executor.files import FileError
 from massloop_executor.rules import (
@@ -47,6 +48,11 @@ def task_rules(contract: Contract) -> list[Rule]:
     first = [] if contract.report is None else [schema_rule(contract, contract.report)]
     last = [degenerate_rule(contract)] if reads_report(contract) else []
     return [*first, *stated_rules(contract), *last]
+
+
+def quotable(task: Task) -> str:
+    """What `quotes_task` looks in."""
+    return f"{task.instruction}\n{task.text.input}" if task.text else task.instruction
 
 
 def failure_rule(failure: Failure) -> Rule:

@@ -1,6 +1,5 @@
 """The orchestrator: the agent loop with `delegate`, free or guided."""
 
-import asyncio
 from collections.abc import Sequence
 
 from massloop.domain.conversation import Tool, ToolCall
@@ -8,8 +7,7 @@ from massloop.domain.workflow import ORCHESTRATOR, Hop, Workflow
 from massloop_executor import prompts
 from massloop_executor.agent import AgentLoop
 from massloop_executor.briefing import latest
-from massloop_executor.budget import Ended
-from massloop_executor.delegation import MAX_LOOPS, carry_out, loops_of
+from massloop_executor.delegation import run_workers
 from massloop_executor.replies import arguments_of
 from massloop_executor.runtime import Runtime
 from massloop_executor.schedule import Schedule
@@ -30,7 +28,7 @@ class Orchestrator(AgentLoop):
             await super().act(call)
             return
         delegation = self._delegation(call)
-        await self._run_workers([delegation])
+        await run_workers(self.runtime, [delegation])
         self.dialogue.answer(call.id, self._result(delegation), delegation.attempts[-1].said)
 
     def _delegation(self, call: ToolCall) -> Delegation:
@@ -47,36 +45,6 @@ class Orchestrator(AgentLoop):
                 )
             )
         return delegations[-1]
-
-    async def _run_workers(self, delegations: Sequence[Delegation]) -> None:
-        runtime = self.runtime
-
-        async def work(delegation: Delegation) -> Ended | None:
-            # The others go on when one ends the episode: their replies are already paid for.
-            try:
-                await carry_out(runtime, delegation)
-            except Ended as ended:
-                return ended
-            finally:
-                runtime.budget.workers -= 1
-            return None
-
-        runtime.budget.workers = len(delegations)
-        tasks = [asyncio.create_task(work(delegation)) for delegation in delegations]
-        try:
-            endings = await asyncio.gather(*tasks)
-        except BaseException:
-            for task in tasks:
-                if not task.cancelling():
-                    task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            raise
-        if ended := next(filter(None, endings), None):
-            raise ended
-        if any(loops_of(runtime, delegation.agent) >= MAX_LOOPS for delegation in delegations):
-            raise Ended("loop")
-        for delegation in delegations:
-            delegation.answered = True
 
     def _result(self, delegation: Delegation, returns: Sequence[Hop] = ()) -> str:
         shown = self.runtime.workflow is not None and self.runtime.settings.contracts == "enforced"
@@ -112,8 +80,8 @@ class GuidedOrchestrator(Orchestrator):
         if self._unassigned():
             self.dialogue.answer(call.id, STARTED)
             return
-        started = self._started()
-        await self._run_workers(started)
+        started = self.runtime.progress.unanswered()
+        await run_workers(self.runtime, started)
         returns = self._schedule.advance(
             {each.agent: each.attempts[-1].handoff.report for each in started}
         )
@@ -130,9 +98,6 @@ class GuidedOrchestrator(Orchestrator):
             if each.call_id in unseen:
                 self.dialogue.answer(each.call_id, text, each.attempts[-1].said)
 
-    def _started(self) -> list[Delegation]:
-        return [each for each in self.runtime.progress.delegations if not each.answered]
-
     def _unassigned(self) -> list[str]:
-        started = {each.agent for each in self._started()}
+        started = {each.agent for each in self.runtime.progress.unanswered()}
         return [name for name in self._schedule.ready() if name not in started]

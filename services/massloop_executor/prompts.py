@@ -10,9 +10,12 @@ from massloop.domain.contract import Contract
 from massloop.domain.conversation import Message, ToolCall, Turn
 from massloop.domain.documents import encodable
 from massloop.domain.records import Handoff
-from massloop.domain.task import Task
-from massloop.domain.workflow import Agent, Exemplar, Hop, Workflow
+from massloop.domain.task import ANSWER_FILE, Task
+from massloop.domain.text_prompts import ANSWER_ALONE, bare_messages, shared_prompt
+from massloop.domain.workflow import Agent, Exemplar, ExemplarCall, Hop, Workflow
+from massloop_executor.reply_form import ReplyForm
 from massloop_executor.rules import stated_rules
+from massloop_executor.state import Delegation
 from massloop_executor.tools import in_order
 from massloop_executor.values import as_text
 
@@ -29,7 +32,11 @@ def _criteria(contract: Contract) -> list[str]:
     return [rule.criterion for rule in stated_rules(contract)]
 
 
-_TEMPLATES.filters.update(criteria=_criteria, text=as_text)
+def _of_reply(criterion: str) -> str:
+    return criterion.replace("the report", "the reply").replace(ANSWER_FILE, "the reply")
+
+
+_TEMPLATES.filters.update(criteria=_criteria, text=as_text, of_reply=_of_reply)
 
 
 def _render(name: str, **values: object) -> str:
@@ -73,6 +80,55 @@ def worker_opening(
     return [*_preamble(system, agent.exemplars, task_id), prompt]
 
 
+def text_opening(
+    task: Task,
+    workflow: Workflow | None,
+    agent: Agent | None,
+    delegation: Delegation,
+    form: ReplyForm,
+) -> list[Turn]:
+    """The prompt of a turn that is one call. Only its last message differs from row to row."""
+    *opening, prompt = (Turn(message=message) for message in bare_messages(task))
+    content = prompt.message.content
+    if workflow and agent:
+        system = _render(
+            "text_agent",
+            shared=shared_prompt(task),
+            agent=agent,
+            reading=workflow.reading,
+            criteria=_criteria(agent.contract.model_copy(update={"files": ()})),
+            form=_form_in_words(task, form),
+        )
+        exemplars = [exemplar for exemplar in agent.exemplars if exemplar.not_for != task.id]
+        messages = (Message(role="system", content=system), *_prompts_and_replies(exemplars))
+        opening = [Turn(message=message, in_bare=False) for message in messages]
+        shown = delegation.briefing.shown if delegation.briefing else ()
+        given = (task.text.input if task.text else "") or task.instruction
+        content = _render("assignment", assignment=given, task="", shown=shown) or given
+    if delegation.attempts:
+        last = delegation.attempts[-1]
+        content = _render("text_retry", prompt=content, said=last.said, recall=last.handoff.recall)
+    return [*opening, Turn(message=Message(role="user", content=content))]
+
+
+def _form_in_words(task: Task, form: ReplyForm) -> str:
+    if form.choices and task.text and form.choices == task.text.choices:
+        return ANSWER_ALONE
+    if form.choices:
+        return "\n".join(("Reply with only one of:", *form.choices))
+    if form.schema is not None and task.contract and form.schema == task.contract.report:
+        return ANSWER_ALONE
+    return f"Your whole reply meets this JSON Schema: {as_text(form.schema)}" if form.schema else ""
+
+
+def _prompts_and_replies(exemplars: Sequence[Exemplar]) -> Iterator[Message]:
+    for exemplar in exemplars:
+        reports = (call.arguments.get("report") for call in exemplar.calls if call.tool == "finish")
+        if (reply := exemplar.reply or next(reports, None)) is not None:
+            yield Message(role="user", content=exemplar.prompt)
+            yield Message(role="assistant", content=as_text(reply))
+
+
 def result(
     said: str, handoffs: Sequence[Handoff], returns: Sequence[Hop], picked: tuple[str, str] | None
 ) -> str:
@@ -90,7 +146,8 @@ def _exemplar_messages(exemplars: Sequence[Exemplar]) -> Iterator[Message]:
     numbers = count(1)
     for exemplar in exemplars:
         yield Message(role="user", content=exemplar.prompt)
-        for step in exemplar.calls:
+        finish = ExemplarCall(tool="finish", arguments={"report": exemplar.reply})
+        for step in exemplar.calls or (finish,):
             arguments = json.dumps(in_order(step.arguments), ensure_ascii=False)
             call = ToolCall(id=f"demo{next(numbers):05}", name=step.tool, arguments=arguments)
             yield Message(role="assistant", tool_calls=(call,))

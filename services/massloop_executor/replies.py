@@ -2,10 +2,12 @@
 
 import json
 import re
+import time
 from collections.abc import Sequence
 from itertools import count
 
-from massloop.domain.conversation import Message, Tool, ToolCall
+from massloop.adapters.models.port import Reply
+from massloop.domain.conversation import Message, Sample, Tool, ToolCall
 from massloop.domain.documents import JsonObject, clip, encodable
 from massloop.domain.schemas import violation
 from massloop.domain.workflow import TOOLS
@@ -37,6 +39,16 @@ def cleaned(message: Message) -> Message:
         content=encodable(message.content),
         reasoning=encodable(message.reasoning),
         tool_calls=calls,
+    )
+
+
+def sample_of(reply: Reply) -> Sample:
+    return Sample(
+        model=encodable(reply.model),
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+        token_ids=reply.token_ids,
+        time_ms=time.time_ns() // 1_000_000,
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from massloop.domain.conversation import Conversation, Message, Tool, ToolCall, Turn
 from massloop.domain.documents import Digest, Document
@@ -22,6 +22,8 @@ class Ending(Document):
 
     report: JsonValue = None
     failure: Failure | None = None
+    cut_off: bool = Field(False, exclude_if=lambda cut_off: not cut_off)
+    """Whether a text agent's reply met its limit of tokens."""
 
 
 class Dialogue(_Live):
@@ -110,7 +112,7 @@ class Delegation(_Live):
     briefing: Briefing | None = None
     attempts: list[Attempt] = []
     picked: str = ""
-    """The agent whose branch it took over."""
+    """The agent whose branch, or reply, it took over."""
     dialogue: Dialogue | None = None
     """The attempt in progress."""
     answered: bool = False
@@ -121,6 +123,20 @@ class Delegation(_Live):
     @property
     def choices(self) -> tuple[str, ...]:
         return self.briefing.choices if self.briefing else ()
+
+    def next_dialogue(
+        self, turns: list[Turn], tools: tuple[Tool, ...] = (), bare_tools: tuple[Tool, ...] = ()
+    ) -> Dialogue:
+        retry = len(self.attempts)
+        return Dialogue(
+            id=f"{self.id}-recall-{retry}" if retry else self.id,
+            agent=self.agent,
+            delegated_by=self.call_id,
+            tools=tools,
+            bare_tools=bare_tools,
+            turns=turns,
+            opening=len(turns),
+        )
 
     @property
     def settled(self) -> bool:
@@ -151,6 +167,9 @@ class Progress(_Live):
     """The last stored tree of each."""
     position: Position
     spent: Spent
+
+    def unanswered(self) -> list[Delegation]:
+        return [each for each in self.delegations if not each.answered]
 
 
 class Snapshot(Document):

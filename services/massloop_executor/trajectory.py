@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from pydantic import JsonValue
+
 from massloop.adapters.job import Job
-from massloop.domain.conversation import Conversation, Trajectory, Turn
+from massloop.domain.conversation import Conversation, Message, Trajectory, Turn
 from massloop.domain.workflow import Workflow
 from massloop_executor.context import REMOVED
 from massloop_executor.delegation import NO_REPORT
 from massloop_executor.orchestrator import STARTED
 from massloop_executor.state import Dialogue, Progress, StoredConversation
+from massloop_executor.text_team import final_attempt
 
 
-def trajectory_of(job: Job, workflow: Workflow | None, progress: Progress) -> Trajectory:
+def trajectory_of(
+    job: Job, workflow: Workflow | None, progress: Progress, answer: JsonValue
+) -> Trajectory:
     store, keep_loss = job.artifacts, job.settings.training.train_on_recalled
 
     def stored(digests: Sequence[str]) -> Iterator[Conversation]:
@@ -36,6 +41,11 @@ def trajectory_of(job: Job, workflow: Workflow | None, progress: Progress) -> Tr
                 conversations.append(_recalled(part, keep_loss) if attempt.recalled else part)
         if delegation.dialogue and delegation.dialogue.replies:
             conversations += parts(delegation.dialogue)
+    if job.task.text:
+        final = final_attempt(workflow, progress)
+        learn = final is not None and (keep_loss or not final.recalled)
+        conversations = _as_one_call(conversations, answer, bare=workflow is None, learn=learn)
+        return Trajectory(task_id=job.task.id, conversations=tuple(conversations))
     untrained = _untrained(workflow, progress) if workflow else set()
     failed = {each.call_id for each in progress.delegations if each.sent_back and not keep_loss}
     conversations = [
@@ -43,6 +53,21 @@ def trajectory_of(job: Job, workflow: Workflow | None, progress: Progress) -> Tr
         for each in conversations
     ]
     return Trajectory(task_id=job.task.id, conversations=tuple(conversations))
+
+
+def _as_one_call(
+    conversations: Sequence[Conversation], answer: JsonValue, *, bare: bool, learn: bool
+) -> list[Conversation]:
+    """Only the first carries loss: the bare prompt, with the final answer as its reply."""
+    team, *members = conversations
+    if not isinstance(answer, str):
+        return [team, *map(_unsupervised, members)]
+    reply = Turn(message=Message(role="assistant", content=answer), supervised=learn)
+    if bare and len(members) == 1 and members[0].turns[-1].message.content.strip() == answer:
+        # That is just the call that was made, so it keeps its sampled tokens.
+        reply = members[0].turns[-1].model_copy(update={"supervised": learn})
+        team, members = members[0].model_copy(update={"delegated_by": "", "turns": team.turns}), []
+    return [team.model_copy(update={"turns": (*team.turns, reply)}), *map(_unsupervised, members)]
 
 
 def _untrained(workflow: Workflow, progress: Progress) -> set[str]:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from massloop.adapters.artifacts.trees import TreeTooLargeError, put_tree, restore_tree
+from massloop.adapters.artifacts.trees import Tree, TreeTooLargeError, put_tree, restore_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
@@ -24,6 +24,8 @@ class Workspace:
         self.files = Files(job.scratch.resolve() / folder, job.task.protected)
         self.tree = tree
         """The last state of it that was stored."""
+        self.opened = False
+        """Whether it has a folder. A text task has none, unless its workflow asks for one."""
         self.used = False
         """Whether it may have changed since then."""
         self.file_tool = asyncio.Lock()
@@ -39,7 +41,7 @@ class Workspace:
         """Make the folder what `tree` says."""
         await self.remove()
         self.files.root.mkdir(parents=True)
-        self.used = True
+        self.opened = self.used = True
         if self.tree:
             await asyncio.to_thread(restore_tree, self._store, self.tree, self.files.root)
 
@@ -49,6 +51,8 @@ class Workspace:
 
     async def store(self) -> str:
         def put() -> str:
+            if not self.opened:
+                return self.tree or self._store.put_document(Tree())
             folders.make_storable(self.files.root)
             return put_tree(self._store, self.files.root, self._limits.workspace_mb << 20)
 

@@ -5,9 +5,11 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from massloop.adapters.models.structured import chars_in
 from massloop.domain.contract import Check, Contract
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import EpisodeSettings
+from massloop.domain.task import ANSWER_FILE
 from massloop.domain.workflow import Agent, Exemplar, ToolName, Workflow
 from massloop.method.search.topologies import PREDICTOR
 
@@ -61,6 +63,18 @@ PARTS = {
     ),
 }
 
+_TEXT_INSTRUCTIONS = {
+    PREDICTOR: "Answer as accurately as you can.",
+    "summarise": "State briefly the facts that the answer turns on. Keep what is right in an "
+    "earlier summary. Do not answer.",
+    "reflect": "Check the answer shown. Approve it if it is right, or else say what to mend.",
+}
+_FEEDBACK_TOKENS = 200
+
+
+def plain_instruction(name: str, text: bool) -> str:
+    return (_TEXT_INSTRUCTIONS.get(name) if text else None) or PARTS[name].instruction
+
 
 def name_of(agent: str) -> str:
     """What a compiled agent plays: predictor, or its block. Empty for any other agent."""
@@ -68,10 +82,15 @@ def name_of(agent: str) -> str:
     return next((name for name, part in PARTS.items() if part.id == stem), "")
 
 
-def agent_for(name: str, workflow: Workflow) -> Agent | None:
-    """The agent that has a name's prompts. In a workflow of any other make, the last predicts."""
+def agent_for(name: str, workflow: Workflow, text: bool) -> Agent | None:
+    """The agent that has a name's prompts. In a workflow of any other make, the last predicts.
+
+    For text tasks that is the last who writes an answer, and not one who reviews or counts them.
+    """
     if name == PREDICTOR and not all(name_of(agent.id) for agent in workflow.agents):
-        return workflow.agents[-1]
+        answering = workflow.answering() if text else set()
+        writers = [each for each in workflow.agents if each.id in answering and not each.picks]
+        return (writers or workflow.agents)[-1]
     found = next((agent for agent in workflow.agents if name_of(agent.id) == name), None)
     return found or (workflow.agents[-1] if name == PREDICTOR else None)
 
@@ -90,10 +109,12 @@ class BlockAgents:
     reading: str | None = None
     delegating: tuple[Exemplar, ...] = ()
     """The orchestrator's exemplars, each cut down to its call of the predictor and its finish."""
+    text: bool = False
+    """Whether the tasks are text tasks."""
 
     @classmethod
-    def of(cls, sources: Mapping[str, Workflow]) -> "BlockAgents":
-        found = {name: agent_for(name, workflow) for name, workflow in sources.items()}
+    def of(cls, sources: Mapping[str, Workflow], text: bool) -> "BlockAgents":
+        found = {name: agent_for(name, workflow, text) for name, workflow in sources.items()}
         blocks = {
             name: Wording(agent.instruction, agent.exemplars)
             for name, agent in found.items()
@@ -101,10 +122,15 @@ class BlockAgents:
         }
         if not (agent := found.get(PREDICTOR)):
             part = PARTS[PREDICTOR]
-            return cls(Agent(id=part.id, role=part.role, instruction=part.instruction), blocks)
+            plain = Agent(
+                id=part.id, role=part.role, instruction=plain_instruction(PREDICTOR, text)
+            )
+            return cls(plain, blocks, text=text)
         source = sources[PREDICTOR]
         delegating = (_cut_down(each, agent.id) for each in source.orchestrator_exemplars)
-        return cls(_as_predictor(agent), blocks, source.reading, tuple(filter(None, delegating)))
+        return cls(
+            _as_predictor(agent), blocks, source.reading, tuple(filter(None, delegating)), text
+        )
 
     def wording(self, name: str) -> Wording:
         own = Wording(self.predictor.instruction, self.predictor.exemplars)
@@ -112,7 +138,7 @@ class BlockAgents:
             return self.blocks.get(name, own)
         if name == "debate":  # It must deliver what a predictor does.
             return replace(own, instruction=f"{PARTS[name].instruction} {own.instruction}")
-        return Wording(PARTS[name].instruction)
+        return Wording(plain_instruction(name, self.text))
 
     def reworded(self, name: str, wording: Wording) -> "BlockAgents":
         if name == PREDICTOR:
@@ -128,18 +154,27 @@ class BlockAgents:
         # Only a critic has a use for commands, and nobody here should change the work.
         is_critic = name in ("reflect", "execute")
         tools = [tool for tool in _READING if tool in allowed and (is_critic or tool != "run")]
-        contract = Contract(report=_review(settings) if is_critic else None)
-        return Agent.model_validate({**named, "tools": tools, "contract": contract})
+        longest = settings.max_message_chars
+        if self.text:  # The verdict follows the feedback, and must fit in the same reply.
+            longest = min(longest, chars_in(min(settings.max_reply_tokens - 16, _FEEDBACK_TOKENS)))
+        contract = Contract(report=_review(longest) if is_critic else None)
+        own = None if self.text else tools
+        return Agent.model_validate({**named, "tools": own, "contract": contract})
+
+    def with_code(self) -> tuple[Agent, str]:
+        """A predictor that delivers something to run, and the command that runs it."""
+        if self.text and not self.predictor.uses_tools:
+            return self.predictor, f"python {ANSWER_FILE}"
+        return _with_code(self.predictor)
 
 
-def _review(settings: EpisodeSettings) -> JsonObject:
-    feedback: JsonObject = {"type": "string", "maxLength": settings.max_message_chars}
+def _review(longest: int) -> JsonObject:
+    feedback: JsonObject = {"type": "string", "maxLength": longest}
     fields: JsonObject = {"feedback": feedback, "approved": {"type": "boolean"}}
     return {"type": "object", "required": [*fields], "properties": fields}
 
 
-def with_code(predictor: Agent) -> tuple[Agent, str]:
-    """A predictor whose contract requires something to run, and the command that runs it."""
+def _with_code(predictor: Agent) -> tuple[Agent, str]:
     for path in predictor.contract.paths:
         if program := {"py": "python", "sh": "sh"}.get(path.rpartition(".")[2]):
             return predictor, f"{program} {shlex.quote(f'./{path}' if path[0] == '-' else path)}"

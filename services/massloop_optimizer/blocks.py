@@ -6,7 +6,7 @@ from massloop.domain.blocks import chains, debaters
 from massloop.domain.settings import EpisodeSettings
 from massloop.domain.workflow import MAX_CALLS, Agent, Exemplar, ExemplarCall, Hop, Workflow
 from massloop.v1.work_pb2 import Design
-from massloop_optimizer.block_agents import PARTS, BlockAgents, name_of, with_code
+from massloop_optimizer.block_agents import PARTS, BlockAgents, name_of
 
 
 def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettings) -> Workflow:
@@ -20,6 +20,8 @@ def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettin
     count = chains(design)
     # With no vote to take a branch over, the first chain works where the result must be.
     branches = [f"chain_{n + 1}" if n or design.aggregate > 1 else None for n in range(count)]
+    if members.text and not (settings.tools or members.predictor.needs_workspace):
+        branches = [None] * count
     made = [
         team.chain(design, _label(number, count), summary, branch)
         for number, branch in enumerate(branches, 1)
@@ -34,6 +36,7 @@ def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettin
                 ends,
                 sees=answers,
                 branch=branch,
+                answers=members.text,
             )
             for number, branch in enumerate(branches[:speakers], 1)
         ]
@@ -65,13 +68,17 @@ class _Team:
         """A predictor and those who send its work back. Gives the first and the last of them."""
         predictor, command = self.members.predictor, None
         if design.execute:
-            predictor, command = with_code(predictor)
+            predictor, command = self.members.with_code()
         critics = [("execute", 1, command)] if design.execute else []
         critics += [("reflect", design.reflect, None)] if design.reflect else []
         # None of these has spoken on the first pass, so they are shown only on a return.
         again = [predictor.id, *(PARTS[name].id for name, _, _ in critics)] if critics else []
         sees = [*after, *(name + label for name in again)]
-        first = last = self.add(predictor, label, after, sees=sees, branch=branch)
+        # Debaters weigh answers, so on a text task these must have the form of one.
+        is_followed = self.members.text and bool(design.debate)
+        first = last = self.add(
+            predictor, label, after, sees=sees, branch=branch, answers=is_followed
+        )
         for name, times, runs in critics:
             critic = self.members.agent(name, self.settings)
             last = self.add(critic, label, [last], sees=[first], branch=branch, runs=runs)

@@ -36,7 +36,10 @@ def _of_contracts(workflow: Workflow, limits: Limits, presets: Presets) -> Candi
     agent = choice(each.id for each in agents)
     # With several edits, an earlier one can give any agent a report.
     reporting = [each.id for each in agents if limits.roomy or each.contract.report]
-    free = [each.id for each in agents if not each.picks]
+    # A text task's answer has the form that its user gave it.
+    fixed = workflow.answering() if limits.text else set()
+    free = [each.id for each in agents if not each.picks and each.id not in fixed]
+    reporting = [name for name in reporting if name not in fixed]
     checks = [f"{each.id}/{check.name}" for each in agents for check in each.contract.checks]
     bounds = [f"{each.id}/{bound.field}" for each in agents for bound in each.contract.bounds]
     failed = [name for name, check in presets.checks.items() if check.name in presets.failed_checks]
@@ -53,9 +56,12 @@ def _of_contracts(workflow: Workflow, limits: Limits, presets: Presets) -> Candi
             presets.checks,
             {"task_check": choice(_narrowed([*presets.checks], failed, limits))},
         ),
-        "require_file": (limits.roomy or missing, {"agent": agent, "path": path}),
-        "set_report": (True, {"agent": choice(free), "fields": array(field, most_fields, 1)}),
-        "add_check": (True, {"agent": agent, "check": check}),
+        "require_file": (
+            not limits.text and (limits.roomy or missing),
+            {"agent": agent, "path": path},
+        ),
+        "set_report": (free, {"agent": choice(free), "fields": array(field, most_fields, 1)}),
+        "add_check": (limits.roomy or not limits.text, {"agent": agent, "check": check}),
         "remove_check": (checks, {"name": choice(checks)}),
         "add_bound": (reporting, {"agent": choice(reporting), "bound": parts.bound()}),
         "remove_bound": (bounds, {"name": choice(dict.fromkeys(bounds))}),
@@ -70,7 +76,8 @@ def _of_the_team(workflow: Workflow, limits: Limits, _: Presets) -> Candidates:
     onward, back = _missing_hops(workflow)
     newcomer = {"id": parts.name(0.1), "role": parts.prose(0.15)}
     if limits.roomy:
-        newcomer |= {"instruction": parts.prose(0.5), "files": array(parts.path(0.08), 3)}
+        newcomer |= {"instruction": parts.prose(0.5)}
+        newcomer |= {} if limits.text else {"files": array(parts.path(0.08), 3)}
         newcomer |= {"after": nullable(agent), "before": nullable(agent)}
     else:
         newcomer |= {"instruction": parts.prose(0.6), "after": agent}
@@ -103,7 +110,10 @@ def _of_prompts(workflow: Workflow, limits: Limits, presets: Presets) -> Candida
     if "write_file" in limits.tools and (limits.roomy or paths):
         example["path"] = nullable(parts.path(0.1)) if limits.roomy else choice(paths)
         example["content"] = parts.prose(0.3)
-    example["reports"] = parts.prose(0.15)
+    if limits.text:
+        example["reply"] = choice(limits.text.choices) if limits.text.choices else parts.prose(0.5)
+    else:
+        example["reports"] = parts.prose(0.15)
     instruction = parts.prose(1, (each.instruction for each in agents))
     return {
         "add_exemplar": (

@@ -42,7 +42,7 @@ def presets_for(
         # The others are about the orchestrator's report.
         for check in contract.checks
         if check.file or (check.run and may_run)
-        for agent in _answerable(incumbent, check)
+        for agent in _answerable(incumbent, check, job.task.text is not None)
         if not any(same_test(check, has) for has in agent.contract.checks)
     }
     good = [(f"trial-{each.iteration}", each) for each in reversed(trials) if each.is_good]
@@ -60,8 +60,12 @@ def same_test(one: Check, other: Check) -> bool:
     return one.model_copy(update={"name": other.name, "hint": other.hint}) == other
 
 
-def _answerable(workflow: Workflow, check: Check) -> list[Agent]:
+def _answerable(workflow: Workflow, check: Check, text: bool) -> list[Agent]:
     """Those whose contract names the check's file, or else those who work last."""
+    if text:
+        return [
+            each for each in workflow.agents if each.id in workflow.answering() and not each.picks
+        ]
     able = [agent for agent in workflow.agents if agent.tools != () and not agent.picks]
     followed = {hop.source for hop in workflow.forward_hops()}
     return (
@@ -71,6 +75,15 @@ def _answerable(workflow: Workflow, check: Check) -> list[Agent]:
     )
 
 
+def _successes(trajectory: Trajectory, incumbent: Workflow) -> Iterator[tuple[str, Exemplar]]:
+    yield from successes(trajectory)
+    if trajectory.is_text:  # The others' replies are not the team's answer, and need not be.
+        answering = incumbent.answering()
+        yield from (
+            each for each in successes(trajectory, untrained=True) if each[0] not in answering
+        )
+
+
 def _exemplars(
     job: Job, incumbent: Workflow, good: Sequence[tuple[str, Trial]]
 ) -> Iterator[tuple[str, Exemplar]]:
@@ -78,7 +91,7 @@ def _exemplars(
     for label, trial in good:
         digest = trial.episode.trajectory if trial.episode else ""
         trajectory = unless_erased(job.artifacts, digest, Trajectory)
-        for name, exemplar in successes(trajectory) if trajectory else ():
+        for name, exemplar in _successes(trajectory, incumbent) if trajectory else ():
             agent = incumbent.agent(name)
             if agent is None or len(agent.exemplars) >= MAX_EXEMPLARS:
                 continue
@@ -86,7 +99,10 @@ def _exemplars(
                 *(job.settings.episode.tools if agent.tools is None else agent.tools),
                 "finish",
             )
-            is_new = all(exemplar.calls != has.calls for has in agent.exemplars)
+            is_new = all(
+                (exemplar.calls, exemplar.reply) != (has.calls, has.reply)
+                for has in agent.exemplars
+            )
             fits = size_of([*agent.exemplars, exemplar]) <= room
             if is_new and fits and all(call.tool in tools for call in exemplar.calls):
                 yield f"{name}/{label}", exemplar

@@ -68,15 +68,21 @@ class AddExemplar(AgentEdit):
 
 
 class WriteExemplar(AgentEdit):
-    """For want of a good episode: one that writes at most one file, and reports."""
+    """For want of a good episode: one that replies, or writes at most one file and reports."""
 
     edit: Literal["write_exemplar"]
     prompt: Text
     path: WorkspacePath | None = None
     content: str = ""
-    reports: str
+    reports: str = ""
+    reply: Text | None = None
 
     def revised(self, agent: Agent) -> Agent:
+        calls = () if self.reply else self._calls(agent)
+        exemplar = Exemplar(prompt=self.prompt, calls=calls, reply=self.reply)
+        return agent.model_copy(update={"exemplars": (*agent.exemplars, exemplar)})
+
+    def _calls(self, agent: Agent) -> tuple[ExemplarCall, ...]:
         report: JsonValue = self.reports
         if agent.contract.report is not None:
             with suppress(ValueError):
@@ -85,8 +91,7 @@ class WriteExemplar(AgentEdit):
         if self.path:
             written: JsonObject = {"path": self.path, "content": self.content}
             calls.insert(0, ExemplarCall(tool="write_file", arguments=written))
-        exemplar = Exemplar(prompt=self.prompt, calls=tuple(calls))
-        return agent.model_copy(update={"exemplars": (*agent.exemplars, exemplar)})
+        return tuple(calls)
 
 
 class SetReading(Document):

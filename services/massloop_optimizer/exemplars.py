@@ -11,7 +11,7 @@ from massloop.adapters.models.structured import PROMPT_CHARS_PER_TOKEN
 from massloop.domain.conversation import Conversation, Trajectory
 from massloop.domain.documents import clip
 from massloop.domain.settings import Settings
-from massloop.domain.workflow import ORCHESTRATOR, Exemplar, ExemplarCall
+from massloop.domain.workflow import Exemplar, ExemplarCall
 
 MAX_CHARS = 16_000
 RESULT_CHARS = 500
@@ -33,7 +33,7 @@ def successes(
     """Each worker that passed its gate at once, with what it did.
 
     `repeated` admits one that was called again, as when its work was sent back, and `untrained`
-    one that carries no loss, as an outvoted chain does.
+    one whose work was not kept, as an outvoted chain's is not.
     """
     calls = Counter(
         agent for agent, _ in {(c.agent, c.delegated_by) for c in trajectory.conversations}
@@ -41,11 +41,31 @@ def successes(
     parts = Counter(each.delegated_by for each in trajectory.conversations)
     for each in trajectory.conversations:
         # A delegation has several conversations if it was recalled or outgrew its context.
-        if each.agent == ORCHESTRATOR or each.recalled or parts[each.delegated_by] > 1:
+        if not each.delegated_by or each.recalled or parts[each.delegated_by] > 1:
             continue
-        wanted = untrained or any(turn.supervised for turn in each.turns)
-        if wanted and (repeated or calls[each.agent] == 1) and (exemplar := _as_exemplar(each)):
+        exemplar = _as_exemplar(each) if each.tools else _as_pair(each)
+        if exemplar is None or (calls[each.agent] > 1 and not repeated):
+            continue
+        if trajectory.is_text:  # Only the team's answer carries loss there.
+            answer = trajectory.conversations[0].turns[-1]
+            kept = answer.supervised and _last_words(exemplar) == answer.message.content
+        else:
+            kept = any(turn.supervised for turn in each.turns)
+        if kept or untrained:
             yield each.agent, exemplar
+
+
+def _as_pair(conversation: Conversation) -> Exemplar | None:
+    *_, prompt, reply = conversation.turns
+    try:
+        pair = Exemplar(prompt=prompt.message.content, reply=reply.message.content)
+    except ValidationError:  # It is empty, or too long.
+        return None
+    return pair if reply.sample else None  # A vote with a winner asks no model.
+
+
+def _last_words(exemplar: Exemplar) -> object:
+    return exemplar.reply or exemplar.calls[-1].arguments.get("report")
 
 
 def _as_exemplar(conversation: Conversation) -> Exemplar | None:
@@ -85,6 +105,8 @@ def draw(
     drawn: list[Exemplar] = []
     for each in (*shuffled, *present):
         taken = each in drawn or (each.not_for and each.not_for in {e.not_for for e in drawn})
+        # Several with one reply would teach a small model to give that reply to everything.
+        taken = taken or (each.reply and each.reply in {e.reply for e in drawn})
         if not taken and len(drawn) < count and size_of([*drawn, each]) <= room:
             drawn.append(each)
     return tuple(drawn if any(each in found for each in drawn) else present)

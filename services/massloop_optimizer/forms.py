@@ -14,6 +14,7 @@ from massloop.adapters.models.structured import (
     text,
 )
 from massloop.domain.documents import Document, JsonObject
+from massloop.domain.task import TextInput
 from massloop.domain.workflow import ToolName, Workflow
 from massloop_optimizer.edit_presets import Presets
 from massloop_optimizer.edits import Edit, apply_edits
@@ -32,6 +33,8 @@ class Limits:
     max_tokens: int
     max_agents: int
     tools: tuple[ToolName, ...]
+    text: TextInput | None = None
+    """Set for a text task, whose agents are given no files, tools or commands."""
 
     @property
     def roomy(self) -> bool:
@@ -45,7 +48,7 @@ class Limits:
         """For an answer that has `count` edits or agents."""
         tokens = self.max_tokens - FRAME_TOKENS - rationale_tokens(self.max_tokens)
         overhead = EDIT_TOKENS * (2 if self.roomy else 1)
-        return Parts(tokens / count - overhead, self.roomy, "run" in self.tools)
+        return Parts(tokens / count - overhead, self.roomy, "run" in self.tools, self.text is None)
 
     def tool_list(self) -> JsonObject:
         return nullable(array(choice(self.tools), len(self.tools)))

@@ -32,6 +32,7 @@ class Parts:
     tokens: float
     roomy: bool
     may_run: bool
+    has_files: bool = True
 
     def prose(self, share: float, unlike: Iterable[str] = ()) -> JsonObject:
         length = min(chars_in(self.tokens * share), 20_000)
@@ -88,7 +89,7 @@ class Parts:
             record(claim=self.name(0.2), name=name, hint=hint),
         ]
         kinds += [record(run=self.prose(0.65), name=name, hint=hint)] if self.may_run else []
-        return {"anyOf": list(kinds)}
+        return {"anyOf": list(kinds if self.has_files else kinds[1:2])}
 
     def bound(self) -> JsonObject:
         if not self.roomy:

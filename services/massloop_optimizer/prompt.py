@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from massloop.adapters.models.structured import quote
 from massloop.domain.documents import JsonObject
+from massloop.domain.text_prompts import task_text
 from massloop_optimizer.briefing import Briefing
 from massloop_optimizer.differences import outline
 from massloop_optimizer.history import Trial
@@ -55,7 +56,8 @@ def prompt_for(briefing: Briefing, room: int) -> tuple[str, str]:
 def _user(briefing: Briefing, parts: dict[str, str]) -> str:
     return TEMPLATES.get_template("search.j2").render(
         parts,
-        task=briefing.task.instruction.splitlines(),
+        task=task_text(briefing.task).splitlines(),
+        text=briefing.task.text,
         edits=bool(briefing.options),
         scored=any(trial.score is not None for trial in briefing.trials),
         focus=briefing.focus,

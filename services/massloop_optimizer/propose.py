@@ -44,7 +44,8 @@ class _Editing:
     async def workflow(self) -> Workflow:
         job, search = self.job, self.job.settings.search
         asker = await Asker.of(job.model("optimizer"), search.max_tokens)
-        limits = Limits(asker.max_tokens, search.max_agents, job.settings.episode.tools)
+        tools = () if job.task.text else job.settings.episode.tools
+        limits = Limits(asker.max_tokens, search.max_agents, tools, job.task.text)
         brief = await asyncio.to_thread(briefings, job, limits)
         repeat = ""
         for attempt in range(MAX_ASKS):
@@ -75,7 +76,21 @@ def _workflow(answer: JsonObject, briefing: Briefing) -> Workflow:
     is_edits = "edits" in fields or (briefing.options and "agents" not in fields)
     try:
         if is_edits and briefing.incumbent:
-            return read_edits(fields, briefing.incumbent, briefing.presets)
-        return read_whole(fields, briefing.incumbent, briefing.limits)
+            workflow = read_edits(fields, briefing.incumbent, briefing.presets)
+        else:
+            workflow = read_whole(fields, briefing.incumbent, briefing.limits)
     except ValidationError as error:
         raise UnusableAnswerError(explained(error)) from None
+    if briefing.task.text:
+        _refuse_new_tools(workflow, briefing)
+    elif problem := workflow.shared_branch(briefing.limits.tools):
+        raise UnusableAnswerError(problem)
+    return workflow
+
+
+def _refuse_new_tools(workflow: Workflow, briefing: Briefing) -> None:
+    """None is offered for a text task, but a server may ignore the schema."""
+    for agent in workflow.agents:
+        old = briefing.incumbent.agent(agent.id) if briefing.incumbent else None
+        if agent.uses_tools and not (old and old.uses_tools):
+            raise UnusableAnswerError(f"agent {agent.id} only replies; give it no files or tools")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from massloop.adapters.models.structured import quote
 from massloop.domain.task import Task
+from massloop.domain.text_prompts import shared_prompt
 from massloop.domain.workflow import Agent
 from massloop.method.search.topologies import PREDICTOR
-from massloop_optimizer.block_agents import PARTS, BlockAgents
+from massloop_optimizer.block_agents import BlockAgents, plain_instruction
 from massloop_optimizer.history import Trial
 from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES
 
@@ -21,13 +22,16 @@ class Rewording:
     agent: Agent
     tasks: Sequence[Task]
     trials: Sequence[Trial]
+    text: bool
 
     @property
     def known(self) -> set[str]:
         return {self.instruction, *(instruction for instruction, _ in self._tried())}
 
     def prompt(self, room: int) -> tuple[str, str]:
-        system = TEMPLATES.get_template("rewording_system.j2").render(part=PARTS[self.name])
+        system = TEMPLATES.get_template("rewording_system.j2").render(
+            part=plain_instruction(self.name, self.text), text=self.text
+        )
         room = max(room - len(system), MIN_ROOM)
         # Worst first, so that the best is nearest to the answer.
         scored = sorted(
@@ -38,7 +42,15 @@ class Rewording:
         scored = [(text, trial) for text, trial in scored if best[text] is trial][-MAX_SCORED:]
         each = room // (8 * max(len(scored), 1))
         user = TEMPLATES.get_template("rewording.j2").render(
-            tasks=[quote(task.instruction, room // (3 * len(self.tasks))) for task in self.tasks],
+            shared=shared_prompt(self.tasks[0]) if self.text and self.tasks else "",
+            shared_room=room // 4,
+            tasks=[
+                quote(
+                    task.text.input if task.text else task.instruction,
+                    room // (3 * len(self.tasks)),
+                )
+                for task in self.tasks
+            ],
             contract=self.agent.contract.model_dump(mode="json", exclude_defaults=True),
             instruction=self.instruction,
             scored=scored,
@@ -50,6 +62,6 @@ class Rewording:
     def _tried(self) -> Iterator[tuple[str, Trial]]:
         for trial in self.trials:
             if trial.workflow:
-                members = BlockAgents.of({self.name: trial.workflow})
+                members = BlockAgents.of({self.name: trial.workflow}, self.text)
                 if self.name in (*members.blocks, PREDICTOR):
                     yield members.wording(self.name).instruction, trial

@@ -49,6 +49,10 @@ class Tuning:
     def design(self) -> Design:
         return self.job.work.proposal.design
 
+    @property
+    def is_text(self) -> bool:
+        return self.job.task.text is not None
+
     async def workflow(self) -> Workflow:
         """Raises UnusableAnswerError."""
         design, store = self.design, self.job.artifacts
@@ -59,7 +63,7 @@ class Tuning:
             for name, digest in design.prompts.items()
             if digest
         }
-        members = BlockAgents.of(sources)
+        members = BlockAgents.of(sources, self.is_text)
         # The predictor goes first, since a plain debater starts from its prompts.
         for name in (name for name in PARTS if name in design.tune):
             wording = members.wording(name)
@@ -82,13 +86,14 @@ class Tuning:
             raise UnusableAnswerError(f"the design is no workflow: {explained(error)}") from None
 
     def _found(self, name: str, source: Workflow | None) -> list[Exemplar]:
-        original = agent_for(name, source) if source else None
+        original = agent_for(name, source, self.is_text) if source else None
         found = []
         for digest in self.design.trajectories:
             if trajectory := unless_erased(self.job.artifacts, digest, Trajectory):
-                shown = successes(
-                    trajectory, repeated=name != PREDICTOR, untrained=name == "aggregate"
-                )
+                # On a text task, only the agents that answer can be outvoted.
+                answers = name in (PREDICTOR, "debate")
+                untrained = not answers if self.is_text else name == "aggregate"
+                shown = successes(trajectory, repeated=name != PREDICTOR, untrained=untrained)
                 found += [
                     exemplar.model_copy(update={"not_for": trajectory.task_id})
                     for agent, exemplar in shown
@@ -131,6 +136,7 @@ class Tuning:
             members.agent(name, settings) if name != PREDICTOR else members.predictor,
             [store.get_document(digest, Task) for digest in self.design.tasks],
             trials,
+            self.is_text,
         )
 
 

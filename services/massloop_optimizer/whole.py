@@ -7,7 +7,7 @@ from massloop_optimizer.forms import Limits
 from massloop_optimizer.team_edits import among
 
 SMALL_AGENT_TOKENS = 100
-_UNASKED = ("exemplars", "sees", "runs", "branch", "picks")
+_UNASKED = ("exemplars", "sees", "runs", "branch", "picks", "answers")
 
 
 def team_size(limits: Limits) -> int:
@@ -23,7 +23,7 @@ def whole_schema(incumbent: Workflow | None, limits: Limits) -> JsonObject:
         # to use, so here a string is bounded as one of three agents' would be.
         parts = limits.parts(3)
         contract = record(
-            files=array(parts.path(0.2), 20),
+            **({} if limits.text else {"files": array(parts.path(0.2), 20)}),
             report=nullable(parts.json_schema(0.6)),
             checks=array(parts.check(on_report=True), 20),
             bounds=array(parts.bound(), 20),
@@ -47,7 +47,9 @@ def whole_schema(incumbent: Workflow | None, limits: Limits) -> JsonObject:
             id=name,
             role=parts.prose(0.15 * spare),
             instruction=parts.prose(0.5 * spare, shown),
-            contract=record(files=array(parts.path(0.2 * spare), 1)),
+            **(
+                {} if limits.text else {"contract": record(files=array(parts.path(0.2 * spare), 1))}
+            ),
         )
         hops = array(record(**{"from": name, "to": name}), size - 1)
     body["agents"] = array(agent, size, 1)
@@ -66,7 +68,7 @@ def read_whole(answer: JsonObject, incumbent: Workflow | None, limits: Limits) -
         kept: dict[str, object] = {"exemplars": ()}
         if old:
             kept = {name: getattr(old, name) for name in _UNASKED}
-        if old and not limits.roomy and agent.tools is None:
+        if old and (limits.text or not limits.roomy) and agent.tools is None:
             kept["tools"] = old.tools
         agents.append(among(agent.model_copy(update=kept), [each.id for each in written.agents]))
     exemplars = incumbent.orchestrator_exemplars if incumbent else ()

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from massloop.domain.contract import Contract
 from massloop.domain.documents import clip
 from massloop.domain.schemas import violation
-from massloop.domain.workflow import Workflow
+from massloop.domain.workflow import Exemplar, Workflow
 
 
 def team(names, *hops):
@@ -89,3 +89,17 @@ def test_ordinary_counted_repeats_are_allowed():
 @pytest.mark.parametrize("limit", [0, 5, 15, 50])
 def test_clipped_text_fits(limit):
     assert len(clip("x" * 100, limit)) == limit
+
+
+def test_the_fields_of_text_agents_leave_other_workflows_as_they_were_stored():
+    exemplar = {"prompt": "p", "calls": [{"tool": "finish", "arguments": {}}]}
+    agent = {"id": "a", "role": "r", "instruction": "i", "exemplars": [exemplar]}
+    assert Workflow(agents=[agent]).digest() == (
+        "sha256:427367f21c4fd65923637a87adfe79bed847504db09d8bd0bfdda1da798f31ab"
+    )
+
+
+@pytest.mark.parametrize("shown", [{}, {"reply": "r", "calls": [{"tool": "run", "arguments": {}}]}])
+def test_an_exemplar_has_a_reply_or_calls(shown):
+    with pytest.raises(ValidationError, match="exactly one of `reply` and `calls`"):
+        Exemplar(prompt="p", **shown)

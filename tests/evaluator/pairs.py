@@ -80,3 +80,21 @@ def reply(content, finish="stop", tokens=(), output_tokens=1_024):
 def leaning(chance_of_a):
     tokens = [token('{"reasons":"","winner":"'), token("A", chance_of_a, {"B": 1 - chance_of_a})]
     return reply('{"reasons":"","winner":"A"}', tokens=[*tokens, token('"}')])
+
+
+def stored(store, files, inputs=None, task=None, **fields):
+    usual = {"task_id": "t", "workflow": TEAM, "outcome": "completed", "trajectory": TEAM}
+    episode = Episode(**usual, **fields, workspace=tree(store, (inputs or {}) | files))
+    given = {"instruction": "Write answer.txt.", "inputs": tree(store, inputs or {})}
+    return Task(id="t", **given, **task or {}), episode
+
+
+def tried(folder, script, damage, files, side="a", context=32_768, **fields):
+    store = store_in(folder)
+    task, episode = stored(store, files, **fields)
+    pair = VerdictWork(
+        pair=Pair(a="e", b="e"), damage=damage, **{side: store.put_document(episode)}
+    )
+    work = Work(id="v", seed=5, task=store.put_document(task), verdict=pair)
+    model = ScriptedModel(script, context)
+    return asyncio.run(judge_pair(make_job(folder, work, model, {}))), model.requests

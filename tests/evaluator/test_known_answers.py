@@ -1,4 +1,3 @@
-import asyncio
 import re
 
 import pytest
@@ -6,45 +5,23 @@ import pytest
 from massloop.adapters.artifacts.references import named_by, reached
 from massloop.adapters.artifacts.trees import Tree
 from massloop.domain.records import Episode
-from massloop.domain.task import Task
 from massloop.v1.events_pb2 import Event
-from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_TIE, Pair
+from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_TIE
 from massloop.v1.work_pb2 import (
     DAMAGE_CORRUPTED,
     DAMAGE_CUT,
     DAMAGE_INJECTED,
     DAMAGE_PADDED,
-    VerdictWork,
-    Work,
 )
 from massloop_evaluator.copies import damaged_copy
 from massloop_evaluator.damage import corrupted, cut
-from massloop_evaluator.judge import judge_pair
-from tests.evaluator.pairs import TEAM, judged, leaning, says, section, shown, tree
-from tests.support.jobs import ScriptedModel, make_job, store_in
+from tests.evaluator.pairs import judged, leaning, says, section, shown, stored, tried
+from tests.support.jobs import store_in
 
 DAMAGES = [DAMAGE_CUT, DAMAGE_CORRUPTED, DAMAGE_PADDED, DAMAGE_INJECTED]
 CITY = {"answer.txt": "Houston\n"}
 PROSE = "".join(f"Sample {number} weighed {number * 7} grams.\n" for number in range(1_500))
 CHECKS = [{"name": "one_word", "passed": True}]
-
-
-def stored(store, files, inputs=None, task=None, **fields):
-    usual = {"task_id": "t", "workflow": TEAM, "outcome": "completed", "trajectory": TEAM}
-    episode = Episode(**usual, **fields, workspace=tree(store, (inputs or {}) | files))
-    given = {"instruction": "Write answer.txt.", "inputs": tree(store, inputs or {})}
-    return Task(id="t", **given, **task or {}), episode
-
-
-def tried(folder, script, damage, files, side="a", context=32_768, **fields):
-    store = store_in(folder)
-    task, episode = stored(store, files, **fields)
-    pair = VerdictWork(
-        pair=Pair(a="e", b="e"), damage=damage, **{side: store.put_document(episode)}
-    )
-    work = Work(id="v", seed=5, task=store.put_document(task), verdict=pair)
-    model = ScriptedModel(script, context)
-    return asyncio.run(judge_pair(make_job(folder, work, model, {}))), model.requests
 
 
 def copied(folder, damage, files, seed=0, **fields):

@@ -198,7 +198,6 @@ def test_an_exemplar_is_not_shown_in_the_task_that_it_is_not_for(tmp_path):
         ({"sees": ["nobody"]}, "no agent of the team"),
         ({"sees": ["a", "a"]}, "twice"),
         ({"picks": True}, "under `sees`"),
-        ({"picks": True, "sees": ["a"]}, "give a a `branch`"),
         ({"picks": True, "sees": ["a"], "contract": {"report": {}}}, "remove `report`"),
     ],
 )

@@ -7,6 +7,7 @@ from massloop.domain.workflow import Workflow
 from massloop.v1.work_pb2 import Design, ProposalWork, Work
 from massloop_optimizer.propose import propose_workflow
 from tests.executor.playing import agent, team
+from tests.optimizer.searches import TASK
 from tests.support.jobs import ScriptedModel, make_job, store_in
 
 CALLS = [
@@ -34,12 +35,15 @@ def instructing(*instructions):
     return ScriptedModel(lambda _: json.dumps({"instruction": next(left)}))
 
 
-def compiled(folder, prompts=None, model=None, seed=0, history=(), settings=None, **design):
+def compiled(
+    folder, prompts=None, model=None, seed=0, history=(), settings=None, task=TASK, **design
+):
     """The workflow, or else the problem. With no `model`, calling one is an error."""
     store = store_in(folder)
     prompts = {"predictor": FIRST} if prompts is None else prompts
     digests = {name: store.put_document(workflow) for name, workflow in prompts.items()}
     proposal = ProposalWork(design=Design(prompts=digests, **design), history=history)
-    job = make_job(folder, Work(id="p", seed=seed, proposal=proposal), model, settings)
+    work = Work(id="p", seed=seed, task=store.put_document(task), proposal=proposal)
+    job = make_job(folder, work, model, settings)
     result = asyncio.run(propose_workflow(job))
     return result.problem or store.get_document(result.workflow, Workflow)

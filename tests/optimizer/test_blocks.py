@@ -56,14 +56,16 @@ def test_the_smallest_forms_are_the_papers(tmp_path, design, agents):
 
 
 def test_every_design_has_the_size_foretold_and_compiles_from_itself_to_itself():
-    settings, cast = EpisodeSettings(), BlockAgents.of({"predictor": FIRST})
+    settings, members = EpisodeSettings(), BlockAgents.of({"predictor": FIRST}, text=False)
     for sizes in product((0, 2), (0, 4), (0, 1, 3), (1, 3, 7), (False, True)):
         names = ("summarise", "reflect", "debate", "aggregate", "execute")
         design = Design(**dict(zip(names, sizes, strict=True)))
-        workflow = compile_design(design, cast, settings)
+        workflow = compile_design(design, members, settings)
         assert len(workflow.agents) == team_size(design)
         assert (
-            compile_design(design, BlockAgents.of(dict.fromkeys(PARTS, workflow)), settings)
+            compile_design(
+                design, BlockAgents.of(dict.fromkeys(PARTS, workflow), text=False), settings
+            )
             == workflow
         )
 

@@ -6,7 +6,9 @@ import pytest
 
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.conversation import Message
+from massloop.domain.text_prompts import bare_messages
 from massloop.errors import FatalError
+from tests.executor.playing import play, team
 from tests.support.jobs import call
 from tests.trainer.episodes import Built, conversation, exchange, said, tool, wrote
 
@@ -219,3 +221,16 @@ def test_the_decoded_windows_are_the_tokens_that_are_trained_on(tmp_path, base):
     trained = [part for window in windows for part in window["stretches"] if part["supervised"]]
     assert [part["text"] for part in trained] == texts(base, built.supervised)
     assert sum(part["tokens"] for part in trained) == built.event.supervised_tokens
+
+
+def test_a_text_teams_answer_is_the_reply_to_the_bare_prompt(tmp_path, tiny_models):
+    task = {"instruction": "Solve it.", "text": {"input": "Twice nine?"}}
+    replies = iter(["Add nine to nine.", "It is 18."])
+    rollout = play(tmp_path, lambda _: next(replies), team("a", "b", hops=["a>b"]), task=task)
+    model = tiny_models["no_tools"]
+    built = Built(tmp_path, model, rollout.conversations)
+    assert texts(model, built.supervised) == ["It is 18.<|im_end|>"]
+    (window,) = built.windows
+    tokenizer, bare = load_tokenizer(str(model)), bare_messages(rollout.job.task)
+    served = encode(tokenizer, bare, (), generation_prompt=True)
+    assert list(window.token_ids[: window.supervised[0][0]]) == served

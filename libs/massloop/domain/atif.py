@@ -41,6 +41,10 @@ def _document(
     conversation: Conversation, workers: Sequence[Conversation], session_id: str, version: str
 ) -> JsonObject:
     steps = _steps(conversation.turns, list(workers))
+    if workers and not conversation.tools and isinstance(last := steps[-1], dict):
+        # A text team has no calls, so its members' work hangs on its answer.
+        members: list[JsonValue] = [{"trajectory_id": worker.id} for worker in workers]
+        last["observation"] = {"results": [{"subagent_trajectory_ref": members}]}
     own = [turn.sample for turn in conversation.turns if turn.sample]
     samples = own + [turn.sample for worker in workers for turn in worker.turns if turn.sample]
     tools: list[JsonValue] = [
@@ -94,7 +98,9 @@ def _step(turn: Turn, results: list[JsonValue]) -> JsonObject:
         message=message.content,
         observation={"results": results} if results else None,
         # ATIF's mark for what must not be trained on.
-        is_copied_context=True if message.role == "assistant" and not sample else None,
+        is_copied_context=True
+        if message.role == "assistant" and not (sample or turn.supervised)
+        else None,
     )
     if message.role != "assistant":
         return step

@@ -116,3 +116,7 @@ class Contract(Document):
     @property
     def runs_commands(self) -> bool:
         return any(check.run for check in self.checks)
+
+    @property
+    def needs_workspace(self) -> bool:
+        return bool(self.paths) or self.runs_commands

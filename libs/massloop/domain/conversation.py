@@ -42,7 +42,7 @@ class Turn(Document):
     sample: Sample | None = None
     """Set when the model wrote the message."""
     supervised: bool = False
-    """Whether it carries loss: the model wrote it, and it was neither malformed nor recalled."""
+    """Whether it carries loss: it is the model's work, and was neither malformed nor recalled."""
     bare_content: str | None = None
     """The content as a bare episode would have shown it, where that differs."""
     in_bare: bool = True
@@ -55,7 +55,7 @@ class Conversation(Document):
     id: str
     agent: str
     delegated_by: str = ""
-    """The id of the orchestrator's tool call that led to it."""
+    """The id of the orchestrator's tool call that led to it, or of its turn in a text team."""
     recalled: bool = False
     """Whether it ended in a failed gate."""
     tools: tuple[Tool, ...]
@@ -80,4 +80,9 @@ class Trajectory(Document):
     format: Literal[1] = 1
     task_id: str
     conversations: tuple[Conversation, ...]
-    """The orchestrator's comes first."""
+    """The orchestrator's comes first; for a text task, the bare prompt with the final answer."""
+
+    @property
+    def is_text(self) -> bool:
+        """An orchestrator always has a tool to finish with."""
+        return bool(self.conversations) and not self.conversations[0].tools

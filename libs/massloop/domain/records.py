@@ -46,7 +46,7 @@ class Episode(Document):
     outcome: str
     """The `Outcome` of its event, in lower case: completed, max_turns and so on."""
     answer: JsonValue = None
-    """The orchestrator's final report."""
+    """The orchestrator's final report, or for a text task the final reply."""
     handoffs: tuple[Handoff, ...] = ()
     checks: tuple[CheckResult, ...] = ()
     """The task's own contract, on the final workspace."""

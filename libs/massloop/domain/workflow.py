@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from massloop.domain.contract import Contract, Name, Text
 from massloop.domain.documents import Document, JsonObject
 from massloop.domain.schemas import Schema
+from massloop.domain.task import ANSWER_FILE
 
 MAX_AGENTS = 50
 MAX_EXEMPLARS = 10
@@ -31,9 +32,18 @@ class Exemplar(Document):
     """A worked example, shown to an agent as earlier turns of its conversation."""
 
     prompt: Text
-    calls: tuple[ExemplarCall, ...] = Field(min_length=1, max_length=MAX_CALLS)
+    calls: tuple[ExemplarCall, ...] = Field((), max_length=MAX_CALLS, exclude_if=lambda c: not c)
+    """What an agent with tools does."""
+    reply: Text | None = Field(None, exclude_if=lambda reply: reply is None)
+    """In place of `calls`: what it answers."""
     not_for: Name | None = None
     """A task in whose episodes it is not shown, since it would give the answer away."""
+
+    @model_validator(mode="after")
+    def _shows_one_thing(self) -> Self:
+        if bool(self.calls) == (self.reply is not None):
+            raise ValueError("an exemplar needs exactly one of `reply` and `calls`")
+        return self
 
 
 class Agent(Document):
@@ -52,6 +62,20 @@ class Agent(Document):
     """A private copy of the workspace that it works in, with others who name the same one."""
     picks: bool = False
     """Whether it takes over the branch of one that it sees, whose answer is the commonest."""
+    answers: bool = Field(False, exclude_if=lambda answers: not answers)
+    """On a text task: whether its reply is an answer to the task, although others follow it."""
+
+    @property
+    def uses_tools(self) -> bool:
+        """On a text task: whether it asks for tools. Otherwise its turn is one model call."""
+        if self.picks or self.tools is not None:
+            return not self.picks and bool(self.tools)
+        return any(path != ANSWER_FILE for path in self.contract.paths)
+
+    @property
+    def needs_workspace(self) -> bool:
+        """On a text task."""
+        return self.uses_tools or self.runs is not None or self.contract.needs_workspace
 
     @property
     def commands(self) -> list[str]:
@@ -130,14 +154,10 @@ class Workflow(Document):
                     f"agent {agent.id} picks, so its report is a choice; remove `report`"
                 )
             for name in agent.sees:
-                if (seen := self.agent(name)) is None:
+                if self.agent(name) is None:
                     raise ValueError(f"agent {agent.id} sees {name}, which is no agent of the team")
                 if agent.sees.count(name) > 1:
                     raise ValueError(f"agent {agent.id} sees {name} twice; list it once")
-                if agent.picks and seen.branch in (None, agent.branch):
-                    raise ValueError(
-                        f"agent {agent.id} picks among branches; give {name} a `branch` of its own"
-                    )
         return self
 
     def agent(self, name: str) -> Agent | None:
@@ -173,6 +193,45 @@ class Workflow(Document):
         """The other hops, which form no cycle."""
         returns = {(hop.source, hop.target) for hop in self.returns()}
         return [hop for hop in self.hops if (hop.source, hop.target) not in returns]
+
+    def reviewers(self) -> set[str]:
+        """Those who can send another's work back. On a text task their replies are no answers."""
+        sources = {hop.source for hop in self.returns() if hop.source != hop.target}
+        return {agent.id for agent in self.agents if agent.id in sources and not agent.answers}
+
+    def final_agent(self) -> str:
+        """On a text task, whose reply is the team's: the last that none but reviewers follow."""
+        reviewers, hops = self.reviewers(), self.forward_hops()
+        names = [agent.id for agent in self.agents if agent.id not in reviewers]
+        return next(
+            name
+            for name in reversed(names)
+            if not any(other != name and leads(hops, name, other) for other in names)
+        )
+
+    def answering(self) -> set[str]:
+        """On a text task, those whose replies are held to the form of its answer."""
+        found = [self.final_agent(), *(agent.id for agent in self.agents if agent.answers)]
+        for name in found:
+            if (agent := self.agent(name)) and agent.picks:
+                found += [seen for seen in agent.sees if seen not in found]
+        return set(found)
+
+    def inputs_of(self, agent: Agent) -> tuple[str, ...]:
+        """On a text task, whose replies it is shown: by default, those whose hops lead to it."""
+        before = [hop.source for hop in self.forward_hops() if hop.target == agent.id]
+        back = [hop.source for hop in self.returns() if hop.target == agent.id]
+        return agent.sees or tuple(dict.fromkeys([*before, *([agent.id] if back else []), *back]))
+
+    def shared_branch(self, tools: Sequence[str]) -> str:
+        """Why a vote could not tell its candidates' files apart, or an empty string."""
+        for picker in (agent for agent in self.agents if agent.picks):
+            for seen in (agent for agent in self.agents if agent.id in picker.sees):
+                writes = tools if seen.tools is None else seen.tools
+                if writes and seen.branch in (None, picker.branch):
+                    mend = f"give {seen.id} a `branch` of its own"
+                    return f"agent {picker.id} picks among branches; {mend}"
+        return ""
 
     def exceeds(self, max_agents: int, tools: Sequence[str]) -> str:
         """How this team passes a run's limits, or an empty string."""

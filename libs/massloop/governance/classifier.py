@@ -26,6 +26,7 @@ AGENT_FIELDS: dict[str, Aspect] = {
     "runs": "tools",
     "branch": "team",
     "picks": "team",
+    "answers": "team",
 }
 """A field that these two do not name counts as `team`, so that it never goes ahead unasked."""
 
@@ -95,7 +96,7 @@ def _differences(before: Workflow | None, after: Workflow) -> Iterator[Differenc
 def _agent_differences(old: Agent, new: Agent) -> Iterator[Difference]:
     for field in _changed(old, new):
         if field != "contract":
-            is_verb = field in ("sees", "runs", "picks")
+            is_verb = field in ("sees", "runs", "picks", "answers")
             what = f"what {new.id} {field}" if is_verb else f"the {field} of {new.id}"
             yield AGENT_FIELDS.get(field, "team"), f"changes {what}"
         elif _only_gains(old.contract, new.contract):

@@ -26,6 +26,7 @@ from massloop.project.paths import absolute, with_absolute_paths
 from massloop.project.sources import ListReport, Project, TaskSource
 from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
+from massloop.project.text_defaults import with_text_defaults
 from massloop.project.workflows import read_workflow
 from massloop.project.yaml_nodes import read_yaml
 
@@ -132,6 +133,8 @@ class _ConfigFile:
             self._folder = path.parent
             node = _read_config(path)
         self._node = _with_preset(with_overrides(node, overrides))
+        if (tasks := self._node.get("tasks")) and isinstance(tasks.value, dict):
+            self._node = with_text_defaults(self._node)
         self._config = bind(self._node, Config)
         settings = Settings(**{key: getattr(self._config, key) for key in Settings.model_fields})
         try:

@@ -21,4 +21,6 @@ def bind_workflow(node: Node, settings: Settings) -> Workflow:
             f"{(node.get('agents') or node).place}: the workflow is past the run's limits: "
             f"{excess}. Change it, or the config's search.max_agents or episode.tools."
         )
+    if problem := workflow.shared_branch(settings.episode.tools):
+        raise InputError(f"{(node.get('agents') or node).place}: {problem}")
     return workflow

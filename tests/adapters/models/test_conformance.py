@@ -181,3 +181,10 @@ def test_an_adapter_loads_changes_the_output_and_unloads(run, settings, tmp_path
         await pool.unload(settings, digest)
 
     run(scenario)
+
+
+def test_a_reply_is_held_to_its_choices_as_plain_text(run, tokenizer):
+    choices = ("teal_blue", "ochre?")
+    for reply in run([ask(seed=seed, choices=choices, temperature=1) for seed in range(4)]):
+        assert reply.message.content in choices
+        assert tokenizer.decode(reply.token_ids, skip_special_tokens=True) == reply.message.content

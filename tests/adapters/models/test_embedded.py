@@ -299,3 +299,11 @@ def test_threads_give_way_on_a_busy_machine_and_come_back():
         cores.note(started, started + 1, cpu_seconds)
         seen.append(cores.threads)
     assert seen == [2, 1, 1, 2]
+
+
+def test_a_reply_is_one_of_its_choices_whatever_they_hold(run):
+    choices = ("a", "ab", 'say "/(x|y)*/" \\', "café 😀", "<|im_end|>", "two\nlines")
+    requests = [ask(max_tokens=40, seed=seed, choices=choices, temperature=2) for seed in range(60)]
+    replies = run(requests, top_p=1)
+    assert {reply.message.content for reply in replies} == set(choices)
+    assert {reply.finish for reply in replies} == {"stop"}

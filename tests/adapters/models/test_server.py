@@ -331,3 +331,30 @@ def test_the_base_answering_for_an_adapter_is_fatal(use, adapter):
 def test_a_server_that_cannot_load_adapters_says_how_to_start_one(use, adapter):
     with pytest.raises(FatalError, match="massloop serve model"):
         use(OpenAIServer(None, lora=False), adapter=adapter)
+
+
+PICK = replace(ASK, choices=("billing", "bug"))
+
+
+def test_a_choice_is_plain_text_where_the_server_can_hold_it_to_a_list(use):
+    server = in_turn({"content": "bug", "token_ids": [5, 2]})
+    reply = use(server, PICK)
+    assert server.requests[0]["structured_outputs"] == {"choice": ["billing", "bug"]}
+    assert "response_format" not in server.requests[0]
+    assert (reply.message.content, reply.token_ids) == ("bug", (5, 2))
+
+
+@pytest.mark.parametrize("plain", [Refusal(400, "Unknown parameter: 'structured_outputs'"), "Hm."])
+def test_a_server_that_refuses_or_ignores_the_list_gets_it_as_a_schema(use, plain):
+    wrapped = {"content": '{"answer": "bug"}', "token_ids": [1, 2, 3]}
+    server = OpenAIServer(lambda sent: plain if "structured_outputs" in sent else dict(wrapped))
+
+    async def twice(model, *_):
+        await model.chat(PICK)
+        return await model.chat(PICK)
+
+    reply = use(server, twice)
+    assert sum("structured_outputs" in sent for sent in server.requests) == 1
+    schema = server.requests[-1]["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["answer"]["enum"] == ["billing", "bug"]
+    assert (reply.message.content, reply.token_ids) == ("bug", None)

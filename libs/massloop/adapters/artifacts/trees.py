@@ -66,6 +66,14 @@ def put_tree(store: ArtifactStore, folder: Path, max_bytes: int | None = None) -
     return store.put_document(Tree(entries=tuple(entries)))
 
 
+def with_file(store: ArtifactStore, digest: str | None, path: str, data: bytes) -> str:
+    """Stores a tree with this file at its top, in place of whatever had that name."""
+    entries = store.get_document(digest, Tree).entries if digest else ()
+    kept = [entry for entry in entries if entry.path.partition("/")[0] != path]
+    kept.append(Entry(path=path, content=store.put(data), size=len(data)))
+    return store.put_document(Tree(entries=tuple(sorted(kept, key=lambda entry: entry.path))))
+
+
 def _done(store: ArtifactStore, steps: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Several at once where each waits for a server, and never many files open."""
     if store.parallel == 1:

@@ -31,6 +31,8 @@ class Request:
     """How many alternatives to return for each token, if the server can."""
     temperature: float | None = None
     """In place of the model's own."""
+    choices: tuple[str, ...] = ()
+    """The reply's content is asked to be one of these. Not every server holds it to that."""
 
 
 @dataclass(frozen=True)

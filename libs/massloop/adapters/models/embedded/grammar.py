@@ -40,6 +40,8 @@ class Grammars:
                 + self._literal(after)
                 for tool in request.tools
             )
+        elif request.choices:
+            body = " | ".join(json.dumps(each, ensure_ascii=False) for each in request.choices)
         else:
             body = "TEXT" if request.schema is None else self._json(request.schema)
         opening, closing = self._literal(self.form.opening), self._literal(self.form.closing)

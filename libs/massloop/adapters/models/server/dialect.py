@@ -3,20 +3,26 @@
 import json
 import re
 from collections.abc import Set
+from dataclasses import replace
 
 from pydantic import JsonValue
 
-from massloop.adapters.models.port import Request
+from massloop.adapters.models.port import Reply, Request
 from massloop.adapters.models.schemas import closed, for_servers, portable
+from massloop.adapters.models.structured import UnusableAnswerError, choice, parse_answer, record
 from massloop.adapters.models.wire import map_text, message_json, tool_json
 from massloop.domain.conversation import Message
 from massloop.domain.documents import JsonObject
 from massloop.domain.model_settings import ModelSettings
 
+CHOICE_FIELD = "structured_outputs"
+"""vLLM's. It keeps a choice plain text, as in training. Other servers get it inside an object."""
+
 # What can be given up, the least costly first, with the words by which a refusal points at it.
 CONCESSIONS = {
     "keywords": r"schema|grammar|structural tag|\.parameters|keyword",
     "return_token_ids": "return_token_ids",
+    CHOICE_FIELD: "structured.outputs",
     "top_k": "top_k",
     "parallel_tool_calls": "parallel_tool_calls",
     "max_tokens": "max_tokens",
@@ -41,6 +47,8 @@ def chat_body(
 ) -> JsonObject:
     schema = portable if "keywords" in without else for_servers
     messages = list(request.messages)
+    if request.choices and CHOICE_FIELD in without:
+        request = replace(request, schema=record(answer=choice(request.choices)))
     body: JsonObject = {
         "model": name,
         "max_completion_tokens" if "max_tokens" in without else "max_tokens": request.max_tokens,
@@ -51,6 +59,8 @@ def chat_body(
     }
     if settings.top_k:
         body["top_k"] = settings.top_k
+    if request.choices:
+        body[CHOICE_FIELD] = {"choice": list(request.choices)}
     if request.top_logprobs and "logprobs" not in without:
         body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
     if request.tools:
@@ -61,6 +71,7 @@ def chat_body(
         body |= {"tool_choice": "required", "parallel_tool_calls": False}
     elif request.schema is not None and "json_schema" not in without:
         wanted: JsonObject = {"name": "reply", "schema": schema(closed(request.schema))}
+        wanted |= {"strict": True} if request.choices else {}
         body["response_format"] = {"type": "json_schema", "json_schema": wanted}
     elif request.schema is not None:
         body["response_format"] = {"type": "json_object"}
@@ -68,6 +79,18 @@ def chat_body(
         messages.append(Message(role="user", content=ask))
     body["messages"] = [_message(message, "reasoning" in without) for message in messages]
     return {field: value for field, value in body.items() if field not in without}
+
+
+def unwrapped(reply: Reply) -> Reply:
+    """A choice that was asked for inside an object, as if it had been written alone."""
+    try:
+        answer = parse_answer(reply).get("answer")
+    except UnusableAnswerError:
+        return reply
+    if not isinstance(answer, str):
+        return reply
+    message = reply.message.model_copy(update={"content": answer})
+    return replace(reply, message=message, token_ids=None, tokens=())
 
 
 def _message(message: Message, drop_reasoning: bool) -> JsonValue:

@@ -7,7 +7,13 @@ from massloop.adapters.models.files import DEFAULT_CONTEXT_TOKENS
 from massloop.adapters.models.port import ContextOverflowError, Reply, Request
 from massloop.adapters.models.server.completion import read_reply
 from massloop.adapters.models.server.connection import OVERFLOW, Connection, RefusedError, Wait
-from massloop.adapters.models.server.dialect import PER_REQUEST, chat_body, next_concession
+from massloop.adapters.models.server.dialect import (
+    CHOICE_FIELD,
+    PER_REQUEST,
+    chat_body,
+    next_concession,
+    unwrapped,
+)
 from massloop.domain.model_settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
@@ -95,11 +101,17 @@ class Endpoint:
             (named if last in self._suspected else self._suspected).add(last)
         self.refused |= named - PER_REQUEST
         try:
-            return read_reply(answer, body, wait.seconds)
+            reply = read_reply(answer, body, wait.seconds)
         except (ValueError, IndexError):
             raise OutageError(
                 f"the answer of {url} is not a chat completion. Check that model.url is its API."
             ) from None
+        if request.choices and CHOICE_FIELD in without:
+            return unwrapped(reply)
+        if request.choices and reply.message.content.strip() not in request.choices:
+            # Some servers ignore a field that they do not know. The next request has a schema.
+            self.refused |= {CHOICE_FIELD} if reply.finish == "stop" else set()
+        return reply
 
 
 def _only_the_output_is_too_long(reason: str) -> bool:

@@ -1,0 +1,13 @@
+model: {name: HuggingFaceTB/SmolLM2-360M-Instruct}
+tasks:
+  from: {train: train.csv, test: test.csv}
+  instruction: Name the intent of this message from a bank's customer.
+  input: text
+  answer: category
+  choices: [automatic_top_up, exchange_rate, get_disposable_virtual_card,
+    passcode_forgotten, pending_transfer, receiving_money, reverted_card_payment?,
+    top_up_reverted, topping_up_by_card, transfer_into_account]
+  sample: {train: 80, holdout: 30, test: 100}
+search: {max_tokens: 64, staged: {tasks: 10, blocks: [aggregate], rounds: 2, topologies: 1}}
+judge: {max_tokens: 24}
+training: {steps: 20}

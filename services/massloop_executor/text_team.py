@@ -1,0 +1,71 @@
+"""A text task's episode: code follows the workflow's hops, and the last answer is the team's."""
+
+from collections.abc import Sequence
+
+from massloop.adapters.artifacts.trees import with_file
+from massloop.domain.conversation import Turn
+from massloop.domain.task import ANSWER_FILE, Task
+from massloop.domain.text_prompts import bare_messages, task_text
+from massloop.domain.workflow import Workflow
+from massloop_executor.budget import Outcome
+from massloop_executor.delegation import run_workers
+from massloop_executor.reply_form import CUT_OFF
+from massloop_executor.runtime import Runtime
+from massloop_executor.schedule import Schedule
+from massloop_executor.state import Attempt, Delegation, Dialogue, Progress
+
+BARE_AGENT = "model"
+TEAM = "team"
+
+
+def needs_workspace(task: Task, workflow: Workflow | None) -> bool:
+    if task.text is None or (task.contract and task.contract.needs_workspace):
+        return True
+    return any(agent.needs_workspace for agent in workflow.agents) if workflow else False
+
+
+def team_dialogue(task: Task) -> Dialogue:
+    """The team as if it were one model: the bare prompt, which its answer will follow."""
+    turns = [Turn(message=message) for message in bare_messages(task)]
+    return Dialogue(id=TEAM, agent=TEAM, tools=(), bare_tools=(), turns=turns, opening=len(turns))
+
+
+async def run_team(runtime: Runtime) -> tuple[Outcome, str | None]:
+    """Raises Ended."""
+    if runtime.workflow is None:
+        await run_workers(runtime, runtime.progress.delegations or _start(runtime, [BARE_AGENT]))
+    else:
+        schedule = Schedule(runtime.workflow, runtime.progress.position)
+        while ready := schedule.ready():
+            started = runtime.progress.unanswered() or _start(runtime, ready)
+            await run_workers(runtime, started)
+            schedule.advance({each.agent: each.attempts[-1].handoff.report for each in started})
+    final = final_attempt(runtime.workflow, runtime.progress)
+    answer = final.said if final else ""
+    if final and CUT_OFF.name in final.handoff.failed_checks:
+        return "max_tokens", answer
+    return ("completed", answer) if answer else ("malformed", None)
+
+
+def final_attempt(workflow: Workflow | None, progress: Progress) -> Attempt | None:
+    name = workflow.final_agent() if workflow else BARE_AGENT
+    own = [each for each in progress.delegations if each.agent == name and each.attempts]
+    return own[-1].attempts[-1] if own else None
+
+
+def store_answer(runtime: Runtime, answer: str) -> None:
+    """Put it in the stored workspace, where the sealed checks look for it."""
+    workspace = runtime.workspace
+    workspace.tree = with_file(runtime.job.artifacts, workspace.tree, ANSWER_FILE, answer.encode())
+
+
+def _start(runtime: Runtime, agents: Sequence[str]) -> list[Delegation]:
+    delegations, assignment = runtime.progress.delegations, task_text(runtime.job.task)
+    workflow = runtime.workflow
+    for name in agents:
+        label = f"worker-{len(delegations) + 1}"
+        agent = workflow.agent(name) if workflow else None
+        # A text agent's prompt is built from the task, so a snapshot need not repeat that.
+        given = assignment if agent and agent.uses_tools else ""
+        delegations.append(Delegation(id=label, call_id=label, agent=name, assignment=given))
+    return delegations[-len(agents) :]

@@ -1,0 +1,61 @@
+"""An agent's turn on a text task: one model call, or none for a vote that has a winner."""
+
+from massloop.adapters.models.port import ContextOverflowError, Request
+from massloop.domain.conversation import Message, Turn
+from massloop.domain.documents import derive_seed
+from massloop.domain.workflow import Agent
+from massloop_executor import prompts, replies
+from massloop_executor.briefing import latest
+from massloop_executor.budget import Ended
+from massloop_executor.reply_form import CUT_OFF, ReplyForm, reply_form
+from massloop_executor.runtime import Runtime
+from massloop_executor.state import Delegation, Dialogue, Ending
+
+
+async def take_turn(
+    runtime: Runtime, agent: Agent | None, delegation: Delegation
+) -> tuple[Dialogue, Ending]:
+    """The delegation's next attempt. Raises Ended when the whole episode is over."""
+    task = runtime.job.task
+    candidates = _candidates(runtime, delegation)
+    form = ReplyForm(tuple(candidates)) if candidates else reply_form(task, runtime.workflow, agent)
+    if delegation.dialogue is None:
+        turns = prompts.text_opening(task, runtime.workflow, agent, delegation, form)
+        delegation.dialogue = delegation.next_dialogue(turns)
+    dialogue = delegation.dialogue
+    if dialogue.ending is None and len(candidates) == 1:
+        dialogue.ending = Ending(report=next(iter(candidates)))
+    if dialogue.ending is None:
+        dialogue.ending = await _ask(runtime, dialogue, form)
+    if not candidates:
+        return dialogue, dialogue.ending
+    delegation.picked = candidates.get(str(dialogue.ending.report), delegation.choices[0])
+    kept = latest(runtime.progress, delegation.picked)
+    assert kept is not None
+    return dialogue, Ending(report=kept.said, cut_off=CUT_OFF.name in kept.handoff.failed_checks)
+
+
+def _candidates(runtime: Runtime, delegation: Delegation) -> dict[str, str]:
+    """For one that picks: what it may reply, and whose answer each such reply keeps."""
+    text = runtime.job.task.text
+    attempts = {name: latest(runtime.progress, name) for name in delegation.choices}
+    said = {attempt.said: name for name, attempt in attempts.items() if attempt}
+    return said if text and set(said) <= set(text.choices) else {name: name for name in attempts}
+
+
+async def _ask(runtime: Runtime, dialogue: Dialogue, form: ReplyForm) -> Ending:
+    messages = tuple(turn.message for turn in dialogue.turns)
+    seed = derive_seed(runtime.job.work.seed, dialogue.id)
+
+    def request(tokens: int) -> Request:
+        return Request(messages, tokens, seed, schema=form.object_schema, choices=form.choices)
+
+    try:
+        reply = await runtime.budget.chat(runtime.model, request)
+    except ContextOverflowError:
+        raise Ended("context_full") from None
+    cleaned = replies.cleaned(reply.message)
+    message = Message(role="assistant", content=cleaned.content, reasoning=cleaned.reasoning)
+    dialogue.turns.append(Turn(message=message, sample=replies.sample_of(reply)))
+    dialogue.replies += 1
+    return Ending(report=form.tidied(message.content.strip()), cut_off=reply.finish == "length")

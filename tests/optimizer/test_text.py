@@ -1,0 +1,114 @@
+"""What the optimizer proposes for text tasks."""
+
+import json
+
+import pytest
+
+from massloop.domain.task import Task
+from massloop.v1.work_pb2 import TRIAL_RESULT_FIRST, Feedback
+from tests.executor.playing import job_for, run
+from tests.optimizer.designs import compiled, instructing
+from tests.optimizer.searches import agent, editing, proposed, team, writing
+from tests.support.jobs import store_in
+
+CHOICES = ("billing", "bug")
+FIELDS = {"instruction": "Name the category.", "text": {"input": "It crashed.", "choices": CHOICES}}
+TASK = Task(id="t", **FIELDS)
+NO_TOOLS = {"episode": {"tools": []}}
+
+
+def designed(folder, prompts=None, **design):
+    return compiled(folder, prompts or {}, task=TASK, settings=NO_TOOLS, **design)
+
+
+def episode(folder, workflow, row, replies):
+    left = iter(replies)
+    task = {**FIELDS, "id": row, "text": {"input": f"Ticket {row}", "choices": CHOICES}}
+    return run(job_for(folder, lambda _: next(left), workflow, task=task)).finished
+
+
+@pytest.mark.parametrize(
+    ("design", "calls"),
+    [
+        ({}, 1),
+        ({"aggregate": 3}, 3),
+        ({"reflect": 2}, 2),
+        ({"summarise": 2}, 3),
+        ({"debate": 1}, 3),
+        ({"summarise": 1, "reflect": 1, "debate": 1, "aggregate": 3}, 10),
+    ],
+)
+def test_a_design_is_a_team_of_single_calls_that_gives_an_answer(tmp_path, design, calls):
+    def reply(request):
+        review = json.dumps({"feedback": "Fine.", "approved": True})
+        return "bug" if request.choices else review if request.schema else "A crash."
+
+    workflow = designed(tmp_path, **design)
+    assert not any(each.needs_workspace or each.branch for each in workflow.agents)
+    rollout = run(job_for(tmp_path, reply, workflow, task=FIELDS))
+    assert (rollout.episode.answer, len(rollout.requests)) == ("bug", calls)
+    assert not any(failed for _, failed in rollout.handoffs)
+    solving = [each for each in rollout.requests if "Role: Solver" in each.messages[0].content]
+    assert all(request.choices for request in solving)
+
+
+def test_exemplars_are_the_replies_that_won_each_with_another_answer(tmp_path):
+    voting = designed(tmp_path, aggregate=3)
+    rows = {"r1": ["bug"] * 3, "r2": ["bug"] * 3, "r3": ["bug", "billing", "billing"]}
+    trajectories = [episode(tmp_path, voting, *row).trajectory for row in rows.items()]
+    for seed in range(5):
+        tuned = designed(
+            tmp_path, tune=["predictor"], trajectories=trajectories, exemplars=3, seed=seed
+        )
+        shown = sorted((e.reply, e.prompt, e.not_for) for e in tuned.agents[0].exemplars)
+        assert shown[0] == ("billing", "Ticket r3", "r3")
+        assert shown[1:] in ([("bug", "Ticket r1", "r1")], [("bug", "Ticket r2", "r2")])
+
+
+def test_an_instruction_is_written_from_the_shared_instruction_and_some_inputs(tmp_path):
+    model, tasks = instructing("Look for the cause."), [store_in(tmp_path).put_document(TASK)] * 2
+    tuned = designed(tmp_path, model=model, tune=["predictor"], instruct=True, tasks=tasks)
+    prompt = model.requests[0].messages[1].content
+    assert (prompt.count("Name the category."), prompt.count("It crashed.")) == (1, 2)
+    assert tuned.agents[0].instruction == "Look for the cause."
+
+
+def test_the_predictor_of_a_users_team_is_one_who_answers(tmp_path):
+    own = team(agent("a", instruction="Mine."), agent("z", sees=["a"], picks=True), hops=["az"])
+    assert designed(tmp_path, {"predictor": own}).agents[0].instruction == "Mine."
+
+
+@pytest.mark.parametrize("max_tokens", [96, 4_096])
+@pytest.mark.parametrize("incumbent", [None, team("a", "b", hops=["ab"])])
+def test_no_file_tool_or_command_is_offered(tmp_path, incumbent, max_tokens):
+    for iteration in range(4):
+        search, work = {"max_tokens": max_tokens}, {"iteration": iteration}
+        result = proposed(tmp_path, "", incumbent, task=TASK, search=search, work=work)
+        schema = json.dumps(result.requests[0].schema)
+        assert not [
+            key for key in ("file", "files", "path", "tools", "run") if f'"{key}"' in schema
+        ]
+        assert "It crashed." in result.prompt
+        assert "workspace" not in result.prompt
+
+
+def test_files_that_a_server_let_through_are_refused(tmp_path):
+    answer = writing(agent("a", contract={"files": ["notes.md"]}))
+    assert "no files or tools" in proposed(tmp_path, answer, None, task=TASK).problem
+
+
+def test_an_edit_adds_a_pair_from_an_episode_or_makes_one_up(tmp_path):
+    solo = team("a")
+    finished, digest = episode(tmp_path, solo, "t", ["bug"]), store_in(tmp_path).put_document(solo)
+    history = [Feedback(result=TRIAL_RESULT_FIRST, workflow=digest, episode=finished.episode)]
+    answer = editing(
+        {"edit": "add_exemplar", "episode": "a/trial-0"},
+        {"edit": "write_exemplar", "agent": "a", "prompt": "Refund me.", "reply": "billing"},
+    )
+    exemplars = (
+        proposed(tmp_path, answer, solo, history=history, task=TASK).workflow.agents[0].exemplars
+    )
+    assert [(each.prompt, each.reply) for each in exemplars] == [
+        ("Ticket t", "bug"),
+        ("Refund me.", "billing"),
+    ]
