@@ -6,7 +6,10 @@ from dataclasses import replace
 
 from massloop.client.grant import draw_up
 from massloop.client.history import LoggedEvent
+from massloop.domain.conversation import Message
 from massloop.domain.documents import digest_of
+from massloop.domain.task import Task
+from massloop.domain.text_prompts import bare_messages
 from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
 from massloop.method.search.registry import lacking, strategy_named
@@ -30,6 +33,8 @@ class Estimate(View):
     """The whole run, or one cycle of an endless one. It can come cheaper, never dearer."""
 
     episodes: int
+    calls: int | None
+    """For text tasks, those episodes' model calls: one an agent, retries and returns aside."""
     verdicts: int
     proposals: int
     training_steps: int
@@ -47,6 +52,8 @@ class Checked(View):
     notes: list[str]
     tasks: dict[str, int]
     """How many in each split."""
+    first_row: tuple[Message, ...]
+    """For text tasks, what the model is sent for the first train row, with no workflow."""
     sandbox: str | None
     estimate: Estimate
 
@@ -94,8 +101,19 @@ def check(
         problems=problems,
         notes=notes,
         tasks=dict(sorted(Counter(task.split for task in project.tasks).items())),
+        first_row=_first_row(project),
         sandbox=ready.sandbox or None,
         estimate=estimate,
+    )
+
+
+def _first_row(project: Project) -> tuple[Message, ...]:
+    first = project.listing and project.listing.first
+    rows = (row for row in project.tasks if row.text and row.id == first)
+    if (row := next(rows, None)) is None:
+        return ()
+    return bare_messages(
+        Task(id=row.id, instruction=row.instruction, contract=row.contract, text=row.text)
     )
 
 
@@ -140,6 +158,11 @@ def _runs_commands(project: Project) -> bool:
     return "run" in project.settings.episode.tools
 
 
+def _is_one_call_an_agent(project: Project) -> bool:
+    agents = (agent for task in project.tasks if task.workflow for agent in task.workflow.agents)
+    return all(task.text for task in project.tasks) and not any(each.uses_tools for each in agents)
+
+
 def _estimate(project: Project) -> Estimate:
     settings, collection = project.settings, project.settings.collection
     train = [task for task in project.tasks if task.split == "train"]
@@ -154,20 +177,29 @@ def _estimate(project: Project) -> Estimate:
         searches * search.episodes + winners + len(train) * (bare + trains * collection.episodes)
     )
     verdicts = bare + settings.judge.tests + trains * most_verdicts(collection, collection.episodes)
+    drafts = 0 if strategy.shared else sum(not task.workflow for task in train)
     counts = {
         "episode": cycles * episodes + measured * (1 + trains * cycles),
         "verdict": cycles * (searches * search.verdicts + len(train) * verdicts),
-        "proposal": cycles * (searches * search.proposals + sum(not t.workflow for t in train)),
+        "proposal": cycles * (searches * search.proposals + drafts),
     }
     # Each of these episodes reads its task, and the last must find its whole allowance left.
     sure = 1 + bare + settings.search.iterations * (not strategy.shared)
-    reading = sure * sum(len(task.instruction) // _CHARS_PER_TOKEN + 1 for task in train)
-    output = sum(count * most_output(settings, kind) for kind, count in counts.items())
+    texts = (task.instruction + (task.text.input if task.text else "") for task in train)
+    reading = sure * sum(len(text) // _CHARS_PER_TOKEN + 1 for text in texts)
+    outputs = {kind: count * most_output(settings, kind) for kind, count in counts.items()}
+    calls = None
+    if _is_one_call_an_agent(project):
+        teams = cycles * (episodes - len(train) * bare)
+        calls = counts["episode"] + teams * (settings.search.max_agents - 1)
+        outputs["episode"] = min(outputs["episode"], calls * settings.episode.max_reply_tokens)
+    output = sum(outputs.values())
     training, speed = settings.training, settings.speed
     trained = trains * cycles * training.steps * training.windows_per_step * training.window_tokens
     seconds = output / speed.output_tokens + trained / speed.training_tokens if speed else None
     return Estimate(
         episodes=counts["episode"],
+        calls=calls,
         verdicts=counts["verdict"],
         proposals=counts["proposal"],
         training_steps=trains * cycles * settings.training.steps,

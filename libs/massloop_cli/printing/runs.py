@@ -111,6 +111,10 @@ def _brief(payload: JsonObject) -> str:
 def print_checked(checked: Checked) -> None:
     estimate = checked.estimate
     say("Tasks: " + ", ".join(f"{count} {split}" for split, count in checked.tasks.items()))
+    if checked.first_row:
+        say("The first row, as the model will see it:")
+    for message in checked.first_row:
+        say(f"  [{message.role}] " + clip(message.content, 2_000).replace("\n", "\n    "))
     if checked.sandbox:
         say(f"Sandbox: {checked.sandbox}")
     say(
@@ -118,6 +122,8 @@ def print_checked(checked: Checked) -> None:
         f"{estimate.proposals:,} proposals, {estimate.training_steps:,} training steps and "
         f"{estimate.output_tokens:,} output tokens"
     )
+    if estimate.calls:
+        say(f"Those episodes make at most {estimate.calls:,} calls, retries and returns aside")
     if estimate.gpu_hours:
         say(
             f"At most {estimate.gpu_hours:,.0f} GPU hours, for those and "

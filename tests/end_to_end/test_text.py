@@ -1,0 +1,77 @@
+"""A list of text tasks through the services, and then through everything that shows a run."""
+
+import json
+
+import pytest
+import yaml
+
+from massloop import Client
+from tests.console.browsing import browsing, text_of
+from tests.support.openai_server import OpenAIServer
+from tests.support.project import Cli, fitting
+
+ROWS = "text,kind\n" + "".join(
+    f"Ticket {n} <{'bug' if n % 2 else 'bill'}>,{'bug' if n % 2 else 'bill'}\n" for n in range(40)
+)
+VOTE = {"blocks": ["aggregate"], "tasks": 2, "rounds": 1, "topologies": 0}
+
+
+def model(request):
+    if "response_format" in request:
+        schema = request["response_format"]["json_schema"]["schema"]
+        return json.dumps(fitting(schema, request["seed"]))
+    return "bug" if "<bug>" in request["messages"][-1]["content"] else "bill"
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("text")
+    (folder / "rows.csv").write_text(ROWS)
+    tasks = {"from": "rows.csv", "instruction": "Name the kind.", "input": "text", "answer": "kind"}
+    with OpenAIServer(model) as server:
+        config = {
+            "model": {"name": "scripted", "url": server.url},
+            "tasks": {**tasks, "sample": {"train": 4, "holdout": 0, "test": 4}},
+            "search": {"staged": VOTE},
+            "training": {"enabled": False},
+        }
+        (folder / "massloop.yaml").write_text(yaml.safe_dump(config))
+        client = Client(folder / ".massloop")
+        checked = client.check(folder, offline=True)
+        return folder, checked, client.run(folder), server.requests
+
+
+def test_check_shows_a_row_as_it_is_then_sent_and_bounds_the_calls(searched):
+    _, checked, _, requests = searched
+    system, user = (message.content for message in checked.first_row)
+    calls = [request["messages"] for request in requests if "structured_outputs" in request]
+    assert sum(messages[0]["content"] == system for messages in calls) == 4
+    assert user in [messages[-1]["content"] for messages in calls]
+    assert len(calls) <= checked.estimate.calls
+    assert not any("tools" in request for request in requests)
+
+
+def test_the_rows_share_one_workflow_and_their_replies_are_scored(searched):
+    _, _, status, _ = searched
+    assert status.stop_reason == "completed"
+    assert len(set(status.generations[1].workflows.values()) - {""}) == 1
+    assert status.generations[0].measurements["test"].scores["correct"].mean == 1
+
+
+def test_a_teams_episode_is_shown_and_exported(searched):
+    folder, _, status, _ = searched
+    cli = Cli(folder)
+    events = map(json.loads, cli("events", "last", "--json").stdout.splitlines())
+    work = next(
+        event["attempt"]["work"]
+        for event in events
+        if event["type"] == "handoff_checked" and event["payload"]["agent"] == "aggregator"
+    )
+    assert "=== predictor_3" in cli("show", work).stdout
+    cli("export", "last", "--generation", 1, "--to", "out")
+    assert "Solver" in next((folder / "out" / "workflows").iterdir()).read_text()
+    with browsing(folder / ".massloop") as console:
+        page = f"/runs/{status.run}/episodes/{work}"
+        assert "Ticket" in text_of(console.get(page))
+        views = ["view=files", "view=tokens", *(f"conversation={n}" for n in range(1, 6))]
+        assert {console.get(f"{page}?{view}").status_code for view in views} == {200}
