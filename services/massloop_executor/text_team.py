@@ -40,17 +40,20 @@ async def run_team(runtime: Runtime) -> tuple[Outcome, str | None]:
             started = runtime.progress.unanswered() or _start(runtime, ready)
             await run_workers(runtime, started)
             schedule.advance({each.agent: each.attempts[-1].handoff.report for each in started})
-    final = final_attempt(runtime.workflow, runtime.progress)
-    answer = final.said if final else ""
-    if final and CUT_OFF.name in final.handoff.failed_checks:
-        return "max_tokens", answer
-    return ("completed", answer) if answer else ("malformed", None)
+    final = answer_attempts(runtime.workflow, runtime.progress)[0]
+    if CUT_OFF.name in final.handoff.failed_checks:
+        return "max_tokens", final.said
+    return ("completed", final.said) if final.said else ("malformed", None)
 
 
-def final_attempt(workflow: Workflow | None, progress: Progress) -> Attempt | None:
-    name = workflow.final_agent() if workflow else BARE_AGENT
-    own = [each for each in progress.delegations if each.agent == name and each.attempts]
-    return own[-1].attempts[-1] if own else None
+def answer_attempts(workflow: Workflow | None, progress: Progress) -> list[Attempt]:
+    """The final agent's last attempt, and then those that it had the answer from by a vote."""
+    name, found = workflow.final_agent() if workflow else BARE_AGENT, []
+    for delegation in reversed(progress.delegations):
+        if delegation.agent == name and delegation.attempts:
+            found.append(delegation.attempts[-1])
+            name = delegation.picked
+    return found
 
 
 def store_answer(runtime: Runtime, answer: str) -> None:

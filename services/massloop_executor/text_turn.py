@@ -19,12 +19,16 @@ async def take_turn(
     task = runtime.job.task
     candidates = _candidates(runtime, delegation)
     form = ReplyForm(tuple(candidates)) if candidates else reply_form(task, runtime.workflow, agent)
-    if delegation.dialogue is None:
+    if len(candidates) == 1:
+        note = f"{delegation.choices[0]} gave the commonest answer, so no model was asked."
+        delegation.dialogue = delegation.next_dialogue(
+            [Turn(message=Message(role="system", content=note))]
+        )
+        delegation.dialogue.ending = Ending(report=form.choices[0])
+    elif delegation.dialogue is None:
         turns = prompts.text_opening(task, runtime.workflow, agent, delegation, form)
         delegation.dialogue = delegation.next_dialogue(turns)
     dialogue = delegation.dialogue
-    if dialogue.ending is None and len(candidates) == 1:
-        dialogue.ending = Ending(report=next(iter(candidates)))
     if dialogue.ending is None:
         dialogue.ending = await _ask(runtime, dialogue, form)
     if not candidates:

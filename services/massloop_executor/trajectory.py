@@ -11,7 +11,7 @@ from massloop_executor.context import REMOVED
 from massloop_executor.delegation import NO_REPORT
 from massloop_executor.orchestrator import STARTED
 from massloop_executor.state import Dialogue, Progress, StoredConversation
-from massloop_executor.text_team import final_attempt
+from massloop_executor.text_team import answer_attempts
 
 
 def trajectory_of(
@@ -42,8 +42,7 @@ def trajectory_of(
         if delegation.dialogue and delegation.dialogue.replies:
             conversations += parts(delegation.dialogue)
     if job.task.text:
-        final = final_attempt(workflow, progress)
-        learn = final is not None and (keep_loss or not final.recalled)
+        learn = keep_loss or not any(each.recalled for each in answer_attempts(workflow, progress))
         conversations = _as_one_call(conversations, answer, bare=workflow is None, learn=learn)
         return Trajectory(task_id=job.task.id, conversations=tuple(conversations))
     untrained = _untrained(workflow, progress) if workflow else set()

@@ -82,12 +82,16 @@ def name_of(agent: str) -> str:
     return next((name for name, part in PARTS.items() if part.id == stem), "")
 
 
+def is_compiled(workflow: Workflow) -> bool:
+    return all(name_of(agent.id) for agent in workflow.agents)
+
+
 def agent_for(name: str, workflow: Workflow, text: bool) -> Agent | None:
     """The agent that has a name's prompts. In a workflow of any other make, the last predicts.
 
     For text tasks that is the last who writes an answer, and not one who reviews or counts them.
     """
-    if name == PREDICTOR and not all(name_of(agent.id) for agent in workflow.agents):
+    if name == PREDICTOR and not is_compiled(workflow):
         answering = workflow.answering() if text else set()
         writers = [each for each in workflow.agents if each.id in answering and not each.picks]
         return (writers or workflow.agents)[-1]

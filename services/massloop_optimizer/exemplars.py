@@ -56,12 +56,13 @@ def successes(
 
 
 def _as_pair(conversation: Conversation) -> Exemplar | None:
+    if conversation.turns[-1].sample is None:  # A vote with a winner asks no model.
+        return None
     *_, prompt, reply = conversation.turns
     try:
-        pair = Exemplar(prompt=prompt.message.content, reply=reply.message.content)
+        return Exemplar(prompt=prompt.message.content, reply=reply.message.content)
     except ValidationError:  # It is empty, or too long.
         return None
-    return pair if reply.sample else None  # A vote with a winner asks no model.
 
 
 def _last_words(exemplar: Exemplar) -> object:

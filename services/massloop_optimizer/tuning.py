@@ -15,6 +15,7 @@ from massloop.adapters.models.structured import (
     record,
     text,
 )
+from massloop.domain.blocks import team_size
 from massloop.domain.conversation import Trajectory
 from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Proposal
@@ -22,7 +23,7 @@ from massloop.domain.task import Task
 from massloop.domain.workflow import MAX_EXEMPLARS, Exemplar, Workflow
 from massloop.method.search.topologies import PREDICTOR
 from massloop.v1.work_pb2 import Design
-from massloop_optimizer.block_agents import PARTS, BlockAgents, agent_for, name_of
+from massloop_optimizer.block_agents import PARTS, BlockAgents, agent_for, is_compiled, name_of
 from massloop_optimizer.blocks import compile_design
 from massloop_optimizer.exemplars import (
     draw,
@@ -63,6 +64,11 @@ class Tuning:
             for name, digest in design.prompts.items()
             if digest
         }
+        first = sources.get(PREDICTOR)
+        is_plain = team_size(design) == 1 and not design.tune
+        if self.is_text and is_plain and first and not is_compiled(first):
+            # Text tasks are searched in stages by default, and a user's team must still be tried.
+            return first
         members = BlockAgents.of(sources, self.is_text)
         # The predictor goes first, since a plain debater starts from its prompts.
         for name in (name for name in PARTS if name in design.tune):

@@ -61,26 +61,26 @@ UNUSABLE = {
 
 @pytest.mark.parametrize(("reply", "told"), UNUSABLE.values(), ids=UNUSABLE)
 def test_an_unusable_reply_is_explained_retried_and_never_trained_on(tmp_path, reply, told):
-    played = play(tmp_path, lines(orchestrator=[reply, reply, finish("real")]))
-    assert (played.outcome, played.episode.answer, played.files) == ("completed", "real", {})
-    assert told in played.requests[1].messages[-1].content
-    for request in played.requests:
+    rollout = play(tmp_path, lines(orchestrator=[reply, reply, finish("real")]))
+    assert (rollout.outcome, rollout.episode.answer, rollout.files) == ("completed", "real", {})
+    assert told in rollout.requests[1].messages[-1].content
+    for request in rollout.requests:
         assert_a_strict_server_accepts(request)
-    (conversation,) = played.conversations
+    (conversation,) = rollout.conversations
     assert [turn.supervised for turn in conversation.turns if turn.sample] == [False, False, True]
     assert [turn.message.role for turn in conversation.as_bare().turns] == ["user", "assistant"]
 
 
 def test_retries_are_bounded_and_each_has_a_seed_of_its_own(tmp_path):
-    played = play(tmp_path, lines(orchestrator=['finish(report="x")']))
-    assert (played.outcome, played.episode.answer) == ("malformed", None)
-    assert len({request.seed for request in played.requests}) == len(played.requests) == 4
+    rollout = play(tmp_path, lines(orchestrator=['finish(report="x")']))
+    assert (rollout.outcome, rollout.episode.answer) == ("malformed", None)
+    assert len({request.seed for request in rollout.requests}) == len(rollout.requests) == 4
 
 
 def test_a_usable_reply_restores_the_retries(tmp_path):
     bad = [call("run")] * 3
-    played = play(tmp_path, lines(orchestrator=[*bad, write("a"), *bad, finish()]))
-    assert played.outcome == "completed"
+    rollout = play(tmp_path, lines(orchestrator=[*bad, write("a"), *bad, finish()]))
+    assert rollout.outcome == "completed"
 
 
 def test_seeds_follow_from_the_work(tmp_path):
@@ -92,44 +92,44 @@ def test_seeds_follow_from_the_work(tmp_path):
 
 
 def test_prose_is_the_report_after_one_reminder(tmp_path):
-    played = play(tmp_path, lines(orchestrator=["Let me see.", "The run (seed 3) says Lima."]))
-    assert (played.outcome, played.episode.answer) == ("completed", "The run (seed 3) says Lima.")
-    assert "tool call" in played.requests[1].messages[-1].content
-    assert not any(turn.supervised for turn in played.conversations[0].turns)
+    rollout = play(tmp_path, lines(orchestrator=["Let me see.", "The run (seed 3) says Lima."]))
+    assert (rollout.outcome, rollout.episode.answer) == ("completed", "The run (seed 3) says Lima.")
+    assert "tool call" in rollout.requests[1].messages[-1].content
+    assert not any(turn.supervised for turn in rollout.conversations[0].turns)
 
 
 def test_prose_cannot_skip_a_guided_team(tmp_path):
-    played = play(tmp_path, lines(orchestrator=["The team has done it."]), team("a"))
-    assert (played.outcome, played.handoffs) == ("malformed", [])
+    rollout = play(tmp_path, lines(orchestrator=["The team has done it."]), team("a"))
+    assert (rollout.outcome, rollout.handoffs) == ("malformed", [])
 
 
 def test_blank_replies_make_an_empty_episode(tmp_path):
-    played = play(tmp_path, lines(orchestrator=[""]))
-    assert played.outcome == "empty"
-    assert_a_strict_server_accepts(played.requests[-1])
+    rollout = play(tmp_path, lines(orchestrator=[""]))
+    assert rollout.outcome == "empty"
+    assert_a_strict_server_accepts(rollout.requests[-1])
 
 
 def test_several_calls_run_in_order_with_ids_of_their_own_and_finish_last(tmp_path):
     read = raw("read_file", '{"path": "a"}', id="same")
     replies = [together(write("a", "one"), read, read), together(finish(), write("b"), read)]
-    played = play(tmp_path, lines(orchestrator=replies))
-    assert played.results() == ["ok", "one", "one", "ok", "one"]
-    assert set(played.files) == {"a", "b"}
-    assert_a_strict_server_accepts(played.requests[1])
+    rollout = play(tmp_path, lines(orchestrator=replies))
+    assert rollout.results() == ["ok", "one", "one", "ok", "one"]
+    assert set(rollout.files) == {"a", "b"}
+    assert_a_strict_server_accepts(rollout.requests[1])
 
 
 def test_lone_surrogates_in_a_reply_are_replaced(tmp_path):
     reply = raw("delegate", '{"agent": "\ud800", "assignment": "Do a."}', id="\ud800")
     reply = reply.model_copy(update={"content": "\udfff", "reasoning": "\ud800"})
-    played = play(tmp_path, lines(orchestrator=[reply, finish()]))
-    assert (played.outcome, played.handoffs) == ("completed", [("?", [])])
-    assert_a_strict_server_accepts(played.requests[-1])
+    rollout = play(tmp_path, lines(orchestrator=[reply, finish()]))
+    assert (rollout.outcome, rollout.handoffs) == ("completed", [("?", [])])
+    assert_a_strict_server_accepts(rollout.requests[-1])
 
 
 @pytest.mark.parametrize("length", [1, 2, 3])
 def test_a_cycle_of_calls_with_the_same_results_is_a_loop(tmp_path, length):
-    played = play(tmp_path, lines(orchestrator=[write(f"f{n % length}") for n in range(20)]))
-    assert (played.outcome, len(played.requests)) == ("loop", 3 * length)
+    rollout = play(tmp_path, lines(orchestrator=[write(f"f{n % length}") for n in range(20)]))
+    assert (rollout.outcome, len(rollout.requests)) == ("loop", 3 * length)
 
 
 def test_the_same_call_with_new_results_is_no_loop(tmp_path):
@@ -140,16 +140,16 @@ def test_the_same_call_with_new_results_is_no_loop(tmp_path):
 
 @pytest.mark.parametrize(("stuck", "name"), [(write("a"), "loop"), (call("run"), "malformed")])
 def test_a_worker_with_no_report_fails_its_gate_and_is_recalled(tmp_path, stuck, name):
-    played = play(tmp_path, lines(a=[stuck], a1=[finish()]), team("a"))
-    assert played.outcome == "completed"
-    assert played.handoffs == [("a", [f"gate:{name}"]), ("a", [])]
+    rollout = play(tmp_path, lines(a=[stuck], a1=[finish()]), team("a"))
+    assert rollout.outcome == "completed"
+    assert rollout.handoffs == [("a", [f"gate:{name}"]), ("a", [])]
 
 
 def test_a_workers_second_loop_ends_the_episode(tmp_path):
-    played = play(tmp_path, lines(a=[write("a")]), team("a"))
-    assert (played.outcome, played.handoffs) == ("loop", [("a", ["gate:loop"])] * 2)
+    rollout = play(tmp_path, lines(a=[write("a")]), team("a"))
+    assert (rollout.outcome, rollout.handoffs) == ("loop", [("a", ["gate:loop"])] * 2)
 
 
 def test_a_worker_cannot_delegate(tmp_path):
-    played = play(tmp_path, lines(a=[delegate("b"), finish()]), team("a", "b"))
-    assert "no tool 'delegate'" in played.results(1)[0]
+    rollout = play(tmp_path, lines(a=[delegate("b"), finish()]), team("a", "b"))
+    assert "no tool 'delegate'" in rollout.results(1)[0]

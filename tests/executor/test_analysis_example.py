@@ -46,14 +46,14 @@ def play_example(folder, change=lambda command: command):
 
 
 def test_the_leak_is_caught_at_the_data_handoff_and_mended_by_the_recall(tmp_path):
-    played = play_example(tmp_path)
-    assert played.outcome == "completed"
-    assert played.handoffs == [("data", ["no_future_leakage"]), *((name, []) for name in STAGES)]
-    (recall,) = [event for event in played.job.reported if isinstance(event, RecallIssued)]
+    rollout = play_example(tmp_path)
+    assert rollout.outcome == "completed"
+    assert rollout.handoffs == [("data", ["no_future_leakage"]), *((name, []) for name in STAGES)]
+    (recall,) = [event for event in rollout.job.reported if isinstance(event, RecallIssued)]
     assert "not known on their day" in recall.error_context
     assert "--fill forward" in recall.code_patch_hint
-    assert played.finished.checks_passed == played.finished.checks_total == 4
-    sharpe = json.loads(played.files["backtest.json"])["sharpe"]
+    assert rollout.finished.checks_passed == rollout.finished.checks_total == 4
+    sharpe = json.loads(rollout.files["backtest.json"])["sharpe"]
     assert f"| {sharpe} |" in (EXAMPLE / "README.md").read_text()
 
 
@@ -62,6 +62,6 @@ def test_the_audit_returns_a_backtest_without_costs(tmp_path):
         "python data.py": "python data.py --fill forward",
         "python backtest.py": "python backtest.py --cost-bps 0",
     }
-    played = play_example(tmp_path, lambda command: careless.get(command, command))
-    assert [name for name, _ in played.handoffs] == [*STAGES[:6], *STAGES[3:]]
-    assert json.loads(played.files["audit.json"])["approved"]
+    rollout = play_example(tmp_path, lambda command: careless.get(command, command))
+    assert [name for name, _ in rollout.handoffs] == [*STAGES[:6], *STAGES[3:]]
+    assert json.loads(rollout.files["audit.json"])["approved"]

@@ -35,16 +35,16 @@ BUSY = lines(a=[never_done], b=[never_done], c=[never_done])
 
 
 def test_turns_hold_across_parallel_workers(tmp_path):
-    played = play(tmp_path, BUSY, team(*"abc"), max_turns=11)
-    assert (played.outcome, len(played.requests), len(played.files)) == ("max_turns", 11, 8)
-    assert len(played.conversations) == 4
+    rollout = play(tmp_path, BUSY, team(*"abc"), max_turns=11)
+    assert (rollout.outcome, len(rollout.requests), len(rollout.files)) == ("max_turns", 11, 8)
+    assert len(rollout.conversations) == 4
 
 
 def test_tokens_hold_across_parallel_workers(tmp_path):
-    played = play(tmp_path, BUSY, team(*"abc"), max_tokens=200, max_reply_tokens=50)
-    assert played.outcome == "max_tokens"
-    assert played.episode.output_tokens == played.job.output_tokens == 200
-    assert max(request.max_tokens for request in played.requests) == 50
+    rollout = play(tmp_path, BUSY, team(*"abc"), max_tokens=200, max_reply_tokens=50)
+    assert rollout.outcome == "max_tokens"
+    assert rollout.episode.output_tokens == rollout.job.output_tokens == 200
+    assert max(request.max_tokens for request in rollout.requests) == 50
 
 
 def test_a_reply_that_the_token_budget_cuts_off_ends_the_episode_on_that_budget(tmp_path):
@@ -61,8 +61,8 @@ def test_time_leaves_out_outages_and_the_tasks_limit_wins(tmp_path, clock, waite
         clock.now += 100
         return Reply(finish(), "stop", "scripted", 1, 1, waited_seconds=waited)
 
-    played = play(tmp_path, slow, task={"timeout_seconds": task}, timeout_seconds=10)
-    assert (played.outcome, played.episode.seconds) == (outcome, 100 - waited)
+    rollout = play(tmp_path, slow, task={"timeout_seconds": task}, timeout_seconds=10)
+    assert (rollout.outcome, rollout.episode.seconds) == (outcome, 100 - waited)
 
 
 def test_an_outage_that_two_workers_sit_through_is_left_out_once(tmp_path, clock):
@@ -71,8 +71,8 @@ def test_an_outage_that_two_workers_sit_through_is_left_out_once(tmp_path, clock
         clock.now = 100
         return Reply(finish(), "stop", "scripted", 1, 1, waited_seconds=95)
 
-    played = play(tmp_path, lines(a=[wait], b=[wait]), team("a", "b"), timeout_seconds=10)
-    assert (played.outcome, played.episode.seconds) == ("completed", 5)
+    rollout = play(tmp_path, lines(a=[wait], b=[wait]), team("a", "b"), timeout_seconds=10)
+    assert (rollout.outcome, rollout.episode.seconds) == ("completed", 5)
 
 
 def test_a_slow_store_and_a_slow_log_cost_an_episode_no_time(tmp_path, clock):
@@ -86,8 +86,8 @@ def test_a_slow_store_and_a_slow_log_cost_an_episode_no_time(tmp_path, clock):
         return slow
 
     job.report, job.artifacts.put_file = slowed(job.report), slowed(job.artifacts.put_file)
-    played = run(job, None)
-    assert (played.outcome, len(played.handoffs), played.episode.seconds) == ("completed", 2, 0)
+    rollout = run(job, None)
+    assert (rollout.outcome, len(rollout.handoffs), rollout.episode.seconds) == ("completed", 2, 0)
 
 
 def test_a_command_gets_no_more_than_the_time_that_is_left(tmp_path, clock):
@@ -98,9 +98,9 @@ def test_a_command_gets_no_more_than_the_time_that_is_left(tmp_path, clock):
     sandbox = FakeSandbox(spend)
     workflow = team(agent("a", contract={"checks": [{"name": "n", "run": "check"}]}))
     script = lines(a=[call("run", command="work"), finish()])
-    played = play(tmp_path, script, workflow, sandbox, timeout_seconds=10)
+    rollout = play(tmp_path, script, workflow, sandbox, timeout_seconds=10)
     assert [command.timeout_seconds for command in sandbox.commands] == [10, 4]
-    assert (played.outcome, played.handoffs) == ("timeout", [])
+    assert (rollout.outcome, rollout.handoffs) == ("timeout", [])
 
 
 def test_time_that_was_used_counts_after_a_resume_and_time_spent_stopped_does_not(tmp_path, clock):

@@ -24,50 +24,50 @@ def cramped(limit, replies):
     return model
 
 
-def assert_the_trajectory_shows_what_was_seen(played, model):
+def assert_the_trajectory_shows_what_was_seen(rollout, model):
     seen = [
         tuple(earlier.message for earlier in conversation.turns[:index])
-        for conversation in played.conversations
+        for conversation in rollout.conversations
         for index, turn in enumerate(conversation.turns)
         if turn.supervised
     ]
     assert seen == [request.messages for request in model.answered]
-    assert len({each.id for each in played.conversations}) == len(played.conversations) > 1
-    assert len({request.messages for request in played.requests}) == len(played.requests)
-    for request in played.requests:
+    assert len({each.id for each in rollout.conversations}) == len(rollout.conversations) > 1
+    assert len({request.messages for request in rollout.requests}) == len(rollout.requests)
+    for request in rollout.requests:
         assert_a_strict_server_accepts(request)
         assert request.messages[0].content == TASK
 
 
 def test_old_tool_output_is_cut_before_any_turn_or_the_newest_output(tmp_path):
     model = cramped(5000, [call("read_file", path="a"), call("read_file", path="b"), finish()])
-    played = play(tmp_path, model, inputs={"a": "a" * 4000, "b": "b" * 2000})
-    assert played.outcome == "completed"
-    assert [len(result) for result in played.results(1)] == [400, 2000]
-    assert_the_trajectory_shows_what_was_seen(played, model)
+    rollout = play(tmp_path, model, inputs={"a": "a" * 4000, "b": "b" * 2000})
+    assert rollout.outcome == "completed"
+    assert [len(result) for result in rollout.results(1)] == [400, 2000]
+    assert_the_trajectory_shows_what_was_seen(rollout, model)
 
 
 def test_one_output_too_long_for_the_context_is_cut_until_it_fits(tmp_path):
     model = cramped(1500, [call("read_file", path="a"), finish()])
-    played = play(tmp_path, model, inputs={"a": "a" * 7000})
-    assert 400 < len(played.results(1)[0]) < 1500
-    assert_the_trajectory_shows_what_was_seen(played, model)
+    rollout = play(tmp_path, model, inputs={"a": "a" * 7000})
+    assert 400 < len(rollout.results(1)[0]) < 1500
+    assert_the_trajectory_shows_what_was_seen(rollout, model)
 
 
 def test_older_turns_go_next(tmp_path):
     model = cramped(1000, [*(write(f"f{n}", "x" * 150) for n in range(12)), finish()])
-    played = play(tmp_path, model)
-    assert (played.outcome, len(played.files)) == ("completed", 12)
-    last = played.requests[-1].messages
+    rollout = play(tmp_path, model)
+    assert (rollout.outcome, len(rollout.files)) == ("completed", 12)
+    last = rollout.requests[-1].messages
     assert "f11" in last[-2].tool_calls[0].arguments
     assert last[2].content == "[Earlier turns were removed.]\nok"
-    assert_the_trajectory_shows_what_was_seen(played, model)
+    assert_the_trajectory_shows_what_was_seen(rollout, model)
 
 
 def test_a_reply_that_the_context_cut_off_shortens_it_too(tmp_path):
     replies = [call("read_file", path="a"), Reply(finish(), "length", "m", 32_760, 8), finish()]
-    played = play(tmp_path, cramped(9000, replies), inputs={"a": "a" * 7000})
-    assert size(played.requests[2]) < size(played.requests[1])
+    rollout = play(tmp_path, cramped(9000, replies), inputs={"a": "a" * 7000})
+    assert size(rollout.requests[2]) < size(rollout.requests[1])
 
 
 def test_the_context_is_full_only_when_nothing_can_be_cut(tmp_path):
@@ -76,8 +76,8 @@ def test_the_context_is_full_only_when_nothing_can_be_cut(tmp_path):
             raise ContextOverflowError("too long")
         return delegate("a")
 
-    played = play(tmp_path, script, team("a"))
-    assert (played.outcome, len(played.requests)) == ("context_full", 2)
+    rollout = play(tmp_path, script, team("a"))
+    assert (rollout.outcome, len(rollout.requests)) == ("context_full", 2)
 
 
 def test_a_shortened_team_conversation_keeps_its_bare_form(tmp_path):
@@ -88,8 +88,8 @@ def test_a_shortened_team_conversation_keeps_its_bare_form(tmp_path):
             raise ContextOverflowError("too long")
         return usual(request)
 
-    played = play(tmp_path, script, team("a", "b"))
-    _, shortened, *_ = played.conversations
+    rollout = play(tmp_path, script, team("a", "b"))
+    _, shortened, *_ = rollout.conversations
     _, _, first, _, second, _ = (turn.message.content for turn in shortened.as_bare().turns)
     assert (shortened.agent, first) == ("orchestrator", "a done")
     assert set(second) == set("b [...] ")

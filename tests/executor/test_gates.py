@@ -20,9 +20,9 @@ def gate(folder, contract, report="done", file=None, sandbox=None):
     workflow = team(agent("a", contract=contract))
     inputs = None if file is None else {"f": file}
     script = lines(a=[finish(report)])
-    played = play(folder, script, workflow, sandbox, inputs=inputs, max_retries=0)
-    assert played.outcome == "completed"
-    return played.episode.handoffs[0]
+    rollout = play(folder, script, workflow, sandbox, inputs=inputs, max_retries=0)
+    assert rollout.outcome == "completed"
+    return rollout.episode.handoffs[0]
 
 
 REPORTS = {
@@ -135,36 +135,36 @@ NEEDS_FILE = team(agent("a", contract=named(file="f", hint="Write f.")), "b", ho
 
 
 def test_a_recall_opens_a_new_conversation_with_the_seven_fields(tmp_path):
-    played = play(tmp_path, lines(a=[finish("first")], a1=[write("f"), finish()]), NEEDS_FILE)
-    assert played.handoffs == [("a", ["mine"]), ("a", []), ("b", [])]
-    kinds = [type(event) for event in played.job.reported]
+    rollout = play(tmp_path, lines(a=[finish("first")], a1=[write("f"), finish()]), NEEDS_FILE)
+    assert rollout.handoffs == [("a", ["mine"]), ("a", []), ("b", [])]
+    kinds = [type(event) for event in rollout.job.reported]
     assert kinds == [RecallIssued, HandoffChecked, HandoffChecked, HandoffChecked]
-    recall = played.job.reported[0]
+    recall = rollout.job.reported[0]
     assert (recall.target_agent, recall.code_patch_hint, recall.retry) == ("a", "Write f.", 1)
-    _, prompt = played.requests_of("a1")[0].messages
+    _, prompt = rollout.requests_of("a1")[0].messages
     assert prompt.content.startswith(f"Do a.\n\nTask: {TASK}")
     assert prompt.content.endswith("Your last report: first")
     for field, _ in recall.ListFields()[:7]:
         assert f"\n{field.name}: " in prompt.content
-    _, failed, again, _ = played.conversations
+    _, failed, again, _ = rollout.conversations
     assert (failed.recalled, again.recalled) == (True, False)
     assert failed.delegated_by == again.delegated_by != ""
     assert [any(turn.supervised for turn in each.turns) for each in (failed, again)] == [0, 1]
 
 
 def test_when_retries_run_out_the_episode_goes_on_with_the_failure_on_record(tmp_path):
-    played = play(tmp_path, lines(), NEEDS_FILE, max_retries=2)
-    assert played.outcome == "completed"
-    assert played.handoffs == [*[("a", ["mine"])] * 3, ("b", [])]
-    assert sum(isinstance(event, RecallIssued) for event in played.job.reported) == 2
-    assert "Failed checks:\n- mine: f: No such file" in played.results()[0]
+    rollout = play(tmp_path, lines(), NEEDS_FILE, max_retries=2)
+    assert rollout.outcome == "completed"
+    assert rollout.handoffs == [*[("a", ["mine"])] * 3, ("b", [])]
+    assert sum(isinstance(event, RecallIssued) for event in rollout.job.reported) == 2
+    assert "Failed checks:\n- mine: f: No such file" in rollout.results()[0]
 
 
 def test_advisory_contracts_record_and_recall_nobody(tmp_path):
-    played = play(tmp_path, lines(), NEEDS_FILE, contracts="advisory")
-    assert played.handoffs == [("a", ["mine"]), ("b", [])]
-    assert played.results()[0] == "a done"
-    assert not played.conversations[1].recalled
+    rollout = play(tmp_path, lines(), NEEDS_FILE, contracts="advisory")
+    assert rollout.handoffs == [("a", ["mine"]), ("b", [])]
+    assert rollout.results()[0] == "a done"
+    assert not rollout.conversations[1].recalled
 
 
 def test_a_failed_attempt_keeps_its_loss_when_the_settings_ask(tmp_path):
@@ -178,8 +178,8 @@ def test_events_stay_small_whatever_the_checks_print(tmp_path):
     checks = [{"name": f"c{n}", "run": "c" * 5000, "hint": "h" * 5000} for n in range(50)]
     sandbox = FakeSandbox(lambda _: Exit(1, "x" * 100_000))
     workflow = team(agent("a", contract={"checks": checks}))
-    played = play(tmp_path, lines(), workflow, sandbox, max_retries=1)
-    assert max(event.ByteSize() for event in played.job.reported) < 20_000
+    rollout = play(tmp_path, lines(), workflow, sandbox, max_retries=1)
+    assert max(event.ByteSize() for event in rollout.job.reported) < 20_000
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_events_stay_small_whatever_the_checks_print(tmp_path):
 )
 def test_the_tasks_contract_is_checked_whatever_the_outcome(tmp_path, last, outcome, passed):
     task = {"contract": {"files": ["f"], "report": ROWS}}
-    played = play(tmp_path, lines(orchestrator=[write("f"), last]), task=task)
-    assert played.outcome == outcome
-    assert (played.finished.checks_passed, played.finished.checks_total) == (passed, 3)
-    assert "rows" not in repr(played.requests[0])
+    rollout = play(tmp_path, lines(orchestrator=[write("f"), last]), task=task)
+    assert rollout.outcome == outcome
+    assert (rollout.finished.checks_passed, rollout.finished.checks_total) == (passed, 3)
+    assert "rows" not in repr(rollout.requests[0])

@@ -24,15 +24,15 @@ def offer(request):
     return tool.parameters["properties"].get("agent", {}).get("enum", tool.name)
 
 
-def order(played):
-    return "".join(name for name, _ in played.handoffs)
+def order(rollout):
+    return "".join(name for name, _ in rollout.handoffs)
 
 
 def test_a_guided_orchestrator_is_offered_the_ready_agents_and_then_finish(tmp_path):
-    played = play(tmp_path, lines(), DIAMOND)
-    offers = [offer(request) for request in played.requests_of("orchestrator")]
-    assert offers == [["a"], ["b", "c"], ["c"], ["d"], "finish"]
-    assert played.results() == ["a done", "started", "b: b done\nc: c done", "d done"]
+    rollout = play(tmp_path, lines(), DIAMOND)
+    offered = [offer(request) for request in rollout.requests_of("orchestrator")]
+    assert offered == [["a"], ["b", "c"], ["c"], ["d"], "finish"]
+    assert rollout.results() == ["a done", "started", "b: b done\nc: c done", "d done"]
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,9 @@ def test_a_guided_orchestrator_is_offered_the_ready_agents_and_then_finish(tmp_p
 )
 def test_a_guided_orchestrator_can_do_nothing_else(tmp_path, early):
     script = lines(orchestrator=[early, delegate("a"), delegate("b"), finish()])
-    played = play(tmp_path, script, team("a", "b", hops=["a>b"]))
-    assert played.results()[0].startswith("Not run.")
-    assert (played.outcome, order(played), played.files) == ("completed", "ab", {})
+    rollout = play(tmp_path, script, team("a", "b", hops=["a>b"]))
+    assert rollout.results()[0].startswith("Not run.")
+    assert (rollout.outcome, order(rollout), rollout.files) == ("completed", "ab", {})
 
 
 @pytest.mark.timeout(20)
@@ -62,9 +62,9 @@ def test_ready_agents_run_side_by_side_and_are_recorded_in_the_order_of_the_call
         a=[wait, finish("a done")],
         b=[write("f", "from b"), signal],
     )
-    played = play(tmp_path, script, team("a", "b"), max_tokens=200)
-    assert (order(played), played.results()) == ("ab", ["a done", "b done"])
-    assert played.results(1) == ["from b"]
+    rollout = play(tmp_path, script, team("a", "b"), max_tokens=200)
+    assert (order(rollout), rollout.results()) == ("ab", ["a done", "b done"])
+    assert rollout.results(1) == ["from b"]
 
 
 @pytest.mark.timeout(20)
@@ -97,9 +97,9 @@ def test_an_outage_passes_through_and_stops_the_other_workers(tmp_path):
 def test_a_return_is_taken_when_its_report_asks_up_to_its_limit(tmp_path, report, expected):
     back = {"from": "c", "to": "b", "when": {"properties": {"ok": {"const": False}}}, "times": 2}
     workflow = team(*"abcd", hops=["a>b", "b>c", "c>d", back])
-    played = play(tmp_path, lines(c=[finish(report)]), workflow)
-    assert (played.outcome, order(played)) == ("completed", expected)
-    assert ("The work returns to b." in played.results()[2]) == (expected != "abcd")
+    rollout = play(tmp_path, lines(c=[finish(report)]), workflow)
+    assert (rollout.outcome, order(rollout)) == ("completed", expected)
+    assert ("The work returns to b." in rollout.results()[2]) == (expected != "abcd")
 
 
 def test_a_return_repeats_all_that_follows_its_target_and_nothing_else(tmp_path):
@@ -111,14 +111,14 @@ def test_a_free_orchestrator_chooses_the_order_and_gates_still_apply(tmp_path):
     workflow = team("a", agent("b", contract={"files": ["f"]}), hops=["a>b"])
     replies = [delegate("z"), together(delegate("b"), write("f"), delegate("b")), finish()]
     options = {"orchestration": "free", "max_retries": 1}
-    played = play(tmp_path, lines(orchestrator=replies), workflow, **options)
-    assert played.results()[0].startswith("Not run.")
-    assert played.handoffs == [("b", ["file:f"]), ("b", ["file:f"]), ("b", [])]
+    rollout = play(tmp_path, lines(orchestrator=replies), workflow, **options)
+    assert rollout.results()[0].startswith("Not run.")
+    assert rollout.handoffs == [("b", ["file:f"]), ("b", ["file:f"]), ("b", [])]
 
 
 def test_a_bare_orchestrator_may_delegate_to_any_name(tmp_path):
-    played = play(tmp_path, lines(orchestrator=[delegate("any one"), finish()]))
-    assert (played.handoffs, played.results()) == ([("any one", [])], ["any one done"])
+    rollout = play(tmp_path, lines(orchestrator=[delegate("any one"), finish()]))
+    assert (rollout.handoffs, rollout.results()) == ([("any one", [])], ["any one done"])
 
 
 def test_each_agent_is_offered_its_own_tools_and_report(tmp_path):
@@ -129,8 +129,8 @@ def test_each_agent_is_offered_its_own_tools_and_report(tmp_path):
         agent("c", contract={"checks": [{"name": "n", "claim": "ok"}]}),
     )
     options = {"tools": ["read_file", "run"], "max_message_chars": 50, "max_retries": 0}
-    played = play(tmp_path, lines(), workflow, **options)
-    tools = {speaker(request): request.tools for request in played.requests}
+    rollout = play(tmp_path, lines(), workflow, **options)
+    tools = {speaker(request): request.tools for request in rollout.requests}
     assert [tool.name for tool in tools["a"]] == ["read_file", "finish"]
     text = {"type": "string", "maxLength": 50}
     reports = [tools[name][-1].parameters["properties"]["report"] for name in "abc"]

@@ -49,10 +49,10 @@ async def append(command):
         await asyncio.sleep(0.001)
 
 
-def essence(played):
-    episode = played.episode.model_dump(exclude={"seconds", "trajectory"})
+def essence(rollout):
+    episode = rollout.episode.model_dump(exclude={"seconds", "trajectory"})
     timeless = {"turns": {"__all__": {"sample": {"time_ms"}}}}
-    return episode, [each.model_dump(exclude=timeless) for each in played.conversations]
+    return episode, [each.model_dump(exclude=timeless) for each in rollout.conversations]
 
 
 def handoffs(job):

@@ -130,6 +130,13 @@ def test_a_vote_with_a_winner_takes_no_call(tmp_path):
     assert trained(rollout)[0][-1] == ("assistant", "bug")
 
 
+def test_a_vote_among_replies_that_all_failed_their_gates_is_not_learnt(tmp_path):
+    contract = {"checks": [{"name": "digits", "report": {"pattern": r"\d"}}]}
+    workflow = team(agent("a", contract=contract), agent("z", sees=["a"], picks=True), hops=["a>z"])
+    rollout = answered(tmp_path, workflow, SUM, a="Eighteen.")
+    assert (rollout.episode.answer, trained(rollout)) == ("Eighteen.", [])
+
+
 def test_the_model_breaks_a_tie_among_those_tied(tmp_path):
     replies = {"a": "other", "b": "bug", "c": cut_off("bil"), "z": "bug"}
     rollout = answered(tmp_path, VOTE, **replies)

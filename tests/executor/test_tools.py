@@ -24,26 +24,26 @@ def use(folder, *calls, prepare=lambda workspace: None, **options):
     """Play `calls` on a workspace that a command has left as `prepare` does."""
     script = lines(orchestrator=[together(call("run", command="prepare"), *calls), finish()])
     sandbox = FakeSandbox(lambda command: prepare(command.workspace))
-    played = play(folder, script, None, sandbox, **options)
-    assert played.outcome == "completed"
-    assert str(folder) not in "".join(played.results())
-    return played.results()[1:], played
+    rollout = play(folder, script, None, sandbox, **options)
+    assert rollout.outcome == "completed"
+    assert str(folder) not in "".join(rollout.results())
+    return rollout.results()[1:], rollout
 
 
 def test_files_are_written_edited_listed_and_read(tmp_path):
     calls = [write("d/f", "a longer text"), write("/app/d/f", "an old é"), edit("d/f", "old")]
     listings = [call("list_files", path=path) for path in (".", "d")]
-    results, played = use(tmp_path, *calls, *listings, read("./d/../d/f"))
+    results, rollout = use(tmp_path, *calls, *listings, read("./d/../d/f"))
     assert results == ["ok", "ok", "ok", "d/", "f", "an new é"]
-    assert played.files == {"d/f": "an new é".encode()}
+    assert rollout.files == {"d/f": "an new é".encode()}
 
 
 def test_a_mistake_is_told_to_the_model(tmp_path):
     calls = [read("none"), read("."), edit("f", "x"), edit("f", "z"), edit("f", ""), write("f/g")]
     odd = [write(""), write("a\0b"), write("n" * 300), write("d/" * 200 + "f")]
-    results, played = use(tmp_path, *calls, *odd, inputs={"f": "xx"})
+    results, rollout = use(tmp_path, *calls, *odd, inputs={"f": "xx"})
     assert [result[:6] for result in results] == ["Error:"] * 10
-    assert played.files == {"f": b"xx"}
+    assert rollout.files == {"f": b"xx"}
 
 
 def test_long_output_keeps_both_ends(tmp_path):
@@ -72,9 +72,9 @@ def test_no_path_or_link_leads_out_of_the_workspace(tmp_path, outside):
     calls = [make(path) for path in paths for make in (read, write, lambda p: edit(p, "PRIVATE"))]
     task = {"contract": {"files": ["file"], "checks": [{"name": "n", "file": "folder/f"}]}}
     listing = call("list_files", path="folder")
-    results, played = use(tmp_path, *calls, listing, prepare=prepare, task=task)
+    results, rollout = use(tmp_path, *calls, listing, prepare=prepare, task=task)
     assert {result[:6] for result in results} == {"Error:"}
-    assert (played.finished.checks_passed, played.files) == (0, {})
+    assert (rollout.finished.checks_passed, rollout.files) == (0, {})
     with pytest.raises(files.FileError, match="outside"):
         files.Files(outside).read(str(outside / "f"))
 
@@ -101,29 +101,29 @@ def test_protected_inputs_can_be_read_and_not_written_by_any_name(tmp_path):
     paths = ["data/f", "./data//new", "data/sub/f", "soft/f", "hard", "other/../data/f"]
     calls = [read("soft/f"), write("database"), edit("data/f", "kept"), *map(write, paths)]
     options = {"inputs": {"data/f": "kept", "other/f": ""}, "task": {"protected": ["data"]}}
-    results, played = use(tmp_path, *calls, prepare=prepare, **options)
+    results, rollout = use(tmp_path, *calls, prepare=prepare, **options)
     assert results[:2] == ["kept", "ok"]
     assert all("protected" in result for result in results[2:])
-    assert played.files == {"data/f": b"kept", "hard": b"kept", "database": b"x", "other/f": b""}
+    assert rollout.files == {"data/f": b"kept", "hard": b"kept", "database": b"x", "other/f": b""}
 
 
 @pytest.mark.timeout(20)
 def test_a_pipe_blocks_nothing(tmp_path):
     task = {"contract": {"files": ["pipe"]}}
     calls = [read("pipe"), write("pipe"), call("list_files", path="pipe"), read("pipe/f")]
-    results, played = use(tmp_path, *calls, prepare=lambda w: os.mkfifo(w / "pipe"), task=task)
+    results, rollout = use(tmp_path, *calls, prepare=lambda w: os.mkfifo(w / "pipe"), task=task)
     assert {result[:6] for result in results} == {"Error:"}
-    assert played.finished.checks_passed == 0
+    assert rollout.finished.checks_passed == 0
 
 
 def test_commands_get_the_protected_inputs_and_show_no_host_path(tmp_path):
     sandbox = FakeSandbox(lambda command: Exit(2, f"{command.workspace}/f.py failed\n"))
     calls = together(call("run", command="c"), call("run", command="a\0b"))
     script = lines(orchestrator=[calls, finish()])
-    played = play(tmp_path, script, None, sandbox, task={"protected": ["data"]})
+    rollout = play(tmp_path, script, None, sandbox, task={"protected": ["data"]})
     assert [command.read_only for command in sandbox.commands] == [("data",)]
-    assert played.results()[0] == "f.py failed\n[exit 2]"
-    assert "zero byte" in played.results()[1]
+    assert rollout.results()[0] == "f.py failed\n[exit 2]"
+    assert "zero byte" in rollout.results()[1]
 
 
 def test_a_full_disk_is_fatal_and_no_tool_error(tmp_path, monkeypatch):
@@ -143,9 +143,9 @@ def test_unreadable_files_and_odd_names_do_not_stop_the_record(tmp_path):
         for path in ("d/f", "d", "."):
             (workspace / path).chmod(0)
 
-    results, played = use(tmp_path, call("list_files", path="."), prepare=prepare)
-    assert (results, played.files) == (["d/\n?"], {"d/f": b"kept"})
-    assert not list(played.job.scratch.iterdir())
+    results, rollout = use(tmp_path, call("list_files", path="."), prepare=prepare)
+    assert (results, rollout.files) == (["d/\n?"], {"d/f": b"kept"})
+    assert not list(rollout.job.scratch.iterdir())
 
 
 def too_large(command):
@@ -168,7 +168,7 @@ def too_deep(command):
 
 @pytest.mark.parametrize("effect", [too_large, stopped_at_the_limit, too_deep])
 def test_a_workspace_that_cannot_be_stored_ends_the_episode_on_its_last_snapshot(tmp_path, effect):
-    played = play(
+    rollout = play(
         tmp_path,
         lines(a=[write("a"), finish()], b=[write("b"), call("run", command="c"), finish()]),
         team("a", agent("b"), hops=["a>b"]),
@@ -176,9 +176,9 @@ def test_a_workspace_that_cannot_be_stored_ends_the_episode_on_its_last_snapshot
         task={"contract": {"files": ["a", "b"]}},
         settings={"sandbox": {"workspace_mb": 1}},
     )
-    assert (played.outcome, set(played.files)) == ("workspace_full", {"a"})
-    assert [check.passed for check in played.episode.checks] == [True, False]
-    assert not list(played.job.scratch.iterdir())
+    assert (rollout.outcome, set(rollout.files)) == ("workspace_full", {"a"})
+    assert [check.passed for check in rollout.episode.checks] == [True, False]
+    assert not list(rollout.job.scratch.iterdir())
 
 
 def test_an_exemplars_arguments_are_put_in_the_order_of_their_tool():

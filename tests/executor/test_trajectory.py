@@ -65,28 +65,28 @@ def test_the_bare_form_is_exactly_what_a_bare_episode_shows(
 
 
 def test_exemplars_are_earlier_turns_between_the_stable_part_and_the_task(tmp_path):
-    played = play(tmp_path, lines(), WORKFLOW, max_retries=0)
+    rollout = play(tmp_path, lines(), WORKFLOW, max_retries=0)
     for name in ("orchestrator", "a"):
-        messages = played.requests_of(name)[0].messages
+        messages = rollout.requests_of(name)[0].messages
         roles = [message.role for message in messages]
         assert roles == ["system", "user", "assistant", "tool", "assistant", "tool", "user"]
         assert "INSTRUCTION-a" in messages[0].content
         assert messages[2].tool_calls[0].arguments == '{"path": "e", "content": "é"}'
         assert messages[3].content == "SHOWN"
         assert [TASK in message.content for message in messages] == [False] * 6 + [True]
-    turns = [turn for conversation in played.conversations for turn in conversation.turns]
+    turns = [turn for conversation in rollout.conversations for turn in conversation.turns]
     assert all(turn.sample for turn in turns if turn.supervised)
 
 
 def test_the_whole_team_is_shown_the_reading_and_no_bare_form_is(tmp_path):
-    played = play(tmp_path, lines(), WORKFLOW, max_retries=1)
-    assert all("READING" in request.messages[0].content for request in played.requests)
-    assert not any("READING" in each.as_bare().to_json() for each in played.conversations)
+    rollout = play(tmp_path, lines(), WORKFLOW, max_retries=1)
+    assert all("READING" in request.messages[0].content for request in rollout.requests)
+    assert not any("READING" in each.as_bare().to_json() for each in rollout.conversations)
 
 
 def test_prompts_have_no_empty_section_and_treat_text_as_text(tmp_path):
     workflow = team(agent("a", instruction="{{ 1 + 1 }} <b>"))
-    played = play(tmp_path, lines(), workflow)
-    directive = played.requests[0].messages[0].content
+    rollout = play(tmp_path, lines(), workflow)
+    directive = rollout.requests[0].messages[0].content
     assert directive.endswith("Agents:\n- a (ROLE-a): {{ 1 + 1 }} <b>")
-    assert played.requests[1].messages[0].content == "Role: ROLE-a\n{{ 1 + 1 }} <b>"
+    assert rollout.requests[1].messages[0].content == "Role: ROLE-a\n{{ 1 + 1 }} <b>"

@@ -1,4 +1,4 @@
-"""Each block, compiled and then played by the executor."""
+"""Each block, compiled and then run by the executor."""
 
 from itertools import product
 
@@ -15,8 +15,8 @@ from tests.executor.playing import agent, finish, job_for, lines, play, run, tea
 from tests.optimizer.designs import FIRST, compiled
 
 
-def prompts_of(played, name):
-    opening = [r.messages[-1] for r in played.requests_of(name)]
+def prompts_of(rollout, name):
+    opening = [r.messages[-1] for r in rollout.requests_of(name)]
     return [message.content for message in opening if message.role == "user"]
 
 
@@ -88,9 +88,9 @@ def test_each_summary_builds_on_the_last_and_reaches_the_predictor(tmp_path):
     script = lines(
         summariser_1=[finish("Peru")], summariser_2=[finish("Peru: Lima")], predictor=answering("x")
     )
-    played = play(tmp_path, script, compiled(tmp_path, summarise=2))
-    assert "summariser_1 reported:\n| Peru\n" in prompts_of(played, "summariser_2")[0]
-    assert "summariser_2 reported:\n| Peru: Lima\n" in prompts_of(played, "predictor")[0]
+    rollout = play(tmp_path, script, compiled(tmp_path, summarise=2))
+    assert "summariser_1 reported:\n| Peru\n" in prompts_of(rollout, "summariser_2")[0]
+    assert "summariser_2 reported:\n| Peru: Lima\n" in prompts_of(rollout, "predictor")[0]
 
 
 def test_a_reflection_brings_a_second_pass_and_an_approval_ends_it(tmp_path):
@@ -98,17 +98,17 @@ def test_a_reflection_brings_a_second_pass_and_an_approval_ends_it(tmp_path):
         predictor=answering(lambda prompt: "Lima" if "Look again" in prompt else "Cusco"),
         reflector=approving("Lima", "Look again."),
     )
-    played = play(tmp_path, script, compiled(tmp_path, reflect=4))
-    assert [name for name, _ in played.handoffs] == ["predictor", "reflector"] * 2
-    passes = [each for each in played.conversations if each.agent == "predictor"]
+    rollout = play(tmp_path, script, compiled(tmp_path, reflect=4))
+    assert [name for name, _ in rollout.handoffs] == ["predictor", "reflector"] * 2
+    passes = [each for each in rollout.conversations if each.agent == "predictor"]
     assert [any(turn.supervised for turn in each.turns) for each in passes] == [False, True]
-    assert played.files == {"answer.txt": b"Lima"}
+    assert rollout.files == {"answer.txt": b"Lima"}
 
 
 def test_a_reflector_that_is_never_satisfied_runs_out_of_rounds(tmp_path):
     script = lines(predictor=answering("Cusco"), reflector=approving("Lima", "No."))
-    played = play(tmp_path, script, compiled(tmp_path, reflect=2))
-    assert (played.outcome, len(prompts_of(played, "predictor"))) == ("completed", 3)
+    rollout = play(tmp_path, script, compiled(tmp_path, reflect=2))
+    assert (rollout.outcome, len(prompts_of(rollout, "predictor"))) == ("completed", 3)
 
 
 def test_debaters_see_the_round_before_and_the_last_decides(tmp_path):
@@ -119,16 +119,16 @@ def test_debaters_see_the_round_before_and_the_last_decides(tmp_path):
         debater_1_2=answering("Lima"),
         debater_2=answering(lambda prompt: "Lima" if "| Lima" in prompt else "?"),
     )
-    played = play(tmp_path, script, compiled(tmp_path, debate=2))
+    rollout = play(tmp_path, script, compiled(tmp_path, debate=2))
 
     def seen(name):
-        (prompt,) = prompts_of(played, name)
+        (prompt,) = prompts_of(rollout, name)
         return [city for city in ("Cusco", "Rio", "Quito", "Lima") if f"| {city}" in prompt]
 
     assert seen("predictor_2") == []
     assert seen("debater_1_1") == seen("debater_1_2") == ["Cusco", "Rio"]
     assert seen("debater_2") == ["Quito", "Lima"]
-    assert played.files == {"answer.txt": b"Lima"}
+    assert rollout.files == {"answer.txt": b"Lima"}
 
 
 @pytest.mark.parametrize("wrong", [1, 2, 3])
@@ -139,8 +139,8 @@ def test_a_wrong_minority_is_outvoted_wherever_it_stands(tmp_path, wrong):
 
     chains = {f"predictor_{n}": answering("Rio" if n == wrong else "Lima") for n in (1, 2, 3)}
     script = lines(**chains, aggregator=[first_choice])
-    played = play(tmp_path, script, compiled(tmp_path, aggregate=3))
-    assert played.files == {"answer.txt": b"Lima"}
+    rollout = play(tmp_path, script, compiled(tmp_path, aggregate=3))
+    assert rollout.files == {"answer.txt": b"Lima"}
 
 
 def test_chains_reflect_apart_and_the_vote_waits_for_the_slowest(tmp_path):
@@ -153,9 +153,9 @@ def test_chains_reflect_apart_and_the_vote_waits_for_the_slowest(tmp_path):
         reflector_3=approving("Lima", ""),
         aggregator=[finish({"reasons": "", "choice": "predictor_2"})],
     )
-    played = play(tmp_path, script, compiled(tmp_path, aggregate=3, reflect=1))
-    assert [len(prompts_of(played, f"predictor_{n}")) for n in (1, 2, 3)] == [1, 2, 1]
-    assert (played.handoffs[-1], played.files) == (("aggregator", []), {"answer.txt": b"Lima"})
+    rollout = play(tmp_path, script, compiled(tmp_path, aggregate=3, reflect=1))
+    assert [len(prompts_of(rollout, f"predictor_{n}")) for n in (1, 2, 3)] == [1, 2, 1]
+    assert (rollout.handoffs[-1], rollout.files) == (("aggregator", []), {"answer.txt": b"Lima"})
 
 
 @pytest.mark.sandbox
@@ -170,7 +170,7 @@ def test_the_predictors_code_is_run_and_mended(tmp_path, promised, path, broken,
     )
     first = team(agent("coder", contract={"files": promised}))
     job = job_for(tmp_path, script, compiled(tmp_path, {"predictor": first}, execute=True))
-    played = run(job, open_sandbox(job.settings.sandbox, ()))
-    before, after = prompts_of(played, "tester")
+    rollout = run(job, open_sandbox(job.settings.sandbox, ()))
+    before, after = prompts_of(rollout, "tester")
     assert "| [exit 1]" in before
     assert "printed:\n| 42\n" in after

@@ -22,9 +22,9 @@ SMALL = {"max_tokens": 120}
 
 def first_trial(folder, answer):
     script = lines(a=[write("answer.txt", answer), finish()])
-    played = play(folder, script, WRITER, task={"contract": TASK.contract})
+    rollout = play(folder, script, WRITER, task={"contract": TASK.contract})
     return Feedback(
-        result="TRIAL_RESULT_FIRST", workflow=WRITER.digest(), episode=played.finished.episode
+        result="TRIAL_RESULT_FIRST", workflow=WRITER.digest(), episode=rollout.finished.episode
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from massloop.domain.task import Task
 from massloop.v1.work_pb2 import TRIAL_RESULT_FIRST, Feedback
-from tests.executor.playing import job_for, run
+from tests.executor.playing import FakeSandbox, job_for, run
 from tests.optimizer.designs import compiled, instructing
 from tests.optimizer.searches import agent, editing, proposed, team, writing
 from tests.support.jobs import store_in
@@ -73,9 +73,24 @@ def test_an_instruction_is_written_from_the_shared_instruction_and_some_inputs(t
     assert tuned.agents[0].instruction == "Look for the cause."
 
 
-def test_the_predictor_of_a_users_team_is_one_who_answers(tmp_path):
+def test_a_users_team_is_tried_whole_and_its_predictor_is_one_who_answers(tmp_path):
     own = team(agent("a", instruction="Mine."), agent("z", sees=["a"], picks=True), hops=["az"])
-    assert designed(tmp_path, {"predictor": own}).agents[0].instruction == "Mine."
+    assert designed(tmp_path, {"predictor": own}) == own
+    assert designed(tmp_path, {"predictor": own}, reflect=1).agents[0].instruction == "Mine."
+
+
+def test_the_execute_block_runs_the_reply(tmp_path):
+    def reply(request):
+        return json.dumps({"feedback": "", "approved": True}) if request.schema else "print(18)"
+
+    task, ran = {**FIELDS, "text": {"input": "Twice nine?"}}, []
+    workflow = compiled(tmp_path, {}, task=TASK, execute=True, aggregate=3)
+    sandbox = FakeSandbox(
+        lambda c: ran.append((c.script, (c.workspace / "answer.txt").read_text()))
+    )
+    rollout = run(job_for(tmp_path, reply, workflow, task=task), sandbox)
+    assert ran == [("python answer.txt", "print(18)")] * 3
+    assert rollout.files == {"answer.txt": b"print(18)"}
 
 
 @pytest.mark.parametrize("max_tokens", [96, 4_096])

@@ -27,8 +27,8 @@ _SCHEMA: JsonObject = {
 _ASK = Request((Message(role="user", content="Pick a colour."),), max_tokens=1_024, seed=0)
 
 _NO_TOOLS = (
-    "The server did not call a tool when told to. Agents act only through tools, so their turns "
-    "will be wasted and episodes will fail; for vLLM, use `massloop serve model`."
+    "The server did not call a tool when told to. Text tasks need none, but other episodes "
+    "act only through tools and will fail; for vLLM, use `massloop serve model`."
 )
 _NO_SCHEMAS = (
     "The server does not hold a reply to a JSON Schema, so more verdicts and proposals will be "
