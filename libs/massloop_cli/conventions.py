@@ -1,4 +1,4 @@
-"""What holds for every command. `massloop --help` and the reference both show it."""
+"""What holds for every command, for `massloop --help` and the reference."""
 
 RULES = (
     "With `--server` a command talks to a controller, with the home's token or the one in "
@@ -45,5 +45,5 @@ VARIABLES = {
 
 def epilog() -> str:
     statuses = " ".join(f"{status}: {meaning}" for status, meaning in EXIT_STATUSES.items())
-    variables = (f"{', '.join(names.split())}: {use}" for names, use in VARIABLES.items())
-    return "\n\n".join((*RULES, f"Exit status. {statuses}", *variables)).replace("`", "")
+    more = "docs/reference.md lists the config's keys and the environment variables."
+    return "\n\n".join((*RULES, f"Exit status. {statuses}", more)).replace("`", "")

@@ -68,7 +68,10 @@ def show(
     home: Home = None,
     server: Server = None,
 ) -> None:
-    """Show an episode, a verdict, a proposal or a workflow."""
+    """Show an episode, a verdict, a proposal or a workflow.
+
+    `events` prints the ids of a run's work, such as g1/TASK/proposal-1 and g1/training.
+    """
     from massloop_cli.printing.runs import print_shown
 
     (print_json if as_json else print_shown)(client().show(id, run=run))
