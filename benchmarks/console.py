@@ -26,7 +26,7 @@ from massloop_console.backend import Backend
 from massloop_console.console import Console
 from massloop_console.drawing.charts import estimates_chart, loss_chart
 from massloop_console.guard import Secret
-from tests.console.scene import Scene, trajectory
+from tests.support.console_scene import Scene, trajectory
 
 TARGET = 2
 ROUNDS = 15

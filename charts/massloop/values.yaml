@@ -16,6 +16,9 @@ trust: {}
 keys:
   # As given to `massloop secrets init`. Each service mounts the Secret PREFIX-keys-SERVICE.
   prefix: massloop
+  # Needs cert-manager. A TLS Secret with the CA of those keys, from which it then issues and renews
+  # each service's certificate.
+  caSecret: ""
 
 kafka:
   servers: []  # HOST:PORT

@@ -27,7 +27,7 @@ from massloop.project.terms import MandateFile
 from massloop_cli.conventions import VARIABLES
 from massloop_controller.metrics import ControllerMetrics
 from massloop_host.ports import EXPIRY
-from tests.controller.rig import driving, until
+from tests.support.controller_rig import driving, until
 from tools.reference import ROOT, keys, leaves, members, methods, models
 
 RECORD = Path(__file__).with_name("surface.txt")

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.console.browsing import browsing
-from tests.console.scene import HOSTILE, Scene
+from tests.support.browsing import browsing
+from tests.support.console_scene import HOSTILE, Scene
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.console.browsing import Parsed, browsing, text_of
-from tests.console.scene import HOSTILE, Scene
+from tests.support.browsing import Parsed, browsing, text_of
+from tests.support.console_scene import HOSTILE, Scene
 
 OWN_FILES = {"/static/icon.svg", "/static/console.css", "/static/console.js"}
 

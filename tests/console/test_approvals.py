@@ -7,8 +7,8 @@ import pytest
 
 from massloop.v1.governance_pb2 import ArtifactErased
 from massloop.views.status import mandate_status
-from tests.console.browsing import ORIGIN, SECRET, Parsed, browsing, caught_up, submit, text_of
-from tests.console.scene import Scene
+from tests.support.browsing import ORIGIN, SECRET, Parsed, browsing, caught_up, submit, text_of
+from tests.support.console_scene import Scene
 from tests.support.world import KEYS
 
 

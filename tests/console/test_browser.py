@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from massloop import Client
-from tests.console.scene import HOSTILE, PAGE_FILE, SVG_FILE
+from tests.support.console_scene import HOSTILE, PAGE_FILE, SVG_FILE
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, capable_model, write_project
 

@@ -13,8 +13,8 @@ from massloop_console.drawing.charts import estimates_chart
 from massloop_console.drawing.graph import graph_of
 from massloop_console.drawing.timeline import timeline_of
 from massloop_console.episode import RolloutView
-from tests.console.browsing import Parsed
-from tests.console.scene import team
+from tests.support.browsing import Parsed
+from tests.support.console_scene import team
 
 
 def random_team(dice):

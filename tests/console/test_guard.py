@@ -4,7 +4,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from massloop_console.app import application
-from tests.console.browsing import ORIGIN, SECRET, submit
+from tests.support.browsing import ORIGIN, SECRET, submit
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from massloop.v1 import governance_pb2 as acts
 from massloop.v1.events_pb2 import GOAL_STUDY, RunCancelled, RunStarted
 from massloop_console.backend import Backend
 from massloop_console.report import write_report
-from tests.console.browsing import Parsed, browsing, caught_up, submit, text_of
-from tests.console.scene import HOSTILE, PAGE_FILE, Scene, trajectory
+from tests.support.browsing import Parsed, browsing, caught_up, submit, text_of
+from tests.support.console_scene import HOSTILE, PAGE_FILE, Scene, trajectory
 from tests.support.project import wait_for
 from tests.support.stored_world import intrude
 

@@ -9,8 +9,8 @@ from massloop.state.events import public_key
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_console.backend import Backend
 from massloop_console.report import write_report
-from tests.console.browsing import Parsed
-from tests.console.scene import HOSTILE, Scene
+from tests.support.browsing import Parsed
+from tests.support.console_scene import HOSTILE, Scene
 from tests.support.world import KEYS
 
 

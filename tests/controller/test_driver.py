@@ -8,7 +8,7 @@ from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.results_pb2 import HandoffChecked
 from massloop_controller import slots
-from tests.controller.rig import Context, Refused, forever, on_a_rig, until
+from tests.support.controller_rig import Context, Refused, forever, on_a_rig, until
 
 
 def gated(rig):

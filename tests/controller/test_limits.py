@@ -6,7 +6,7 @@ import pytest
 
 from massloop.v1 import controller_pb2 as api
 from massloop_controller import limits, streams
-from tests.controller.rig import Context, Refused, on_a_rig, until
+from tests.support.controller_rig import Context, Refused, on_a_rig, until
 
 
 def test_a_caller_past_its_rate_is_refused_until_it_slows_down_and_others_are_not():

@@ -1,7 +1,7 @@
 from massloop.v1 import controller_pb2 as api
 from massloop.v1.events_pb2 import GOAL_LOOP
 from massloop_controller.metrics import ControllerMetrics
-from tests.controller.rig import Context, forever, on_a_rig, until
+from tests.support.controller_rig import Context, forever, on_a_rig, until
 
 
 def reading(metrics):

@@ -9,8 +9,8 @@ import pytest
 from massloop import Client, InputError, MassloopError
 from massloop.adapters.keys import read_private_key, read_public_key
 from massloop.project.config import load_project
-from tests.end_to_end.test_stops import assert_nothing_was_redone, stall
 from tests.support.project import Cli, wait_for, write_project
+from tests.support.stops import assert_nothing_was_redone, stall
 
 OPEN = "standing: {contracts: any, agents: 5, tools: true, reading: true}\n"
 

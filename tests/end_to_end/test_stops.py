@@ -2,7 +2,6 @@
 
 import resource
 import signal
-import threading
 from collections import Counter
 
 import psutil
@@ -11,30 +10,7 @@ import pytest
 from massloop import InputError
 from tests.support.openai_server import Refusal
 from tests.support.project import capable_model, wait_for, write_project
-
-
-def stall(model, after):
-    """The server answers so many requests and then hangs, until the event is set."""
-    release, stalled = threading.Event(), threading.Event()
-
-    def script(request):
-        if len(model.requests) > after and not release.is_set():
-            stalled.set()
-            release.wait()
-        return capable_model(request)
-
-    model.script = script
-    return stalled, release
-
-
-def assert_nothing_was_redone(client):
-    finished = set()
-    for event in client.events():
-        if event.type == "work_assigned":
-            assert event.payload["work"]["id"] not in finished
-        elif event.type in ("episode_finished", "verdict_reached", "workflow_proposed"):
-            finished.add(event.attempt["work"])
-    assert client.status().stop_reason == "completed"
+from tests.support.stops import assert_nothing_was_redone, stall
 
 
 def test_a_run_killed_again_and_again_ends_as_an_undisturbed_one(tmp_path, model, cli, client):

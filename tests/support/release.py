@@ -69,6 +69,11 @@ class Release:
         """The names of all the Secrets that a pod is given."""
         sources = [entry.get("valueFrom", {}) for entry in self.container(name).get("env", [])]
         volumes = self.pods[name]["spec"]["volumes"]
-        return {source["secretKeyRef"]["name"] for source in sources if source} | {
-            volume["secret"]["secretName"] for volume in volumes if "secret" in volume
+        projected = [
+            part for one in volumes for part in one.get("projected", {}).get("sources", ())
+        ]
+        return {
+            *(source["secretKeyRef"]["name"] for source in sources if source),
+            *(volume["secret"]["secretName"] for volume in volumes if "secret" in volume),
+            *(part["secret"]["name"] for part in projected),
         }

@@ -71,6 +71,35 @@ user: {}
 {{- end }}
 {{- end }}
 
+{{/*
+The source of a part's folder of keys, as YAML. The console keeps its own certificate, since it would
+not take up a renewed one.
+*/}}
+{{- define "massloop.keysVolume" -}}
+{{- $secret := print .top.Values.keys.prefix "-keys-" .name }}
+{{- if and .top.Values.keys.caSecret (ne .name "console") }}
+{{- $files := list "ca.crt" (print .name ".key") }}
+{{- if eq .name "controller" }}
+{{- $files = concat $files (list "salt" "tokens.json") }}
+{{- range include "massloop.services" . | splitList " " }}{{ $files = append $files (print . ".pub") }}{{ end }}
+{{- end }}
+projected:
+  defaultMode: 0440
+  sources:
+    - secret:
+        name: {{ quote $secret }}
+        items:
+          {{- range $files }}
+          - {key: {{ . }}, path: {{ . }}}
+          {{- end }}
+    - secret:
+        name: {{ include "massloop.name" .top }}-tls-{{ .name }}
+        items: [{key: tls-combined.pem, path: {{ .name }}.tls}]
+{{- else }}
+secret: {secretName: {{ quote $secret }}, defaultMode: 0440}
+{{- end }}
+{{- end }}
+
 {{/* A part's `env`, and the `mounts` that its variables point to, as YAML. */}}
 {{- define "massloop.access" -}}
 {{- $values := .top.Values }}
@@ -85,8 +114,8 @@ env:
 - {name: USER, value: massloop}
 
 {{- if has "keys" $needs }}
-{{- $secret := dict "secretName" (print $values.keys.prefix "-keys-" .name) "defaultMode" 0440 }}
-{{- $mounts = append $mounts (dict "name" "keys" "path" "/etc/massloop/keys" "secret" $secret) }}
+{{- $volume := include "massloop.keysVolume" . | fromYaml }}
+{{- $mounts = append $mounts (merge (dict "name" "keys" "path" "/etc/massloop/keys") $volume) }}
 - {name: MASSLOOP_KEYS, value: /etc/massloop/keys}
 {{- end }}
 

@@ -88,7 +88,7 @@ spec:
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
         {{- range $mounts }}
-        - {name: {{ .name }}, mountPath: {{ .path }}{{ if or .secret .configMap }}, readOnly: true{{ end }}}
+        - {name: {{ .name }}, mountPath: {{ .path }}{{ if or .secret .configMap .projected }}, readOnly: true{{ end }}}
         {{- end }}
         {{- range $own.volumeMounts }}
         - {{ toJson . }}

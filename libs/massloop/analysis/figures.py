@@ -76,6 +76,7 @@ def rate_of(hits: Sequence[float], tries: Sequence[float]) -> Figure | None:
 
 
 def _bootstrap(above: Sequence[float], below: Sequence[float]) -> tuple[float, float]:
+    """Not scipy's, which keeps the resamples that divide by zero, and so has no upper end."""
     tops, bottoms = np.array(above, float), np.array(below, float)
     dice, ratios = np.random.default_rng(0), []
     for _ in range(_RESAMPLES // 200):

@@ -1,4 +1,7 @@
-"""A workflow laid out in layers from the task to the answer, with what a change did marked."""
+"""A workflow laid out in layers from the task to the answer, with what a change did marked.
+
+Not by Graphviz, whose layout takes seconds on the largest workflows that a model may propose.
+"""
 
 import cmath
 import math

@@ -1,4 +1,8 @@
-"""Seccomp filters, for what neither namespaces nor Landlock confine."""
+"""Seccomp filters, for what neither namespaces nor Landlock confine.
+
+Not by libseccomp: it has no rule for "every call newer than those reviewed", and Landlock must work
+with nothing installed.
+"""
 
 import ctypes
 import errno

@@ -12,6 +12,12 @@ from massloop.adapters.home import Home
 from massloop.domain.names import base_name
 from massloop.errors import InputError
 from massloop_cli.serve_model import serve_model
+from tests.support.tiny_model import make_tiny_model
+
+
+@pytest.fixture(scope="module")
+def plain_folder(tmp_path_factory):
+    return make_tiny_model(tmp_path_factory.mktemp("plain"), "no_tools")
 
 
 @pytest.fixture

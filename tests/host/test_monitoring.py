@@ -18,7 +18,7 @@ from massloop.client.connection import Connection
 from massloop.errors import OutageError
 from massloop.v1.controller_pb2 import ReadLogRequest
 from massloop_controller.limits import BYTES, STREAMS_EACH
-from tests.monitoring.rules import ALERTS, QUERIES, ROOT, selectors
+from tests.support.alert_rules import ALERTS, QUERIES, ROOT, selectors
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, capable_model, wait_for, write_project
 

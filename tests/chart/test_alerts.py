@@ -3,7 +3,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.monitoring.rules import ALERTS, ALERTS_FILE, PANELS, QUERIES
+from tests.support.alert_rules import ALERTS, ALERTS_FILE, PANELS, QUERIES
 
 ON, OFF, RISING = "1x130", "0x130", "0+1x130"
 BLIP = "0x117 1x12"
