@@ -39,9 +39,8 @@ def serve_model(
             "or give --python"
         )
     if settings.training.enabled:
-        Published(
-            home.key_values(NAMESPACE)
-        ).names()  # A wrong store fails now, not after hours of training.
+        # A wrong store fails now, not after hours of training.
+        Published(home.key_values(NAMESPACE)).names()
     merged = _fetch(home, base) if base else None
     arguments, environment = vllm_command(
         settings, host, port, home.folder("cache"), python, merged

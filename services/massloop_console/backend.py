@@ -60,10 +60,8 @@ class Backend(Measuring, Auditing):
 
     def feed(self) -> Iterator[Record | None]:
         if isinstance(source := self.source, Connection):
-            with source.calling():
-                request = ReadLogRequest(follow=True)
-                for reply in source.stub.ReadLog(request, metadata=source.metadata):
-                    yield Record(reply.mandate, reply.record) if reply.record else None
+            for reply in source.stream(source.stub.ReadLog, ReadLogRequest(follow=True)):
+                yield Record(reply.mandate, reply.record) if reply.record else None
             raise OutageError(f"the server at {self.place} has stopped")
         while not self._home.has_log:
             yield None

@@ -24,7 +24,7 @@ class Documents:
         self, artifacts: Callable[[], ArtifactStore], erased: Callable[[], Container[str]]
     ) -> None:
         self._artifacts, self._erased = artifacts, erased
-        self._kept: LRUCache[object, tuple[Any, int]] = LRUCache(
+        self._cache: LRUCache[object, tuple[Any, int]] = LRUCache(
             MAX_DOCUMENT_BYTES, getsizeof=lambda entry: max(entry[1], _LEAST_BYTES)
         )
         self._lock = threading.Lock()
@@ -36,12 +36,12 @@ class Documents:
         """What `prepare` makes of a document, which is kept in its place."""
         self._refuse_erased(digest)
         with self._lock:
-            entry = self._kept.get((digest, kind, prepare))
+            entry = self._cache.get((digest, kind, prepare))
         if entry is None:
             data = self.part(digest, 0, MAX_DOCUMENT_BYTES + 1)
             entry = prepare(_parsed(digest, data, kind)), len(data)
             with self._lock:
-                self._kept[digest, kind, prepare] = entry
+                self._cache[digest, kind, prepare] = entry
         prepared: T = entry[0]
         return prepared
 

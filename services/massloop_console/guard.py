@@ -80,8 +80,8 @@ class Guard:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(HEADERS)
-                kept = scope["path"].startswith("/static/")
-                headers["cache-control"] = "no-cache" if kept else "no-store"
+                static = scope["path"].startswith("/static/")
+                headers["cache-control"] = "no-cache" if static else "no-store"
             await send(message)
 
         if scope["type"] == "lifespan":

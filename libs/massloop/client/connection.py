@@ -1,8 +1,7 @@
 """A connection to a controller."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO, TypeVar
@@ -24,6 +23,7 @@ from massloop.v1.readiness_pb2 import CheckRunRequest, Needs, Readiness
 from massloop.v1.readiness_pb2_grpc import PreflightServiceStub
 from massloop.views.documents import MandateStatus, RunStatus, View
 
+R = TypeVar("R")
 V = TypeVar("V", bound=View)
 
 
@@ -32,44 +32,44 @@ class Connection:
         self._address = address
         self._channel = dialer.to_controller(address)
         self.stub = ControllerServiceStub(self._channel)
-        self.metadata = dialer.metadata
+        self._metadata = dialer.metadata
         self.artifacts: ArtifactStore = _RemoteArtifacts(self, sealed=False)
         self.sealed: ArtifactStore = _RemoteArtifacts(self, sealed=True)
 
     def close(self) -> None:
         self._channel.close()
 
-    @contextmanager
-    def calling(self) -> Iterator[None]:
+    def call(self, method: Callable[..., R], request: object, timeout: float | None = None) -> R:
         try:
-            yield
+            return method(request, metadata=self._metadata, timeout=timeout)
+        except grpc.RpcError as error:
+            raise error_from(error, self._address) from None
+
+    def stream(self, method: Callable[..., Iterable[R]], request: object) -> Iterator[R]:
+        try:
+            yield from method(request, metadata=self._metadata)
         except grpc.RpcError as error:
             raise error_from(error, self._address) from None
 
     def service_keys(self) -> api.GetServiceKeysResponse:
-        with self.calling():
-            return self.stub.GetServiceKeys(api.GetServiceKeysRequest(), metadata=self.metadata)
+        return self.call(self.stub.GetServiceKeys, api.GetServiceKeysRequest())
 
     def readiness(self, needs: Needs) -> Readiness:
         stub, request = PreflightServiceStub(self._channel), CheckRunRequest(needs=needs)
-        with self.calling():
-            return stub.CheckRun(request, metadata=self.metadata).readiness
+        return self.call(stub.CheckRun, request).readiness
 
     def submit(self, record: bytes) -> list[str]:
         """Record a signed act. Returns what should have followed from it and did not."""
-        with self.calling():
-            reply = self.stub.SubmitAct(api.SubmitActRequest(record=record), metadata=self.metadata)
+        reply = self.call(self.stub.SubmitAct, api.SubmitActRequest(record=record))
         return list(reply.warnings)
 
     def checkpoint(self, mandate: str, events: int = 0, subject: str = "") -> bytes:
         request = api.GetCheckpointRequest(mandate=mandate, events=events, subject=subject)
-        with self.calling():
-            return self.stub.GetCheckpoint(request, metadata=self.metadata).record
+        return self.call(self.stub.GetCheckpoint, request).record
 
     def mandates(self) -> list[MandateStatus]:
-        with self.calling():
-            replies = self.stub.ListMandates(api.ListMandatesRequest(), metadata=self.metadata)
-            return [self._read(MandateStatus, reply.mandate_json) for reply in replies]
+        replies = self.stream(self.stub.ListMandates, api.ListMandatesRequest())
+        return [self._read(MandateStatus, reply.mandate_json) for reply in replies]
 
     def start(
         self, mandate: str, goal: Goal.ValueType, settings: Settings, study: Study | None = None
@@ -81,32 +81,27 @@ class Connection:
             settings_json=settings.to_json(),
             operator=_operator(),
         )
-        with self.calling():
-            return self.stub.StartRun(request, metadata=self.metadata).run
+        return self.call(self.stub.StartRun, request).run
 
     def fork(self, run: str, at: int, settings: Settings) -> str:
         request = api.ForkRunRequest(
             run=run, at=at, settings_json=settings.to_json(), operator=_operator()
         )
-        with self.calling():
-            return self.stub.ForkRun(request, metadata=self.metadata).run
+        return self.call(self.stub.ForkRun, request).run
 
     def pause(self, run: str) -> None:
         request = api.PauseRunRequest(run=run, operator=_operator())
-        with self.calling():
-            self.stub.PauseRun(request, metadata=self.metadata, timeout=10)
+        self.call(self.stub.PauseRun, request, timeout=10)
 
     def cancel(self, run: str) -> None:
         request = api.CancelRunRequest(run=run, operator=_operator())
-        with self.calling():
-            self.stub.CancelRun(request, metadata=self.metadata)
+        self.call(self.stub.CancelRun, request)
 
     def resume(self, run: str, settings: Settings) -> None:
         request = api.ResumeRunRequest(
             run=run, settings_json=settings.to_json(), operator=_operator()
         )
-        with self.calling():
-            self.stub.ResumeRun(request, metadata=self.metadata)
+        self.call(self.stub.ResumeRun, request)
 
     def watch(self, run: str) -> RunStatus:
         """A run's status. Raises if the controller cannot go on until a person acts."""
@@ -116,17 +111,15 @@ class Connection:
         return self._status(run, watching=False)
 
     def _status(self, run: str, watching: bool) -> RunStatus:
-        with self.calling():
-            reply = self.stub.GetRun(api.GetRunRequest(run=run), metadata=self.metadata)
+        reply = self.call(self.stub.GetRun, api.GetRunRequest(run=run))
         if watching and reply.trouble_is_fatal:
             raise FatalError(reply.trouble)
         status = self._read(RunStatus, reply.status_json)
         return status.model_copy(update={"detail": reply.trouble or status.detail})
 
     def runs(self) -> list[RunStatus]:
-        with self.calling():
-            replies = self.stub.ListRuns(api.ListRunsRequest(), metadata=self.metadata)
-            return [self._read(RunStatus, reply.status_json) for reply in replies]
+        replies = self.stream(self.stub.ListRuns, api.ListRunsRequest())
+        return [self._read(RunStatus, reply.status_json) for reply in replies]
 
     def _read(self, kind: type[V], text: str) -> V:
         try:
@@ -139,9 +132,7 @@ class Connection:
 
     def records(self, mandate: str, follow: bool = False) -> Iterator[bytes]:
         request = api.ReadLogRequest(mandate=mandate, follow=follow)
-        with self.calling():
-            for reply in self.stub.ReadLog(request, metadata=self.metadata):
-                yield reply.record
+        return (reply.record for reply in self.stream(self.stub.ReadLog, request))
 
 
 def _operator() -> str:
@@ -163,15 +154,9 @@ class _RemoteArtifacts(ArtifactStore):
             for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
                 yield api.PutArtifactRequest(chunk=chunk)
 
-        with self.connection.calling():
-            return self.connection.stub.PutArtifact(
-                parts(), metadata=self.connection.metadata
-            ).digest
+        return self.connection.call(self.connection.stub.PutArtifact, parts()).digest
 
     def _read(self, digest: str) -> Iterator[bytes]:
         request = api.GetArtifactRequest(digest=digest)
-        with self.connection.calling():
-            for reply in self.connection.stub.GetArtifact(
-                request, metadata=self.connection.metadata
-            ):
-                yield reply.chunk
+        for reply in self.connection.stream(self.connection.stub.GetArtifact, request):
+            yield reply.chunk
