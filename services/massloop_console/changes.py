@@ -24,6 +24,7 @@ _ANSWERS = {
     "standing_grant_used": "approved",
     "change_rejected": "rejected",
 }
+_ENDED = ("promoted", "searched", "rejected", "rolled_back", "abandoned")
 _UNREQUESTED = {"within_mandate": "went_ahead", "mandate_exceeding": "refused"}
 
 
@@ -87,5 +88,8 @@ def change_in(run: RunView, id: str) -> Change | None:
 
 def _unasked(run: RunView, classified: Fact, task_id: str) -> str:
     """Of one that is put to an approver only if it wins, in the words of `changes list`."""
-    row = run.task_states[classified.event.generation].by_id.get(task_id)
-    return "not_adopted" if row and row.searched else "on_trial"
+    number = classified.event.generation
+    if (row := run.task_states[number].by_id.get(task_id)) and row.searched:
+        return "not_adopted"
+    over = run.status.status == "revoked" or run.status.generations[number].status in _ENDED
+    return "void" if over else "on_trial"

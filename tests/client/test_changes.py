@@ -1,6 +1,8 @@
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
+from massloop_console.changes import change_in
 from tests.method.test_long_runs import killing
+from tests.support.browsing import browsing
 from tests.support.stored_world import StoredWorld
 
 
@@ -25,8 +27,16 @@ def test_a_change_on_trial_is_void_once_its_run_is_cancelled(tmp_path):
         if world.in_flight:
             world.land(world.in_flight.pop(0))
     assert [change.status for change in world.saved().changes("r")] == ["on_trial"]
+    assert on_its_page(world) == "on_trial"
     world.land(world.record(events.RunCancelled()))
     assert [change.status for change in world.saved().changes("r")] == ["void"]
+    assert on_its_page(world) == "void"
+
+
+def on_its_page(world):
+    (change,) = world.saved().changes("r")
+    with browsing(world.home.path) as browser:
+        return change_in(browser.console.follower.snapshot.runs["r"], change.id).status
 
 
 def test_a_change_can_be_listed_though_the_episode_that_speaks_for_it_was_set_aside(tmp_path):

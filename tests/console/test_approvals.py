@@ -1,4 +1,4 @@
-"""Signing. The controller's part is rollout by the fold; test_browser.py has the real one."""
+"""Signing. The controller's part is played by the reducer; test_browser.py has the real one."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace

@@ -122,11 +122,8 @@ def test_limits_reach_a_real_client_as_errors_and_streams_are_given_back(served)
     with closing(Connection(served.address, dialer)) as connection:
 
         def follow():
-            stream = connection.stub.ReadLog(
-                ReadLogRequest(follow=True), metadata=connection.metadata
-            )
-            with connection.calling():
-                next(stream)
+            stream = connection.stream(connection.stub.ReadLog, ReadLogRequest(follow=True))
+            next(stream)
             return stream
 
         def admitted():
@@ -141,5 +138,5 @@ def test_limits_reach_a_real_client_as_errors_and_streams_are_given_back(served)
         streams = [follow() for _ in range(STREAMS_EACH)]
         with pytest.raises(OutageError, match="log streams from one caller"):
             follow()
-        streams.pop().cancel()
+        streams.pop().close()
         wait_for(admitted)

@@ -3,7 +3,7 @@ import pytest
 from massloop.method import planning
 from massloop.state import control
 from massloop.v1.governance_pb2 import GenerationRolledBack
-from massloop_console.index.views import Tracks
+from massloop_console.index.views import TaskRows
 from tests.support.world import STRATEGIES, World
 
 
@@ -26,5 +26,5 @@ def test_packing_old_generations_changes_no_status_and_no_decision(strategy, mon
     assert not any(each.packed for each in plain.run.generations)
     assert packed.outcome() == plain.outcome()
     assert packed.status.serving == 4
-    shown = [[*map(Tracks.of, world.run.generations)] for world in (packed, plain)]
+    shown = [[*map(TaskRows.of, world.run.generations)] for world in (packed, plain)]
     assert shown[0] == shown[1]
