@@ -4,9 +4,9 @@ import json
 
 import pytest
 import yaml
-from tests.console.browsing import browsing, text_of
 
 from massloop import Client
+from tests.support.browsing import browsing, text_of
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, fitting
 
