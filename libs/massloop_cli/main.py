@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -21,34 +22,26 @@ from massloop_cli.commands import (
     serving,
 )
 from massloop_cli.conventions import epilog
-from massloop_cli.options import Home, Server
+from massloop_cli.options import Home, OnHome, OnServer, Server
 from massloop_cli.output import note, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    running.init,
-    running.check,
-    running.run,
-    running.resume,
-    running.pause,
-    running.cancel,
-    running.fork,
-    running.execute,
-    serving.serve,
-):
-    app.command(rich_help_panel="Run")(command)
-for look in (queries.status, queries.events, queries.show, queries.replay, queries.export):
-    app.command(rich_help_panel="Look")(look)
-for study in (measuring.compare, measuring.measure):
-    app.command(rich_help_panel="Look")(study)
-for trace in (lineage.lineage, lineage.rebuild, admin.clean):
-    app.command(rich_help_panel="Look")(trace)
-for view in (console.console, console.report):
-    app.command(rich_help_panel="Look")(view)
-for keep in (admin.backup, admin.restore):
-    app.command(rich_help_panel="Run")(keep)
-app.command(rich_help_panel="Govern")(governing.keygen)
-app.command(rich_help_panel="Govern")(governing.rollback)
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Run": (
+        *(running.init, running.check, running.run, running.resume, running.pause, running.cancel),
+        *(running.fork, running.execute, serving.serve, admin.backup, admin.restore),
+    ),
+    "Look": (
+        *(queries.status, queries.events, queries.show, queries.replay, queries.export),
+        *(measuring.compare, measuring.measure, lineage.lineage, lineage.rebuild, admin.clean),
+        *(console.console, console.report),
+    ),
+    "Govern": (governing.keygen, governing.rollback),
+}
+_LOCAL = (running.init, serving.serve, admin.backup, admin.restore, admin.clean, governing.keygen)
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(cls=OnHome if command in _LOCAL else OnServer, rich_help_panel=panel)(command)
 app.add_typer(governing.mandate, name="mandate", rich_help_panel="Govern")
 app.add_typer(governing.changes, name="changes", rich_help_panel="Govern")
 app.add_typer(secrets.secrets, name="secrets", rich_help_panel="Govern")

@@ -4,9 +4,10 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from massloop import Client
@@ -51,6 +52,28 @@ Principals = Annotated[
 ]
 Config = Annotated[Path, typer.Argument(help="A massloop.yaml.")]
 Run = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or last.")]
+
+
+def _place(home: Home = None, server: Server = None) -> None: ...
+
+
+class OnHome(TyperCommand):
+    """A command that also takes --home, which reaches it through `client`."""
+
+    takes: tuple[str, ...] = ("home",)
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        place = typer.Typer(add_completion=False)
+        place.command()(_place)
+        for option in typer.main.get_command(place).params:
+            if option.name in self.takes:
+                option.expose_value = False
+                self.params.append(option)
+
+
+class OnServer(OnHome):
+    takes = ("home", "server")
 
 
 def client() -> "Client":

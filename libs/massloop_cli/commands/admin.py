@@ -5,16 +5,14 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from massloop_cli.options import Home, Json, Principals, client, command_line
+from massloop_cli.options import Json, Principals, client, command_line
 from massloop_cli.output import note, print_json, say
 from massloop_cli.printing.provenance import cleaned_lines
 
 Place = Annotated[str, typer.Argument(help="A folder, or s3://BUCKET/PREFIX.")]
 
 
-def backup(
-    place: Place, trust: Principals = None, as_json: Json = False, home: Home = None
-) -> None:
+def backup(place: Place, trust: Principals = None, as_json: Json = False) -> None:
     """Copy the log, artifacts and checkpoints, while runs go on. Again, it adds what is new."""
     made = client().backup(place, trust=trust or ())
     if as_json:
@@ -37,7 +35,6 @@ def restore(
         typer.Option("--accept-loss", help="Go on although events or artifacts are known lost."),
     ] = False,
     as_json: Json = False,
-    home: Home = None,
 ) -> None:
     """Check a backup, and write it to an empty or matching log. Again, it goes on."""
     done = client().restore(place, merge=merge, accept_loss=accept_loss)
@@ -60,7 +57,6 @@ def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     trust: Principals = None,
     as_json: Json = False,
-    home: Home = None,
 ) -> None:
     """Remove orphans, snapshots and checkpoints of finished work, and caches."""
     cleaned = client().clean(derived=derived, dry_run=dry_run, trust=trust or ())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from massloop_cli.options import Home, Json, Run, Server, client, command_line
+from massloop_cli.options import Json, OnHome, OnServer, Run, client, command_line
 from massloop_cli.output import note, print_json, say
 
 if TYPE_CHECKING:
@@ -18,20 +18,17 @@ audit = typer.Typer(no_args_is_help=True, help="Export a bundle, keep a checkpoi
 NewFile = Annotated[Path, typer.Argument(help="A new file.")]
 
 
-@audit.command()
+@audit.command(cls=OnServer)
 def export(
     run: Run,
     file: NewFile,
     without_bulk: Annotated[
         bool,
         typer.Option(
-            "--without-bulk",
-            help="Leave out workspaces, trajectories, snapshots and all weights.",
+            "--without-bulk", help="Leave out workspaces, trajectories, snapshots and all weights."
         ),
     ] = False,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Write a sealed zip of a run's whole mandate and its ancestors."""
     made = client().audit_export(run, file, without_bulk=without_bulk)
@@ -47,10 +44,8 @@ def export(
     raise typer.Exit(1 if made.missing else 0)
 
 
-@audit.command()
-def checkpoint(
-    run: Run, file: NewFile, as_json: Json = False, home: Home = None, server: Server = None
-) -> None:
+@audit.command(cls=OnServer)
+def checkpoint(run: Run, file: NewFile, as_json: Json = False) -> None:
     """Write a signed checkpoint to keep. Every later log must extend it."""
     saved = client().audit_checkpoint(run, file)
     if as_json:
@@ -59,7 +54,7 @@ def checkpoint(
         say(f"Wrote {file}: {saved.events:,} events of mandate {saved.mandate[:12]}.")
 
 
-@audit.command()
+@audit.command(cls=OnServer)
 def verify(
     target: Annotated[
         str, typer.Argument(metavar="FILE|RUN", help="A bundle, or a run whose live log to verify.")
@@ -72,8 +67,6 @@ def verify(
         typer.Option("--checkpoint", metavar="FILE", help="One kept earlier. May be repeated."),
     ] = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Check signatures, order, artifacts and every decision. Exits with 1 unless all pass."""
     found = client().audit_verify(target, trust=trust, checkpoints=checkpoints or ())
@@ -81,14 +74,13 @@ def verify(
     raise typer.Exit(0 if found.ok else 1)
 
 
-@audit.command()
+@audit.command(cls=OnHome)
 def statement(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that export wrote.")],
     trust: Annotated[
         list[Path], typer.Option(metavar="KEY.pub", help="The key that signed the grant.")
     ],
     as_json: Json = False,
-    home: Home = None,
 ) -> None:
     """Check an export offline. Exits with 1 unless its statement and its files pass."""
     checked = client().audit_statement(folder, trust=trust)

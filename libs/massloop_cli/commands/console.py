@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from massloop_cli.options import Home, Json, Run, Server, given
+from massloop_cli.options import Json, Run, given
 from massloop_cli.output import note, print_json, say
 
 Trust = Annotated[
@@ -26,8 +26,6 @@ def console(
     tls_key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Its key, unless that file has it too.")
     ] = None,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Serve the web console, and print the link that opens it."""
     from massloop_console.backend import Backend
@@ -47,8 +45,6 @@ def report(
     to: Annotated[Path, typer.Option(metavar="FILE", help="A new HTML file.")],
     trust: Trust = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Write one self-contained HTML file: mandate, tasks, results, costs, approvals and audit."""
     from massloop.adapters.keys import read_public_keys

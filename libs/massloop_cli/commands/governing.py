@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from massloop_cli.options import Config, Home, Json, Key, Run, Server, Sets, client, command_line
+from massloop_cli.options import Config, Json, Key, OnServer, Run, Sets, client, command_line
 from massloop_cli.output import note, print_json, say
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def _report(act: "Act", done: str, as_json: bool) -> None:
         note(f"massloop: {warning}")
 
 
-def keygen(file: Path, as_json: Json = False, home: Home = None) -> None:
+def keygen(file: Path, as_json: Json = False) -> None:
     """Write an Ed25519 pair: FILE, which stays with its owner, and FILE.pub."""
     public = client().keygen(file)
     if as_json:
@@ -44,8 +44,6 @@ def rollback(
     key: Key,
     reason: Reason = "",
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Put an earlier generation back in service, as the parent of the next."""
     _report(
@@ -53,7 +51,7 @@ def rollback(
     )
 
 
-@mandate.command()
+@mandate.command(cls=OnServer)
 def grant(
     config: Config,
     key: Key,
@@ -62,8 +60,6 @@ def grant(
     ] = None,
     sets: Sets = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Sign the mandate.yaml beside a config, over that config's model and tasks."""
     from massloop_cli.printing.mandates import print_mandate
@@ -74,7 +70,7 @@ def grant(
     _report(act, "Granted", as_json)
 
 
-@mandate.command()
+@mandate.command(cls=OnServer)
 def amend(
     config: Config,
     key: Key,
@@ -84,20 +80,16 @@ def amend(
     reason: Reason = "",
     sets: Sets = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Replace the terms, tasks and services' keys with those of today."""
     act = client().amend(config, sets or (), key=key, mandate=mandate, reason=reason)
     _report(act, "Amended", as_json)
 
 
-@mandate.command()
+@mandate.command(cls=OnServer)
 def show(
     mandate: Annotated[str | None, typer.Argument(help=f"{_NAMED} Without one, list them.")] = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Show a mandate's terms and standing."""
     from massloop_cli.printing.mandates import print_mandate
@@ -111,61 +103,38 @@ def show(
         say("\n".join(lines) or "No mandates yet.")
 
 
-@mandate.command()
-def suspend(
-    mandate: Mandate,
-    key: Key,
-    reason: Reason = "",
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+@mandate.command(cls=OnServer)
+def suspend(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = False) -> None:
     """Halt every run of a mandate, for now."""
     _report(client().suspend(mandate, key=key, reason=reason), "All runs are halted", as_json)
 
 
-@mandate.command()
-def resume(
-    mandate: Mandate,
-    key: Key,
-    reason: Reason = "",
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+@mandate.command(cls=OnServer)
+def resume(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = False) -> None:
     """Lift a suspension."""
     _report(client().unsuspend(mandate, key=key, reason=reason), "Runs may go on", as_json)
 
 
-@mandate.command()
-def revoke(
-    mandate: Mandate,
-    key: Key,
-    reason: Reason = "",
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+@mandate.command(cls=OnServer)
+def revoke(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = False) -> None:
     """End a mandate for good, with its runs, their forks and their descendants."""
     _report(client().revoke(mandate, key=key, reason=reason), "Revoked. Nothing more runs", as_json)
 
 
-@mandate.command()
+@mandate.command(cls=OnServer)
 def erase(
     mandate: Mandate,
     digest: Annotated[str, typer.Argument(help="As `massloop show` gives it.")],
     key: Key,
     reason: Reason = "",
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Delete an artifact, and leave a signed tombstone."""
     _report(client().erase(mandate, digest, key=key, reason=reason), "Erased", as_json)
 
 
-@changes.command("list")
-def list_changes(run: Run, as_json: Json = False, home: Home = None, server: Server = None) -> None:
+@changes.command("list", cls=OnServer)
+def list_changes(run: Run, as_json: Json = False) -> None:
     """List a run's change requests. Those that wait come with their difference and evidence."""
     from massloop_cli.printing.mandates import print_changes
 
@@ -178,37 +147,21 @@ def list_changes(run: Run, as_json: Json = False, home: Home = None, server: Ser
         say(f"\nTo answer one: {command_line('changes approve|reject ID --key FILE')}")
 
 
-@changes.command("show")
-def show_change(
-    id: Change, as_json: Json = False, home: Home = None, server: Server = None
-) -> None:
+@changes.command("show", cls=OnServer)
+def show_change(id: Change, as_json: Json = False) -> None:
     """Show one change request, with its difference and evidence."""
     from massloop_cli.printing.mandates import print_change
 
     (print_json if as_json else print_change)(client().change(id))
 
 
-@changes.command()
-def approve(
-    id: Change,
-    key: Key,
-    reason: Reason = "",
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+@changes.command(cls=OnServer)
+def approve(id: Change, key: Key, reason: Reason = "", as_json: Json = False) -> None:
     """Let a waiting change go ahead."""
     _report(client().approve(id, key=key, reason=reason), f"Change {id} is approved", as_json)
 
 
-@changes.command()
-def reject(
-    id: Change,
-    key: Key,
-    reason: Reason = "",
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+@changes.command(cls=OnServer)
+def reject(id: Change, key: Key, reason: Reason = "", as_json: Json = False) -> None:
     """Turn a waiting change down. The optimizer is told the reason."""
     _report(client().reject(id, key=key, reason=reason), f"Change {id} is rejected", as_json)

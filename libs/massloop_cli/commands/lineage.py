@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from massloop_cli.options import Home, Json, Run, Server, client
+from massloop_cli.options import Json, Run, client
 from massloop_cli.output import print_json, say
 from massloop_cli.printing.provenance import lineage_lines, rebuilt_lines
 
@@ -17,8 +17,6 @@ def lineage(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every episode and verdict.")
     ] = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Show on whose authority a generation exists, and what it was made of."""
     found = client().lineage(run, generation=generation)
@@ -28,13 +26,7 @@ def lineage(
         say("\n".join(lineage_lines(found)))
 
 
-def rebuild(
-    run: Run,
-    generation: Generation,
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+def rebuild(run: Run, generation: Generation, as_json: Json = False) -> None:
     """Derive a ranking, dataset and adapter again. Exits with 1 unless all match the record."""
     rebuilt = client().rebuild(run, generation=generation)
     if as_json:

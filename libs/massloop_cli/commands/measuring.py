@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from massloop.errors import InputError
-from massloop_cli.options import Home, Json, Run, Server, Sets, client
+from massloop_cli.options import Json, Run, Sets, client
 from massloop_cli.output import print_json
 
 _ARM = "single, bare, a workflow file, or RUN:GENERATION."
@@ -25,8 +25,6 @@ def compare(
     ] = None,
     sets: Sets = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Is B better than A, at an equal budget, on the test tasks?"""
     from massloop_cli.printing.studies import print_comparison
@@ -42,14 +40,7 @@ def compare(
     (print_json if as_json else print_comparison)(found)
 
 
-def measure(
-    run: Run,
-    repeats: Repeats = 1,
-    sets: Sets = None,
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+def measure(run: Run, repeats: Repeats = 1, sets: Sets = None, as_json: Json = False) -> None:
     """Measure a run's generations on its test tasks, with intervals."""
     from massloop_cli.printing.studies import print_measured
     from massloop_cli.progress import progress

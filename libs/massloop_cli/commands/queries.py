@@ -6,23 +6,13 @@ from typing import Annotated
 
 import typer
 
-from massloop_cli.options import (
-    Home,
-    Json,
-    Run,
-    Server,
-    client,
-    command_line,
-    given,
-)
+from massloop_cli.options import Json, Run, client, command_line, given
 from massloop_cli.output import note, out, print_json, say
 
 
 def status(
     run: Annotated[str | None, typer.Argument(help="Without one, list the runs.")] = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Show one run, or list them all."""
     from massloop_cli.printing.runs import print_run
@@ -49,8 +39,6 @@ def events(
     run: Run,
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the run stops.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Print a run's events."""
     from massloop_cli.printing.runs import event_line
@@ -65,8 +53,6 @@ def show(
     ],
     run: Annotated[str | None, typer.Option(help="Default: the latest run that has it.")] = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Show an episode, a verdict, a proposal or a workflow.
 
@@ -81,8 +67,6 @@ def replay(
     run: Run,
     until: Annotated[int | None, typer.Option(metavar="N", help="Stop after event N.")] = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Replay the log, with no model, and show the state."""
     from massloop_cli.printing.runs import print_run
@@ -95,8 +79,6 @@ def export(
     generation: Annotated[int, typer.Option(metavar="N")],
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Write a generation's adapter, workflows, dataset and trajectories."""
     from massloop.audit.statement import read_statement

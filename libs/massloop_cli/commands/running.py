@@ -6,17 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from massloop_cli.options import (
-    Config,
-    Detach,
-    Home,
-    Json,
-    Run,
-    Server,
-    Sets,
-    client,
-    command_line,
-)
+from massloop_cli.options import Config, Detach, Json, Run, Sets, client, command_line
 from massloop_cli.output import note, print_json, say
 
 if TYPE_CHECKING:
@@ -33,7 +23,6 @@ def init(
         typer.Option("--from", metavar="FILE", help="A list of examples, or a data set's name."),
     ] = None,
     as_json: Json = False,
-    home: Home = None,
 ) -> None:
     """Write a config for your list of examples, or else the quick-start project."""
     config = client().init(folder, source)
@@ -54,8 +43,6 @@ def check(
     ] = False,
     sets: Sets = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Validate a project, reach its models, and estimate the cost."""
     from massloop_cli.printing.runs import print_checked
@@ -77,8 +64,6 @@ def run(
     ] = None,
     detach: Detach = False,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Run the loop."""
     from massloop_cli.progress import progress
@@ -90,14 +75,7 @@ def run(
     _conclude(status, as_json)
 
 
-def resume(
-    run: Run,
-    sets: Sets = None,
-    detach: Detach = False,
-    as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
-) -> None:
+def resume(run: Run, sets: Sets = None, detach: Detach = False, as_json: Json = False) -> None:
     """Go on after a stop or a crash, repeating no finished work. --set can raise a budget."""
     from massloop_cli.progress import progress
 
@@ -112,8 +90,6 @@ def fork(
     sets: Sets = None,
     detach: Detach = False,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Branch from an event with other settings, reusing the work before it."""
     from massloop_cli.progress import progress
@@ -145,8 +121,6 @@ def execute(
     out: Annotated[Path | None, typer.Option(help="A new folder for the final workspace.")] = None,
     sets: Sets = None,
     as_json: Json = False,
-    home: Home = None,
-    server: Server = None,
 ) -> None:
     """Run one episode, as a run of its own.
 
@@ -167,7 +141,7 @@ def execute(
     raise typer.Exit(0 if execution.passed else 1)
 
 
-def pause(run: Run, as_json: Json = False, home: Home = None, server: Server = None) -> None:
+def pause(run: Run, as_json: Json = False) -> None:
     """Hand out no more of a run's work, until it is resumed."""
     status = client().pause(run)
     if as_json:
@@ -177,7 +151,7 @@ def pause(run: Run, as_json: Json = False, home: Home = None, server: Server = N
         say(f"To go on: {command_line(f'resume {status.run}')}")
 
 
-def cancel(run: Run, as_json: Json = False, home: Home = None, server: Server = None) -> None:
+def cancel(run: Run, as_json: Json = False) -> None:
     """End a run for good, and call off its work."""
     status = client().cancel(run)
     if as_json:

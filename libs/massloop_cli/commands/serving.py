@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from massloop.errors import InputError
-from massloop_cli.options import Home, Sets, given
+from massloop_cli.options import Sets, given
 
 
 def serve(
@@ -51,7 +51,6 @@ def serve(
         str | None, typer.Option(metavar="DIGEST", help="For model: serve this merged base.")
     ] = None,
     sets: Sets = None,
-    home: Home = None,
 ) -> None:
     """Start long-running services, or vLLM as a config needs it."""
     if services[0] == "model":
