@@ -39,9 +39,11 @@ def printed(folder, command):
 def lost(old, new, values=True, path=""):
     """Where `new` lacks something of `old`. Without `values`, only fields and types count."""
     if isinstance(old, dict) and isinstance(new, dict):
+        # In 0.1.0 an unfinished run's digest also covered the work that its method had planned.
+        free = WORDS if old.get("status") == "completed" else WORDS | {"state_digest"}
         for key, part in old.items():
             if key in new:
-                yield from lost(part, new[key], values and key not in WORDS, f"{path}.{key}")
+                yield from lost(part, new[key], values and key not in free, f"{path}.{key}")
             else:
                 yield f"{path}.{key} is gone"
     elif isinstance(old, list) and isinstance(new, list) and (len(old) == len(new) or not values):

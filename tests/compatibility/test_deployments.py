@@ -72,16 +72,9 @@ def serving(folder, *flags, **environment):
         yield Client(folder / ".massloop", process.address), {"model.url": model.url}
 
 
-def without_digests(value):
-    """A state's digest is computed, not stored. The events and the Merkle roots are compared."""
-    if isinstance(value, dict):
-        return {key: without_digests(part) for key, part in value.items() if key != "state_digest"}
-    return [*map(without_digests, value)] if isinstance(value, list) else value
-
-
 def assert_whole(old):
     for command, output in old.outputs:
-        assert list(lost(without_digests(output), printed(old.folder, command))) == [], command
+        assert list(lost(output, printed(old.folder, command))) == [], command
     for target in (*old.runs.values(), old.folder / "bundle.zip"):
         found = Client(old.home).audit_verify(str(target), trust=old.trust)
         assert (found.ok, found.problems) == (True, [])
