@@ -89,6 +89,14 @@ def test_the_columns_of_a_common_list_are_found(init, tmp_path, shape):
     assert len(config.read_text().splitlines()) < 15
 
 
+@pytest.mark.parametrize("above", ["", "Our tickets\n", "Export;May\n\n", "Who;;What;\n"])
+def test_the_header_of_a_table_is_found_below_its_title(init, tmp_path, above):
+    rows = "".join(f"{n};Late, and lost, {n};Order {n};{'ab'[n % 2]}\n" for n in range(8))
+    (tmp_path / "rows.csv").write_text(f"{above}id;body;subject;label\n{rows}")
+    task = load_project(init(tmp_path, tmp_path / "rows.csv")).tasks[1]
+    assert (task.id, task.text.input, task.answer) == ("1", "Order 1\n\nLate, and lost, 1", "b")
+
+
 @pytest.mark.parametrize("source", ["data", "data/chats_train.jsonl"])
 def test_a_test_file_beside_the_train_file_is_the_test_split(init, tmp_path, source):
     save(tmp_path / "data/chats_train.jsonl", chat)

@@ -14,7 +14,7 @@ from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
-from massloop.project.sources import Project
+from massloop.project.sources import Project, TaskSource
 from massloop.state.decide import most_output
 from massloop.v1.readiness_pb2 import Needs, Readiness
 from massloop.views.documents import View
@@ -46,6 +46,18 @@ class Estimate(View):
     """A budget below this cannot finish one generation."""
 
 
+class CheckedList(View):
+    rows: int
+    unused_columns: list[str]
+    first_task: str
+    """The id of the first train row."""
+    first_answer: str | None
+    classes: int
+    """How many choices a reply is held to, or 0."""
+    renamed: dict[str, str]
+    """Each task whose row has an id that no task can have, and that id."""
+
+
 class Checked(View):
     ok: bool
     problems: list[str]
@@ -53,7 +65,9 @@ class Checked(View):
     tasks: dict[str, int]
     """How many in each split."""
     first_row: tuple[Message, ...]
-    """For text tasks, what the model is sent for the first train row, with no workflow."""
+    """For a list, what the model is given of its first train row, with no workflow."""
+    listing: CheckedList | None
+    """If the tasks came from a list."""
     sandbox: str | None
     estimate: Estimate
 
@@ -66,6 +80,7 @@ def check(
     notes = [
         *(f"no {name} answers, so its work would wait" for name in ready.absent),
         *ready.warnings,
+        *(project.listing.notes if project.listing else ()),
     ]
     problems = []
     if settings.budget.tokens and settings.budget.tokens < estimate.min_budget_tokens:
@@ -102,16 +117,35 @@ def check(
         notes=notes,
         tasks=dict(sorted(Counter(task.split for task in project.tasks).items())),
         first_row=_first_row(project),
+        listing=_listing(project),
         sandbox=ready.sandbox or None,
         estimate=estimate,
     )
 
 
-def _first_row(project: Project) -> tuple[Message, ...]:
+def _first_task(project: Project) -> TaskSource | None:
     first = project.listing and project.listing.first
-    rows = (row for row in project.tasks if row.text and row.id == first)
-    if (row := next(rows, None)) is None:
+    return next((task for task in project.tasks if task.id == first), None)
+
+
+def _listing(project: Project) -> CheckedList | None:
+    if project.listing is None or (first := _first_task(project)) is None:
+        return None
+    return CheckedList(
+        rows=project.listing.rows,
+        unused_columns=list(project.listing.unused_columns),
+        first_task=first.id,
+        first_answer=first.answer,
+        classes=len(first.text.choices) if first.text else 0,
+        renamed={task.id: task.row_id for task in project.tasks if task.row_id},
+    )
+
+
+def _first_row(project: Project) -> tuple[Message, ...]:
+    if (row := _first_task(project)) is None:
         return ()
+    if row.text is None:
+        return (Message(role="user", content=row.instruction),)
     return bare_messages(
         Task(id=row.id, instruction=row.instruction, contract=row.contract, text=row.text)
     )

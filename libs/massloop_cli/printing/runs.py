@@ -3,11 +3,11 @@
 import json
 import re
 
-from massloop.client.check import Checked
+from massloop.client.check import Checked, CheckedList
 from massloop.client.execution import Execution
 from massloop.client.history import LoggedEvent
 from massloop.client.show import Shown, workflow_yaml
-from massloop.domain.conversation import Conversation
+from massloop.domain.conversation import Conversation, Message
 from massloop.domain.documents import JsonObject, clip
 from massloop.domain.records import CheckResult
 from massloop.state.task_state import SHARED
@@ -110,11 +110,10 @@ def _brief(payload: JsonObject) -> str:
 
 def print_checked(checked: Checked) -> None:
     estimate = checked.estimate
-    say("Tasks: " + ", ".join(f"{count} {split}" for split, count in checked.tasks.items()))
-    if checked.first_row:
-        say("The first row, as the model will see it:")
-    for message in checked.first_row:
-        say(f"  [{message.role}] " + clip(message.content, 2_000).replace("\n", "\n    "))
+    splits = ", ".join(f"{count} {split}" for split, count in checked.tasks.items())
+    say(f"Tasks: {splits}" + (f", of {checked.listing.rows:,} rows" if checked.listing else ""))
+    if checked.listing:
+        _print_listing(checked.listing, checked.first_row)
     if checked.sandbox:
         say(f"Sandbox: {checked.sandbox}")
     say(
@@ -135,6 +134,22 @@ def print_checked(checked: Checked) -> None:
     for line in checked.problems:
         say(f"Problem: {line}")
     say("Ready to run." if checked.ok else "Not ready.")
+
+
+def _print_listing(listing: CheckedList, first_row: tuple[Message, ...]) -> None:
+    def indented(text: str) -> str:
+        return re.sub(r"\n(?=.)", "\n    ", clip(text, 2_000))
+
+    say(f"The first train row, {listing.first_task}, as the model will see it:")
+    for message in first_row:
+        say(f"  [{message.role}] {indented(message.content)}")
+    if listing.first_answer is not None:
+        among = f", one of {listing.classes} classes" if listing.classes else ""
+        say(f"Its answer{among}: {indented(listing.first_answer)}")
+    if listing.unused_columns:
+        say(f"Columns not used: {clip(', '.join(listing.unused_columns), 2_000)}")
+    if renamed := next(iter(listing.renamed.items()), None):
+        say(f"Ids changed: {len(listing.renamed):,}, such as {renamed[1]} to {renamed[0]}")
 
 
 def print_execution(execution: Execution) -> None:

@@ -31,7 +31,7 @@ def test_a_dotted_name_reads_within_a_cell(mapped):
     folder = mapped([{"q": {"text": "Who?"}, "a": ["Ann", "Bo"]}], input="q.text", answer="a.1")
     assert (only(folder).text.input, only(folder).answer) == ("Who?", "Bo")
     assert "a holds 2 answers" in folder.refusal("tasks.answer=a")
-    assert "no row to use; left out for an empty input: 1" in folder.refusal("tasks.input=q.txt")
+    assert "there is no column 'q.txt'" in folder.refusal("tasks.input='{a.0} {q.txt}'")
 
 
 def test_an_answer_that_is_an_object_stays_json(mapped):

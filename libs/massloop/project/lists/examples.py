@@ -74,12 +74,11 @@ class ExampleReader:
             if row.columns != shape:
                 shape, first = row.columns, first or row.header_place
                 own_id, chat = self._mapping.id or id_column(row), self._chat_column(row)
-                unseen = [name for name in unseen if not row.column(name)]
                 if len(columns) < _MAX_COLUMNS:
                     columns |= {column_key(column): column.strip() for column in shape}
                 used = (*self.needed, own_id, chat, None if split else "split")
                 self._used |= {column_key(row.column(name) or "") for name in used if name}
-            if unseen and number == _PATIENCE:
+            if (unseen := [name for name in unseen if not row.has(name)]) and number == _PATIENCE:
                 break
             text, answer, system = self._texts(row, chat)
             example = Example(

@@ -97,6 +97,7 @@ def _inputs(columns: dict[str, list[str]]) -> list[str]:
     ]
     # Alpaca's `text` joins the other columns, and so gives the answer away.
     named = [n for n in named if not any(_joins(columns[n], columns[m]) for m in named if m != n)]
+    named.sort(key=lambda name: not _ends_in(name, ("instruction", "subject", "title")))
     longest = sorted(columns, key=lambda name: -fmean(map(len, columns[name])))
     return named or longest[:1]
 

@@ -33,6 +33,11 @@ class Row:
         found = _locate(self.columns, name)
         return self.columns[found[0][0]] if found else None
 
+    def has(self, name: str) -> bool:
+        """Whether the row has that column, or a value at that path within a cell."""
+        found = _locate(self.columns, name)
+        return found is not None and (not found[1] or self.get(name) is not None)
+
     def get(self, name: str) -> object:
         if not (found := _locate(self.columns, name)):
             return None

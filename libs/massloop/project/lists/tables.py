@@ -107,7 +107,7 @@ def _header(readings: dict[str, list[Cells]], needed: Sequence[str]) -> tuple[st
         cells, below = reading[index], [row for row in reading[index + 1 :] if _width(row)]
         several = sum(bool(cell.strip()) for cell in cells) > 1
         spilling = sum(_width(row) > _width(cells) for row in below)
-        even = sum(len(row) == len(cells) for row in below)
+        even = sum(len(row) == len(cells) and _width(row) <= _width(cells) for row in below)
         # Text with line breaks makes lines uneven, so few need to fit.
         heads = several and even >= spilling and (even > 0 or not below)
         parted = bool(below) and not _width(reading[index + 1])
