@@ -1,5 +1,6 @@
 """The `massloop` command."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -67,6 +68,8 @@ def _options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A user's rows may be in any script.
     try:
         app()
     except (MassloopError, OSError) as error:

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from massloop import Client
+from massloop.errors import InputError
 from tests.support.browsing import browsing, text_of
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, fitting
@@ -75,3 +76,12 @@ def test_a_teams_episode_is_shown_and_exported(searched):
         assert "Ticket" in text_of(console.get(page))
         views = ["view=files", "view=tokens", *(f"conversation={n}" for n in range(1, 6))]
         assert {console.get(f"{page}?{view}").status_code for view in views} == {200}
+
+
+def test_a_run_is_not_compared_on_rows_that_another_draw_trained_it_on(searched):
+    folder, _, status, _ = searched
+    client, arms = Client(folder / ".massloop"), {"a": "bare", "b": f"{status.run}:1"}
+    with pytest.raises(InputError, match="were train rows for run"):
+        client.compare(folder, ["tasks.sample.test=30"], **arms)
+    with OpenAIServer(model) as server:
+        assert client.compare(folder, [f"model.url={server.url}"], repeats=1, **arms)

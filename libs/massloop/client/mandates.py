@@ -1,6 +1,7 @@
 """Finding a mandate, and what differs between two."""
 
 from massloop.client.grant import with_terms
+from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.source import Source
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
@@ -87,6 +88,7 @@ def ancestor_of(source: Source, parent: str, project: Project) -> Ancestor:
         settings.model.revision,
     ):
         raise InputError(f"run {run.run} has another base model: {mandate.terms.model}")
+    refuse_seen_rows(source, run.run, project)
     return Ancestor(
         mandate=mandate.mandate,
         run=run.run,

@@ -13,6 +13,7 @@ from massloop.client.check import excess_over_terms, preflight
 from massloop.client.connection import Connection
 from massloop.client.history import History
 from massloop.client.mandates import find_mandate
+from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.session import Session, Watcher
 from massloop.client.signing import Signer
 from massloop.client.source import Source
@@ -52,6 +53,8 @@ class Measuring(Session):
             raise InputError(problem)
         with self._source() as source:
             named = [arms.arm_named(source, str(name), project.settings) for name in (a, b)]
+            for run in {arm.run for arm, _ in named if arm.run}:
+                refuse_seen_rows(source, run, replace(project, tasks=tests))
         workflows = [workflow for _, workflow in named]
         project = replace(project, tasks=tests, terms=None)
         as_tried = tuple(replace(tests[0], workflow=workflow) for workflow in workflows)

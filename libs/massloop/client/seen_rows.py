@@ -1,0 +1,33 @@
+"""Splits are drawn, so a second draw may test a model on the rows that the first trained it on."""
+
+from collections.abc import Iterator
+
+from massloop.client.source import Source
+from massloop.domain.scorers.forms import folded
+from massloop.domain.task import Task
+from massloop.errors import InputError
+from massloop.project.sources import Project
+
+
+def refuse_seen_rows(source: Source, run: str, project: Project) -> None:
+    """Raises if `project` is measured on an input that `run`, or a parent of it, learnt from."""
+    measured = {folded(t.text.input): t.id for t in project.tasks if t.text and t.split != "train"}
+    if not measured:
+        return
+    if seen := sorted(measured[text] for text in measured.keys() & _train_inputs(source, run)):
+        raise InputError(
+            f"{len(seen):,} of the holdout and test rows, such as {seen[0]}, were train rows for "
+            f"run {run} or its parents, so they cannot score it. Use that run's seed and "
+            "tasks.sample, or give those splits files of their own under tasks.from"
+        )
+
+
+def _train_inputs(source: Source, run: str) -> Iterator[str]:
+    known = {status.mandate: status.terms for status in source.mandates()}
+    terms = known.get(source.status(run).mandate)
+    while terms:
+        for granted in terms.tasks:
+            if granted.split == "train":
+                task = source.artifacts.get_document(granted.task, Task)
+                yield folded(task.text.input if task.text else task.instruction)
+        terms = known.get(terms.ancestor.mandate) if terms.ancestor else None
