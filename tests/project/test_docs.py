@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from massloop.domain.scorers.registry import scorer_for
 from massloop.project.config import load_settings
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -27,3 +28,21 @@ def test_the_example_tasks_load(project):
     project.write({"tasks/b/instruction.md": "B", "tasks/b/inputs/prices.csv": ""})
     task = project.load().tasks[1]
     assert (task.split, task.answer, task.timeout_seconds) == ("test", "007", 900)
+
+
+def test_the_example_mapping_loads(empty):
+    rows = "subject,body,category\nLate,It is late.,billing\nBroken,It broke.,bug\nHi,Hello.,other"
+    config = "model: {name: org/model}\n" + blocks("tasks.md", "yaml")[0]
+    tasks = empty.write({"massloop.yaml": config, "tickets.csv": rows}).load().tasks
+    assert [task.text.input for task in tasks] == ["Late\n\nIt is late.", "Broken\n\nIt broke."]
+
+
+def test_the_table_of_matches_is_true(project):
+    row = r"^\| `(.+?)`.* \| `(.+)` \| `(.+)` \| `(.+)` \|$"
+    rows = re.findall(row, (DOCS / "tasks.md").read_text(), re.MULTILINE)
+    assert len(rows) == 6
+    for match, answer, right, wrong in rows:
+        value = match.replace(":", " =") if "{" in match else repr(match)
+        toml = f"[metadata.massloop]\nmatch = {value}"
+        scorer = scorer_for(project.write({"tasks/a/task.toml": toml}).load().tasks[0].match)
+        assert (scorer(right, answer), scorer(wrong, answer)) == (True, False)

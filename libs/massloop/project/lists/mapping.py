@@ -16,19 +16,23 @@ Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class SplitFiles(Document):
-    """A split that has no file is drawn from `train`."""
-
     train: Filled
+    """The rows to search and train on."""
     holdout: Filled | None = None
+    """The rows that decide a promotion. By default drawn from train's."""
     test: Filled | None = None
+    """The rows that only measure. By default drawn from train's."""
 
 
 class SampleSizes(Document):
     """The most rows to use in each split."""
 
     train: int = Field(DEFAULT_SAMPLE["train"], ge=1)
+    """Rows to search and train on."""
     holdout: int = Field(DEFAULT_SAMPLE["holdout"], ge=0)
+    """Rows that decide a promotion."""
     test: int = Field(DEFAULT_SAMPLE["test"], ge=0)
+    """Rows that only measure."""
 
     @model_validator(mode="after")
     def _fits_a_run(self) -> Self:
