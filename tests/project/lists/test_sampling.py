@@ -83,3 +83,11 @@ def test_dropping_rows_as_they_are_read_does_not_change_the_draw(mapped, monkeyp
     whole = splits(folder)
     monkeypatch.setattr(sampling, "POOL", 50)
     assert splits(folder) == whole
+
+
+def test_rows_given_as_train_need_no_answer_and_never_measure(mapped):
+    bare = [{"q": f"Bare {n}", "a": ""} for n in range(40)]
+    folder = mapped(bare + rows(10), input="q", answer="a")
+    tasks = folder.load("tasks.from={train: t.jsonl}").tasks
+    assert [task.split for task in tasks if task.answer is None] == ["train"] * 40
+    assert [task.split for task in tasks if task.answer] == ["test"] * 10

@@ -81,11 +81,14 @@ class ExampleReader:
             if (unseen := [name for name in unseen if not row.has(name)]) and number == _PATIENCE:
                 break
             text, answer, system = self._texts(row, chat)
+            given = split or _split(row)
+            if given == "train":
+                answer = answer or None  # The loop can learn from it by its own judge.
             example = Example(
                 input=text,
                 answer=answer,
                 system=system,
-                split=split or _split(row),
+                split=given,
                 own_id=row.text(own_id).strip() if own_id else "",
                 spare_id=f"{prefix}row-{number}",
                 position=self.rows,

@@ -71,9 +71,12 @@ def draw(
     rest = pools["train"]
     shared = [split for split in _PRECEDENCE if split == "train" or not pools[split]]
     sizes = dict(sample) | _shares(sample, shared, len(rest))
+    scored = any(example.answer for pool in pools.values() for example in pool)
     drawn = {}
     for split in _PRECEDENCE:
         examples = rest if split in shared else pools[split]
+        if scored and split != "train":
+            examples = [example for example in examples if example.answer]
         order = _interleaved(examples, split == "train") if stratified else examples
         drawn[split] = order[: sizes[split]]
         taken = {example.position for example in drawn[split]}

@@ -54,7 +54,7 @@ def read_text_tasks(
     classes = (
         bool(mapping.choices)
         or mapping.match == "choice"
-        or are_classes([example.label for example in pools["train"] if example.answer])
+        or are_classes([e.label for e in (*pools["train"], *pools["holdout"]) if e.answer])
     )
     splits = draw(pools, mapping.sample, classes)
     choices = _choices(mapping, pools, splits, known, place) if classes else ()
@@ -93,7 +93,7 @@ def _choices(
     hidden = {e.label for e in splits["test"] if e.split != "test"} - {e.label for e in others}
     choices = sorted(spelling for name, spelling in known.items() if name not in hidden)
     if mapping.match == "choice" and not (
-        0 < len(choices) <= MAX_CHOICES and all(example.label for example in others)
+        0 < len(choices) <= MAX_CHOICES and all(e.label for e in others if e.answer)
     ):
         raise InputError(
             f"{place}: match: choice needs an answer column of at most {MAX_CHOICES} short "
