@@ -4,8 +4,8 @@ tasks:
   instruction: Solve the problem step by step, and end with the number.
   input: question
   answer: answer
-  sample: {train: 8, holdout: 0, test: 30}
-episode: {max_reply_tokens: 256}
-search: {max_tokens: 64, staged: {tasks: 6, blocks: [aggregate], rounds: 1, topologies: 0}}
+  sample: {train: 4, holdout: 0, test: 20}
+episode: {max_reply_tokens: 224}
+search: {max_tokens: 64, staged: {tasks: 4, blocks: [aggregate], rounds: 1, topologies: 0}}
 judge: {max_tokens: 24}
 training: {enabled: false}

@@ -23,6 +23,7 @@ class Rewording:
     tasks: Sequence[Task]
     trials: Sequence[Trial]
     text: bool
+    roomy: bool
 
     @property
     def known(self) -> set[str]:
@@ -42,7 +43,7 @@ class Rewording:
         scored = [(text, trial) for text, trial in scored if best[text] is trial][-MAX_SCORED:]
         each = room // (8 * max(len(scored), 1))
         user = TEMPLATES.get_template("rewording.j2").render(
-            shared=shared_prompt(self.tasks[0]) if self.text and self.tasks else "",
+            shared=self._shared(),
             shared_room=room // 4,
             tasks=[
                 quote(
@@ -58,6 +59,12 @@ class Rewording:
             each=each,
         )
         return system.strip(), user
+
+    def _shared(self) -> str:
+        if not (self.text and self.tasks):
+            return ""
+        # A small model copies the start of a list of choices, which then draws every answer.
+        return shared_prompt(self.tasks[0]) if self.roomy else self.tasks[0].instruction
 
     def _tried(self) -> Iterator[tuple[str, Trial]]:
         for trial in self.trials:

@@ -72,6 +72,8 @@ class Tuning:
         members = BlockAgents.of(sources, self.is_text)
         # The predictor goes first, since a plain debater starts from its prompts.
         for name in (name for name in PARTS if name in design.tune):
+            if name == "aggregate" and self.job.task.text and self.job.task.text.choices:
+                continue  # Code counts those votes, so new wording would be scored for nothing.
             wording = members.wording(name)
             if design.trajectories and design.exemplars:
                 found = await asyncio.to_thread(self._found, name, sources.get(name))
@@ -110,7 +112,8 @@ class Tuning:
     async def _instruction(self, name: str, members: BlockAgents) -> str:
         job = self.job
         asker = await Asker.of(job.model("optimizer"), job.settings.search.max_tokens)
-        rewording = await asyncio.to_thread(self._rewording, name, members)
+        roomy = asker.max_tokens >= ROOMY_TOKENS
+        rewording = await asyncio.to_thread(self._rewording, name, members, roomy)
         copied, written = [rewording.instruction], ""
         for attempt in range(MAX_ASKS):
             seed = derive_seed(job.work.seed, "instruct", name, attempt)
@@ -127,7 +130,7 @@ class Tuning:
             raise UnusableAnswerError("the answer has no instruction; write one")
         return written
 
-    def _rewording(self, name: str, members: BlockAgents) -> Rewording:
+    def _rewording(self, name: str, members: BlockAgents, roomy: bool) -> Rewording:
         store, settings = self.job.artifacts, self.job.settings.episode
         team = [agent.id for agent in self._compiled(members).agents]
         # The score of another team says little about this instruction.
@@ -143,6 +146,7 @@ class Tuning:
             [store.get_document(digest, Task) for digest in self.design.tasks],
             trials,
             self.is_text,
+            roomy,
         )
 
 

@@ -39,7 +39,7 @@ def searched(tmp_path_factory):
         (folder / "massloop.yaml").write_text(yaml.safe_dump(config))
         client = Client(folder / ".massloop")
         checked = client.check(folder, offline=True)
-        return folder, checked, client.run(folder), server.requests
+        yield folder, checked, client.run(folder), [*server.requests]
 
 
 def test_check_shows_a_row_as_it_is_then_sent_and_bounds_the_calls(searched):
@@ -57,6 +57,12 @@ def test_the_rows_share_one_workflow_and_their_replies_are_scored(searched):
     assert status.stop_reason == "completed"
     assert len(set(status.generations[1].workflows.values()) - {""}) == 1
     assert status.generations[0].measurements["test"].scores["correct"].mean == 1
+
+
+def test_a_reply_with_no_workflow_is_not_counted_as_delegating(searched):
+    folder, _, status, _ = searched
+    measured = Client(folder / ".massloop").measure(status.run)
+    assert measured.generations[0].delegation.estimate == 0
 
 
 def test_a_teams_episode_is_shown_and_exported(searched):

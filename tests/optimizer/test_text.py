@@ -73,6 +73,21 @@ def test_an_instruction_is_written_from_the_shared_instruction_and_some_inputs(t
     assert tuned.agents[0].instruction == "Look for the cause."
 
 
+@pytest.mark.parametrize(("max_tokens", "shown"), [(64, False), (4_096, True)])
+def test_only_a_model_with_room_to_use_them_is_shown_the_choices(tmp_path, max_tokens, shown):
+    model, tasks = instructing("Look for the cause."), [store_in(tmp_path).put_document(TASK)]
+    design = {"tune": ["predictor"], "instruct": True, "tasks": tasks}
+    compiled(
+        tmp_path, {}, model, task=TASK, settings={"search": {"max_tokens": max_tokens}}, **design
+    )
+    assert ("billing" in model.requests[0].messages[1].content) == shown
+
+
+def test_the_counter_of_choices_is_not_reworded(tmp_path):
+    tuned = designed(tmp_path, aggregate=3, tune=["aggregate"], instruct=True)
+    assert tuned == designed(tmp_path, aggregate=3)
+
+
 def test_a_users_team_is_tried_whole_and_its_predictor_is_one_who_answers(tmp_path):
     own = team(agent("a", instruction="Mine."), agent("z", sees=["a"], picks=True), hops=["az"])
     assert designed(tmp_path, {"predictor": own}) == own

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.records import Episode
+from massloop.domain.task import Task
 from massloop.method.study import episode_label, own_label, panel_labels, stands_first
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.run import Run
@@ -73,10 +74,13 @@ def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arm
             and not rollout.disqualified
         )
         usable = met and quality is not None and quality >= cycle.settings.compare.usable
+    delegated = bool(episode.handoffs)
+    if delegated and not episode.workflow:  # A text task's is the gate on the model's own reply.
+        delegated = artifacts.get_document(cycle.task.task, Task).text is None
     return Seen(
         quality=quality,
         usable=usable,
-        delegated=bool(episode.handoffs),
+        delegated=delegated,
         broken_handoffs=sum(bool(handoff.failed_checks) for handoff in episode.handoffs),
         seconds=episode.seconds,
         input_tokens=episode.input_tokens,
