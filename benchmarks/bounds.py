@@ -50,7 +50,7 @@ class Recorded:
         settings = self.settings.model_dump(mode="json")
         world = World(self.tasks, lambda work: self.results[work.id], **settings)
         spans, pending, now = defaultdict(list), [], 0.0
-        while not world.run.queued["trainer"]:
+        while not world.plan.queued["trainer"]:
             due = world.due(slots)
             for record in due:
                 world.control([record])

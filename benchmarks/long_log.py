@@ -13,10 +13,11 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from massloop.adapters.log.vouchers import Voucher
+
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.open import open_log
 from massloop.adapters.log.replay import Fold
-from massloop.adapters.log.vouchers import Voucher
 from massloop.audit.checkpoints import sign_checkpoint
 from massloop.audit.saved_checkpoints import all_kept
 from massloop.domain.presets import PRESETS

@@ -26,7 +26,7 @@ from pathlib import Path
 from benchmarks.long_log import SLOTS, LongLog, Simulation, options
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.governance.mandate import SERVICES
-from massloop.state.decide import decide
+from massloop.method.decide import decide
 from massloop_controller.journal import Journal
 from tests.support.world import KEYS
 
@@ -38,7 +38,7 @@ RESTART = """
 import asyncio, json, pathlib, sys, time
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from massloop.adapters.artifacts.key_value import KeyValueStore
-from massloop.state.decide import decide
+from massloop.method.decide import decide
 from massloop.adapters.log.open import open_log
 from massloop_controller.journal import Journal
 

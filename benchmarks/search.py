@@ -17,8 +17,8 @@ from massloop.method.search.rounds import close_round, search
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.generation import Generation
 from massloop.state.run import Run
-from massloop.state.steps import kind_of
 from massloop.state.task_state import TaskState
+from massloop.state.work import kind_of
 from massloop.v1 import results_pb2 as results
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
 from massloop.v1.governance_pb2 import CHANGE_CLASS_WITHIN_MANDATE, ChangeClassified

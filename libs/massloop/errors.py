@@ -25,6 +25,17 @@ class FatalError(MassloopError):
     """Trying again cannot help until a person acts: a full disk, a refused key, no sandbox."""
 
 
+class DamagedLogError(FatalError):
+    """The log is not the one that it was: records are gone, changed, or in other partitions."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        super().__init__(
+            f"{cause}. Nothing goes on from it: stop the services, and follow "
+            '"A damaged log" in docs/log.md, which uses massloop backup and massloop restore'
+        )
+
+
 class UpgradeError(MassloopError):
     """Stored data was written by a later release."""
 

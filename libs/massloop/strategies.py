@@ -9,7 +9,8 @@ from massloop.method.judging.contest import contest
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.proposals import Admission, admit, clear, executed, propose
 from massloop.method.search.strategy import Effort, Round, Strategy
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.v1.work_pb2 import Feedback
 
 __all__ = [

@@ -7,13 +7,13 @@ import re
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
-from massloop.adapters.log.port import DamagedLogError, EventLog
+from massloop.adapters.log.port import EventLog
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.checkpoints import sign_checkpoint
 from massloop.audit.saved_checkpoints import SavedCheckpoint, read_kept
 from massloop.domain.documents import DIGEST_PATTERN
-from massloop.errors import InputError, MassloopError, UpgradeError
+from massloop.errors import DamagedLogError, InputError, MassloopError
 from massloop.state.events import public_key
 from massloop.state.run import State
 from massloop_authority.trees import Trees
@@ -102,8 +102,7 @@ class Notary:
             return state
 
     async def _require(self, kept: SavedCheckpoint, state: State) -> None:
-        if state.halted:
-            raise UpgradeError(state.halted)
+        state.require_whole()
         try:
             await self._trees.require(kept)
         except DamagedLogError:

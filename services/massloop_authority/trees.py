@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.follower import Follower
-from massloop.adapters.log.port import DamagedLogError, EventLog, Record
-from massloop.adapters.log.replay import ledger_over, read
+from massloop.adapters.log.port import EventLog, Record
+from massloop.adapters.log.replay import Heads, ledger_over, read
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.audit.saved_checkpoints import SavedCheckpoint, all_kept
+from massloop.errors import DamagedLogError
 from massloop.governance.merkle import Frontier, leaf_hash
 
 RECENT_EVENTS = 2_000
@@ -28,7 +29,7 @@ class Trees(Follower):
         self, log: EventLog, checkpoints: KeyValueStore, snapshots: Snapshots | None
     ) -> None:
         super().__init__(log, snapshots, self._read_checkpoints)
-        self._checkpoints = checkpoints
+        self._saved = checkpoints
         self._recent: defaultdict[str, _Recent] = defaultdict(_Recent)
         self._at_start: dict[str, SavedCheckpoint] = {}
 
@@ -73,6 +74,6 @@ class Trees(Follower):
                 return tree
         raise DamagedLogError(f"the log of mandate {mandate[:12]} was shortened or rewritten")
 
-    def _read_checkpoints(self) -> dict[str, SavedCheckpoint]:
-        self._at_start = all_kept(self._checkpoints)
-        return self._at_start
+    def _read_checkpoints(self) -> Heads:
+        self._at_start = all_kept(self._saved)
+        return {mandate: saved.head for mandate, saved in self._at_start.items()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from massloop.errors import MassloopError
 from massloop.governance.mandate import Service
 from massloop.state.run import Run
-from massloop.state.steps import OpenWork
+from massloop.state.work import OpenWork
 from massloop.v1.work_pb2 import Assignment
 
 

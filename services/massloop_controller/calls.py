@@ -9,7 +9,7 @@ from massloop.adapters.rpc.logs import about
 from massloop.adapters.rpc.transport import UnreachableError
 from massloop.errors import MassloopError
 from massloop.state.run import Run
-from massloop.state.steps import OpenWork
+from massloop.state.work import OpenWork
 from massloop.v1.events_pb2 import WorkAbandoned
 from massloop.v1.work_pb2 import Assignment
 from massloop_controller.call import Call, assignment_of
@@ -151,7 +151,7 @@ class Calls:
 
     async def _call_off(self, call: Call) -> None:
         run = call.run
-        goes_on = call.work in run.running or call.work in run.queued.get(call.service, ())
+        goes_on = call.work in run.running or call.work in run.interrupted
         await self._fleet.cancel(call.replica, run.id, call.work, call.attempt, goes_on)
         # Until it stopped, the attempt may have loaded a withdrawn adapter again.
         await self._side_effects.unload([run])

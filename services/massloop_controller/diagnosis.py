@@ -7,6 +7,7 @@ from typing import Literal
 from massloop.adapters.rpc.transport import now_ms
 from massloop.domain.documents import clip
 from massloop.errors import FatalError, MassloopError
+from massloop.method.decide import affordable
 from massloop.state.run import Run
 from massloop_controller.driver import Driver
 from massloop_controller.fleet import absent
@@ -52,7 +53,7 @@ def _diagnoses(driver: Driver, run: Run) -> Iterator[Diagnosis]:
         yield _from_error("error", retry.error)
     errors = [_from_error("replica", error) for error in driver.calls.errors(run)]
     yield from sorted(errors, key=lambda found: not found.fatal)
-    for service, queue in run.queued.items():
+    for service, queue in driver.roster.queues(run).items():
         if queue and not driver.fleet.serving(service):
             yield _from_error("replica", absent(service, driver.fleet.problems()))
     for service, streak in run.streaks.items():
@@ -66,8 +67,16 @@ def _from_error(cause: Cause, error: MassloopError) -> Diagnosis:
 
 
 def _crowded(driver: Driver, run: Run) -> Iterator[Diagnosis]:
+    heads = [next(iter(queue.values())) for queue in driver.roster.queues(run).values() if queue]
+    holders = ", ".join(other.id for other in run.state.runs.values() if other.reserved)
+    if holders and heads and not any(affordable(run, head) for head in heads):
+        # A run that was killed keeps its reservations until it is resumed.
+        words = (
+            f"the mandate's last tokens are reserved by run {holders}; resume that if it has died"
+        )
+        yield Diagnosis("slots", words)
     rooms = driver.slots.rooms(driver.driven)
-    for service, queue in run.queued.items():
+    for service, queue in driver.roster.queues(run).items():
         held = driver.calls.load.held
         others = [other.id for other in driver.driven if other is not run and held(other, service)]
         if not queue or not others:

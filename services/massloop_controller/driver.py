@@ -1,4 +1,4 @@
-"""The controller's loop: fold, decide, record, and see that each attempt is with its replica."""
+"""The controller's loop: read, decide, record, and see that each attempt is with its replica."""
 
 import asyncio
 import contextlib
@@ -6,13 +6,14 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from massloop.adapters.rpc.logs import about
 from massloop.adapters.rpc.transport import now_ms
 from massloop.errors import MassloopError
-from massloop.state.decide import affordable, decide, reservation
+from massloop.method.decide import affordable, decide, reservation
 from massloop.state.run import Run
-from massloop.state.steps import OpenWork
+from massloop.state.work import OpenWork
 from massloop.v1.events_pb2 import RunCancelled, WorkAbandoned, WorkAssigned
 from massloop.v1.work_pb2 import Assignment
 from massloop_controller.calls import Calls
@@ -107,7 +108,7 @@ class Driver:
             wants[run] = []
             if self._ready(run) and not lost.get(run):
                 with self._apart(run):
-                    wants[run] = self.slots.wanted(run, rooms)
+                    wants[run] = self.slots.wanted(self.roster.plan(run), rooms)
         offers = self.slots.offers(wants, rooms)
 
         mandates = defaultdict[str, list[Run]](list)
@@ -141,18 +142,23 @@ class Driver:
             cancelled = RunCancelled(operator=f"the controller, as {arm} was withdrawn")
             yield self.journal.record(mandate, run.id, 0, run.switched, cancelled)
             return
-        agenda = decide(run, dict.fromkeys((waiting.service for waiting, _ in offer), 1), now)
+        plan = self.roster.plan(run)
+        agenda = decide(plan, dict.fromkeys((waiting.service for waiting, _ in offer), 1), now)
+        record = partial(self.journal.record, mandate, run.id, method=plan.version)
         for due in agenda.decisions:
-            yield self.journal.record(mandate, run.id, due.generation, due.cause, due.decision)
+            yield record(due.generation, due.cause, due.decision)
         # Other runs have been recorded since the offer was made.
         for waiting, replica in offer if agenda.work else ():
-            queued = run.queued[waiting.service].get(waiting.work.id) is waiting
+            queued = plan.queued[waiting.service].get(waiting.work.id) is waiting
             if queued and affordable(run, waiting, promised):
-                promised += reservation(run, waiting)
+                promised += (reserved := reservation(run, waiting))
                 event = WorkAssigned(
-                    work=waiting.work, attempt=waiting.attempt + 1, replica=replica
+                    work=waiting.work,
+                    attempt=waiting.attempt + 1,
+                    replica=replica,
+                    reserved=reserved,
                 )
-                yield self.journal.record(mandate, run.id, waiting.generation, waiting.cause, event)
+                yield record(waiting.generation, waiting.cause, event)
 
     async def _pass_on_revocations(self) -> None:
         if self.roster.acts_landed:

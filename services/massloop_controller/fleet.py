@@ -9,7 +9,7 @@ from massloop.adapters.rpc.dialing import Dialer
 from massloop.domain.settings import Settings
 from massloop.errors import MassloopError, OutageError
 from massloop.governance.mandate import Service
-from massloop.state.steps import SERVICE_FOR, kind_of
+from massloop.state.work import SERVICE_FOR, kind_of
 from massloop.v1 import services_pb2 as api
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.work_pb2 import Assignment

@@ -1,4 +1,4 @@
-"""The controller's hold on the log: the fold as far as it has read, and its own appends."""
+"""The controller's hold on the log: the state as far as it has read, and its own appends."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.port import EventLog, Record
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.adapters.rpc.transport import now_ms
-from massloop.audit.saved_checkpoints import all_kept
+from massloop.audit.saved_checkpoints import saved_heads
 from massloop.state.events import public_key, sign, with_payload
 from massloop.v1.events_pb2 import Event
 
@@ -29,13 +29,13 @@ class Journal(Follower):
         super().__init__(
             log,
             Snapshots(snapshots, "controller", key) if snapshots else None,
-            partial(all_kept, checkpoints) if checkpoints else dict,
+            partial(saved_heads, checkpoints) if checkpoints else dict,
         )
         self.key = public_key(key)
         self._key = key
         self._outcomes: dict[bytes, list[str]] = {}
         self.watchers: list[Callable[[Record, str], None]] = []
-        """Told of each record once it is folded, and why it was set aside."""
+        """Told of each record once it is read, and why it was rejected."""
 
     def landed(self, record: Record, reason: str) -> None:
         super().landed(record, reason)
@@ -44,7 +44,7 @@ class Journal(Follower):
             watch(record, reason)
 
     async def outcome(self, mandate: str, record: bytes) -> str:
-        """Append a record. Returns why the fold set it aside, or an empty string."""
+        """Append a record. Returns why it was rejected, or an empty string."""
         reasons = self._outcomes[record] = []
         try:
             await self.append(mandate, record)
@@ -52,19 +52,23 @@ class Journal(Follower):
             self._outcomes.pop(record, None)
         return reasons[0] if reasons else "it was sent twice"
 
-    def record(self, mandate: str, run: str, generation: int, cause: int, what: Message) -> bytes:
+    def record(
+        self, mandate: str, run: str, generation: int, cause: int, what: Message, method: str = ""
+    ) -> bytes:
         header = Event(
             mandate=mandate,
             run=run,
             generation=generation,
             cause=cause,
+            seen=self.ledger.state(mandate).sequence,
+            method=method,
             emitter="controller",
             time_ms=now_ms(),
         )
         return sign(with_payload(header, what), self._key)
 
     async def append(self, mandate: str, *records: bytes) -> None:
-        """Append, and fold. Whether they were accepted shows in the ledger."""
+        """Append, and read on. Whether they were accepted shows in the ledger."""
         if not self.is_current:
             await self.catch_up()  # Nothing is added to a log that has been damaged.
         await asyncio.to_thread(self.log.append, mandate, *records)

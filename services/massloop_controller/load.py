@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from massloop.governance.mandate import Service
 from massloop.state.run import Run
-from massloop.state.steps import SUSPECT_DEATHS
+from massloop.state.work import SUSPECT_DEATHS
 from massloop_controller.shares import Room
 
 K = TypeVar("K")

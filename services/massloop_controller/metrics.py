@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from massloop.adapters.log.port import Record
 from massloop.governance.changes import covering
-from massloop.state.events import SetAside, open_record
+from massloop.state.events import Rejected, open_record
 from massloop.state.run import Run
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.views.documents import Standing
@@ -69,7 +69,9 @@ class ControllerMetrics(Collector):
         for run in driver.driven:
             for service in WORKERS:
                 used[service] += sum(driver.calls.load.held(run, service).values())
-                pending[service] += len(run.queued.get(service, ())) if run.active else 0
+                pending[service] += (
+                    len(driver.roster.queues(run).get(service, ())) if run.active else 0
+                )
         for name, words, values in (
             (
                 "pending_work",
@@ -143,7 +145,7 @@ class ControllerMetrics(Collector):
         mandate = self._driver.journal.ledger.state(record.mandate).mandate
         try:
             event, key = open_record(record.data)
-        except SetAside:
+        except Rejected:
             return False
         return bool(
             mandate and event.mandate == record.mandate and mandate.names(event.emitter, key)

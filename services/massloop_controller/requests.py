@@ -13,7 +13,7 @@ from massloop.adapters.home import Home
 from massloop.domain.documents import DIGEST_PATTERN
 from massloop.errors import InputError, MassloopError, UpgradeError
 from massloop.governance.mandate import APPROVER, PRINCIPAL, Mandate
-from massloop.state.events import LaterRelease, SetAside, open_record
+from massloop.state.events import LaterRelease, Rejected, open_record
 from massloop.state.reducer import referee
 from massloop.state.run import Run, State
 from massloop.v1.events_pb2 import RunCancelled, RunPaused, RunResumed
@@ -35,7 +35,7 @@ class Requests:
         journal, side_effects = self.driver.journal, self.driver.side_effects
         try:
             event, key = open_record(record)
-        except SetAside as reason:
+        except Rejected as reason:
             raise InputError(f"the act is refused: {reason}") from None
         if event.emitter not in (PRINCIPAL, APPROVER):
             raise InputError("that is not a person's act")
@@ -150,7 +150,7 @@ _WITHDRAWALS = ("mandate_revoked", "generation_rolled_back", "change_rejected")
 def _put_to(state: State, record: bytes) -> None:
     try:
         referee(state, record)
-    except SetAside as reason:
+    except Rejected as reason:
         raise InputError(f"refused: {reason}") from None
     except LaterRelease:
         raise UpgradeError("the server does not understand that; upgrade it") from None

@@ -1,11 +1,13 @@
-"""The runs that can still move, kept up from the records that land, so that no turn scans all."""
+"""The runs that can still move and their plans, kept up from the records that land."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from massloop.adapters.log.port import Record
-from massloop.governance.mandate import PRINCIPAL
+from massloop.governance.mandate import PRINCIPAL, Service
+from massloop.method.plan import Plan
+from massloop.method.queue import Queue
+from massloop.state.events import FORMAT, event_of
 from massloop.state.run import Run
-from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop_controller.claims import Claims
 from massloop_controller.journal import Journal
 
@@ -19,7 +21,15 @@ class Roster:
         """Set by each event about a whole mandate."""
         self._touched: dict[Run, None] | None = None
         """None until the log has been read once."""
+        self._plans: dict[Run, Plan] = {}
         journal.watchers.append(self._landed)
+
+    def plan(self, run: Run) -> Plan:
+        return self._plans.get(run) or self._plans.setdefault(run, Plan(run))
+
+    def queues(self, run: Run) -> Mapping[Service, Queue]:
+        """Its work that waits for a slot, if this controller drives it."""
+        return self._plans[run].queued if run in self._plans else {}
 
     def changed(self) -> set[Run]:
         """Bring `open` up to date. Returns the runs that have had events since the last call."""
@@ -30,6 +40,7 @@ class Roster:
                 self.open[run] = None
             else:
                 self.open.pop(run, None)
+                self._plans.pop(run, None)
                 self._claims.release(run.id)
         return set(touched)
 
@@ -42,10 +53,16 @@ class Roster:
         if reason or self._touched is None:
             return
         runs = self._journal.ledger.state(record.mandate).runs
-        event = Event.FromString(SignedEvent.FromString(record.data).body)
+        event = event_of(record.data)
         # An act may name a run and still be about them all.
         if event.run in runs and event.emitter != PRINCIPAL:
-            self._touched[runs[event.run]] = None
+            self._touched[run := runs[event.run]] = None
+            if run.state.format < FORMAT:
+                self._plans.pop(run, None)  # Decisions were inferred, with no event.
+            elif run in self._plans:
+                self._plans[run].note(event)
         else:
+            for run in runs.values():
+                self._plans.pop(run, None)
             self._touched.update(dict.fromkeys(runs.values()))
             self.acts_landed = True

@@ -9,7 +9,8 @@ from massloop.adapters.rpc.guard import operator
 from massloop.adapters.rpc.readiness import settings_of
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.errors import InputError, OutageError
-from massloop.state.run import RULES, Run, State
+from massloop.method.search.registry import strategy_named
+from massloop.state.run import Run, State
 from massloop.v1 import controller_pb2 as api
 from massloop.v1 import events_pb2 as events
 from massloop.v1.controller_pb2_grpc import ControllerServiceServicer
@@ -48,7 +49,6 @@ class Controller(ControllerServiceServicer):
                 raise InputError("the server does not know that goal; give one, or upgrade it")
             started = events.RunStarted(
                 goal=request.goal,
-                rules=RULES,
                 settings_json=_settings(request.settings_json),
                 study_json=request.study_json,
                 operator=operator(request.operator),
@@ -129,6 +129,7 @@ class Controller(ControllerServiceServicer):
     ) -> AsyncIterator[api.ListRunsResponse]:
         async with self._call(context), self.limits.stream("log", context):
             await self._freshen()
+            self.driver.journal.ledger.require_whole()
             for _, run in self.driver.journal.ledger.runs():
                 yield api.ListRunsResponse(
                     status_json=_status_json(run, diagnose(self.driver, run))
@@ -194,4 +195,6 @@ def _status_json(run: Run, cause: Diagnosis | None) -> str:
 
 def _settings(text: str) -> str:
     require_size("settings", len(text.encode()))
-    return settings_of(text).to_json()
+    settings = settings_of(text)
+    strategy_named(settings.search.strategy)  # Or it raises.
+    return settings.to_json()

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from massloop.state.steps import SUSPECT_DEATHS
+from massloop.state.work import SUSPECT_DEATHS
 
 
 @dataclass(frozen=True)

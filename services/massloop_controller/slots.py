@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from massloop.adapters.rpc.transport import now_ms
 from massloop.governance.mandate import SERVICES, Service
-from massloop.state.decide import decide
+from massloop.method.decide import decide
+from massloop.method.plan import Plan
 from massloop.state.run import Run
-from massloop.state.steps import OpenWork
+from massloop.state.work import OpenWork
 from massloop.v1.services_pb2 import DescribeReplicaResponse
 from massloop_controller.backoff import Backoff
 from massloop_controller.fleet import Fleet
@@ -46,10 +47,11 @@ class Slots:
             for service in WORKERS
         }
 
-    def wanted(self, run: Run, rooms: Rooms) -> list[OpenWork]:
+    def wanted(self, plan: Plan, rooms: Rooms) -> list[OpenWork]:
         """What a run could start if no other wanted the free slots."""
+        run = plan.run
         past, asked, apart = self._past.setdefault(run, _Past()), {}, {}
-        for service in run.queued:
+        for service in plan.refresh().queued if run.active else ():
             allowed = past.backoffs[service].allowance(run.streaks.get(service), time.monotonic())
             held, most = self._load.held(run, service), run.settings.executors.slots
             # Only what it may use, or budget would be promised to work that cannot start.
@@ -61,7 +63,7 @@ class Slots:
             spare = max(allowed - sum(held.values()), 0)
             asked[service] = min(spare, sum(count for count, _ in free))
             apart[service] = sum(not room.suspect for _, room in free)
-        return decide(run, asked, now_ms(), apart).work if any(asked.values()) else []
+        return decide(plan, asked, now_ms(), apart).work if any(asked.values()) else []
 
     def offers(self, wants: Mapping[Run, Sequence[OpenWork]], rooms: Rooms) -> dict[Run, Offer]:
         self._past = {run: self._past.get(run) or _Past() for run in wants}

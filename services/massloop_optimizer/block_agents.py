@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from massloop.adapters.models.structured import chars_in
+from massloop.domain.blocks import PREDICTOR
 from massloop.domain.contract import Check, Contract
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import EpisodeSettings
 from massloop.domain.task import ANSWER_FILE
 from massloop.domain.workflow import Agent, Exemplar, ToolName, Workflow
-from massloop.method.search.topologies import PREDICTOR
 
 _READING: tuple[ToolName, ...] = ("read_file", "list_files", "run")
 # Not a file check: a file that a contract names is taken for the answer, and voted on.

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from massloop.adapters.models.structured import quote
+from massloop.domain.blocks import PREDICTOR
 from massloop.domain.task import Task
 from massloop.domain.text_prompts import shared_prompt
 from massloop.domain.workflow import Agent
-from massloop.method.search.topologies import PREDICTOR
 from massloop_optimizer.block_agents import BlockAgents, plain_instruction
 from massloop_optimizer.history import Trial
 from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES

@@ -15,13 +15,12 @@ from massloop.adapters.models.structured import (
     record,
     text,
 )
-from massloop.domain.blocks import team_size
+from massloop.domain.blocks import PREDICTOR, team_size
 from massloop.domain.conversation import Trajectory
 from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Proposal
 from massloop.domain.task import Task
 from massloop.domain.workflow import MAX_EXEMPLARS, Exemplar, Workflow
-from massloop.method.search.topologies import PREDICTOR
 from massloop.v1.work_pb2 import Design
 from massloop_optimizer.block_agents import PARTS, BlockAgents, agent_for, is_compiled, name_of
 from massloop_optimizer.blocks import compile_design

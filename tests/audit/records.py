@@ -17,7 +17,7 @@ from massloop.domain.workflow import Workflow
 from massloop.governance.classifier import classify
 from massloop.state.events import open_record, public_key, sign
 from massloop.state.ledger import Ledger
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from tests.support.world import KEYS, World, result_of, task
 
 TRUST = public_key(KEYS["principal"])

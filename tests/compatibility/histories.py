@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 
 from massloop.domain.presets import PRESETS
 from massloop.domain.study import Arm, Study
-from massloop.state.events import SetAside
+from massloop.state.events import Rejected
 from massloop.state.reducer import evolve
 from massloop.state.run import State
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
@@ -195,7 +195,7 @@ def _stored(world):
     state, records = State(world.state.id, world.log.copy), []
     for record in world.log:
         signed, before = events.SignedEvent.FromString(record), state.sequence
-        with suppress(SetAside):
+        with suppress(Rejected):
             evolve(state, record)
         records.append([names[signed.key], signed.body.decode("latin-1"), state.sequence > before])
     runs = (status_of(world.state, run) for run in world.state.runs.values())

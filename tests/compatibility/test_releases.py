@@ -22,7 +22,7 @@ from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
 from massloop.governance.mandate import Mandate
 from massloop.method.selection.ranking import select
-from massloop.state.events import SetAside, payload_of
+from massloop.state.events import Rejected, payload_of
 from massloop.state.reducer import evolve
 from massloop.state.run import State
 from massloop.v1.events_pb2 import SignedEvent
@@ -106,12 +106,12 @@ def test_simulated_logs_reach_the_same_states_and_rankings(old):
         state, asked = State(log["mandate"], records.copy), {}
         for place, (record, (*_, accepted)) in enumerate(zip(records, log["records"], strict=True)):
             if not accepted:
-                with pytest.raises(SetAside):
+                with pytest.raises(Rejected):
                     evolve(state, record)
                 continue
             try:
                 event = evolve(state, record)
-            except SetAside as reason:
+            except Rejected as reason:
                 pytest.fail(f"record {place} of the log {name!r} is now set aside: {reason}")
             asked[event.run, event.work_assigned.work.id] = event.work_assigned.work
             if event.WhichOneof("payload") in ("pairs_chosen", "episodes_ranked"):

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from massloop.state.steps import SUSPECT_DEATHS
+from massloop.state.work import SUSPECT_DEATHS
 from massloop_controller.shares import Bid, Room, share
 
 

@@ -34,8 +34,8 @@ def until(world, reached):
 
 def test_a_decision_on_its_way_to_the_log_is_not_overtaken_by_a_siblings_class():
     world = World(ONE, affecting("team"), search={"strategy": "pooled", "width": 2})
-    while len(world.run.queued["authority"]) < 2:
-        world.control([] if world.run.queued["authority"] else world.due())
+    while len(world.plan.queued["authority"]) < 2:
+        world.control([] if world.plan.queued["authority"] else world.due())
         while world.in_flight:
             world.land(world.in_flight.pop(0))
     world.control(world.due())
@@ -51,7 +51,7 @@ def test_a_leader_is_not_run_again_unasked_once_the_gate_has_moved_to_before_tri
     search = {"strategy": "pooled", "iterations": 1}
     answer = affecting("team", best=("again-2", "trial-1"))
     world = World(ONE, answer, terms=terms, search=search, generations=1)
-    until(world, lambda: "g1/a/again-2" in world.run.queued["executor"])
+    until(world, lambda: "g1/a/again-2" in world.plan.queued["executor"])
     world.amend(gate="before_trial")
     request = waiting(world.finish())
     world.amend(gate="before_adoption")
@@ -95,9 +95,9 @@ def test_a_grant_for_additions_does_not_let_a_shared_search_drop_each_tasks_own_
 @pytest.mark.parametrize("due", ["g1/a/collect-1", "g2/a/trial-0"])
 def test_a_fork_with_narrower_limits_executes_no_team_admitted_under_the_wider(due, narrower):
     world = World(ONE, scripted(best=("trial-1",)), search={"iterations": 1})
-    until(world, lambda: due in world.run.queued["executor"])
+    until(world, lambda: due in world.plan.queued["executor"])
     at, wide = world.state.sequence, named("g1/a/proposal-1")
-    assert world.run.queued["executor"][due].work.episode.workflow == wide
+    assert world.plan.queued["executor"][due].work.episode.workflow == wide
     assert not world.fork("narrow", at, **narrower)
     world.in_flight.clear()
     assert world.finish().status.stop_reason == "completed"
@@ -109,7 +109,7 @@ def test_iterations_that_a_fork_adds_after_the_second_run_can_still_win():
     world = World(
         ONE, scripted(best), search={"strategy": "pooled", "iterations": 1}, generations=1
     )
-    until(world, lambda: "g1/a/bare-verdict" in world.run.queued["evaluator"])
+    until(world, lambda: "g1/a/bare-verdict" in world.plan.queued["evaluator"])
     world.fork("longer", world.state.sequence, search={"iterations": 4})
     assert world.finish().status.generations[1].workflows["a"] == named("g1/a/proposal-4")
 

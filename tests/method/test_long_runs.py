@@ -3,7 +3,7 @@
 import pytest
 
 from massloop.adapters.log.port import MAX_RECORD_BYTES
-from massloop.state.decide import decide
+from massloop.method.decide import decide
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import results_pb2 as results
 from tests.method.test_cycle import scripted
@@ -20,7 +20,7 @@ def test_a_cancelled_run_calls_off_its_work_and_never_moves_again():
     assert world.land(world.in_flight[0]) == "that attempt is over"
     assert "cancelled" in world.resume()
     world.amend(tasks=[task("b")])
-    assert (world.status.status, list(world.run.unassigned())) == ("cancelled", [])
+    assert (world.status.status, list(world.plan.unassigned())) == ("cancelled", [])
 
 
 def test_an_endless_run_goes_on_until_its_mandate_stops_it_and_takes_new_tasks():
@@ -98,9 +98,9 @@ def test_the_run_stops_if_it_needs_that_work_or_if_everything_kills(deadly, caus
 
 def test_a_suspect_waits_for_a_replica_of_its_own_while_other_work_passes():
     world = killing(World(ONE, scripted()), lambda name: True, rounds=2)
-    assert len(decide(world.run, {"executor": 9}, 0, {"executor": 1}).work) == 1
-    next(world.run.unassigned()).deaths = 0
-    assert [one.suspect for one in decide(world.run, {"executor": 9}, 0, {}).work] == [False]
+    assert len(decide(world.plan, {"executor": 9}, 0, {"executor": 1}).work) == 1
+    next(world.plan.unassigned()).deaths = 0
+    assert [one.suspect for one in decide(world.plan, {"executor": 9}, 0, {}).work] == [False]
 
 
 def test_past_the_rank_limit_a_merge_needs_consent():

@@ -3,10 +3,7 @@
 import re
 from pathlib import Path
 
-import pytest
-
-from massloop.errors import UpgradeError
-from massloop.method.search.registry import installed, lacking
+from massloop.method.search.registry import installed, lacking, strategy_named
 from massloop.state.ledger import Ledger
 from massloop.views.status import status_of
 from tests.method.test_cycle import scripted
@@ -22,7 +19,7 @@ def folded(world):
     return status_of(*ledger.find("last"))
 
 
-def test_a_users_strategy_runs_and_replays_only_where_it_is_installed(tmp_path, monkeypatch):
+def test_a_users_strategy_is_needed_only_where_it_runs(tmp_path, monkeypatch):
     (tmp_path / "your_package.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.S)[1])
     (tmp_path / "yours-1.dist-info").mkdir()
     (tmp_path / "yours-1.dist-info" / "METADATA").write_text("Name: yours\nVersion: 1\n")
@@ -39,5 +36,6 @@ def test_a_users_strategy_runs_and_replays_only_where_it_is_installed(tmp_path, 
         assert "broken, which does not load here (AttributeError" in lacking("broken")
 
     installed.cache_clear()
-    with pytest.raises(UpgradeError, match="restless, which is not installed"):
-        folded(world)
+    strategy_named.cache_clear()
+    assert "restless, which is not installed" in lacking("restless")
+    assert folded(world) == world.status

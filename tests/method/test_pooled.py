@@ -46,11 +46,11 @@ def test_each_episode_meets_several_earlier_ones_and_its_sibling():
 
 def test_a_round_asks_for_its_proposals_at_once():
     world = World([task("a")], scripted(), search={"strategy": "pooled", "width": 2})
-    while not world.run.queued["optimizer"]:
+    while not world.plan.queued["optimizer"]:
         world.control(world.due())
         if world.in_flight:
             world.land(world.in_flight.pop(0))
-    assert list(world.run.queued["optimizer"]) == ["g1/a/proposal-1", "g1/a/proposal-2"]
+    assert list(world.plan.queued["optimizer"]) == ["g1/a/proposal-1", "g1/a/proposal-2"]
 
 
 @pytest.mark.parametrize("width", [1, 3])

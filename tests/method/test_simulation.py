@@ -77,6 +77,5 @@ def test_the_outcome_does_depend_on_the_seed():
 
 def test_a_finished_run_holds_no_work_or_results():
     run = World().finish().run
-    assert not any(run.queued.values())
-    assert (run.running, run.reserved, run.decisions) == ({}, 0, {})
+    assert (run.running, run.reserved, run.interrupted) == ({}, 0, {})
     assert not any(t.results or t.history for g in run.generations for t in g.task_states.values())

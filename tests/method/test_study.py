@@ -54,5 +54,7 @@ def test_generation_0_as_an_arm_is_the_base_even_where_another_model_executes():
     roles = {"executor": {"name": "another", "url": "http://127.0.0.1:1/v1"}}
     world = World([task("a"), task("t", "test")], roles=roles)
     assert not start(world, Arm(name="bare"), subject="")
-    base, bare = list(world.state.runs["study"].queued["executor"].values())[:2]
+    world.focus = "study"
+    world.open()
+    base, bare = list(world.plan.queued["executor"].values())[:2]
     assert (base.work.HasField("weights"), bare.work.HasField("weights")) == (True, False)

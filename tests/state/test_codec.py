@@ -22,7 +22,11 @@ def likeness(value, numbers):
             return numbers[id(value)]
         numbers[id(value)] = len(numbers)
     if dataclasses.is_dataclass(value):
-        fields = {name: field for name, field in vars(value).items() if not callable(field)}
+        fields = {
+            name: field
+            for name, field in ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value))
+            if not callable(field)
+        }
         return type(value), {name: likeness(fields[name], numbers) for name in sorted(fields)}
     if isinstance(value, dict):
         default = value.default_factory() if isinstance(value, defaultdict) else None

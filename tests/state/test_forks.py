@@ -97,7 +97,7 @@ def test_a_fork_keeps_a_snapshot_only_if_the_episode_would_run_the_same(changes,
     held = next(iter(world.run.running.values()))
     world.land(world.report(held, results.HandoffChecked(snapshot="sha256:s"), step=1))
     world.fork("f", world.state.sequence, **changes)
-    assert world.run.queued["executor"][held.work.id].resume_from == kept
+    assert world.plan.queued["executor"][held.work.id].resume_from == kept
 
 
 def test_no_fork_puts_a_rolled_back_generation_in_service_without_a_new_approval():

@@ -232,7 +232,7 @@ def test_a_suspension_starts_nothing_and_loses_nothing():
 
 def test_a_promotion_that_lands_after_a_revocation_is_set_aside():
     world = World([task("a")], scripted())
-    decisions = lambda: [due.decision for due in world.run.decisions.values()]  # noqa: E731
+    decisions = lambda: [due.decision for due, *_ in world.plan.decisions.values()]  # noqa: E731
     while not any(isinstance(decision, events.GenerationPromoted) for decision in decisions()):
         world.control(world.due())
         if world.in_flight:
@@ -358,12 +358,11 @@ def test_moving_the_gate_forward_calls_off_a_trial_and_an_approval_takes_it_up_a
     assert world.finish().status.stop_reason == "completed"
 
 
-def test_a_run_that_waits_for_tokens_that_another_has_reserved_says_which():
+def test_tokens_that_one_run_has_reserved_hold_another_back_and_do_not_stop_it():
     world = World([task("a")], terms={"limits": {"tokens": 250}})
     world.control(world.due())
-    world.fork("f", 2)
+    world.fork("f", 4)
     assert (world.due(), world.status.status) == ([], "running")
-    assert "reserved by run r;" in world.status.detail
 
 
 def test_only_a_service_can_charge_tokens_to_an_abandoned_attempt():

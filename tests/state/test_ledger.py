@@ -3,18 +3,17 @@
 import pytest
 
 from massloop.errors import InputError, UpgradeError
-from massloop.state.events import public_key
+from massloop.state.events import FORMAT, public_key
 from massloop.state.ledger import Ledger
-from massloop.state.run import RULES
 from massloop.v1.events_pb2 import GOAL_LOOP, RunStarted
 from tests.support.world import KEYS, World
 
 TRUSTED = public_key(KEYS["principal"])
 
 
-def start(world, name, rules=RULES):
-    started = RunStarted(goal=GOAL_LOOP, rules=rules, settings_json=world.settings.to_json())
-    world.land(world.record(started, run=name))
+def start(world, name, **header):
+    started = RunStarted(goal=GOAL_LOOP, settings_json=world.settings.to_json())
+    world.land(world.record(started, run=name, **header))
 
 
 def folded(*worlds):
@@ -49,8 +48,8 @@ def test_a_strangers_runs_are_not_listed_and_take_no_name_from_a_trusted_one(str
 
 def test_only_a_trusted_mandate_that_cannot_be_read_puts_last_in_doubt(strange):
     own = World()
-    start(strange, "later", RULES + 1)
+    start(strange, "later", format=FORMAT + 1)
     assert folded(strange, own).find("last")[0].id == own.state.id
-    start(own, "later", RULES + 1)
+    start(own, "later", format=FORMAT + 1)
     with pytest.raises(UpgradeError):
         folded(strange, own).find("last")

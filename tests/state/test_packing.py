@@ -1,7 +1,6 @@
 import pytest
 
-from massloop.method import planning
-from massloop.state import control
+from massloop.state import control, cycles
 from massloop.v1.governance_pb2 import GenerationRolledBack
 from massloop_console.index.views import TaskRows
 from tests.support.world import STRATEGIES, World
@@ -20,7 +19,7 @@ def test_packing_old_generations_changes_no_status_and_no_decision(strategy, mon
     packed = rolled_back(strategy)
     assert all(each.packed and not each.held for each in packed.run.generations[:2])
 
-    for module in (control, planning):
+    for module in (control, cycles):
         monkeypatch.setattr(module, "put_away", lambda generation: None)
     plain = rolled_back(strategy)
     assert not any(each.packed for each in plain.run.generations)

@@ -1,12 +1,16 @@
 """Seeded walks that mix all that services, operators and people can legitimately do."""
 
 import random
+from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 
+from massloop.audit.decisions import DecisionCheck
+from massloop.audit.report import Findings
+from massloop.method.plan import Plan
 from massloop.state.ledger import Ledger
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
@@ -143,7 +147,7 @@ def check(world):
         assert run.generations[run.serving].outcome == "promoted"
         assert all(g.outcome for g in run.generations[:-1])
         assert run.generations[-1].outcome or run.cycles <= run.settings.generations
-        queued = [waiting.work.id for waiting in run.unassigned()]
+        queued = [waiting.work.id for waiting in Plan(run).refresh().unassigned()]
         assert not set(queued) & set(run.running)
         if run.mandate.gate == "before_trial" and not run.completed:
             unasked = {c.request.origin.replace("proposal", "trial") for c in run.waiting.values()}
@@ -172,8 +176,12 @@ def walk(seed):
     assert len(set(done)) == len(done)
 
     ledger = Ledger(lambda mandate: world.log)
-    for record in world.log:
-        ledger.land(world.state.id, record)
+    audit = DecisionCheck(Findings(), Findings(), Counter())
+    ledger.inspector = audit.before
+    for event, _ in ledger.read(world.state.id):
+        audit.after(event)
+    assert (audit.problems.listed, audit.caveats.listed) == ([], [])
+    assert not [stop for stop in world.payloads("run_stopped") if "never allowed" in stop.detail]
     live = [status_of(world.state, run) for run in world.state.runs.values()]
     assert [status_of(*found) for found in ledger.runs()] == live
 

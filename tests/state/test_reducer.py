@@ -1,4 +1,4 @@
-"""The fold as referee."""
+"""What the state refuses, whatever the method."""
 
 import pytest
 
@@ -38,10 +38,12 @@ WRONG = {
     "its assignment": lambda w, held, result: w.report(held, result, cause=1),
     "granted already": lambda w, held, result: w.log[0],
     "started already": lambda w, held, result: w.log[1],
-    "not waiting": lambda w, held, result: w.log[2],
+    "not waiting": lambda w, held, result: w.log[4],
+    "outdated position": lambda w, *_: w.log[3],
+    "names no method": lambda w, *_: w.record(events.CycleAbandoned(), generation=1, method=""),
     "only the controller": lambda w, held, result: w.record(events.RunPaused(), "executor"),
-    "does not follow": lambda w, *_: w.record(events.GenerationPromoted(), generation=1),
-    "stop is not due": lambda w, *_: w.record(events.RunStopped(reason=1), cause=9),
+    "was decided from": lambda w, *_: w.record(events.GenerationPromoted(), generation=1),
+    "outdated": lambda w, *_: w.record(events.RunStopped(reason=1)),
 }
 
 
@@ -55,11 +57,11 @@ def test_a_wrong_event_is_set_aside_and_changes_nothing(world, reason):
     assert world.status.state_digest != before.state_digest
 
 
-def test_work_that_the_method_did_not_ask_for_is_not_assigned(world):
-    work = next(iter(world.run.queued["executor"].values())).work.__deepcopy__({})
+def test_a_workflow_that_nobody_has_reviewed_is_not_executed(world):
+    work = next(iter(world.plan.queued["executor"].values())).work.__deepcopy__({})
     work.episode.workflow = "sha256:other"
     record = world.record(events.WorkAssigned(work=work, attempt=1), generation=1)
-    assert "not waiting" in world.land(record)
+    assert "no consent" in world.land(record)
 
 
 def test_a_frozen_executor_that_wakes_is_charged_once_and_not_heard(world):
@@ -69,6 +71,7 @@ def test_a_frozen_executor_that_wakes_is_charged_once_and_not_heard(world):
     world.abandon(held)
     world.control(world.due(slots=99))
 
+    held = world.run.running[held.work.id]
     assert (held.attempt, held.resume_from) == (2, "sha256:s")
     assert "is over" in world.land(late)
     assert "is over" in world.land(late)
@@ -108,7 +111,7 @@ def test_a_resume_cannot_change_what_results_depend_on(world):
 
 def test_a_run_cannot_go_past_its_mandate(world):
     wider = world.settings.model_copy(update={"generations": 3}).to_json()
-    started = events.RunStarted(goal=events.GOAL_LOOP, rules=1, settings_json=wider)
+    started = events.RunStarted(goal=events.GOAL_LOOP, settings_json=wider)
     assert "does not allow its generations" in world.land(world.record(started, run="second"))
 
 
@@ -129,11 +132,10 @@ def from_the_future(world, change):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda event: setattr(event, "format", 2),
+        lambda event: setattr(event, "format", 3),
         lambda event: event.ClearField("run_paused"),
         lambda event: event.run_paused.MergeFromString(b"\x78\x01"),
         lambda event: setattr(event.run_stopped, "reason", 99),
-        lambda event: (setattr(event, "run", "next"), setattr(event.run_started, "rules", 2)),
         lambda event: setattr(event.run_resumed, "settings_json", '{"new_key": 1}'),
     ],
 )

@@ -29,7 +29,7 @@ from massloop.domain.records import (
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
 from massloop.governance.classifier import classify
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1 import results_pb2 as results
 from tests.support.world import STRATEGIES, World, result_of, task
 

@@ -14,7 +14,7 @@ from massloop.client.source import LocalSource
 from massloop.domain.conversation import Conversation, Message, Trajectory, Turn
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1.events_pb2 import RunStarted
 from massloop.v1.governance_pb2 import ArtifactErased
 from tests.support.world import KEYS, World, result_of, task

@@ -11,12 +11,14 @@ from massloop.client.grant import draw_up
 from massloop.domain.documents import digest_of
 from massloop.domain.settings import Settings
 from massloop.governance.mandate import SERVICES, GrantedTask, Mandate, mandate_id
+from massloop.method.decide import decide, reservation
+from massloop.method.plan import Plan
 from massloop.method.selection.ranking import select
-from massloop.state.decide import decide
-from massloop.state.events import SetAside, public_key, sign, with_payload
+from massloop.method.steps import Decision
+from massloop.state.events import Rejected, public_key, sign, with_payload
 from massloop.state.reducer import evolve
-from massloop.state.run import RULES, State
-from massloop.state.steps import SERVICE_FOR, kind_of
+from massloop.state.run import State
+from massloop.state.work import SERVICE_FOR, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
@@ -107,13 +109,29 @@ class World:
         text = Mandate.model_validate(derived.model_dump() | approvers | (terms or {})).to_json()
         self.state, self.focus = State(mandate_id(text), lambda: self.log), "r"
         self.clock, self.log, self.accepted, self.in_flight = 0, [], [], []
+        self.plans = {}
         self.act(governance.MandateGranted(mandate_json=text))
-        started = events.RunStarted(goal=goal, rules=RULES, settings_json=self.settings.to_json())
+        started = events.RunStarted(goal=goal, settings_json=self.settings.to_json())
         self.land(self.record(started))
+        self.open()
+
+    def open(self):
+        """Record the opening of what is due, so that there is work to hand out."""
+        openings = (events.MeasurementOpened, events.CycleOpened)
+        while due := [
+            d for d in decide(self.plan, {}, 0).decisions if isinstance(d.decision, openings)
+        ]:
+            assert not self.land(self.record(due[0].decision, generation=due[0].generation))
 
     @property
     def run(self):
         return self.state.runs[self.focus]
+
+    @property
+    def plan(self):
+        if self.run not in self.plans:
+            self.plans[self.run] = Plan(self.run)
+        return self.plans[self.run].refresh()
 
     @property
     def status(self):
@@ -121,7 +139,12 @@ class World:
 
     def record(self, payload, emitter="controller", signer=None, **header):
         self.clock += 1000
-        fields = {"mandate": self.state.id, "run": self.focus, "time_ms": self.clock, **header}
+        fields = {"mandate": self.state.id, "run": self.focus, "time_ms": self.clock}
+        if emitter == "controller":
+            fields["seen"] = self.state.sequence
+            if isinstance(payload, Decision | events.WorkAssigned):
+                fields["method"] = self.plan.version
+        fields |= header
         return sign(
             with_payload(events.Event(emitter=emitter, **fields), payload), KEYS[signer or emitter]
         )
@@ -130,24 +153,33 @@ class World:
         """Why the record was set aside, or an empty string."""
         self.log.append(record)
         try:
-            self.accepted.append(evolve(self.state, record))
-        except SetAside as reason:
+            self.accepted.append(event := evolve(self.state, record))
+        except Rejected as reason:
             return str(reason)
+        for run, plan in self.plans.items():
+            if run.state is self.state and run.sequence == self.state.sequence:
+                plan.note(event)
         return ""
 
     def due(self, slots=2):
         """The records that a controller would append now."""
         busy = [held.service for held in self.run.running.values()]
         agenda = decide(
-            self.run, {name: max(slots - busy.count(name), 0) for name in SERVICES}, self.clock
+            self.plan, {name: max(slots - busy.count(name), 0) for name in SERVICES}, self.clock
         )
         return [
             self.record(due.decision, generation=due.generation, cause=due.cause)
             for due in agenda.decisions
         ] + [
             self.record(
-                events.WorkAssigned(work=one.work, attempt=one.attempt + 1, replica="x"),
+                events.WorkAssigned(
+                    work=one.work,
+                    attempt=one.attempt + 1,
+                    replica="x",
+                    reserved=reservation(self.run, one),
+                ),
                 generation=one.generation,
+                cause=one.cause,
             )
             for one in agenda.work
         ]

@@ -96,7 +96,7 @@ def _of_strangers(store: ArtifactStore, ledger: Ledger, holdings: Holdings) -> s
 
 def _in_hand(ledger: Ledger) -> Iterator[Reference]:
     for _, run in ledger.runs():
-        for held in (*run.running.values(), *run.unassigned()):
+        for held in (*run.running.values(), *run.interrupted.values()):
             if held.resume_from:
                 kind: Kind = "checkpoint" if held.work.HasField("training") else "snapshot"
                 yield Reference(kind, held.resume_from)

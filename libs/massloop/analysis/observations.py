@@ -5,11 +5,12 @@ from statistics import fmean
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.records import Episode
+from massloop.domain.settings import Settings
+from massloop.domain.study import episode_label, own_label, panel_labels, stands_first
 from massloop.domain.task import Task
-from massloop.method.study import episode_label, own_label, panel_labels, stands_first
-from massloop.method.task_cycle import TaskCycle
 from massloop.state.run import Run
-from massloop.state.task_state import Rollout
+from massloop.state.task_state import Rollout, TaskState
+from massloop.state.work import work_id
 from massloop.v1 import results_pb2 as results
 
 
@@ -41,7 +42,7 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     return {
         name: [
             [
-                _seen(TaskCycle(run, base, task_state), artifacts, arm, repeat + 1, arms)
+                _seen(run.settings, task_state, artifacts, arm, repeat + 1, arms)
                 for repeat in range(repeats)
             ]
             for arm in range(arms)
@@ -50,11 +51,15 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     }
 
 
-def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arms: int) -> Seen:
+def _seen(
+    settings: Settings, task: TaskState, artifacts: ArtifactStore, arm: int, repeat: int, arms: int
+) -> Seen:
     label = episode_label(arm, repeat)
-    rollout, baseline = (cycle.played(cycle.id(episode_label(n, repeat))) for n in (arm, 0))
-    shares = [_share(cycle, label, verdict) for verdict in panel_labels(cycle.settings, label)]
-    own = [_share(cycle, label, own_label(label, judge)) for judge in range(arms)]
+    rollout, baseline = (
+        task.rollout(work_id(0, task.id, episode_label(n, repeat))) for n in (arm, 0)
+    )
+    shares = [_share(task, label, verdict) for verdict in panel_labels(settings, label)]
+    own = [_share(task, label, own_label(label, judge)) for judge in range(arms)]
     # No judge is told of a disqualification, and none sees an episode that was skipped.
     ours_void, theirs_void = (one.disqualified or one.set_aside for one in (rollout, baseline))
     if arm and (ours_void or theirs_void):
@@ -64,19 +69,15 @@ def _seen(cycle: TaskCycle, artifacts: ArtifactStore, arm: int, repeat: int, arm
         return Seen(0, False, False, 0, 0, 0, 0, panel, own)
     episode, quality = artifacts.get_document(rollout.episode.episode, Episode), _quality(rollout)
     usable = rollout.fit
-    if (
-        cycle.task.sealed
-        and rollout.inspection
-        and (rollout.inspection.measures or quality is None)
-    ):
+    if task.task.sealed and rollout.inspection and (rollout.inspection.measures or quality is None):
         met = (
             rollout.episode.checks_passed == rollout.episode.checks_total
             and not rollout.disqualified
         )
-        usable = met and quality is not None and quality >= cycle.settings.compare.usable
+        usable = met and quality is not None and quality >= settings.compare.usable
     delegated = bool(episode.handoffs)
     if delegated and not episode.workflow:  # A text task's is the gate on the model's own reply.
-        delegated = artifacts.get_document(cycle.task.task, Task).text is None
+        delegated = artifacts.get_document(task.task.task, Task).text is None
     return Seen(
         quality=quality,
         usable=usable,
@@ -101,10 +102,10 @@ def _quality(rollout: Rollout) -> float | None:
     return float(rollout.fit)
 
 
-def _share(cycle: TaskCycle, episode: str, label: str) -> float | None:
-    verdict = cycle.result(label, results.VerdictReached)
+def _share(task: TaskState, episode: str, label: str) -> float | None:
+    verdict = task.results.get(work_id(0, task.id, label))
     shares = {results.WINNER_A: 1.0, results.WINNER_TIE: 0.5, results.WINNER_B: 0.0}
-    if verdict is None or verdict.winner not in shares:
+    if not isinstance(verdict, results.VerdictReached) or verdict.winner not in shares:
         return None
     share = shares[verdict.winner]
-    return share if stands_first(cycle.task.task, episode) else 1 - share
+    return share if stands_first(task.task.task, episode) else 1 - share

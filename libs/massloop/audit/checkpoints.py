@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.errors import InputError, UpgradeError
 from massloop.governance.merkle import Frontier
-from massloop.state.events import SetAside, is_understood, open_record, sign, with_payload
+from massloop.state.events import Rejected, is_understood, open_record, sign, with_payload
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.v1.governance_pb2 import CheckpointSigned
 
@@ -25,7 +25,7 @@ def open_checkpoint(record: bytes) -> tuple[Event, str]:
     """A checkpoint's event and its signer. The caller checks that the mandate names that key."""
     try:
         event, key = open_record(record)
-    except SetAside as reason:
+    except Rejected as reason:
         raise InputError(f"the checkpoint is damaged: {reason}") from None
     # The signature covers only the body, so the envelope must leave no room for other bytes.
     envelope = SignedEvent.FromString(record)

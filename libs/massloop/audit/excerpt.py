@@ -9,8 +9,8 @@ from massloop.governance.changes import covering
 from massloop.governance.mandate import PRINCIPAL, Mandate, mandate_id
 from massloop.state import acts
 from massloop.state.attempts import KIND_REPORTED
-from massloop.state.events import LaterRelease, SetAside, is_understood, open_record, parsed
-from massloop.state.steps import SERVICE_FOR
+from massloop.state.events import LaterRelease, Rejected, is_understood, open_record, parsed
+from massloop.state.work import SERVICE_FOR
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeRequested
 from massloop.views.lineage import Consent, GenerationLineage, Lineage
@@ -45,9 +45,9 @@ class Excerpt:
         try:
             event, key = open_record(record)
             if event.mandate != self.mandate or sequence <= next(reversed(self._records), 0):
-                raise SetAside("it is out of order, or of another mandate")
+                raise Rejected("it is out of order, or of another mandate")
             terms = self._granted(event, key) if sequence == 1 else self._after(event, key)
-        except SetAside as reason:
+        except Rejected as reason:
             raise Fault(f"event {sequence}: {reason}") from None
         except LaterRelease:
             raise UpgradeError(
@@ -60,25 +60,25 @@ class Excerpt:
     def _granted(self, event: Event, key: str) -> Mandate:
         text = event.mandate_granted.mandate_json
         if key not in self.trusted:
-            raise SetAside(f"the grant is signed by {key}, which is not a trusted key")
+            raise Rejected(f"the grant is signed by {key}, which is not a trusted key")
         if mandate_id(text) != self.mandate or parsed(Mandate, text).principal != key:
-            raise SetAside("it is not this mandate's grant")
+            raise Rejected("it is not this mandate's grant")
         return parsed(Mandate, text)
 
     def _after(self, event: Event, key: str) -> Mandate:
         if not self.terms.names(event.emitter, key):
-            raise SetAside(f"the mandate does not name its key for {event.emitter!r}")
+            raise Rejected(f"the mandate does not name its key for {event.emitter!r}")
         if not is_understood(event):
             raise LaterRelease
         kind = event.WhichOneof("payload") or ""
         work = KIND_REPORTED.get(kind)
         emitter = SERVICE_FOR[work] if work else acts.EMITTERS.get(kind, "controller")
         if event.emitter != emitter:
-            raise SetAside(f"only the {emitter} emits {kind}")
+            raise Rejected(f"only the {emitter} emits {kind}")
         if emitter == PRINCIPAL and event.cause != self._last_act:
-            raise SetAside("an act of the principal before it is left out")
+            raise Rejected("an act of the principal before it is left out")
         if kind in ("mandate_revoked", "ancestor_revoked"):
-            raise SetAside("it revokes the mandate")
+            raise Rejected("it revokes the mandate")
         if kind == "mandate_amended":
             return parsed(Mandate, event.mandate_amended.mandate_json)
         return self.terms

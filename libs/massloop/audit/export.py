@@ -16,9 +16,9 @@ from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.inventory import Inventory
 from massloop.audit.report import Exported, Findings, SavedCheckpoint
 from massloop.audit.verify import Records
-from massloop.errors import FatalError, InputError, UpgradeError
-from massloop.state.events import SetAside
-from massloop.state.reducer import evolve
+from massloop.errors import FatalError, InputError
+from massloop.state.events import Rejected
+from massloop.state.ledger import Ledger
 from massloop.state.run import State
 
 Signer = Callable[[str, int, str], bytes]
@@ -105,24 +105,25 @@ class _Writer:
     unpacked: int = 0
 
     def add_log(self, records: Records, mandate: str) -> State:
-        state = State(mandate, lambda: records(mandate))
+        ledger = Ledger(records)
         with self.archive.open(
             _member(bundle.records_member(mandate)), "w", force_zip64=True
         ) as to:
             for record in records(mandate):
-                line = self._fold(state, record).model_dump_json(exclude_none=True)
+                line = self._line(ledger, mandate, record).model_dump_json(exclude_none=True)
                 self.unpacked += to.write(f"{line}\n".encode())
-        if state.halted:
-            raise UpgradeError(state.halted)
+        state = ledger.state(mandate)
+        state.require_whole()
         if state.mandate is None:
             raise FatalError(f"this log has no mandate {mandate[:12]}, which the bundle must cover")
         return state
 
-    def _fold(self, state: State, record: bytes) -> bundle.Line:
+    def _line(self, ledger: Ledger, mandate: str, record: bytes) -> bundle.Line:
         try:
-            event = evolve(state, record)
-        except SetAside as reason:
+            event = ledger.apply(mandate, record)
+        except Rejected as reason:
             return bundle.Line(set_aside=str(reason)[:500], record=record)
+        state = ledger.state(mandate)
         for reference in named_by(event):
             self.named.setdefault(reference, (state.id, state.sequence))
         return bundle.Line(sequence=state.sequence, record=record)

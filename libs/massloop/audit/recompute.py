@@ -1,4 +1,4 @@
-"""The results that the fold takes on a service's word, computed again."""
+"""The results that the state takes on a service's word, computed again."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,11 +13,13 @@ from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, UpgradeError
 from massloop.governance.classifier import classify
 from massloop.method.selection.ranking import select
-from massloop.state.events import enum_word, payload_of
+from massloop.method.version import is_same, selector_version
+from massloop.state import format1
+from massloop.state.events import enum_word
 from massloop.state.run import State
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeClass, ChangeClassified
-from massloop.v1.work_pb2 import Work
+from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, Work
 
 _COMPARED = {
     "pairs_chosen": "selections",
@@ -29,29 +31,44 @@ _COMPARED = {
 
 @dataclass
 class Recomputer:
-    """For one mandate. It is shown each event just after the fold has accepted it."""
+    """For one mandate. It is shown each event just after the state has accepted it."""
 
     state: State
     artifacts: ArtifactStore
     problems: Findings
     caveats: Findings
     checked: Counter[str]
-    _asked: dict[tuple[str, str], Work] = field(default_factory=dict)
-    """By run and work id."""
+    _lacking: set[str] = field(default_factory=set)
     _held_out: dict[str, str] = field(default_factory=dict)
     """The work id of each holdout and test episode, by its trajectory."""
 
     def see(self, kind: str, event: Event) -> None:
-        if kind == "work_assigned":
-            work = event.work_assigned.work
-            if work.WhichOneof("kind") in ("selection", "review"):
-                self._asked[event.run, work.id] = work
-        elif kind == "episode_finished":
-            tracks = self.state.runs[event.run].generations[event.generation].task_states
-            if tracks[event.attempt.work.split("/")[1]].task.split != "train":
-                self._held_out[event.episode_finished.trajectory] = event.attempt.work
+        if kind == "episode_finished" and self._work.purpose == PURPOSE_MEASUREMENT:
+            self._held_out[event.episode_finished.trajectory] = self._work.id
+        elif _COMPARED.get(kind) == "selections" and not self._has_method(
+            getattr(event, kind).method
+        ):
+            self.checked["selections_unchecked"] += 1
         elif kind in _COMPARED:
             self._compare(_COMPARED[kind], event)
+
+    @property
+    def _work(self) -> Work:
+        assert self.state.work is not None
+        return self.state.work.work
+
+    def _has_method(self, method: str) -> bool:
+        known = is_same(method, selector_version())
+        if not known and method not in self._lacking:
+            self._lacking.add(method)
+            named = method or format1.METHOD
+            self.caveats.add(
+                self.state.id,
+                self.state.sequence,
+                f"the rankings by method {named} were not computed again: this build's is "
+                f"{selector_version()}. massloop {named.partition('+')[0]} can",
+            )
+        return known
 
     def _compare(self, what: str, event: Event) -> None:
         place = (self.state.id, self.state.sequence)
@@ -70,12 +87,17 @@ class Recomputer:
             self.problems.add(*place, f"{event.attempt.work}: an artifact is not what it should be")
 
     def _selection(self, event: Event) -> Iterator[str]:
-        if select(self._asked.pop((event.run, event.attempt.work)).selection) != payload_of(event):
+        again, recorded = (
+            select(self._work.selection),
+            getattr(event, event.WhichOneof("payload") or ""),
+        )
+        again.method = recorded.method
+        if again != recorded:
             what = "ranking" if event.HasField("episodes_ranked") else "choice of pairs"
             yield f"the {what} is rightly signed, but does not follow from the verdicts before it"
 
     def _class(self, event: Event) -> Iterator[str]:
-        review = self._asked.pop((event.run, event.attempt.work)).review
+        review = self._work.review
         before = self._workflow(review.before) if review.before else None
         due = classify(before, self._workflow(review.after), review.max_agents, review.tools)
         if (said := _gist(event.change_classified)) != _gist(due):
@@ -85,13 +107,13 @@ class Recomputer:
         return self.artifacts.get_document(_digest(digest), Workflow)
 
     def _dataset(self, event: Event) -> Iterator[str]:
-        tracks = self.state.runs[event.run].generations[event.generation].task_states
+        tasks = self.state.runs[event.run].generations[event.generation].task_states
         chosen = Counter(
-            (track.task.id, split, trajectory)
-            for track in tracks.values()
-            if track.chosen
+            (task.task.id, split, trajectory)
+            for task in tasks.values()
+            if task.chosen
             for split in ("train", "validation")
-            for trajectory in getattr(track.chosen, split)
+            for trajectory in getattr(task.chosen, split)
         )
         yield from self._leaks(chosen, "the rankings chose")
         files = self.artifacts.get_document(_digest(event.dataset_built.dataset), Tree).files()

@@ -1,4 +1,4 @@
-"""One mandate's records, folded again and held against what is claimed of them."""
+"""One mandate's records, replayed and held against what is claimed of them."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from massloop.adapters.artifacts.references import Reference, named_by
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.audit.bundle import Line
+from massloop.audit.decisions import DecisionCheck
 from massloop.audit.recompute import Recomputer
 from massloop.audit.report import MAX_FINDINGS, AuditedMandate, Findings, Promotion
 from massloop.domain.documents import clip
 from massloop.governance.mandate import Ancestor
-from massloop.state.events import SetAside
-from massloop.state.reducer import evolve
-from massloop.state.run import State
+from massloop.state.events import Rejected
+from massloop.state.ledger import Ledger
 from massloop.v1.events_pb2 import Event, SignedEvent
 
 
@@ -36,7 +36,10 @@ class Refold:
         self, evidence: Evidence, mandate: str, sizes: Iterable[int], pin: Ancestor | None
     ) -> None:
         """The roots at `sizes` are noted. `pin` is a descendant's word on this mandate."""
-        self.state = State(mandate, lambda: (line.record for line in evidence.lines(mandate)))
+        self._ledger = Ledger(lambda name: (line.record for line in evidence.lines(name)))
+        self.state = self._ledger.states[mandate] = self._ledger.state(mandate)
+        self._decisions = DecisionCheck(evidence.problems, evidence.caveats, evidence.checked)
+        self._ledger.inspector = self._decisions.before
         self.roots = dict.fromkeys(sizes, "")
         self.named: dict[Reference, int] = {}
         """Each artifact, with the first event that names it."""
@@ -69,8 +72,8 @@ class Refold:
             self.fault(due, f"event {line.sequence} stands in its place: an event was {how}")
             return False
         try:
-            event = evolve(self.state, line.record)
-        except SetAside as error:
+            event = self._ledger.apply(self.state.id, line.record)
+        except Rejected as error:
             return self._set_aside(line, due, clip(str(error), 200))
         if line.set_aside is not None:
             self.fault(due, "it is marked as set aside, but the rules accept it")
@@ -80,7 +83,9 @@ class Refold:
 
     def _set_aside(self, line: Line, due: int, reason: str) -> bool:
         if self.state.halted or line.sequence:
-            self.fault(due, self.state.halted or f"it is marked as accepted, but {reason}")
+            self.fault(
+                self.forged or due, self.state.halted or f"it is marked as accepted, but {reason}"
+            )
             return False
         if reason in ("its signature does not match", "it is not an event"):
             self.forged = self.forged or due
@@ -91,6 +96,7 @@ class Refold:
     def _note(self, event: Event, record: bytes, sequence: int) -> None:
         kind, key = event.WhichOneof("payload") or "", SignedEvent.FromString(record).key
         self._signed[key].append(sequence)
+        self._decisions.after(event)
         self._recomputer.see(kind, event)
         for reference in named_by(event):
             self.named.setdefault(reference, sequence)

@@ -49,7 +49,9 @@ class Audit(View):
     mandates: list[AuditedMandate]
     """The mandate, then its ancestors."""
     checked: dict[str, int]
-    """How many artifacts, checkpoints, classes, selections and datasets were compared."""
+    """How many artifacts, checkpoints, classes, selections, datasets and decisions were checked."""
+    unchecked: dict[str, int]
+    """How many decisions and selections were made by a method that this build does not have."""
     set_aside: dict[str, int]
     """How many records were not accepted, by reason."""
     erased: list[str]

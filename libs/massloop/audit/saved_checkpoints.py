@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
-from massloop.adapters.log.port import DamagedLogError
 from massloop.audit.checkpoints import open_checkpoint
-from massloop.errors import FatalError, InputError
+from massloop.errors import DamagedLogError, FatalError, InputError
 from massloop.governance.merkle import Frontier
+from massloop.state.ledger import TreeHead
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,12 @@ class SavedCheckpoint:
     """Empty when none has been kept yet."""
     events: int = 0
     root: bytes = Frontier().root()
+
+    @property
+    def head(self) -> TreeHead:
+        return TreeHead(
+            self.events, self.root.hex(), f"the checkpoint {self.shelf.place(self.mandate)}"
+        )
 
     def objection(self, tree: Frontier) -> str:
         """`tree` is that of the log's first `events` events, or of all if there are fewer."""
@@ -58,3 +64,7 @@ def read_kept(shelf: KeyValueStore, mandate: str) -> SavedCheckpoint:
 def all_kept(shelf: KeyValueStore) -> dict[str, SavedCheckpoint]:
     names = (item.name for item in shelf.list() if re.fullmatch("[0-9a-f]{64}", item.name))
     return {mandate: read_kept(shelf, mandate) for mandate in names}
+
+
+def saved_heads(store: KeyValueStore) -> dict[str, TreeHead]:
+    return {mandate: saved.head for mandate, saved in all_kept(store).items()}

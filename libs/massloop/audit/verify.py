@@ -155,7 +155,7 @@ def _check_artifacts(evidence: Evidence, chain: list[Refold], without_bulk: bool
 
 
 def _report(evidence: Evidence, chain: list[Refold], inventory: Inventory) -> Audit:
-    kinds = ("artifacts", "checkpoints", "classes", "selections", "datasets")
+    kinds = ("artifacts", "checkpoints", "classes", "selections", "datasets", "decisions")
     return Audit(
         ok=not evidence.problems.listed,
         mandate=chain[0].state.id,
@@ -165,6 +165,9 @@ def _report(evidence: Evidence, chain: list[Refold], inventory: Inventory) -> Au
         caveats=evidence.caveats.listed,
         mandates=[fold.summary() for fold in chain],
         checked={kind: evidence.checked[kind] for kind in kinds},
+        unchecked={
+            kind: evidence.checked[f"{kind}_unchecked"] for kind in ("decisions", "selections")
+        },
         set_aside=evidence.set_aside,
         erased=sorted(inventory.erased),
         without_bulk=inventory.without_bulk,

@@ -13,9 +13,10 @@ from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.audit.verify import verify_bundle, verify_log
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
 from massloop.client.connection import Connection
+from massloop.client.mandates import mandate_named
 from massloop.client.session import Session
 from massloop.client.source import LocalSource, Source
-from massloop.errors import InputError, explaining
+from massloop.errors import FatalError, InputError, explaining
 
 
 class Auditing(Session):
@@ -54,7 +55,14 @@ class Auditing(Session):
             with explaining():
                 return verify_bundle(Path(target), key, saved)
         with self._whole_log() as source:
-            return self._verify_log(source, source.status(target).mandate, key, saved)
+            try:
+                mandate = source.status(target).mandate
+            except FatalError as damage:  # Which is for the audit to report.
+                try:
+                    mandate = mandate_named(source, target).mandate
+                except InputError:
+                    raise damage from None
+            return self._verify_log(source, mandate, key, saved)
 
     def audit_statement(self, folder: AnyPath, *, trust: Trust) -> CheckedStatement:
         """Check an export offline, against principals' public keys."""

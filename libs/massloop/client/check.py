@@ -12,10 +12,10 @@ from massloop.domain.task import Task
 from massloop.domain.text_prompts import bare_messages
 from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
+from massloop.method.decide import most_output
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
 from massloop.project.sources import Project, TaskSource
-from massloop.state.decide import most_output
 from massloop.v1.readiness_pb2 import Needs, Readiness
 from massloop.views.documents import View
 

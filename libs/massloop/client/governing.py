@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 from massloop.adapters.keys import read_private_key, write_key_pair
 from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.changes import ChangeRequest, changes_of, find_change
-from massloop.client.mandates import Act, find_mandate, written_for
+from massloop.client.mandates import Act, find_mandate, whole, written_for
 from massloop.client.session import Session
 from massloop.client.signing import Signer
 from massloop.domain.documents import checked_digest, encodable
@@ -33,7 +33,7 @@ class Governing(Session):
     def mandates(self) -> list[MandateStatus]:
         """Every mandate, oldest first."""
         with self._source() as source:
-            return source.mandates()
+            return list(map(whole, source.mandates()))
 
     def mandate(self, mandate: str = "last") -> MandateStatus:
         with self._source() as source:

@@ -1,18 +1,18 @@
-"""A run's past, folded again from the log by the reader."""
+"""A run's past, replayed from the log by the reader."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 
 from massloop.adapters.log import replay
-from massloop.adapters.log.vouchers import Voucher, refold
 from massloop.client.session import PATIENCE_SECONDS
 from massloop.client.source import Source
 from massloop.domain.documents import JsonObject
-from massloop.errors import FatalError, InputError, OutageError, UpgradeError
-from massloop.state.events import SetAside, as_json, payload_of
-from massloop.state.reducer import evolve
+from massloop.errors import DamagedLogError, FatalError, InputError, OutageError, UpgradeError
+from massloop.state.events import as_json, payload_of
+from massloop.state.ledger import Ledger, TreeHead
 from massloop.state.run import State
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.views.documents import RunStatus, View
@@ -33,6 +33,7 @@ class LoggedEvent(View):
     generation: int
     cause: int
     emitter: str
+    method: str
     key: str
     time: str
     attempt: JsonObject | None
@@ -40,23 +41,11 @@ class LoggedEvent(View):
 
 
 def time_of(event: Event, timespec: str) -> str:
-    """Empty for an impossible one: the fold does not judge a person's clock."""
+    """Empty for an impossible one: the state does not judge a person's clock."""
     try:
         return datetime.fromtimestamp(event.time_ms / 1000, UTC).isoformat(timespec=timespec)
     except (ValueError, OverflowError, OSError):
         return ""
-
-
-def folded(state: State, records: Iterable[bytes]) -> Iterator[tuple[Event, bytes]]:
-    """Each event that `state` accepts, with its record, just after it has."""
-    for record in records:
-        try:
-            event = evolve(state, record)
-        except SetAside:
-            if state.halted:
-                raise UpgradeError(state.halted) from None
-        else:
-            yield event, record
 
 
 class History:
@@ -66,15 +55,16 @@ class History:
         self._known = status.events
         self._inherits = dict(status.inherits)
         self._record = b""
-        self.state = State(status.mandate, partial(source.records, status.mandate))
+        self._ledger = Ledger(source.records)
+        self.state = self._ledger.states[status.mandate] = self._ledger.state(status.mandate)
 
     def accepted(self, follow: bool = False, until: int | None = None) -> Iterator[Event]:
-        """The run's events, those that it inherits and its mandate's, folding as it goes.
+        """The run's events, those that it inherits and its mandate's, applying each as it goes.
 
         Following ends when the run cannot move.
         """
         records = self._following() if follow else self._source.records(self.state.id)
-        for event, record in folded(self.state, records):
+        for event, record in self._ledger.read(self.state.id, records):
             self._record, sequence = record, self.state.sequence
             if event.run in ("", self._run) or sequence <= self._inherits.get(event.run, 0):
                 yield event
@@ -83,6 +73,9 @@ class History:
             run = self.state.runs.get(self._run)
             if follow and sequence >= self._known and run and (not run.active or run.blocked):
                 return
+        if self.state.sequence < self._known:
+            self.state.mark_damaged(f"It has {self.state.sequence} events, and had {self._known}")
+            self.state.require_whole()
 
     def _following(self) -> Iterator[bytes]:
         """Outlasts a restart of the server or the log, and gives each record once."""
@@ -121,6 +114,7 @@ class History:
                 generation=event.generation,
                 cause=event.cause,
                 emitter=event.emitter,
+                method=event.method,
                 key=SignedEvent.FromString(self._record).key.hex(),
                 time=time_of(event, "milliseconds"),
                 attempt=as_json(event.attempt) if event.HasField("attempt") else None,
@@ -130,7 +124,7 @@ class History:
     def replay(self, until: int | None) -> RunStatus:
         if until is not None and not 1 <= until <= self._known:
             raise InputError(f"run {self._run} has events 1 to {self._known}, and no event {until}")
-        if until is None and (state := self._refolded()):
+        if until is None and (state := self._replayed_quickly()):
             return status_of(state, state.runs[self._run])
         for _ in self.accepted(until=until):
             pass
@@ -138,11 +132,13 @@ class History:
             return status_of(self.state, run)
         raise InputError(f"run {self._run} had not started by event {until}; try a later one")
 
-    def _refolded(self) -> State | None:
-        """A long log, without checking again the signatures that the source's own fold has."""
+    def _replayed_quickly(self) -> State | None:
+        """A long log, without checking again the signatures that the source's own reading has."""
         for known in self._source.mandates() if self._known >= replay.SNAPSHOT_RECORDS else ():
             if known.mandate == self.state.id:
-                return refold(
-                    known.mandate, Voucher(known.events, known.root), self._source.records
-                )
+                ledger = Ledger(self._source.records)
+                ledger.expect(known.mandate, TreeHead(known.events, known.root), verified=True)
+                with suppress(DamagedLogError, UpgradeError):
+                    deque(ledger.read(known.mandate), maxlen=0)
+                    return ledger.state(known.mandate)
         return None

@@ -4,10 +4,10 @@ from massloop.client.history import time_of
 from massloop.client.past import Fact, Past, ancestor_of
 from massloop.client.source import Source
 from massloop.governance.mandate import PRINCIPAL, GrantedTask
-from massloop.method.task_cycle import work_id
 from massloop.state.events import enum_word
 from massloop.state.generation import Generation
 from massloop.state.task_state import SHARED
+from massloop.state.work import work_id
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop.v1.results_pb2 import EpisodesRanked, Winner
 from massloop.views.lineage import (

@@ -4,7 +4,7 @@ from massloop.client.grant import with_terms
 from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.source import Source
 from massloop.domain.settings import Settings
-from massloop.errors import InputError
+from massloop.errors import FatalError, InputError
 from massloop.governance.mandate import Ancestor, GrantedTask, Mandate
 from massloop.project.sources import Project
 from massloop.views.documents import MandateStatus
@@ -19,7 +19,17 @@ class Act(MandateStatus):
     """What should have followed from it and did not."""
 
 
+def whole(found: MandateStatus) -> MandateStatus:
+    if found.unreadable:
+        raise FatalError(found.unreadable)
+    return found
+
+
 def find_mandate(source: Source, name: str) -> MandateStatus:
+    return whole(mandate_named(source, name))
+
+
+def mandate_named(source: Source, name: str) -> MandateStatus:
     """By its id or a unique prefix, by one of its runs, or `last`."""
     granted = source.mandates()
     found = (
@@ -41,7 +51,7 @@ def written_for(source: Source, settings: Settings) -> MandateStatus:
     """The latest mandate that a principal wrote for the project of this name."""
     for found in reversed(source.mandates()):
         if found.terms.name == settings.name and not found.terms.derived:
-            return found
+            return whole(found)
     raise InputError(
         f"no mandate has been granted for {settings.name!r}. Its principal grants mandate.yaml "
         "with: massloop mandate grant CONFIG --key FILE"

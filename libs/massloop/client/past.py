@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
-from massloop.client.history import PROGRESS, folded
+from massloop.client.history import PROGRESS
 from massloop.client.source import Source
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.governance.mandate import PRINCIPAL, Mandate
 from massloop.governance.merkle import leaf_hash
 from massloop.state.generation import Generation
+from massloop.state.ledger import Ledger
 from massloop.state.run import Run, State
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.v1.work_pb2 import Work
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Fact:
     record: bytes
     terms: Mandate
     settings: Settings | None
+    work: Work | None
+    """What it is about."""
 
     @property
     def type(self) -> str:
@@ -63,10 +67,7 @@ class Past:
         index, asked = defaultdict(list), {}
         for fact in self.facts.values():
             event, payload = fact.event, getattr(fact.event, fact.type)
-            if event.HasField("attempt"):
-                task_id = event.attempt.work.partition("/")[2].rpartition("/")[0]
-            else:
-                task_id = getattr(payload, "task_id", "")
+            task_id = fact.work.scope if fact.work else getattr(payload, "task_id", "")
             scope = (event.generation, task_id)
             if fact.type == "change_requested":
                 asked[payload.change] = scope
@@ -78,14 +79,24 @@ class Past:
 
 def read_past(source: Source, mandate: str, run: str) -> Past | None:
     """None if the log has no such run."""
-    state = State(mandate, partial(source.records, mandate))
+    ledger = Ledger(source.records)
+    state = ledger.states[mandate] = ledger.state(mandate)
     facts, leaves = [], []
-    for event, record in folded(state, source.records(mandate)):
+    for event, record in ledger.read(mandate):
         leaves.append(leaf_hash(record))
         handed_out = kind_of(event.work_assigned.work)
         if event.WhichOneof("payload") not in PROGRESS and handed_out != "episode":
             settings = state.runs[event.run].settings if event.run in state.runs else None
-            facts.append(Fact(state.sequence, event, record, state.terms, settings))
+            facts.append(
+                Fact(
+                    state.sequence,
+                    event,
+                    record,
+                    state.terms,
+                    settings,
+                    state.work.work if state.work else None,
+                )
+            )
     if run not in state.runs:
         return None
     last = {"": state.sequence, run: state.sequence, **dict(state.runs[run].inherits)}

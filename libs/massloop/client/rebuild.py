@@ -1,4 +1,4 @@
-"""Derives a generation's ranking, dataset and adapter again, and compares them with the record."""
+"""Makes a generation's dataset and adapter again from its recorded selection, and compares."""
 
 import tempfile
 from dataclasses import dataclass, field
@@ -64,7 +64,10 @@ class _Attempt:
 
     def result(self) -> Rebuilt:
         recipe, recorded = self.recipe, self.recipe.trained.adapter
-        self.notes += [f"{name} does not follow from the verdicts" for name in recipe.misranked]
+        self.notes += [
+            f"the episodes of {name} are not those that its ranking chose"
+            for name in recipe.misranked
+        ]
         dataset = self._dataset()
         adapter = self._adapter(dataset)
         return Rebuilt(

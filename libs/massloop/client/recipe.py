@@ -4,17 +4,16 @@ from dataclasses import dataclass
 
 from massloop.client.past import Fact, Past
 from massloop.errors import InputError
-from massloop.method.selection.ranking import select
-from massloop.v1.results_pb2 import AdapterTrained, EpisodesRanked
-from massloop.v1.work_pb2 import Assignment, Chosen
+from massloop.v1.results_pb2 import AdapterTrained
+from massloop.v1.work_pb2 import Assignment
 
 
 @dataclass(frozen=True)
 class Recipe:
     misranked: list[str]
-    """The selections on record that the recorded verdicts do not lead to."""
+    """The tasks whose chosen episodes are not those of their recorded ranking."""
     trajectories: dict[str, str]
-    """By episode: those that the rankings choose, when they are made again."""
+    """By episode: those that were chosen."""
     building: Assignment
     training: Assignment
     """Each with the settings that it was done under, which in a fork may be another run's."""
@@ -35,22 +34,22 @@ def recipe_of(past: Past, number: int) -> Recipe:
         )
     building = _assignment(past, past.of(number, "dataset_built")[0])
     misranked, used = [], dict[str, str]()
-    for task_id in sorted(generation.task_states):
-        trajectories = {
+    for task_id, task in sorted(generation.task_states.items()):
+        if not (chosen := task.chosen) or not chosen.train:
+            continue
+        building.chosen.append(chosen)
+        made = {
             fact.event.attempt.work: fact.event.episode_finished.trajectory
             for fact in past.of(number, "episode_finished", task_id)
         }
-        for kind in ("pairs_chosen", "episodes_ranked"):
-            for fact in past.of(number, kind, task_id):
-                again = select(past.facts[fact.event.cause].event.work_assigned.work.selection)
-                if again != getattr(fact.event, kind):
-                    misranked.append(f"{fact.event.attempt.work} (event {fact.sequence})")
-                if kind == "episodes_ranked" and isinstance(again, EpisodesRanked) and again.train:
-                    used |= {name: trajectories[name] for name in (*again.train, *again.validation)}
-                    train = [used[name] for name in again.train]
-                    validation = [used[name] for name in again.validation]
-                    chosen = Chosen(task_id=task_id, train=train, validation=validation)
-                    building.chosen.append(chosen)
+        used |= {
+            name: one for name, one in made.items() if one in (*chosen.train, *chosen.validation)
+        }
+        for fact in past.of(number, "episodes_ranked", task_id)[-1:]:
+            ranked = fact.event.episodes_ranked
+            picks = [[made[name] for name in part] for part in (ranked.train, ranked.validation)]
+            if picks != [chosen.train, chosen.validation]:
+                misranked.append(task_id)
     training = _assignment(past, past.of(number, "adapter_trained")[0])
     return Recipe(misranked, used, building, training, generation.trained)
 

@@ -14,7 +14,7 @@ from massloop.domain.records import Episode, Proposal, Verdict
 from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
 from massloop.state.events import as_json, payload_of
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1.events_pb2 import Event
 from massloop.v1.work_pb2 import Work
 from massloop.views.documents import RunStatus, View

@@ -10,8 +10,9 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.home import Home
 from massloop.adapters.keys import read_public_key
 from massloop.adapters.log.port import Record
-from massloop.adapters.log.replay import Fold, read
+from massloop.adapters.log.replay import Replay, read
 from massloop.adapters.log.snapshots import Snapshots
+from massloop.audit.saved_checkpoints import saved_heads
 from massloop.errors import MassloopError
 from massloop.state.ledger import Ledger
 from massloop.views.documents import MandateStatus, RunStatus
@@ -31,7 +32,7 @@ class Source(Protocol):
     def mandates(self) -> list[MandateStatus]: ...
 
     def records(self, mandate: str, follow: bool = False) -> Iterator[bytes]:
-        """A mandate's records as stored, set-aside ones included."""
+        """A mandate's records as stored, rejected ones included."""
 
 
 class LocalSource:
@@ -48,7 +49,9 @@ class LocalSource:
         return status_of(*self._ledger().find(run))
 
     def runs(self) -> list[RunStatus]:
-        return [status_of(state, run) for state, run in self._ledger().runs()]
+        ledger = self._ledger()
+        ledger.require_whole()
+        return [status_of(state, run) for state, run in ledger.runs()]
 
     def records(self, mandate: str, follow: bool = False) -> Iterator[bytes]:
         return (record.data for record in self._read(mandate, follow))
@@ -59,12 +62,13 @@ class LocalSource:
     def _ledger(self) -> Ledger:
         if not self._home.has_log:
             return Ledger(self.records)
+        checkpoints = saved_heads(self._home.key_values("checkpoints", sealed=True))
         with (
             closing(self._home.open_log("read")) as log,
-            closing(Fold(log, self._snapshots())) as fold,
+            closing(Replay(log, self._snapshots())) as replay,
         ):
-            fold.advance()
-        return fold.ledger
+            replay.advance(checkpoints)
+        return replay.ledger
 
     def _snapshots(self) -> Snapshots | None:
         """The controller's, if this home has its public key."""

@@ -2,6 +2,8 @@
 
 from massloop.v1.work_pb2 import Design
 
+PREDICTOR = "predictor"
+
 
 def chains(design: Design) -> int:
     """How many predictors answer independently. A debate takes at least two."""

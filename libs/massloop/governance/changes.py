@@ -1,14 +1,10 @@
-"""Change requests: asking for one, and which standing grants cover it."""
+"""Change requests: their ids, and which standing grants cover one."""
 
-from collections.abc import Generator
 from typing import Literal
 
 from massloop.domain.documents import digest_of
 from massloop.governance.mandate import Standing
-from massloop.state.run import Run
-from massloop.state.steps import WAIT, Step
-from massloop.state.task_state import Change
-from massloop.v1.governance_pb2 import ChangeRequested, PromotionEvidence, StandingGrantUsed
+from massloop.v1.governance_pb2 import ChangeRequested, PromotionEvidence
 
 Aspect = Literal["contract_addition", "contract_change", "reading", "team", "tools", "wording"]
 """How two workflows can differ."""
@@ -16,24 +12,6 @@ Aspect = Literal["contract_addition", "contract_change", "reading", "team", "too
 
 def change_id(run: str, origin: str) -> str:
     return digest_of(f"{run}\0{origin}".encode()).removeprefix("sha256:")[:12]
-
-
-def consent(
-    run: Run, asked: dict[str, Change], request: ChangeRequested
-) -> Generator[Step, None, Change | None]:
-    """Put a change on record, and give its answer once a standing grant or an approver has."""
-    change = asked.get(request.origin)
-    if change is None:
-        request.change = change_id(run.id, request.origin)
-        yield request
-    elif change.approved is not None:
-        return change
-    elif grants := covering(run.mandate.standing, change.request):
-        name, task_id = change.request.change, request.task_id
-        yield StandingGrantUsed(change=name, task_id=task_id, grants=grants)
-    else:
-        yield WAIT
-    return None
 
 
 def covering(standing: Standing, request: ChangeRequested) -> list[str]:

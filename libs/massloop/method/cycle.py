@@ -1,87 +1,145 @@
-"""The method: what one task, and one generation, need next.
+"""The method: what a run, and each of its tasks, need next.
 
+open a cycle                   once the sealed checks have shown that they can fail
 search -> collect -> rank      for each training task, with no barrier between tasks
 dataset -> train               once they are all done
 measure -> promote             held-out tasks before promotion; test tasks beside what follows
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from massloop.domain.documents import derive_seed
-from massloop.governance.changes import consent
+from massloop.method.check_trials import try_checks
+from massloop.method.consent import consent
 from massloop.method.judging.contest import contest
 from massloop.method.judging.judge_tests import examine
 from massloop.method.promotion import promote
+from massloop.method.search.proposals import MAX_LESSONS, most_telling
+from massloop.method.search.registry import strategy_named
 from massloop.method.search.rounds import search
 from massloop.method.selection.collection import collect
+from massloop.method.steps import Asks, Step, exhaust
 from massloop.method.study import study_steps
-from massloop.method.task_cycle import Asks, TaskCycle, work_id
+from massloop.method.task_cycle import TaskCycle
+from massloop.state.cycles import can_borrow
 from massloop.state.generation import Generation
 from massloop.state.run import Run
-from massloop.state.steps import Step
-from massloop.state.task_state import SHARED, Rollout
+from massloop.state.task_state import SHARED
+from massloop.state.work import work_id
 from massloop.v1 import events_pb2 as events
-from massloop.v1.events_pb2 import CycleAbandoned, GenerationPromoted, RunStopped
+from massloop.v1.events_pb2 import (
+    CycleAbandoned,
+    CycleOpened,
+    GenerationPromoted,
+    MeasurementOpened,
+    RunStopped,
+    TaskFinished,
+)
 from massloop.v1.governance_pb2 import ChangeRequested
 from massloop.v1.work_pb2 import (
+    PURPOSE_TRAINING,
     TRIAL_RESULT_LOST,
-    TRIAL_RESULT_UNSPECIFIED,
-    Chosen,
     DatasetWork,
     TrainingWork,
-    TrialResult,
     Work,
 )
 
-Measured = tuple[Rollout, TrialResult.ValueType]
-
 MAX_BARREN = 3
 """Cycles in a row with nothing to train on that stop a run with no last generation."""
+_HELD_OUT = MeasurementOpened(splits=["holdout", "test"], sealed_only=True)
 
 
-def task_steps(cycle: TaskCycle) -> Asks[Chosen | Measured]:
-    """What is due for a task. When nothing is, it returns what the task came to."""
-    track = cycle.track
+def run_steps(run: Run) -> tuple[int, Iterable[Step]]:
+    """What is due that is about no one task, and the generation that it is for."""
+    base, latest = run.generations[0], run.generations[-1]
+    if not latest.outcome:
+        return latest.number, _generation_steps(run, latest)
+    if not run.one_episode and (trials := try_checks(run)):
+        return 0, trials
+    if not base.measuring and (measurement := _first_measurement(run)):
+        return 0, [measurement]
+    return latest.number + 1, _next_cycle(run) if run.goal == events.GOAL_LOOP else ()
+
+
+def _first_measurement(run: Run) -> MeasurementOpened | None:
+    if run.one_episode:
+        return MeasurementOpened(splits=["train", "holdout", "test"])
+    if run.study:
+        return MeasurementOpened(splits=["test"], borrows=can_borrow(run, run.study))
+    return _HELD_OUT if run.goal == events.GOAL_LOOP else None
+
+
+def _next_cycle(run: Run) -> Iterator[Step]:
+    parent, latest, settings = run.generations[run.serving], run.generations[-1], run.settings
+    if run.cycles < run.last_cycle:
+        # From a cycle that is over, so that the order of this one's tests does not matter.
+        tested = parent if latest.unfinished["train"] else latest
+        heeds = {"unproven": tested.heeds_judge, "at_chance": False}.get(
+            tested.judge.standing, True
+        )
+        yield CycleOpened(
+            parent=parent.number,
+            carries=settings.search.start == "incumbent" and parent.within_limits,
+            heeds_judge=heeds or not settings.judge.tests,
+            shared=strategy_named(settings.search.strategy).shared,
+        )
+    elif settings.generations is None:
+        detail = f"the run has made the mandate's limit of {run.last_cycle} generations"
+        yield RunStopped(reason=events.STOP_REASON_MANDATE_LIMIT, detail=detail)
+
+
+def task_steps(cycle: TaskCycle) -> list[Step]:
+    """What is due for a task. Once nothing else is, that it be recorded as finished."""
+    steps, finished = exhaust(_task(cycle))
+    if steps:
+        return steps
+    task, finished = cycle.track, finished or TaskFinished()
+    taught = [trial for trial in task.history if trial.proposal_id and trial.episode]
+    finished.task_id = task.id
+    finished.lessons.extend(most_telling([*task.lessons, *taught], MAX_LESSONS))
+    return [finished]
+
+
+def _task(cycle: TaskCycle) -> Asks[TaskFinished]:
+    task = cycle.track
     if cycle.run.study:
         yield from study_steps(cycle, cycle.run.study)
-        return None
-    if cycle.run.goal == events.GOAL_EPISODE:
+    elif cycle.run.one_episode:
         weights = cycle.weights("executor")
-        played = yield from cycle.episode("episode", track.first_workflow, weights, inspect=True)
-        return (played, TRIAL_RESULT_UNSPECIFIED) if played else None
-    if track.task.split != "train":
+        rollout = yield from cycle.episode("episode", task.first_workflow, weights, inspect=True)
+        return TaskFinished(measured=rollout.id) if rollout else None
+    elif task.task.split != "train":
         return (yield from _measure(cycle))
-    if track.search is None:
+    elif task.search is None:
         yield from search(cycle)
-    elif track.search.collect:
-        bare_won = track.search.against_bare == TRIAL_RESULT_LOST
-        return (yield from collect(cycle, "" if bare_won else track.search.workflow))
-    elif track.search.workflow and track.id != SHARED:
-        yield from examine(cycle, [cycle.played(track.incumbent.episode)])
+    elif task.search.collect:
+        baseline_won = task.search.against_bare == TRIAL_RESULT_LOST
+        return (yield from collect(cycle, "" if baseline_won else task.search.workflow))
+    elif task.incumbent.episode and task.id != SHARED:
+        yield from examine(cycle, [cycle.played(task.incumbent.episode)])
     return None
 
 
-def _measure(cycle: TaskCycle) -> Asks[Measured]:
+def _measure(cycle: TaskCycle) -> Asks[TaskFinished]:
     """A bare episode by the generation's own weights. On a holdout task the loop rates it too."""
     generation, task = cycle.generation, cycle.track.task
-    played = yield from cycle.episode(task.split, "", generation.weights, inspect=True)
-    if played is None:
+    rollout = yield from cycle.episode(task.split, "", generation.weights, inspect=True)
+    if rollout is None:
         return None
     parent = cycle.run.generations[generation.parent_number]
     earlier = parent.task_states.get(task.id) if task.split == "holdout" else None
     if earlier and earlier.task == task and earlier.measured:
-        meeting = yield from contest(cycle, "opinion", played, earlier.measured)
-        return (played, meeting.result) if meeting else None
-    return played, TRIAL_RESULT_UNSPECIFIED
+        meeting = yield from contest(cycle, "opinion", rollout, earlier.measured)
+        return TaskFinished(measured=rollout.id, opinion=meeting.result) if meeting else None
+    return TaskFinished(measured=rollout.id)
 
 
-def generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
-    """What is due for a generation as a whole."""
+def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
     parent = run.generations[generation.parent_number]
-    if generation.outcome or generation.unfinished["train"] or parent.unfinished["holdout"]:
+    if generation.unfinished["train"] or parent.unfinished["holdout"]:
         return
     # With no task to search, an endless run would promote as fast as it can write.
-    spins = run.settings.generations is None and not generation.task_states
+    spins = run.settings.generations is None and not generation.held
     if not run.settings.training.enabled and generation.trained is None and not spins:
         yield GenerationPromoted()
     elif not generation.episodes_chosen:
@@ -97,6 +155,8 @@ def generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
             detail=f"generation {generation.number}'s adapter answers exactly as its parent does. "
             "Check that the server applies LoRA adapters, and training.learning_rate.",
         )
+    elif not generation.measuring:
+        yield _HELD_OUT
     elif not generation.unfinished["holdout"]:
         yield from promote(run, generation, generation.dataset.dataset)
 
@@ -134,15 +194,15 @@ def _without_data(run: Run, generation: Generation) -> Step:
 
 def _asked(run: Run, generation: Generation, label: str, work: Work) -> Work:
     work.id = work_id(generation.number, "", label)
-    work.seed = derive_seed(run.settings.seed, work.id)
+    work.purpose, work.seed = PURPOSE_TRAINING, derive_seed(run.settings.seed, work.id)
     work.weights.CopyFrom(generation.parent)
     work.weights.SetInParent()
     return work
 
 
 def _why_no_data(generation: Generation) -> str:
-    tracks = [track for track in generation.task_states.values() if track.id != SHARED]
-    searches = [track.search for track in tracks if track.search]
+    tasks = [task for task in generation.held.values() if task.id != SHARED]
+    searches = [task.search for task in tasks if task.search]
     found = sum(bool(closed.workflow) for closed in searches)
     collected = sum(closed.collect for closed in searches)
     return (

@@ -1,11 +1,12 @@
-"""What principals and approvers do. Each check gives the change to make, or raises SetAside."""
+"""What principals and approvers do. Each check gives the change to make, or raises Rejected."""
 
 from functools import partial
 
 from massloop.governance.mandate import APPROVER, PRINCIPAL, Mandate, mandate_id
-from massloop.method import planning
-from massloop.state.events import SetAside, parsed, payload_of
+from massloop.state import consent, cycles
+from massloop.state.events import Rejected, parsed, payload_of
 from massloop.state.run import Effect, Run, State
+from massloop.state.work import OpenWork
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.events_pb2 import Event
 
@@ -25,12 +26,12 @@ EMITTERS = {
 def check_grant(state: State, event: Event, key: str) -> Effect:
     text = event.mandate_granted.mandate_json
     if event.emitter != PRINCIPAL or mandate_id(text) != event.mandate:
-        raise SetAside("its mandate has not been granted")
+        raise Rejected("its mandate has not been granted")
     mandate = parsed(Mandate, text)
     if key != mandate.principal:
-        raise SetAside("the grant is not signed by its principal")
+        raise Rejected("the grant is not signed by its principal")
     if flaw := mandate.flaw(set()):
-        raise SetAside(flaw)
+        raise Rejected(flaw)
     return partial(_adopt, state, mandate)
 
 
@@ -38,21 +39,21 @@ def check_act(state: State, event: Event, record: bytes) -> Effect:
     """An act's cause is the principal's last one, so that none can be played a second time."""
     act = payload_of(event)
     if isinstance(act, acts.MandateGranted):
-        raise SetAside("the mandate has been granted already")
+        raise Rejected("the mandate has been granted already")
     if event.cause != state.last_act:
-        raise SetAside("it does not follow the principal's last act")
+        raise Rejected("it does not follow the principal's last act")
     match act:
         case acts.MandateAmended():
             return partial(_adopt, state, _amended(state, act))
         case acts.ArtifactErased():
             return partial(state.erased.add, act.digest)
     if state.revocation:
-        raise SetAside("the mandate is revoked")
+        raise Rejected("the mandate is revoked")
     match act:
         case acts.MandateSuspended() | acts.MandateResumed():
             suspend = isinstance(act, acts.MandateSuspended)
             if state.suspended == suspend:
-                raise SetAside(f"the mandate is {'already' if suspend else 'not'} suspended")
+                raise Rejected(f"the mandate is {'already' if suspend else 'not'} suspended")
             return partial(setattr, state, "suspended", suspend)
         case acts.GenerationRolledBack():
             return _check_rollback(run_of(state, event), act.to)
@@ -61,18 +62,18 @@ def check_act(state: State, event: Event, record: bytes) -> Effect:
 
 def run_of(state: State, event: Event) -> Run:
     if event.run not in state.runs:
-        raise SetAside("its run has not started")
+        raise Rejected("its run has not started")
     return state.runs[event.run]
 
 
 def _amended(state: State, act: acts.MandateAmended) -> Mandate:
     old, new = state.terms, parsed(Mandate, act.mandate_json)
     if flaw := new.flaw(state.loop_keys):
-        raise SetAside(flaw)
+        raise Rejected(flaw)
     if (new.model, new.revision, new.ancestor) != (old.model, old.revision, old.ancestor):
-        raise SetAside("an amendment cannot change the base model or the parent; grant anew")
+        raise Rejected("an amendment cannot change the base model or the parent; grant anew")
     if not set(old.distrusted) <= set(new.distrusted):
-        raise SetAside("an amendment cannot trust a distrusted key again")
+        raise Rejected("an amendment cannot trust a distrusted key again")
     return new
 
 
@@ -82,21 +83,29 @@ def _adopt(state: State, mandate: Mandate) -> None:
     for run in state.runs.values():
         run.forbidden = bool(mandate.forbids(run.settings))
         if not (state.revocation or run.completed or run.cancelled):
-            planning.replan(run)
+            run.revised = run.amended = run.sequence
+            cycles.keep_within_limit(run)
+            if state.format > 1:
+                cycles.call_off(run, partial(_lacks_consent, run))
+
+
+def _lacks_consent(run: Run, held: OpenWork) -> bool:
+    task = run.generations[held.generation].held.get(held.work.scope)
+    return bool(task and consent.to_workflow(run, task, held.work.episode.workflow))
 
 
 def revoke(state: State, record: bytes) -> None:
     state.revocation = record
     for run in state.runs.values():
-        planning.drop(run, run.generations)
+        cycles.drop(run, run.generations)
 
 
 def _check_rollback(run: Run, to: int) -> Effect:
     earlier = [g.number for g in run.generations[: run.serving] if g.outcome == "promoted"]
     if to not in earlier:
         choices = ", ".join(map(str, earlier)) or "none"
-        raise SetAside(f"generation {run.serving} serves, and those to go back to are: {choices}")
-    return partial(planning.roll_back, run, to)
+        raise Rejected(f"generation {run.serving} serves, and those to go back to are: {choices}")
+    return partial(cycles.roll_back, run, to)
 
 
 def check_answer(run: Run, event: Event) -> Effect:
@@ -104,21 +113,20 @@ def check_answer(run: Run, event: Event) -> Effect:
     answer = event.change_approved if approved else event.change_rejected
     change = run.waiting.get(answer.change)
     if change is None:
-        raise SetAside("that change is not waiting for an answer")
+        raise Rejected("that change is not waiting for an answer")
     if answer.subject != change.request.subject:
-        raise SetAside("it names another digest than the change does")
+        raise Rejected("it names another digest than the change does")
     return partial(answer_change, run, answer.change, approved, answer.reason)
 
 
 def answer_change(run: Run, name: str, approved: bool, reason: str = "") -> None:
     change = run.waiting.pop(name)
     change.approved, change.reason = approved, reason
+    run.awaits_approval = False
     generation = run.generations[change.generation]
-    if change.request.task_id:
-        planning.plan_track(run, generation, generation.task_states[change.request.task_id])
-    elif approved:
-        planning.plan_generation(run, generation)
-    else:
+    if task := generation.held.get(change.request.task_id):
+        if approved:
+            task.cleared.add(change.request.subject)
+    elif not approved:
         generation.outcome = "rejected"
-        planning.drop(run, [generation])
-        planning.go_on(run)
+        cycles.drop(run, [generation])

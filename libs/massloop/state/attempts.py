@@ -5,16 +5,17 @@ from functools import partial
 
 from google.protobuf.message import Message
 
-from massloop.method import planning
-from massloop.state.decide import affordable, reservation
-from massloop.state.events import SetAside
+from massloop.state import budget, consent, cycles
+from massloop.state.decisions import OUTDATED
+from massloop.state.events import Rejected
+from massloop.state.generation import Generation
 from massloop.state.run import Effect, Run, Streak
-from massloop.state.setting_aside import stand_in
-from massloop.state.steps import SERVICE_FOR, OpenWork, Tokens, kind_of
+from massloop.state.work import SERVICE_FOR, OpenWork
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.v1.events_pb2 import Attempt, Event
+from massloop.v1.work_pb2 import Work
 
 KIND_REPORTED = {
     "handoff_checked": "episode",
@@ -30,92 +31,130 @@ KIND_REPORTED = {
     "adapter_trained": "training",
     "change_classified": "review",
     "checks_tried": "trial",
+    "work_failed": "",
 }
+_USE_TOKENS = ("episode", "verdict", "proposal")
+_UNSCOPED = ("dataset", "training", "trial")
 
 
 def check_assignment(run: Run, event: Event) -> Effect:
-    if run.cancelled:
-        raise SetAside("the run is cancelled, for good")
     if not run.may_act(event.time_ms):
-        raise SetAside("the run is not moving")
-    assigned = event.work_assigned
+        raise Rejected("the run is not moving")
+    assigned, number = event.work_assigned, event.generation
     work = assigned.work
-    service = SERVICE_FOR.get(kind_of(work))
-    waiting = run.queued[service].get(work.id) if service and service in run.queued else None
-    if waiting is None or waiting.work != work or waiting.generation != event.generation:
-        raise SetAside("that work is not waiting")
-    if assigned.attempt != waiting.attempt + 1:
-        raise SetAside("that attempt is not the next")
-    if not affordable(run, waiting):
-        raise SetAside("the budget does not cover it")
-    return partial(_assign, run, work.id, waiting, assigned.replica)
+    name, kind, scope = work.id, work.WhichOneof("kind") or "", work.scope
+    if number >= len(run.generations) or kind not in SERVICE_FOR:
+        raise Rejected("there is no such generation, or no such work")
+    generation = run.generations[number]
+    if kind in _UNSCOPED:
+        task, lacking = None, not scope and _lacks(run, generation, work, kind)
+    else:
+        task = generation.open_task(scope)
+        lacking = task is not None and name not in task.results
+    if not lacking or name in run.running:
+        raise Rejected("that work is not waiting")
+    earlier = run.interrupted.get(name)
+    if assigned.attempt != (earlier.attempt + 1 if earlier else 1):
+        raise Rejected("that attempt is not the next")
+    if event.format > 1:
+        if event.seen < run.revised:
+            raise Rejected(OUTDATED)
+        if problem := consent.to_work(run, generation, task, work, kind):
+            raise Rejected(problem)
+    if not budget.covers(run, assigned.reserved or kind in _USE_TOKENS):
+        raise Rejected("the budget does not cover it")
+    return partial(_assign, run, name, OpenWork.of(work, number, 0, earlier), assigned)
 
 
-def _assign(run: Run, name: str, waiting: OpenWork, replica: str) -> None:
-    run.running[name] = run.queued[waiting.service].pop(name)
-    waiting.attempt, waiting.replica = waiting.attempt + 1, replica
-    waiting.cause, waiting.step, waiting.charged = run.sequence, 0, Tokens()
-    waiting.reserved = reservation(run, waiting)
-    run.reserve(waiting.reserved)
+def _lacks(run: Run, generation: Generation, work: Work, kind: str) -> bool:
+    if kind == "trial":
+        return work.trial.sealed not in run.tried
+    made = generation.dataset if kind == "dataset" else generation.trained
+    return made is None and not generation.outcome and not generation.unfinished["train"]
 
 
-def current(run: Run, work_id: str, attempt: int) -> OpenWork:
+def _assign(run: Run, name: str, held: OpenWork, assigned: events.WorkAssigned) -> None:
+    run.state.work = run.running[name] = held
+    held.attempt, held.replica, held.cause = held.attempt + 1, assigned.replica, run.sequence
+    held.reserved, run.awaits_approval = assigned.reserved, False
+    run.interrupted.pop(name, None)
+    run.reserve(held.reserved)
+
+
+def _current(run: Run, work_id: str, attempt: int) -> OpenWork:
     held = run.running.get(work_id)
     if held is None or held.attempt != attempt:
-        raise SetAside("that attempt is over")
+        raise Rejected("that attempt is over")
     return held
 
 
-def abandon(run: Run, held: OpenWork, event: Event) -> None:
+def check_abandonment(run: Run, event: Event) -> Effect:
     lost = event.work_abandoned
-    run.abandoned[held.work.id, held.attempt, held.service] = held.charged
+    return partial(_abandon, run, _current(run, lost.work, lost.attempt), event)
+
+
+def _abandon(run: Run, held: OpenWork, event: Event) -> None:
+    lost, run.state.work = event.work_abandoned, held
     held.deaths += lost.died
     if lost.fault:
         _fault(run.streaks[held.service], lost.detail, event)
-    _requeue(run, held)
+    cycles.abandon(run, held)
     if lost.died and held.deaths >= run.settings.limits.deaths:
         _set_aside(run, held, event)
 
 
 def _set_aside(run: Run, held: OpenWork, event: Event) -> None:
+    """Work that keeps killing its replica gets a result in its place, where one can stand in."""
     cause = f"its {held.service} died under it {held.deaths} times: {event.work_abandoned.detail}"
-    result = stand_in(held.work, cause)
+    result = {
+        "episode": results.EpisodeFinished(outcome=results.OUTCOME_SET_ASIDE),
+        "verdict": results.VerdictReached(winner=results.WINNER_INVALID, problem=cause),
+        "proposal": results.WorkflowProposed(problem=cause),
+    }.get(held.kind)
     if result is None:
         run.fatal = run.fatal or f"{held.work.id} cannot be done: {cause}"
         return
     # A fault too, so that a run in which everything kills its replica stops.
     _fault(run.streaks[held.service], f"{held.work.id} was set aside: {cause}", event)
-    del run.queued[held.service][held.work.id]
+    del run.interrupted[held.work.id]
     run.set_aside[held.work.id] = cause
-    _hand_to_track(run, held, result)
+    _keep(run.generations[held.generation], held, result)
 
 
-def _hand_to_track(run: Run, held: OpenWork, result: Message) -> None:
-    generation, name = run.generations[held.generation], held.work.id
-    track = generation.task_states[held.track]
-    track.results[name] = result
-    if name in track.awaited and len(track.awaited) > 1:
-        track.awaited.remove(name)
-    else:
-        planning.plan_after(run, generation, track, held.work)
+def _keep(generation: Generation, held: OpenWork, result: Message) -> None:
+    """A task that was finished without it has no use for it."""
+    work = held.work
+    if (task := generation.open_task(work.scope)) is None:
+        return
+    task.results[work.id] = result
+    if held.kind in ("episode", "verdict", "review"):
+        task.asked[work.id] = work
+    if isinstance(result, results.EpisodeInspected):
+        task.inspections[work.inspection.episode] = result
+    elif isinstance(result, governance.ChangeClassified):
+        within = result.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE
+        if within or result.change_class == governance.CHANGE_CLASS_SCOPE_AFFECTING:
+            task.reviews.setdefault(work.review.after, []).append(result)
+        if within and task.is_cleared(work.review.before):
+            task.cleared.add(work.review.after)
 
 
-def charged_late(run: Run, event: Event) -> Tokens | None:
-    """What an abandoned attempt has been charged so far, if this is its own service's report."""
+def abandoned_attempt(run: Run, event: Event) -> OpenWork | None:
+    """The one that this reports on, if it is its own service's report."""
     return run.abandoned.get((event.attempt.work, event.attempt.number, event.emitter))
 
 
 def check_report(run: Run, event: Event, kind: str) -> Effect:
     attempt, payload = event.attempt, getattr(event, kind)
-    held = current(run, attempt.work, attempt.number)
-    if event.emitter != held.service or KIND_REPORTED.get(kind, held.kind) != held.kind:
-        raise SetAside(f"the {event.emitter} cannot report that of {attempt.work}")
+    held = _current(run, attempt.work, attempt.number)
+    if event.emitter != held.service or (KIND_REPORTED[kind] or held.kind) != held.kind:
+        raise Rejected(f"the {event.emitter} cannot report that of {attempt.work}")
     if event.generation != held.generation or event.cause != held.cause:
-        raise SetAside("it does not follow from its assignment")
+        raise Rejected("it does not follow from its assignment")
     if attempt.step <= held.step:
-        raise SetAside("it repeats a step of its attempt")
+        raise Rejected("it repeats a step of its attempt")
     if kind != "handoff_checked" and not _is_well_formed(held, payload):
-        raise SetAside("it does not answer its work")
+        raise Rejected("it does not answer its work")
     return partial(_report, run, held, event, attempt, payload)
 
 
@@ -140,7 +179,10 @@ def _is_well_formed(held: OpenWork, payload: Message) -> bool:
 
 
 def _report(run: Run, held: OpenWork, event: Event, attempt: Attempt, payload: Message) -> None:
-    held.step = attempt.step
+    held.step, state = attempt.step, run.state
+    state.work = held
+    if held.cause > state.rejections.confirmed:
+        state.rejections.confirmed = held.cause
     run.charge(run.tokens, held.charged, attempt)
     match payload:
         case results.HandoffChecked():
@@ -170,18 +212,12 @@ def _fail(run: Run, held: OpenWork, event: Event) -> None:
         streak.last_ms, streak.detail = event.time_ms, failed.detail
     elif failed.failure != events.FAILURE_CANCELLED:
         _fault(streak, failed.detail, event)
-    _requeue(run, held)
+    cycles.interrupt(run, held)
 
 
 def _fault(streak: Streak, detail: str, event: Event) -> None:
     streak.faults += 1
     streak.outages, streak.last_ms, streak.detail = 0, event.time_ms, detail
-
-
-def _requeue(run: Run, held: OpenWork) -> None:
-    run.reserve(-held.reserved)
-    run.queued[held.service][held.work.id] = run.running.pop(held.work.id)
-    held.cause = run.sequence
 
 
 def _finish(run: Run, held: OpenWork, event: Event, result: Message) -> None:
@@ -197,21 +233,14 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Message) -> None:
     generation = run.generations[held.generation]
     if isinstance(result, governance.ChecksTried):
         run.tried[held.work.trial.sealed] = tuple(result.passed)
-        if not any(other.work.HasField("trial") for other in run.queued["authority"].values()):
-            planning.go_on(run)
-        return
-    if isinstance(result, results.DatasetBuilt):
+    elif isinstance(result, results.DatasetBuilt):
         generation.dataset = result
     elif isinstance(result, results.AdapterTrained):
         generation.trained = result
-        if result.shift > 0:
-            planning.open_measurement(run, generation)
     else:
         if isinstance(result, results.VerdictReached) and held.work.verdict.damage:
             generation.judge.note(held.work.verdict, result)
-        _hand_to_track(run, held, result)
-        return
-    planning.plan_generation(run, generation)
+        _keep(generation, held, result)
 
 
 def _why_useless(result: Message) -> str:

@@ -1,79 +1,98 @@
-"""What the controller records. Each check gives the change to make, or raises SetAside."""
+"""How the controller starts, pauses, resumes and stops a run."""
 
 from functools import partial
 
 from google.protobuf.message import Message
 
 from massloop.domain.settings import Settings
-from massloop.method import planning
-from massloop.method.search.registry import lacking
-from massloop.method.search.rounds import close_round
-from massloop.method.task_cycle import TaskCycle
-from massloop.state import acts, attempts
-from massloop.state.decide import stop_due
-from massloop.state.events import LaterRelease, SetAside, parsed, payload_of
+from massloop.domain.study import Study
+from massloop.state import cycles
+from massloop.state.decisions import OUTDATED
+from massloop.state.events import Rejected, parsed
 from massloop.state.run import Effect, Run, State
 from massloop.state.tally import put_away
-from massloop.state.task_state import SHARED, Change
 from massloop.v1 import events_pb2 as events
-from massloop.v1 import governance_pb2 as governance
 from massloop.v1.events_pb2 import Event
+
+SWITCHES = frozenset(
+    {"run_paused", "run_cancelled", "run_resumed", "run_stopped", "approval_awaited"}
+)
 
 
 def allowed_settings(state: State, event: Event, settings_json: str) -> Settings:
     """The settings of a run that starts, forks or resumes, if the mandate lets it."""
     settings = parsed(Settings, settings_json)
     if state.revocation or state.suspended:
-        raise SetAside(f"the mandate is {'revoked' if state.revocation else 'suspended'}")
+        raise Rejected(f"the mandate is {'revoked' if state.revocation else 'suspended'}")
     if state.terms.expired_at(event.time_ms):
-        raise SetAside("the mandate has expired; its principal can amend it")
+        raise Rejected("the mandate has expired; its principal can amend it")
     if excess := state.terms.forbids(settings):
-        raise SetAside(f"the mandate does not allow its {excess}; its principal can amend it")
-    if problem := lacking(settings.search.strategy):
-        raise LaterRelease(problem)
+        raise Rejected(f"the mandate does not allow its {excess}; its principal can amend it")
     return settings
 
 
-def check_control(run: Run, event: Event) -> Effect:
-    if run.cancelled:
-        raise SetAside("the run is cancelled, for good")
-    match payload := payload_of(event):
-        case events.WorkAbandoned():
-            held = attempts.current(run, payload.work, payload.attempt)
-            return partial(attempts.abandon, run, held, event)
+def check_start(state: State, event: Event) -> tuple[Run, Effect]:
+    started, time = event.run_started, event.time_ms
+    settings = allowed_settings(state, event, started.settings_json)
+    run = Run(state, event.run, started.goal, settings, time, time, first=state.sequence + 1)
+    if started.goal == events.GOAL_STUDY:
+        run.study = _allowed_study(state, started.study_json)
+    return run, partial(cycles.begin, run)
+
+
+def _allowed_study(state: State, study_json: str) -> Study:
+    """A written mandate lets a study use only the weights that it has made, and no workflow."""
+    study = parsed(Study, study_json)
+    if study.subject and study.subject not in state.runs:
+        raise Rejected("the run to measure has not started")
+    made = {
+        generation.weights.adapter
+        for run in state.runs.values()
+        for generation in run.generations
+        if generation.outcome == "promoted"
+    }
+    for arm in () if state.terms.derived else study.arms:
+        if arm.workflow or (arm.adapter and arm.adapter not in made):
+            raise Rejected(f"the mandate does not cover the arm {arm.name!r}")
+    return study
+
+
+def check_switch(run: Run, event: Event, payload: Message) -> Effect:
+    """An operator's request names the switch before it, so that none can be played again."""
+    match payload:
         case events.RunPaused():
             if not run.active or event.cause != run.switched:
-                raise SetAside("the run is not moving")
+                raise Rejected("the run is not moving")
             return partial(_switch, run, paused=True)
         case events.RunCancelled():
             if run.completed or event.cause != run.switched:
-                raise SetAside("the run is past that point")
+                raise Rejected("the run is past that point")
             return partial(_cancel, run)
         case events.RunResumed():
             settings = allowed_settings(run.state, event, payload.settings_json)
             nothing_left = run.completed and settings.makes_at_most(run.cycles)
             if nothing_left or event.cause != run.switched:
-                raise SetAside("the run is past that point")
+                raise Rejected("the run is past that point")
             if problem := run.settings.cannot_become(settings):
-                raise SetAside(problem)
+                raise Rejected(problem)
             return partial(_resume, run, settings)
         case events.RunStopped():
-            due = stop_due(run, event.time_ms) if run.active else None
-            if due is None or due.reason != payload.reason or event.cause < run.switched:
-                raise SetAside("that stop is not due")
+            # Failures stop a run at once. Anything else lets the work in hand finish first.
+            failed = payload.reason == events.STOP_REASON_FAILURES
+            if not run.active or event.seen < run.switched:
+                raise Rejected(OUTDATED)
+            if not failed and (run.running or (event.format > 1 and event.seen < run.sequence)):
+                raise Rejected(OUTDATED)
+            if payload.reason == events.STOP_REASON_COMPLETED and _has_open_tasks(run):
+                raise Rejected("the run is not complete")
             return partial(_switch, run, stop=payload)
-    scope = (event.generation, getattr(payload, "task_id", ""))
-    if scope not in run.decisions or not _agrees(run.decisions[scope].decision, payload):
-        raise SetAside("that decision does not follow from the events before it")
-    if not run.may_act(event.time_ms):
-        raise SetAside("the run is not moving")
-    return partial(_enact, run, scope)
+    if not run.active or not run.waiting or run.running or event.seen < run.sequence:
+        raise Rejected(OUTDATED)
+    return partial(setattr, run, "awaits_approval", True)
 
 
-def _agrees(due: Message, recorded: Message) -> bool:
-    """An abandoned cycle's detail is advice, which a later release may word otherwise."""
-    abandoned = events.CycleAbandoned
-    return due == recorded or (isinstance(due, abandoned) and isinstance(recorded, abandoned))
+def _has_open_tasks(run: Run) -> bool:
+    return any(not g.outcome or (g.live and g.unfinished.total()) for g in run.generations)
 
 
 def _switch(run: Run, paused: bool = False, stop: events.RunStopped | None = None) -> None:
@@ -90,46 +109,13 @@ def _cancel(run: Run) -> None:
     run.cancelled = True
     latest = run.generations[-1]
     latest.outcome = latest.outcome or "abandoned"
-    planning.drop(run, run.generations)
+    cycles.drop(run, run.generations)
 
 
 def _resume(run: Run, settings: Settings) -> None:
-    without_data = run.stop and run.stop.reason == events.STOP_REASON_NO_DATA
-    _switch(run)
-    run.settings, run.forbidden = settings, False
-    if without_data:
+    if run.stop and run.stop.reason == events.STOP_REASON_NO_DATA:
         run.barren = 0
-        planning.plan_generation(run, run.generations[-1])
-    planning.go_on(run)
-
-
-def _enact(run: Run, scope: tuple[int, str]) -> None:
-    decision, generation = run.decisions.pop(scope).decision, run.generations[scope[0]]
-    track = generation.task_states.get(scope[1])
-    match decision:
-        case events.GenerationPromoted():
-            generation.outcome, run.serving, run.barren = "promoted", generation.number, 0
-            planning.go_on(run)
-            return
-        case events.CycleAbandoned():
-            generation.outcome, run.barren = "abandoned", run.barren + 1
-            planning.go_on(run)
-            return
-        case governance.StandingGrantUsed():
-            acts.answer_change(run, decision.change, approved=True)
-            return
-        case governance.ChangeRequested():
-            change = run.waiting[decision.change] = Change(decision, generation.number)
-            (track or generation).changes[decision.origin] = change
-        case governance.DivergenceDetected():
-            generation.diverged = True
-        case events.IncumbentChosen() if track:
-            close_round(TaskCycle(run, generation, track), decision)
-        case events.SearchClosed() if track:
-            track.search = decision
-            if track.id == SHARED:
-                planning.share_winner(run, generation, decision.workflow)
-    if track:
-        planning.plan_track(run, generation, track)
-    else:
-        planning.plan_generation(run, generation)
+    _switch(run)
+    run.settings, run.forbidden, run.revised = settings, False, run.sequence
+    run.awaits_approval = False
+    cycles.keep_within_limit(run)

@@ -15,7 +15,8 @@ from massloop.v1.events_pb2 import Event, SignedEvent
 
 D = TypeVar("D", bound=Document)
 
-FORMAT = 1
+FORMAT = 2
+"""What this release writes. It reads every format up to it."""
 _DOMAIN = b"massloop.event\0"
 _verifier = lru_cache(64)(Ed25519PublicKey.from_public_bytes)
 _PAYLOAD_FIELDS = {
@@ -35,8 +36,16 @@ _ENUMS = {
 """For each type of event: its payload's enum fields, and the values that this release knows."""
 
 
-class SetAside(Exception):
+class Rejected(Exception):
     """An event is not accepted. The message says why."""
+
+
+class Unverified(Rejected):
+    """A record is not what any key signed."""
+
+
+class MissingEvents(Exception):
+    """A controller had read more events, as many as this says, than the log now gives."""
 
 
 class LaterRelease(Exception):
@@ -82,28 +91,28 @@ def sign(event: Event, key: Ed25519PrivateKey) -> bytes:
     ).SerializeToString()
 
 
-def open_record(record: bytes, vouched: bool = False) -> tuple[Event, str]:
-    """The event in a record, and the key that signed it. A `vouched` signature is not checked."""
+def open_record(record: bytes, verified: bool = False) -> tuple[Event, str]:
+    """The event in a record, and the key that signed it. A `verified` signature is not checked."""
     try:
         signed = SignedEvent.FromString(record)
-        if not vouched:
+        if not verified:
             _verifier(signed.key).verify(signed.signature, _DOMAIN + signed.body)
         return Event.FromString(signed.body), signed.key.hex()
     except InvalidSignature:
-        raise SetAside("its signature does not match") from None
+        raise Unverified("its signature does not match") from None
     except (DecodeError, ValueError):
-        raise SetAside("it is not an event") from None
+        raise Unverified("it is not an event") from None
 
 
 def event_of(record: bytes) -> Event:
-    """The event in a record that a fold has accepted."""
+    """The event in a record that has been accepted."""
     return Event.FromString(SignedEvent.FromString(record).body)
 
 
 def is_understood(event: Event) -> bool:
     """Whether this release knows the event's format, type, fields and enum values."""
     kind = event.WhichOneof("payload")
-    if event.format != FORMAT or kind is None:
+    if not 0 < event.format <= FORMAT or kind is None:
         return False
     for name, known in _ENUMS[kind]:
         if getattr(getattr(event, kind), name) not in known:

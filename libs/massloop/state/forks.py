@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from massloop.domain.method_settings import SearchSettings
 from massloop.domain.settings import Settings
-from massloop.method import planning
+from massloop.state import cycles
 from massloop.state.run import Run, State
-from massloop.state.steps import Tokens
+from massloop.state.work import Tokens
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import EpisodesRanked, PairsChosen
 
@@ -36,19 +36,17 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     _keep_or_restart_search(run, old.settings.search)
     _give_up_wider_teams(run, old.settings)
     for generation in run.generations:
-        for track in generation.held.values():
+        for task in generation.held.values():
             # A ranking that has begun is of the episodes that were collected for it.
-            if any(isinstance(r, PairsChosen | EpisodesRanked) for r in track.results.values()):
-                track.collection = track.collection or old.settings.collection
+            if any(isinstance(r, PairsChosen | EpisodesRanked) for r in task.results.values()):
+                task.collection = task.collection or old.settings.collection
 
     # A snapshot or a checkpoint is worth keeping only if its work would be done the same way.
     same = {"episode", "training", "model", "roles"}
     if settings.model_dump(include=same) == old.settings.model_dump(include=same):
-        for held in (*old.running.values(), *old.unassigned()):
-            if held.generation >= len(run.generations):
-                continue
-            fresh = replace(held, attempt=0, cause=run.first, charged=Tokens())
-            run.queued[held.service][held.work.id] = fresh
+        for name, held in (old.interrupted | old.running).items():
+            if held.generation < len(run.generations) and held.resume_from:
+                run.interrupted[name] = replace(held, attempt=0, charged=Tokens())
     return run
 
 
@@ -59,14 +57,14 @@ def _keep_or_restart_search(run: Run, old: SearchSettings) -> None:
         exclude=free
     ):
         return
-    if any(track.results or track.done for track in latest.task_states.values()):
+    if any(task.results or task.done for task in latest.task_states.values()):
         latest.search = latest.search or old
     else:
         run.generations.pop()
 
 
 def _give_up_wider_teams(run: Run, old: Settings) -> None:
-    """The fold cannot see into a workflow, so none that was admitted under wider limits goes on."""
+    """The state cannot see into a workflow, so none admitted under wider limits goes on."""
     new, latest = run.settings, run.generations[-1]
     if new.search.max_agents < old.search.max_agents or {*old.episode.tools} - {*new.episode.tools}:
         for generation in run.generations:
@@ -77,9 +75,9 @@ def _give_up_wider_teams(run: Run, old: Settings) -> None:
 
 def begin(run: Run, parent: Run) -> None:
     run.state.fork_points[run.id] = parent
-    planning.replan(run)
+    cycles.keep_within_limit(run)
     # Forking takes no key, so it must not undo a rollback that came after the fork point.
     for then, now in zip(run.generations, run.state.runs[parent.id].generations, strict=False):
         if (then.outcome, now.outcome) == ("promoted", "rolled_back"):
-            planning.roll_back(run, then.parent_number)
+            cycles.roll_back(run, then.parent_number)
             break

@@ -25,9 +25,9 @@ class Generation:
     """As granted when its cycle began."""
     held: dict[str, TaskState] = field(default_factory=dict)
     packed: Packed | None = None
-    """In place of `held`, once no cycle needs its tracks."""
+    """In place of `held`, once no cycle needs its tasks."""
     unfinished: Counter[str] = field(default_factory=Counter)
-    """How many tracks of each split are not done."""
+    """How many tasks of each split are not done."""
     search: SearchSettings | None = None
     """In a fork: the parent's, under which this cycle's search had begun."""
     within_limits: bool = True
@@ -35,6 +35,10 @@ class Generation:
     judge: JudgeRecord = field(default_factory=JudgeRecord)
     heeds_judge: bool = True
     """False if the judge was at chance in the last cycle that showed either way."""
+    carries: bool = False
+    """Whether its tasks start from the parent's workflows and lessons."""
+    measuring: bool = False
+    """Whether the measurement of its weights has been opened."""
     episodes_chosen: int = 0
     dataset: DatasetBuilt | None = None
     progress: TrainingProgressed | None = None
@@ -47,7 +51,16 @@ class Generation:
     @property
     def task_states(self) -> Mapping[str, TaskState]:
         """By id. Those of an old generation are unpacked anew each time."""
-        return unpack(self.packed.tracks) if self.packed else self.held
+        return unpack(self.packed.tasks) if self.packed else self.held
+
+    @property
+    def live(self) -> bool:
+        """Whether work may still be done for it. Test tasks go on after its promotion."""
+        return self.outcome in ("", "promoted")
+
+    def open_task(self, name: str) -> TaskState | None:
+        task = self.held.get(name)
+        return task if task and not task.done and self.outcome in ("", "promoted") else None
 
     @property
     def weights(self) -> Weights:

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from massloop.state.task_state import TaskState
 
 
-def scores_of(tracks: Collection[TaskState]) -> dict[str, list[float]]:
+def scores_of(tasks: Collection[TaskState]) -> dict[str, list[float]]:
     """By measure. Left out, a disqualified episode could raise a mean, so it counts as 0."""
     found: dict[str, list[float]] = {}
-    for track in tracks:
-        for name, value in track.scores.items():
+    for task in tasks:
+        for name, value in task.scores.items():
             found.setdefault(name, []).append(value)
-    played = (track.measured for track in tracks if track.measured)
-    zeros = [0.0 for one in played if one.disqualified or one.set_aside]
+    rollouts = (task.measured for task in tasks if task.measured)
+    zeros = [0.0 for one in rollouts if one.disqualified or one.set_aside]
     return {name: values + zeros for name, values in sorted(found.items())}

@@ -1,9 +1,9 @@
-"""Finished tracks as a few compressed bytes, so that a long run's state stays small."""
+"""Finished tasks as a few compressed bytes, so that a long run's state stays small."""
 
 import io
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from massloop.state.codec import decode, encode
 from massloop.state.task_state import TaskState
@@ -11,21 +11,19 @@ from massloop.state.task_state import TaskState
 
 @dataclass(frozen=True)
 class Packed:
-    tracks: bytes
+    tasks: bytes
     tally: bytes
     """So that a status need not unpack them."""
 
 
 @dataclass
-class _Tracks:
-    tracks: list[TaskState]
+class _Tasks:
+    tasks: list[TaskState]
 
 
-def pack(tracks: Iterable[TaskState]) -> bytes:
-    """What the tracks came to, without the working notes of any that was cut short."""
-    bare = [replace(track, results={}, history=[], changes={}, notes="") for track in tracks]
-    return zlib.compress(encode(_Tracks(bare)))
+def pack(tasks: Iterable[TaskState]) -> bytes:
+    return zlib.compress(encode(_Tasks([task.outcome() for task in tasks])))
 
 
 def unpack(data: bytes) -> dict[str, TaskState]:
-    return {track.id: track for track in decode(io.BytesIO(zlib.decompress(data)), _Tracks).tracks}
+    return {task.id: task for task in decode(io.BytesIO(zlib.decompress(data)), _Tasks).tasks}

@@ -1,142 +1,185 @@
-"""`evolve`: the fold of a mandate's log, and its referee.
+"""`evolve`: one record of a mandate's log, applied to its state.
 
-The state changes in place, since copying it would make each event cost more than the last. An event
-that is set aside changes nothing, but for the tokens of an abandoned attempt.
+It applies facts, and refuses only what is never allowed. It never asks the method anything, so a
+log reads the same in every release. The state changes in place, since copying it would make each
+event cost more than the last. A record that is rejected changes nothing, but for the tokens of an
+abandoned attempt.
 """
 
 import contextlib
+from collections.abc import Callable
 from functools import partial
+from hashlib import sha256
 
-from massloop.domain.documents import digest_of
 from massloop.governance.mandate import APPROVER, PRINCIPAL
-from massloop.governance.merkle import leaf_hash
-from massloop.method import planning
-from massloop.method.study import allowed_study
-from massloop.state import acts, attempts, forks
-from massloop.state.control import allowed_settings, check_control
-from massloop.state.events import LaterRelease, SetAside, is_understood, open_record
-from massloop.state.run import RULES, Effect, Run, State
-from massloop.v1.events_pb2 import GOAL_STUDY, Event
+from massloop.state import acts, attempts, control, decisions, forks, format1
+from massloop.state.events import (
+    LaterRelease,
+    MissingEvents,
+    Rejected,
+    is_understood,
+    open_record,
+)
+from massloop.state.run import Effect, Run, State
+from massloop.v1.events_pb2 import Event
+
+_NOT_DECIDED = frozenset({"run_paused", "run_resumed", "run_cancelled", "work_abandoned"})
+
+Inspector = Callable[[Event, Run], None]
+"""Is shown an event of a run that is about to be applied, with the run as it stands before."""
 
 
-def evolve(state: State, record: bytes, vouched: bool = False) -> Event:
-    """Accept a record as event number `state.sequence`, or raise SetAside.
+def evolve(
+    state: State, record: bytes, verified: bool = False, inspector: Inspector | None = None
+) -> Event:
+    """Accept a record as event number `state.sequence`, or raise Rejected.
 
-    A `vouched` record's signature is not checked. Nothing may then be made of the state until its
-    tree has been found equal to that of a fold that did check.
+    A `verified` record's signature is not checked. Nothing may then be made of the state until its
+    tree has been found equal to that of a reading that did check.
     """
+    state.records += 1
     try:
-        event, run, effect = referee(state, record, vouched)
-    except LaterRelease as later:
+        event, run, effect = referee(state, record, verified)
+    except Rejected as reason:
+        state.rejections.note(state.records, state.sequence, reason)
+        raise
+    except MissingEvents as missing:
+        state.mark_damaged(
+            f"Record {state.records} refers to event {missing}, but follows only {state.sequence}"
+        )
+        raise Rejected(state.halted) from None
+    except LaterRelease:
         place = f"event {state.sequence + 1} of mandate {state.id[:12]}"
         state.halted = f"{place} was written by a later release; upgrade massloop to read on"
-        if later.args:
-            state.halted = f"{place} cannot be followed: {later}"
-        raise SetAside(state.halted) from None
+        raise Rejected(state.halted) from None
+    if inspector and run:
+        inspector(event, run)
+    if run and state.format == 1:
+        format1.correct(run, event)
 
-    state.tree.append(leaf_hash(record))
-    emitter, sequence = event.emitter, state.tree.size
-    if emitter == PRINCIPAL:
-        state.last_act, state.granted_ms = sequence, state.granted_ms or event.time_ms
+    tree, emitter = state.tree, event.emitter
+    tree.append(sha256(b"\0" + record).digest())
+    state.work = None
     if run:
         state.runs[run.id] = run
     touched = (run,) if run else state.runs.values()
     for run in touched:
-        run.sequence = sequence
-        run.chain = digest_of(run.chain.encode() + record)
+        run.sequence = tree.size
+        run.chain = "sha256:" + sha256(run.chain.encode() + record).hexdigest()
         # Only services' clocks count: a person's act may be signed anywhere, at any time.
-        if emitter not in (PRINCIPAL, APPROVER):
-            _keep_time(run, event)
+        if emitter != PRINCIPAL and emitter != APPROVER:
+            if (passed := event.time_ms - run.last_ms) > 0:
+                run.last_ms += passed
+                if not run.idle and not event.HasField("run_resumed"):
+                    run.running_ms += passed
+            run.idle = False
+    if emitter == PRINCIPAL:
+        state.last_act, state.granted_ms = tree.size, state.granted_ms or event.time_ms
+    if (written := event.format) > state.format:
+        state.format = written
     effect()
     for run in touched:
-        run.idle = run.idle or not run.active or run.blocked
+        if state.format == 1:
+            format1.infer(run, event)
+        if emitter == "controller" and (method := event.method) and method != run.method:
+            run.method = method
+            run.methods.append((tree.size, method))
+        run.idle = run.idle or not run.active or (run.awaits_approval and run.blocked)
     return event
 
 
-def _keep_time(run: Run, event: Event) -> None:
-    if (passed := event.time_ms - run.last_ms) > 0:
-        run.last_ms += passed
-        if not run.idle and not event.HasField("run_resumed"):
-            run.running_ms += passed
-    run.idle = False
-
-
-def referee(state: State, record: bytes, vouched: bool = False) -> tuple[Event, Run | None, Effect]:
+def referee(
+    state: State, record: bytes, verified: bool = False
+) -> tuple[Event, Run | None, Effect]:
     """Every check of a record, before any change: its event, its run, and the change to make."""
     if state.halted:
-        raise SetAside(state.halted)
-    event, key = open_record(record, vouched)
+        raise Rejected(state.halted)
+    event, key = open_record(record, verified)
+    emitter = event.emitter
     if event.mandate != state.id:
-        raise SetAside("it belongs to another mandate")
-    if state.mandate and not state.mandate.names(event.emitter, key):
-        raise SetAside(f"the mandate does not name its key for {event.emitter!r}")
+        raise Rejected("it belongs to another mandate")
+    if state.mandate and not state.mandate.names(emitter, key):
+        raise Rejected(f"the mandate does not name its key for {emitter!r}")
     if not is_understood(event):
         raise LaterRelease
     if state.mandate is None:
         return event, None, acts.check_grant(state, event, key)
 
     kind = event.WhichOneof("payload") or ""
-    if kind in attempts.KIND_REPORTED or kind == "work_failed":
+    if kind in attempts.KIND_REPORTED:
         run = acts.run_of(state, event)
-        if run.abandoned and (charged := attempts.charged_late(run, event)):
-            # This changes the state and leaves no mark on its tree, so nothing vouches for it.
-            if vouched:
+        if run.abandoned and (late := attempts.abandoned_attempt(run, event)):
+            # This changes the state and leaves no mark on its tree, so the tree cannot verify it.
+            if verified:
                 open_record(record)
-            run.charge(run.late, charged, event.attempt)
+            run.charge(run.late, late.charged, event.attempt)
         return event, run, attempts.check_report(run, event, kind)
     if kind == "checkpoint_signed":
-        raise SetAside("a checkpoint is kept outside the log")
-    if event.emitter != (emitter := acts.EMITTERS.get(kind, "controller")):
-        raise SetAside(f"only the {emitter} emits {kind}")
-    if kind == "work_assigned":
+        raise Rejected("a checkpoint is kept outside the log")
+    if emitter != (expected := acts.EMITTERS.get(kind, "controller")):
+        raise Rejected(f"only the {expected} emits {kind}")
+    if emitter == "controller":
+        return event, *_check_controller(state, event, kind, record)
+    if emitter == APPROVER:
         run = acts.run_of(state, event)
-        return event, run, attempts.check_assignment(run, event)
-    if emitter == PRINCIPAL:
-        about = acts.run_of(state, event) if kind == "generation_rolled_back" else None
-        return event, about, acts.check_act(state, event, record)
+        return event, run, acts.check_answer(run, event)
+    about = acts.run_of(state, event) if kind == "generation_rolled_back" else None
+    return event, about, acts.check_act(state, event, record)
+
+
+def _check_controller(
+    state: State, event: Event, kind: str, record: bytes
+) -> tuple[Run | None, Effect]:
+    if event.format == 1:
+        format1.convert(state, event, kind)
+    # A controller writes only of what it has read. No other service's word can halt a mandate.
+    if event.seen > state.tree.size:
+        raise MissingEvents(event.seen)
     if kind == "ancestor_revoked":
-        if state.revocation or state.mandate.ancestor is None:
-            raise SetAside("the mandate is revoked already, or has no ancestor")
-        return event, None, partial(acts.revoke, state, record)
+        if state.revocation or state.terms.ancestor is None:
+            raise Rejected("the mandate is revoked already, or has no ancestor")
+        return None, partial(acts.revoke, state, record)
     if kind in ("run_started", "run_forked"):
-        return event, *_check_new_run(state, event)
+        if not event.run or event.run in state.runs:
+            raise Rejected("that run has started already")
+        return control.check_start(state, event) if kind == "run_started" else _fork(state, event)
     run = acts.run_of(state, event)
-    return event, run, (acts.check_answer if emitter == APPROVER else check_control)(run, event)
+    if run.cancelled:
+        raise Rejected("the run is cancelled, for good")
+    if event.format == 1:
+        format1.refuse_stale(run, event, kind)
+    elif not event.method and kind not in _NOT_DECIDED:
+        raise Rejected("it is a decision that names no method")
+    if kind == "work_assigned":
+        return run, attempts.check_assignment(run, event)
+    if kind == "work_abandoned":
+        return run, attempts.check_abandonment(run, event)
+    check = control.check_switch if kind in control.SWITCHES else decisions.check_decision
+    return run, check(run, event, getattr(event, kind))
 
 
-def _check_new_run(state: State, event: Event) -> tuple[Run, Effect]:
-    if not event.run or event.run in state.runs:
-        raise SetAside("that run has started already")
-    if event.HasField("run_forked"):
-        settings = allowed_settings(state, event, event.run_forked.settings_json)
-        parent = fork_point(state, event)
-        run = forks.fork(state, parent, event, settings)
-        return run, partial(forks.begin, run, parent)
-    started, time = event.run_started, event.time_ms
-    if started.rules != RULES:
-        raise LaterRelease
-    settings = allowed_settings(state, event, started.settings_json)
-    run = Run(state, event.run, started.goal, settings, time, time, first=state.sequence + 1)
-    if started.goal == GOAL_STUDY:
-        run.study = allowed_study(state, started.study_json)
-    return run, partial(planning.begin, run)
+def _fork(state: State, event: Event) -> tuple[Run, Effect]:
+    settings = control.allowed_settings(state, event, event.run_forked.settings_json)
+    parent = fork_point(state, event)
+    run = forks.fork(state, parent, event, settings)
+    return run, partial(forks.begin, run, parent)
 
 
 def fork_point(state: State, event: Event) -> Run:
-    """The parent as it stood, found by folding the log again as far as that."""
+    """The parent as it stood, found by reading the log again as far as that."""
     name, at = event.run_forked.parent, event.run_forked.at
     if name not in state.runs:
-        raise SetAside("its parent has not started")
+        raise Rejected("its parent has not started")
     if state.runs[name].study:
-        raise SetAside("a comparison or a measurement keeps the terms that it began with")
+        raise Rejected("a comparison or a measurement keeps the terms that it began with")
     if not state.runs[name].first <= at <= state.sequence:
         span = f"{state.runs[name].first} to {state.sequence}"
-        raise SetAside(f"run {name} can be forked at events {span}, not at {at}")
+        raise Rejected(f"run {name} can be forked at events {span}, not at {at}")
     if event.run in state.fork_points:
         return state.fork_points[event.run]
     past = State(state.id, state.reread, fork_points=dict(state.fork_points))
     for record in state.reread():
-        with contextlib.suppress(SetAside):
+        with contextlib.suppress(Rejected):
             evolve(past, record)
         if past.sequence == at:
             break

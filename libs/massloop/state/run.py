@@ -1,23 +1,21 @@
-"""What the fold of a mandate's events knows. Only `evolve` changes it."""
+"""What a mandate's events come to. Only `evolve` changes it."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from massloop.domain.settings import Settings
 from massloop.domain.study import Study
+from massloop.errors import DamagedLogError, UpgradeError
+from massloop.governance.changes import covering
 from massloop.governance.mandate import Mandate, Service
 from massloop.governance.merkle import Frontier
 from massloop.state.generation import Generation
-from massloop.state.queue import Queue
-from massloop.state.steps import Due, OpenWork, Tokens
+from massloop.state.rejections import Rejections
 from massloop.state.task_state import Change
-from massloop.v1.events_pb2 import STOP_REASON_COMPLETED, Attempt, Goal, RunStopped
-
-RULES = 1
-"""The version of the decision rules. A run follows the one that it started with."""
-
+from massloop.state.work import OpenWork, Tokens
+from massloop.v1.events_pb2 import GOAL_EPISODE, STOP_REASON_COMPLETED, Attempt, Goal, RunStopped
 
 Effect = Callable[[], None]
 """The change that an event makes, once every check of it has passed."""
@@ -49,6 +47,14 @@ class Run:
     """For a fork: each run that it descends from, with the last event that it has of it."""
     switched: int = 0
     """The sequence number of its latest pause, resumption or stop."""
+    revised: int = 0
+    """That of the latest event that changed what the method may decide, such as an amendment."""
+    amended: int = 0
+    decided: int = 0
+    """That of the latest decision about a whole generation."""
+    method: str = ""
+    methods: list[tuple[int, str]] = field(default_factory=list)
+    """Each version of the method that has decided for it, with the first event that it did."""
     sequence: int = 0
     chain: str = ""
     """A hash over its accepted events."""
@@ -68,22 +74,22 @@ class Run:
     waiting: dict[str, Change] = field(default_factory=dict)
     """Change requests with no answer, by id."""
 
-    queued: defaultdict[Service, Queue] = field(default_factory=lambda: defaultdict(Queue))
+    awaits_approval: bool = False
+    """Whether the controller has found nothing else to do."""
+
     running: dict[str, OpenWork] = field(default_factory=dict)
-    shelved: dict[str, OpenWork] = field(default_factory=dict)
-    """Work that was begun and is not due any more. If it falls due again, it goes on from there."""
-    decisions: dict[tuple[int, str], Due] = field(default_factory=dict)
-    """By generation and task; the task is empty for a generation's own."""
+    interrupted: dict[str, OpenWork] = field(default_factory=dict)
+    """Work whose latest attempt gave no result. Another goes on from there."""
 
     tokens: Tokens = field(default_factory=Tokens)
     reserved: int = 0
     finished: Counter[str] = field(default_factory=Counter)
     """Results, by kind of work."""
     input_by_kind: Counter[str] = field(default_factory=Counter)
-    abandoned: dict[tuple[str, int, str], Tokens] = field(default_factory=dict)
-    """What each abandoned attempt has been charged, in case its replica wakes."""
+    abandoned: dict[tuple[str, int, str], OpenWork] = field(default_factory=dict)
+    """By work id, attempt and service, in case its replica wakes and tells of more tokens."""
     late: Tokens = field(default_factory=Tokens)
-    """Tokens of such attempts, which only events that were set aside tell of."""
+    """Tokens of such attempts, which only rejected records tell of."""
 
     streaks: defaultdict[Service, Streak] = field(default_factory=lambda: defaultdict(Streak))
     fatal: str = ""
@@ -108,9 +114,17 @@ class Run:
     @property
     def blocked(self) -> bool:
         """Whether all that is left waits for an approver."""
-        if self.running or self.decisions or not self.waiting:
-            return False
-        return not any(self.queued.values())
+        return self.awaits_approval and bool(self.waiting) and not self.has_covered_change
+
+    @property
+    def has_covered_change(self) -> bool:
+        """Whether a standing grant would answer a change that waits."""
+        standing = self.mandate.standing
+        return any(covering(standing, change.request) for change in self.waiting.values())
+
+    @property
+    def one_episode(self) -> bool:
+        return self.goal == GOAL_EPISODE
 
     @property
     def cycles(self) -> int:
@@ -145,9 +159,6 @@ class Run:
             total.output += more
             self.state.tokens_spent += more
 
-    def unassigned(self) -> Iterator[OpenWork]:
-        return (waiting for queue in self.queued.values() for waiting in queue.values())
-
     def withdrawn(self) -> list[str]:
         """The adapters that must not be served."""
         return [
@@ -180,13 +191,34 @@ class State:
     """The record that ended the mandate."""
     erased: set[str] = field(default_factory=set)
     fork_points: dict[str, Run] = field(default_factory=dict)
-    """For each fork, its parent as it stood, so that folding again does not nest."""
+    """For each fork, its parent as it stood, so that reading the log again does not nest."""
     runs: dict[str, Run] = field(default_factory=dict)
     tokens_spent: int = 0
     reserved: int = 0
     """The sums over its runs, kept so that a decision need not visit each."""
     halted: str = ""
-    """Why this release can fold no further."""
+    """Why the log can be read no further."""
+    damaged: int = 0
+    """If that is because it is not as it was written: the record at which that showed."""
+    format: int = 1
+    """The latest that an accepted event has had."""
+    records: int = 0
+    """How many have been read, rejected ones included."""
+    rejections: Rejections = field(default_factory=Rejections)
+    work: OpenWork | None = None
+    """The work that the latest event was about."""
+
+    def mark_damaged(self, evidence: str) -> None:
+        self.damaged = self.records or 1
+        self.halted = (
+            f"the log of mandate {self.id[:12]} is damaged: {self.rejections.first_bad()}. "
+            f"{evidence}"
+        )
+
+    def require_whole(self) -> None:
+        """What could be read of a log must never pass for all of it."""
+        if self.halted:
+            raise (DamagedLogError if self.damaged else UpgradeError)(self.halted)
 
     @property
     def sequence(self) -> int:

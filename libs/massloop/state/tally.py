@@ -1,18 +1,38 @@
-"""What a generation's tracks come to, for its status."""
+"""What a generation's tasks come to, for its status."""
 
 import json
 import math
 import zlib
+
+from pydantic import BaseModel
 
 from massloop.domain.documents import digest_of
 from massloop.state.generation import Generation
 from massloop.state.measured import scores_of
 from massloop.state.packing import Packed, pack
 from massloop.state.task_state import SHARED, TaskState
-from massloop.views.documents import Measurement, Score, View
 
 
-class Tally(View):
+class Score(BaseModel, frozen=True):
+    """One sealed measure, over the tasks of a split that it has scored."""
+
+    mean: float
+    count: int
+
+
+class Measurement(BaseModel, frozen=True):
+    """Bare episodes of one split's tasks, by a generation's own weights."""
+
+    tasks: int
+    finished: int
+    disqualified: int
+    errors: int
+    """Tasks whose measure gave no reward. They are in no mean; an episode that was disqualified or
+    skipped counts as 0."""
+    scores: dict[str, Score]
+
+
+class Tally(BaseModel, frozen=True):
     tasks: int
     tasks_searched: int
     tasks_collected: int
@@ -21,33 +41,33 @@ class Tally(View):
     stages: dict[str, float]
     measurements: dict[str, Measurement]
     digest: str
-    """Of each track's incumbent and chosen trajectories."""
+    """Of each task's incumbent and chosen trajectories."""
 
 
 def tally_of(generation: Generation) -> Tally:
     if generation.packed:
         return Tally.model_validate_json(zlib.decompress(generation.packed.tally))
     every, shared = generation.held.values(), generation.held.get(SHARED)
-    tracks = [track for track in every if track.task.split == "train" and track is not shared]
-    searches = [track.search for track in tracks if track.search]
+    tasks = [task for task in every if task.task.split == "train" and task is not shared]
+    searches = [task.search for task in tasks if task.search]
     made = {
-        track.id: [
-            track.incumbent.workflow,
-            list(track.chosen.train) if track.chosen else [],
-            list(track.chosen.validation) if track.chosen else [],
+        task.id: [
+            task.incumbent.workflow,
+            list(task.chosen.train) if task.chosen else [],
+            list(task.chosen.validation) if task.chosen else [],
         ]
-        for track in every
+        for task in every
     }
     return Tally(
-        tasks=len(tracks),
+        tasks=len(tasks),
         tasks_searched=len(searches),
         tasks_collected=sum(search.collect for search in searches),
-        tasks_finished=sum(track.done for track in tracks),
+        tasks_finished=sum(task.done for task in tasks),
         workflows={search.task_id: search.workflow for search in searches if search.workflow},
         stages=shared.stages if shared else {},
         measurements={
-            split: _measurement([track for track in every if track.task.split == split])
-            for split in sorted({track.task.split for track in every} - {"train"})
+            split: _measurement([task for task in every if task.task.split == split])
+            for split in sorted({task.task.split for task in every} - {"train"})
         },
         digest=digest_of(json.dumps(made, sort_keys=True, separators=(",", ":")).encode()),
     )
@@ -65,17 +85,17 @@ def take_out(generation: Generation) -> None:
     generation.held, generation.packed = dict(generation.task_states), None
 
 
-def _measurement(tracks: list[TaskState]) -> Measurement:
-    inspections = [t.measured.inspection for t in tracks if t.measured and t.measured.inspection]
+def _measurement(tasks: list[TaskState]) -> Measurement:
+    inspections = [t.measured.inspection for t in tasks if t.measured and t.measured.inspection]
     return Measurement(
-        tasks=len(tracks),
-        finished=sum(track.done for track in tracks),
+        tasks=len(tasks),
+        finished=sum(task.done for task in tasks),
         disqualified=sum(inspection.disqualified for inspection in inspections),
         errors=sum(bool(inspection.measure_error) for inspection in inspections),
         scores={
             name: Score(
                 mean=round(math.fsum(value / len(found) for value in found), 6), count=len(found)
             )
-            for name, found in scores_of(tracks).items()
+            for name, found in scores_of(tasks).items()
         },
     )

@@ -1,7 +1,7 @@
 """One task's way through one cycle."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -9,17 +9,17 @@ from google.protobuf.message import Message
 from massloop.domain.method_settings import CollectionSettings
 from massloop.governance.mandate import GrantedTask
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
-from massloop.v1.governance_pb2 import ChangeRequested
+from massloop.v1.governance_pb2 import ChangeClassified, ChangeRequested
 from massloop.v1.results_pb2 import (
     OUTCOME_COMPLETED,
     OUTCOME_SET_ASIDE,
     EpisodeFinished,
     EpisodeInspected,
 )
-from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, Chosen, Feedback, TrialResult
+from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, Chosen, Feedback, TrialResult, Work
 
 SHARED = "@all"
-"""The id of the track of a search that all training tasks share. No task can have it."""
+"""The id of a search that all training tasks share. No task can have it."""
 
 
 class Rollout(NamedTuple):
@@ -63,16 +63,24 @@ class TaskState:
     place: int = 0
     first_workflow: str = ""
     lessons: tuple[Feedback, ...] = ()
-    """From earlier generations. Once the track is done, what it passes on to the next."""
+    """From earlier generations. Once it is done, what it passes on to the next."""
     results: dict[str, Message] = field(default_factory=dict)
-    """By work id. Emptied once the track is done."""
-    awaited: set[str] = field(default_factory=set)
-    """The work of its barrier that has no result yet."""
+    """By work id."""
+    asked: dict[str, Work] = field(default_factory=dict)
+    """The work that each episode, verdict and review of those answered."""
+    inspections: dict[str, EpisodeInspected] = field(default_factory=dict)
+    """By the episode's work id."""
+    reviews: dict[str, list[ChangeClassified]] = field(default_factory=dict)
+    """By workflow, for those that do not exceed the mandate."""
+    cleared: set[str] = field(default_factory=set)
+    """The workflows that have consent, or need none."""
     history: list[Feedback] = field(default_factory=list)
     rounds: int = 0
     notes: str = ""
+    notes_lost: bool = False
+    """Whether its latest round was recorded in format 1, which has no notes."""
     reusable: tuple[str, ...] = ()
-    """As in the latest Round."""
+    """As in the latest IncumbentChosen."""
     stages: dict[str, float] = field(default_factory=dict)
     """The incumbent's score after each stage of the search."""
     incumbent: IncumbentChosen = field(default_factory=IncumbentChosen)
@@ -86,13 +94,47 @@ class TaskState:
     """The one episode of a task that is only measured."""
     opinion: TrialResult.ValueType = TRIAL_RESULT_UNSPECIFIED
     """How the loop rates that episode against the parent's, for a holdout task."""
+    decided: int = 0
+    """The sequence number of the latest decision about it."""
     done: bool = False
+
+    def rollout(self, name: str) -> Rollout:
+        """An episode that is known to have finished, by its work id."""
+        episode = self.results[name]
+        assert isinstance(episode, EpisodeFinished)
+        return Rollout(name, episode, self.inspections.get(name))
+
+    def is_cleared(self, workflow: str) -> bool:
+        return not workflow or workflow == self.first_workflow or workflow in self.cleared
+
+    def close_round(self, chosen: IncumbentChosen) -> None:
+        self.rounds, self.notes_lost = self.rounds + 1, False
+        self.history += chosen.trials
+        self.notes, self.reusable = chosen.notes, tuple(chosen.reusable)
+        self.incumbent = IncumbentChosen(workflow=chosen.workflow, episode=chosen.episode)
+        if chosen.stage and chosen.HasField("score"):
+            self.stages[chosen.stage] = chosen.score
+
+    def outcome(self) -> "TaskState":
+        """What it came to, without the working notes."""
+        return replace(
+            self,
+            results={},
+            asked={},
+            inspections={},
+            reviews={},
+            cleared=set(),
+            history=[],
+            changes={},
+            notes="",
+            reusable=(),
+        )
 
     @property
     def scores(self) -> Mapping[str, float]:
-        played = self.measured
+        rollout = self.measured
         return (
-            played.inspection.measures
-            if played and played.inspection and not played.disqualified
+            rollout.inspection.measures
+            if rollout and rollout.inspection and not rollout.disqualified
             else {}
         )

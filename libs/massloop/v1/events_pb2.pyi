@@ -172,6 +172,8 @@ class Event(_message.Message):
     EMITTER_FIELD_NUMBER: _builtins.int
     TIME_MS_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
     MANDATE_GRANTED_FIELD_NUMBER: _builtins.int
     MANDATE_AMENDED_FIELD_NUMBER: _builtins.int
     MANDATE_SUSPENDED_FIELD_NUMBER: _builtins.int
@@ -198,6 +200,10 @@ class Event(_message.Message):
     STANDING_GRANT_USED_FIELD_NUMBER: _builtins.int
     DIVERGENCE_DETECTED_FIELD_NUMBER: _builtins.int
     CYCLE_ABANDONED_FIELD_NUMBER: _builtins.int
+    CYCLE_OPENED_FIELD_NUMBER: _builtins.int
+    MEASUREMENT_OPENED_FIELD_NUMBER: _builtins.int
+    TASK_FINISHED_FIELD_NUMBER: _builtins.int
+    APPROVAL_AWAITED_FIELD_NUMBER: _builtins.int
     HANDOFF_CHECKED_FIELD_NUMBER: _builtins.int
     RECALL_ISSUED_FIELD_NUMBER: _builtins.int
     EPISODE_FINISHED_FIELD_NUMBER: _builtins.int
@@ -225,6 +231,12 @@ class Event(_message.Message):
     """The role that signed it: "principal", "approver", or a service's name."""
     time_ms: _builtins.int
     """The emitter's clock, in milliseconds since 1970."""
+    seen: _builtins.int
+    """On the controller's events: how many of the mandate's events it had read."""
+    method: _builtins.str
+    """On decisions and assignments: the version of the method that made them, as the release, a plus
+    sign, and a digest of the method's source.
+    """
     @_builtins.property
     def attempt(self) -> Global___Attempt:
         """Set on what a service reports about its work."""
@@ -317,6 +329,14 @@ class Event(_message.Message):
     @_builtins.property
     def cycle_abandoned(self) -> Global___CycleAbandoned: ...
     @_builtins.property
+    def cycle_opened(self) -> Global___CycleOpened: ...
+    @_builtins.property
+    def measurement_opened(self) -> Global___MeasurementOpened: ...
+    @_builtins.property
+    def task_finished(self) -> Global___TaskFinished: ...
+    @_builtins.property
+    def approval_awaited(self) -> Global___ApprovalAwaited: ...
+    @_builtins.property
     def handoff_checked(self) -> _results_pb2.HandoffChecked:
         """The service that has the work. Its attempt is in hand, the work is of that kind, `cause` is
         the assignment, and the step is new. The selector names only episodes that it was offered, in
@@ -364,6 +384,8 @@ class Event(_message.Message):
         emitter: _builtins.str = ...,
         time_ms: _builtins.int = ...,
         attempt: Global___Attempt | None = ...,
+        seen: _builtins.int = ...,
+        method: _builtins.str = ...,
         mandate_granted: _governance_pb2.MandateGranted | None = ...,
         mandate_amended: _governance_pb2.MandateAmended | None = ...,
         mandate_suspended: _governance_pb2.MandateSuspended | None = ...,
@@ -390,6 +412,10 @@ class Event(_message.Message):
         standing_grant_used: _governance_pb2.StandingGrantUsed | None = ...,
         divergence_detected: _governance_pb2.DivergenceDetected | None = ...,
         cycle_abandoned: Global___CycleAbandoned | None = ...,
+        cycle_opened: Global___CycleOpened | None = ...,
+        measurement_opened: Global___MeasurementOpened | None = ...,
+        task_finished: Global___TaskFinished | None = ...,
+        approval_awaited: Global___ApprovalAwaited | None = ...,
         handoff_checked: _results_pb2.HandoffChecked | None = ...,
         recall_issued: _results_pb2.RecallIssued | None = ...,
         episode_finished: _results_pb2.EpisodeFinished | None = ...,
@@ -405,11 +431,11 @@ class Event(_message.Message):
         checks_tried: _governance_pb2.ChecksTried | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -463,7 +489,7 @@ class RunStarted(_message.Message):
     STUDY_JSON_FIELD_NUMBER: _builtins.int
     goal: Global___Goal.ValueType
     rules: _builtins.int
-    """The version of the decision rules that this run follows to its end."""
+    """1 in format 1, and unset since."""
     settings_json: _builtins.str
     """Every setting, with presets and defaults filled in."""
     operator: _builtins.str
@@ -619,9 +645,12 @@ class WorkAssigned(_message.Message):
     WORK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """From 1. Only the latest attempt's events count."""
     replica: _builtins.str
+    reserved: _builtins.int
+    """The tokens that are held for it, of the run's budget and the mandate's."""
     @_builtins.property
     def work(self) -> _work_pb2.Work: ...
     def __init__(
@@ -630,10 +659,11 @@ class WorkAssigned(_message.Message):
         work: _work_pb2.Work | None = ...,
         attempt: _builtins.int = ...,
         replica: _builtins.str = ...,
+        reserved: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "replica", b"replica", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "replica", b"replica", "reserved", b"reserved", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -714,6 +744,8 @@ class IncumbentChosen(_message.Message):
     TRIALS_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    REUSABLE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """"@all" in a search that all training tasks share. The same goes for SearchClosed."""
     iteration: _builtins.int
@@ -726,9 +758,15 @@ class IncumbentChosen(_message.Message):
     stage: _builtins.str
     """The stage of the search, for a strategy that has stages, and the incumbent's score in it."""
     score: _builtins.float
+    notes: _builtins.str
+    """What the strategy keeps for its next round, in a form of its own."""
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Feedback]:
         """What the round tried."""
+
+    @_builtins.property
+    def reusable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Work ids of episodes of the incumbent that did not win it its place."""
 
     def __init__(
         self,
@@ -741,16 +779,147 @@ class IncumbentChosen(_message.Message):
         trials: _abc.Iterable[_work_pb2.Feedback] | None = ...,
         stage: _builtins.str = ...,
         score: _builtins.float | None = ...,
+        reusable: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "episode", b"episode", "iteration", b"iteration", "result", b"result", "score", b"score", "stage", b"stage", "task_id", b"task_id", "trials", b"trials", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "episode", b"episode", "iteration", b"iteration", "notes", b"notes", "result", b"result", "reusable", b"reusable", "score", b"score", "stage", b"stage", "task_id", b"task_id", "trials", b"trials", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___IncumbentChosen: _TypeAlias = IncumbentChosen  # noqa: Y015
+
+@_typing.final
+class CycleOpened(_message.Message):
+    """A cycle began, from the generation in service, on the mandate's training tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARENT_FIELD_NUMBER: _builtins.int
+    CARRIES_FIELD_NUMBER: _builtins.int
+    HEEDS_JUDGE_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
+    parent: _builtins.int
+    carries: _builtins.bool
+    """Whether each task that is unchanged starts from the parent's workflow and lessons."""
+    heeds_judge: _builtins.bool
+    """False if the judge's verdicts carry no weight in this cycle."""
+    shared: _builtins.bool
+    """Whether the tasks share one search, which is then called "@all"."""
+    def __init__(
+        self,
+        *,
+        parent: _builtins.int = ...,
+        carries: _builtins.bool = ...,
+        heeds_judge: _builtins.bool = ...,
+        shared: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carries", b"carries", "heeds_judge", b"heeds_judge", "parent", b"parent", "shared", b"shared"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CycleOpened: _TypeAlias = CycleOpened  # noqa: Y015
+
+@_typing.final
+class MeasurementOpened(_message.Message):
+    """A generation's weights began to be measured."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPLITS_FIELD_NUMBER: _builtins.int
+    SEALED_ONLY_FIELD_NUMBER: _builtins.int
+    BORROWS_FIELD_NUMBER: _builtins.int
+    sealed_only: _builtins.bool
+    """Whether it leaves out those that have no sealed checks."""
+    borrows: _builtins.bool
+    """For a study: whether the measured run's own episodes serve as each generation's first repeat."""
+    @_builtins.property
+    def splits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """It takes the generation's tasks of these splits: "train", "holdout" or "test"."""
+
+    def __init__(
+        self,
+        *,
+        splits: _abc.Iterable[_builtins.str] | None = ...,
+        sealed_only: _builtins.bool = ...,
+        borrows: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrows", b"borrows", "sealed_only", b"sealed_only", "splits", b"splits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasurementOpened: _TypeAlias = MeasurementOpened  # noqa: Y015
+
+@_typing.final
+class TaskFinished(_message.Message):
+    """All that a generation needed of a task is done."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TRAIN_FIELD_NUMBER: _builtins.int
+    VALIDATION_FIELD_NUMBER: _builtins.int
+    MEASURED_FIELD_NUMBER: _builtins.int
+    OPINION_FIELD_NUMBER: _builtins.int
+    LESSONS_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """"@all" for a search that the training tasks share."""
+    measured: _builtins.str
+    """For a task that is only measured: the work id of its episode, and for a holdout task how the
+    loop rates that against the parent's.
+    """
+    opinion: _work_pb2.TrialResult.ValueType
+    @_builtins.property
+    def train(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Work ids of the episodes to train and to validate on, best first."""
+
+    @_builtins.property
+    def validation(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def lessons(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Feedback]:
+        """The trials that the next cycle's optimizer is told of."""
+
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        train: _abc.Iterable[_builtins.str] | None = ...,
+        validation: _abc.Iterable[_builtins.str] | None = ...,
+        measured: _builtins.str = ...,
+        opinion: _work_pb2.TrialResult.ValueType = ...,
+        lessons: _abc.Iterable[_work_pb2.Feedback] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lessons", b"lessons", "measured", b"measured", "opinion", b"opinion", "task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskFinished: _TypeAlias = TaskFinished  # noqa: Y015
+
+@_typing.final
+class ApprovalAwaited(_message.Message):
+    """Nothing more can be done until an approver answers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ApprovalAwaited: _TypeAlias = ApprovalAwaited  # noqa: Y015
 
 @_typing.final
 class CycleAbandoned(_message.Message):

@@ -412,16 +412,20 @@ class PairsChosen(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PAIRS_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    method: _builtins.str
+    """The version of the selector's method, in the form of `Event.method`."""
     @_builtins.property
     def pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pair]: ...
     def __init__(
         self,
         *,
         pairs: _abc.Iterable[Global___Pair] | None = ...,
+        method: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pairs", b"pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["method", b"method", "pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -468,8 +472,11 @@ class EpisodesRanked(_message.Message):
     TRAIN_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
     POSITION_BIAS_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
     position_bias: _builtins.float
     """The judge's fitted lean towards A, in logits. The ring does not give one."""
+    method: _builtins.str
+    """As in PairsChosen."""
     @_builtins.property
     def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
         """Best first."""
@@ -485,10 +492,11 @@ class EpisodesRanked(_message.Message):
         train: _abc.Iterable[_builtins.str] | None = ...,
         validation: _abc.Iterable[_builtins.str] | None = ...,
         position_bias: _builtins.float | None = ...,
+        method: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias", "position_bias", b"position_bias"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias", "position_bias", b"position_bias", "standings", b"standings", "train", b"train", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias", "method", b"method", "position_bias", b"position_bias", "standings", b"standings", "train", b"train", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__position_bias: _TypeAlias = _typing.Literal["position_bias"]  # noqa: Y015
     _WhichOneofArgType__position_bias: _TypeAlias = _typing.Literal["_position_bias", b"_position_bias"]  # noqa: Y015

@@ -20,6 +20,34 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Purpose:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PURPOSE_UNSPECIFIED: _Purpose.ValueType  # 0
+    PURPOSE_CHECK: _Purpose.ValueType  # 1
+    """Trying sealed checks before a cycle."""
+    PURPOSE_SEARCH: _Purpose.ValueType  # 2
+    PURPOSE_COLLECTION: _Purpose.ValueType  # 3
+    """Collecting and ranking episodes, and testing the judge on them."""
+    PURPOSE_TRAINING: _Purpose.ValueType  # 4
+    PURPOSE_MEASUREMENT: _Purpose.ValueType  # 5
+
+class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
+    """The step of the method that a piece of work serves."""
+
+PURPOSE_UNSPECIFIED: Purpose.ValueType  # 0
+PURPOSE_CHECK: Purpose.ValueType  # 1
+"""Trying sealed checks before a cycle."""
+PURPOSE_SEARCH: Purpose.ValueType  # 2
+PURPOSE_COLLECTION: Purpose.ValueType  # 3
+"""Collecting and ranking episodes, and testing the judge on them."""
+PURPOSE_TRAINING: Purpose.ValueType  # 4
+PURPOSE_MEASUREMENT: Purpose.ValueType  # 5
+Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
+
 class _Damage:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -127,7 +155,7 @@ Global___Weights: _TypeAlias = Weights  # noqa: Y015
 
 @_typing.final
 class Work(_message.Message):
-    """One piece of work. The same log always yields the same work."""
+    """One piece of work."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -137,6 +165,8 @@ class Work(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
     PANELIST_FIELD_NUMBER: _builtins.int
+    SCOPE_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
     EPISODE_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     PROPOSAL_FIELD_NUMBER: _builtins.int
@@ -147,9 +177,7 @@ class Work(_message.Message):
     REVIEW_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Unique in its run, such as "g1/city-03/collect-2". In a search that all training tasks share,
-    "@all" stands in the middle.
-    """
+    """A name for people, unique in its run, such as "g1/city-03/collect-2"."""
     task_id: _builtins.str
     """The task's id, and the digest of its `Task` document. Empty for datasets and training."""
     task: _builtins.str
@@ -159,6 +187,11 @@ class Work(_message.Message):
     """
     panelist: _builtins.int
     """For a study's verdict: which model of `measure.panel` gives it, from 1."""
+    scope: _builtins.str
+    """Whose result it is: its task's id, "@all" in a search that the training tasks share, or empty
+    for work of a whole generation.
+    """
+    purpose: Global___Purpose.ValueType
     @_builtins.property
     def weights(self) -> Global___Weights:
         """Unset when no model is called, or when `roles` gives this part to another model."""
@@ -190,6 +223,8 @@ class Work(_message.Message):
         seed: _builtins.int = ...,
         weights: Global___Weights | None = ...,
         panelist: _builtins.int = ...,
+        scope: _builtins.str = ...,
+        purpose: Global___Purpose.ValueType = ...,
         episode: Global___EpisodeWork | None = ...,
         verdict: Global___VerdictWork | None = ...,
         proposal: Global___ProposalWork | None = ...,
@@ -202,7 +237,7 @@ class Work(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "inspection", b"inspection", "kind", b"kind", "proposal", b"proposal", "review", b"review", "selection", b"selection", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "panelist", b"panelist", "proposal", b"proposal", "review", b"review", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "panelist", b"panelist", "proposal", b"proposal", "purpose", b"purpose", "review", b"review", "scope", b"scope", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["episode", "verdict", "proposal", "selection", "dataset", "training", "inspection", "review", "trial"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -680,11 +715,14 @@ class ReviewWork(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     MAX_AGENTS_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    PROPOSAL_FIELD_NUMBER: _builtins.int
     before: _builtins.str
     """Digests of the incumbent (empty for a first draft) and of the proposal."""
     after: _builtins.str
     max_agents: _builtins.int
     """The run's limits, which lie within its mandate's."""
+    proposal: _builtins.str
+    """The work id of the proposal."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -694,10 +732,11 @@ class ReviewWork(_message.Message):
         after: _builtins.str = ...,
         max_agents: _builtins.int = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
+        proposal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "max_agents", b"max_agents", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "max_agents", b"max_agents", "proposal", b"proposal", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

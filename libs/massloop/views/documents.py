@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from massloop.domain.settings import Settings
 from massloop.governance.mandate import Mandate
 from massloop.state.judge_record import JudgeStanding
+from massloop.state.tally import Measurement, Score
 
 Goal = Literal["loop", "episode", "trial", "comparison", "measurement"]
 Standing = Literal["running", "paused", "waiting", "failed", "completed", "cancelled", "revoked"]
@@ -24,25 +25,6 @@ class Usage(View):
     proposals: int
     input_tokens: int
     output_tokens: int
-
-
-class Score(View):
-    """One sealed measure, over the tasks of a split that it has scored."""
-
-    mean: float
-    count: int
-
-
-class Measurement(View):
-    """Bare episodes of one split's tasks, by a generation's own weights."""
-
-    tasks: int
-    finished: int
-    disqualified: int
-    errors: int
-    """Tasks whose measure gave no reward. They are in no mean; an episode that was disqualified or
-    skipped counts as 0."""
-    scores: dict[str, Score]
 
 
 class Training(View):
@@ -110,6 +92,12 @@ class GenerationStatus(View):
     """By split."""
 
 
+class MethodUsed(View):
+    version: str
+    since: int
+    """The first event that it decided."""
+
+
 class RunStatus(View):
     """`run`, `resume`, `fork`, `status RUN` and `replay` print this document."""
 
@@ -125,6 +113,8 @@ class RunStatus(View):
     derived_mandate: bool
     inherits: dict[str, int]
     """For a fork: each run that it descends from, and the last event that it has of it."""
+    methods: list[MethodUsed] = []
+    """Each version of the method that has decided for this run, in turn."""
     serving: int
     """The generation that is in service."""
     served_as: str
@@ -165,3 +155,5 @@ class MandateStatus(View):
     runs: list[str]
     erased: list[str]
     terms: Mandate
+    unreadable: str = ""
+    """Why its log cannot be read to its end. The rest is then only what comes before."""

@@ -7,12 +7,11 @@ from typing import cast
 from massloop.domain.documents import digest_of
 from massloop.domain.names import served_name
 from massloop.governance.changes import covering
-from massloop.state.decide import affordable
 from massloop.state.events import enum_word
 from massloop.state.generation import Generation
 from massloop.state.judge_record import JudgeRecord
 from massloop.state.run import Run, State
-from massloop.state.tally import Tally, tally_of
+from massloop.state.tally import Score, Tally, tally_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1.work_pb2 import Damage
 from massloop.views.documents import (
@@ -20,8 +19,8 @@ from massloop.views.documents import (
     Goal,
     JudgeStatus,
     MandateStatus,
+    MethodUsed,
     RunStatus,
-    Score,
     Standing,
     Training,
     Usage,
@@ -41,6 +40,7 @@ def mandate_status(state: State) -> MandateStatus:
         runs=list(state.runs),
         erased=sorted(state.erased),
         terms=state.terms,
+        unreadable=state.halted,
     )
 
 
@@ -60,6 +60,7 @@ def status_of(state: State, run: Run) -> RunStatus:
         detail=detail,
         derived_mandate=run.mandate.derived,
         inherits=dict(run.inherits),
+        methods=[MethodUsed(version=version, since=since) for since, version in run.methods],
         serving=run.serving,
         served_as=served_name(run.settings.model, run.generations[run.serving].weights.adapter),
         judge=judge_status(run),
@@ -103,8 +104,8 @@ def state_digest(run: Run, tallies: Iterable[Tally] = ()) -> str:
         ]
         for generation, tally in zip(run.generations, tallies, strict=True)
     ]
-    waiting = sorted(each.work.id for each in run.unassigned())
-    summary = [run.chain, run.tokens.input, run.tokens.output, waiting, sorted(run.running), made]
+    # The empty list is where format 1 had the plan, so a finished run's digest has not changed.
+    summary = [run.chain, run.tokens.input, run.tokens.output, [], sorted(run.running), made]
     return digest_of(json.dumps(summary, sort_keys=True, separators=(",", ":")).encode())
 
 
@@ -128,7 +129,7 @@ def standing_of(run: Run) -> tuple[Standing, str, str]:
     if run.blocked:
         return "waiting", "approval", f"changes that wait for an approver: {len(run.waiting)}"
     outages = (streak.detail for streak in run.streaks.values() if streak.outages)
-    return "running", "", next(outages, "") or _training_waits(run) or _held_up(run)
+    return "running", "", next(outages, "") or _training_waits(run)
 
 
 def _training_waits(run: Run) -> str:
@@ -138,16 +139,6 @@ def _training_waits(run: Run) -> str:
         if latest.progress and not (latest.trained or latest.outcome)
         else ""
     )
-
-
-def _held_up(run: Run) -> str:
-    """A run that was killed keeps its reservations until it is resumed."""
-    heads = [next(iter(queue.values())) for queue in run.queued.values() if queue]
-    holders = ", ".join(other.id for other in run.state.runs.values() if other.reserved)
-    starved = heads and not run.running and not any(affordable(run, head) for head in heads)
-    if not (holders and starved and run.mandate.limits.tokens):
-        return ""
-    return f"the mandate's last tokens are reserved by run {holders}; resume that if it has died"
 
 
 def generation_status(

@@ -5,7 +5,8 @@ from datetime import datetime
 from rich import box
 from rich.table import Table
 
-from massloop.views.documents import GenerationStatus, Measurement, RunStatus
+from massloop.state.tally import Measurement
+from massloop.views.documents import GenerationStatus, RunStatus
 from massloop_cli.output import inert
 
 

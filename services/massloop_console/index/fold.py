@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 
 from massloop.analysis.series import series_of
 from massloop.governance.mandate import APPROVER
-from massloop.state.events import SetAside, payload_of
-from massloop.state.reducer import evolve
+from massloop.state.events import Rejected, payload_of
+from massloop.state.ledger import Ledger
 from massloop.state.run import Run, State
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.views.status import mandate_status, status_of
@@ -55,6 +54,7 @@ class Index:
         """With `trusted` principals, nothing of another's mandate is folded past its grant."""
         self._store, self._trusted = Store(), trusted
         self._mandates: dict[str, _Folding] = {}
+        self._ledger = Ledger(lambda mandate: self._store.records(self._mandates[mandate].base))
         self._numbers = count()
         self._moved: dict[str, set[str]] = {}
         self._latest = Snapshot()
@@ -64,14 +64,14 @@ class Index:
         self.records += 1
         if mandate not in self._mandates:
             base = len(self._mandates) * SPAN
-            state = State(mandate, partial(self._store.records, base))
+            state = self._ledger.states[mandate] = self._ledger.state(mandate)
             self._mandates[mandate] = _Folding(state, base)
         folding, moved = self._mandates[mandate], self._moved.setdefault(mandate, set())
         if self._is_strange(state := folding.state):
             return
         try:
-            event = evolve(state, record)
-        except SetAside as reason:
+            event = self._ledger.apply(mandate, record)
+        except Rejected as reason:
             folding.set_aside += 1
             row = folding.base + folding.set_aside
             self._store.add("aside", row, state.sequence, str(reason), record)

@@ -23,7 +23,6 @@ class Moment(NamedTuple):
     output_tokens: int
     running_ms: int
     running: int
-    queued: int
     waiting: int
 
     @classmethod
@@ -38,7 +37,6 @@ class Moment(NamedTuple):
             output_tokens=run.tokens.output + run.late.output,
             running_ms=run.running_ms,
             running=len(run.running),
-            queued=sum(map(len, run.queued.values())),
             waiting=len(run.waiting),
         )
 

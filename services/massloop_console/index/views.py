@@ -11,7 +11,7 @@ from massloop.analysis.series import Series
 from massloop.state.events import enum_word
 from massloop.state.generation import Generation
 from massloop.state.run import Run
-from massloop.state.steps import kind_of
+from massloop.state.work import kind_of
 from massloop.v1.work_pb2 import TrialResult
 from massloop.views.documents import MandateStatus, RunStatus
 from massloop_console.index.moments import Moment, Stages
@@ -74,7 +74,6 @@ class Load(NamedTuple):
     service: str
     running: int
     replicas: int
-    queued: int
 
 
 class InHand(NamedTuple):
@@ -88,8 +87,7 @@ def loads_of(run: Run) -> list[Load]:
     running = Counter(held.service for held in run.running.values())
     places = {(held.service, held.replica) for held in run.running.values()}
     replicas = Counter(service for service, _ in places)
-    queued = Counter({service: len(queue) for service, queue in run.queued.items()})
-    return [Load(name, running[name], replicas[name], queued[name]) for name in running + queued]
+    return [Load(name, count, replicas[name]) for name, count in running.items()]
 
 
 def in_hand(run: Run) -> list[InHand]:

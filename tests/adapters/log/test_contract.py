@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from massloop.adapters.log.open import open_log
-from massloop.adapters.log.port import MAX_RECORD_BYTES, DamagedLogError, Record
-from massloop.errors import FatalError, InputError
+from massloop.adapters.log.port import MAX_RECORD_BYTES, Record
+from massloop.errors import DamagedLogError, FatalError, InputError
 from tests.support.broker import new_topic
 
 

@@ -13,9 +13,9 @@ from massloop.adapters.log.kafka.log import KafkaLog
 from massloop.adapters.log.kafka.settings import KafkaSettings
 from massloop.adapters.log.kafka.topic import KEEP_EVERYTHING, flaws
 from massloop.adapters.log.open import open_log
-from massloop.adapters.log.port import DamagedLogError, Record
+from massloop.adapters.log.port import Record
 from massloop.adapters.log.replay import read
-from massloop.errors import FatalError, OutageError
+from massloop.errors import DamagedLogError, FatalError, OutageError
 from tests.support.broker import new_topic, own_broker
 
 pytestmark = pytest.mark.broker

@@ -4,19 +4,19 @@ from contextlib import closing
 from functools import cache
 
 import pytest
+from massloop.adapters.log.vouchers import Voucher, refold
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.home import Home
 from massloop.adapters.log import replay, snapshots
 from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.open import open_log
-from massloop.adapters.log.port import DamagedLogError
 from massloop.adapters.log.replay import Fold
 from massloop.adapters.log.snapshots import Snapshots
-from massloop.adapters.log.vouchers import Voucher, refold
 from massloop.audit.saved_checkpoints import SavedCheckpoint
 from massloop.client.history import History
 from massloop.client.source import LocalSource
+from massloop.errors import DamagedLogError
 from massloop.state import events
 from massloop.state.ledger import Ledger
 from massloop.v1.events_pb2 import SignedEvent

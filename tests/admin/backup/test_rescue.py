@@ -4,11 +4,10 @@ import kafka
 import pytest
 
 from massloop.adapters.home import Home
-from massloop.adapters.log.port import DamagedLogError
 from massloop.adapters.log.replay import read
 from massloop.admin.backup.restoring import restore
 from massloop.admin.backup.saving import back_up
-from massloop.errors import InputError
+from massloop.errors import DamagedLogError, InputError
 from tests.support.broker import kafka_broker, new_topic
 from tests.support.world import World, task
 

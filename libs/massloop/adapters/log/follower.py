@@ -1,4 +1,4 @@
-"""Keeping a fold up to date on an event loop, without ever holding that loop for long."""
+"""Keeping the state up to date on an event loop, without ever holding that loop for long."""
 
 import asyncio
 import gc
@@ -6,18 +6,18 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from google.protobuf.message import DecodeError
 
 from massloop.adapters.log import replay
-from massloop.adapters.log.port import DamagedLogError, EventLog, Reader, Record
-from massloop.adapters.log.replay import Fold, Witness, ledger_over
+from massloop.adapters.log.port import EventLog, Reader, Record
+from massloop.adapters.log.replay import Heads, Replay, ledger_over
 from massloop.adapters.log.snapshots import Snapshots
-from massloop.adapters.log.vouchers import Voucher
-from massloop.errors import MassloopError
-from massloop.state.events import SetAside, event_of, open_record
+from massloop.errors import DamagedLogError, MassloopError
+from massloop.state.events import Rejected, event_of, open_record
+from massloop.state.ledger import TreeHead
 from massloop.state.reducer import fork_point
 from massloop.v1.events_pb2 import Event
 
@@ -29,7 +29,7 @@ _SNAPSHOT_SHARE = 0.05
 
 
 class Follower:
-    """The fold of a whole log, as far as it has been read. For one event loop.
+    """The state of a whole log, as far as it has been read. For one event loop.
 
     `landed` hears of the records that come after the first `catch_up`.
     """
@@ -38,9 +38,9 @@ class Follower:
         self,
         log: EventLog,
         snapshots: Snapshots | None = None,
-        witnesses: Callable[[], Mapping[str, Witness]] = dict,
+        checkpoints: Callable[[], Heads] = dict,
     ) -> None:
-        self.log, self._snapshots, self._witnesses = log, snapshots, witnesses
+        self.log, self._snapshots, self._checkpoints = log, snapshots, checkpoints
         self.ledger = ledger_over(log)
         self.accepted = self.set_aside = 0
         """How many records `landed` has heard of."""
@@ -48,7 +48,7 @@ class Follower:
         """Whether the latest `catch_up` succeeded."""
         self._reader: Reader | None = None
         self._damage = ""
-        self._unfolded: deque[Record] = deque()
+        self._pending: deque[Record] = deque()
         self._reading = asyncio.Lock()
         self._next_round: asyncio.Task[None] | None = None
         self._tail, self._snapshot_after = 0, 0.0
@@ -57,11 +57,11 @@ class Follower:
 
     @property
     def lag(self) -> int:
-        """How many records are known to be in the log, and are not folded yet."""
-        return len(self._unfolded) + (self._reader.lag if self._reader else 0)
+        """How many records are known to be in the log, and are not applied yet."""
+        return len(self._pending) + (self._reader.lag if self._reader else 0)
 
     async def catch_up(self) -> None:
-        """Fold everything that was acknowledged before this call."""
+        """Apply everything that was acknowledged before this call."""
         # Callers share a round, or they would queue up behind a log that is down.
         if self._next_round is None or self._next_round.done():
             self._next_round = asyncio.create_task(self._round())
@@ -71,19 +71,19 @@ class Follower:
         """The ledger holds what the log held at the start."""
 
     def landed(self, record: Record, reason: str) -> None:
-        """`reason` is why it was set aside, and empty if it was accepted."""
+        """`reason` is why it was rejected, and empty if it was accepted."""
         if reason:
-            logger.info("set aside a record of %.12r: %s", record.mandate, reason)
+            logger.info("rejected a record of %.12r: %s", record.mandate, reason)
 
     async def _round(self) -> None:
         async with self._reading:
             self._next_round = None
             try:
                 reader = self._reader or await self._begin()
-                await self._fold()
+                await self._apply()
                 while records := await asyncio.to_thread(reader.poll, 0):
-                    self._unfolded += records
-                    await self._fold()
+                    self._pending += records
+                    await self._apply()
             except BaseException:
                 self.is_current = False
                 raise
@@ -94,29 +94,32 @@ class Follower:
         if self._damage:
             raise DamagedLogError(self._damage)
         try:
-            first = await asyncio.to_thread(self._first_fold)
+            first = await asyncio.to_thread(self._first_reading)
         except DamagedLogError as error:
-            self._damage = error.cause  # Finding it again would take a whole fold each time.
+            self._damage = error.cause  # Finding it again would take a whole reading each time.
             raise
         self.ledger.adopt(first.ledger.states.values())
         self._reader, self._tail = first.reader, first.tail
         self.began()
         return first.reader
 
-    def _first_fold(self) -> Fold:
-        witnesses, first = self._witnesses(), Fold(self.log, self._snapshots)
+    def _first_reading(self) -> Replay:
+        checkpoints, first = self._checkpoints(), Replay(self.log, self._snapshots)
         try:
-            first.advance(witnesses)
+            first.advance(checkpoints)
+            for state in map(first.ledger.state, checkpoints):
+                if state.damaged:
+                    state.require_whole()
         except BaseException:
             first.close()
             raise
         return first
 
-    async def _fold(self) -> None:
+    async def _apply(self) -> None:
         pause = time.monotonic() + _SLICE_SECONDS
-        while self._unfolded:
-            reason = await self._land(self._unfolded[0])
-            record = self._unfolded.popleft()
+        while self._pending:
+            reason = await self._land(self._pending[0])
+            record = self._pending.popleft()
             self._tail += 1
             if reason:
                 self.set_aside += 1
@@ -129,7 +132,7 @@ class Follower:
                 pause = time.monotonic() + _SLICE_SECONDS
 
     async def _land(self, record: Record) -> str:
-        """A fork needs the log folded again up to its fork point. A thread does that first."""
+        """A fork needs the log read again up to its fork point. A thread does that first."""
         if not (event := self._new_fork(record)):
             return self.ledger.land(record.mandate, record.data)
         state = self.ledger.state(record.mandate)
@@ -137,14 +140,14 @@ class Follower:
             state.fork_points[event.run] = await asyncio.to_thread(fork_point, state, event)
         except MassloopError:
             raise
-        except Exception:  # The fold will meet the same, and say what it means.
+        except Exception:  # The reducer will meet the same, and say what it means.
             logger.debug("no fork point for run %r", event.run, exc_info=True)
         if reason := self.ledger.land(record.mandate, record.data):
             state.fork_points.pop(event.run, None)
         return reason
 
     def _new_fork(self, record: Record) -> Event | None:
-        with suppress(DecodeError, SetAside):
+        with suppress(DecodeError, Rejected):
             if event_of(record.data).HasField("run_forked"):
                 (event, key), state = open_record(record.data), self.ledger.state(record.mandate)
                 signed = state.mandate and state.mandate.names("controller", key)
@@ -155,17 +158,17 @@ class Follower:
         due = self._tail >= replay.SNAPSHOT_RECORDS and time.monotonic() >= self._snapshot_after
         if self._snapshots and due:
             self._tail, self._snapshot_after = 0, float("inf")
-            vouchers = {name: Voucher.of(self.ledger.state(name)) for name in self._moved}
+            verified = {name: TreeHead.of(self.ledger.state(name)) for name in self._moved}
             self._moved.clear()
             threading.Thread(
-                target=self._snapshot, args=[vouchers], name="massloop-snapshot"
+                target=self._snapshot, args=[verified], name="massloop-snapshot"
             ).start()
 
-    def _snapshot(self, vouchers: Mapping[str, Voucher]) -> None:
-        """From a fold of its own, so that the live one never has to stand still."""
+    def _snapshot(self, verified: Heads) -> None:
+        """From a reading of its own, so that the live one never has to stand still."""
         began = time.monotonic()
         try:
-            with closing(Fold(self.log, self._snapshots, vouchers)) as shadow:
+            with closing(Replay(self.log, self._snapshots, verified)) as shadow:
                 shadow.tail = replay.SNAPSHOT_RECORDS
                 shadow.advance(wanted=threading.main_thread().is_alive)
             # A state and its runs refer to each other, so copies would pile up until a full pass.

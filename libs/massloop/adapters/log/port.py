@@ -12,17 +12,6 @@ Use = Literal["own", "append", "read"]
 """What a process does with a log, and so which rights it needs. Only an owner makes a topic."""
 
 
-class DamagedLogError(FatalError):
-    """The log is not the one that it was: records are gone, changed, or in other partitions."""
-
-    def __init__(self, cause: str) -> None:
-        self.cause = cause
-        super().__init__(
-            f"{cause}. Nothing goes on from it: stop the services, and follow "
-            '"A damaged log" in docs/log.md, which uses massloop backup and massloop restore'
-        )
-
-
 def refuse_oversize(data: bytes) -> None:
     if len(data) > MAX_RECORD_BYTES:
         raise FatalError(

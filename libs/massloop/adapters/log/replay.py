@@ -1,26 +1,17 @@
-"""Folding a log to its present end, from a snapshot where there is a good one. All of it blocks."""
+"""Reading a log to its present end, from a snapshot where there is a good one. All of it blocks."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
-from typing import Protocol
+from contextlib import closing
 
-from massloop.adapters.log.port import DamagedLogError, EventLog, Reader, Record
+from massloop.adapters.log.port import EventLog, Reader, Record
 from massloop.adapters.log.snapshots import Snapshot, Snapshots
-from massloop.adapters.log.vouchers import Voucher
-from massloop.governance.merkle import Frontier
-from massloop.state.ledger import Ledger
+from massloop.errors import DamagedLogError
+from massloop.state.ledger import Ledger, TreeHead
 
 SNAPSHOT_RECORDS = 2_000
 """A tail of this many is worth a new snapshot."""
-
-
-class Witness(Protocol):
-    """What a mandate's first `events` events once were."""
-
-    @property
-    def events(self) -> int: ...
-
-    def require(self, tree: Frontier) -> None: ...
+Heads = Mapping[str, TreeHead]
+"""By mandate."""
 
 
 def read(log: EventLog, mandate: str | None, follow: bool = False) -> Iterator[Record]:
@@ -34,48 +25,41 @@ def ledger_over(log: EventLog) -> Ledger:
     return Ledger(lambda mandate: (record.data for record in read(log, mandate)))
 
 
-class Fold:
-    """It starts with vouchers where it has any, and again with every check if one is not met."""
+class Replay:
+    """It skips signatures that an earlier reading checked, and begins again if that misleads."""
 
     ledger: Ledger
     reader: Reader
     tail: int
-    """How many records have been folded since the snapshot."""
+    """How many records have been read since the snapshot."""
 
     def __init__(
-        self,
-        log: EventLog,
-        snapshots: Snapshots | None,
-        vouchers: Mapping[str, Voucher] | None = None,
+        self, log: EventLog, snapshots: Snapshots | None, verified: Heads | None = None
     ) -> None:
         self._log, self._snapshots = log, snapshots
-        snapshot = self._begin()
-        self._vouchers = {
-            mandate: voucher
-            for mandate, voucher in {**snapshot.vouchers, **(vouchers or {})}.items()
-            if voucher.events > self.ledger.state(mandate).sequence
-        }
-        """Those that the fold has yet to meet."""
+        self._verified = {**self._begin().verified, **(verified or {})}
 
     def close(self) -> None:
         self.reader.close()
 
     def advance(
-        self,
-        witnesses: Mapping[str, Witness] | None = None,
-        wanted: Callable[[], bool] = lambda: True,
+        self, checkpoints: Heads | None = None, wanted: Callable[[], bool] = lambda: True
     ) -> None:
-        """Fold to the end, and write a snapshot if one is due. Read `witnesses` before this.
+        """Read to the end, and write a snapshot if one is due. Read `checkpoints` before this.
 
         It gives up once it is no longer `wanted`, and its ledger is then of no use.
         """
-        witnesses = witnesses or {}
-        if self._vouchers and not self._fold_vouched(witnesses, wanted) and wanted():
+        verified, self._verified = self._verified, {}
+        ahead = {
+            m: head for m, head in verified.items() if head.events > self.ledger.state(m).sequence
+        }
+        if not self._read(checkpoints or {}, ahead, wanted) and ahead and wanted():
+            # What went wrong may be a forgery, which a check of its signature would have rejected.
             self.close()
             self._begin()
-        self._fold(witnesses, wanted)
-        due = self.tail >= SNAPSHOT_RECORDS and not self.ledger.crashed
-        if self._snapshots and due and wanted():
+            self._read(checkpoints or {}, {}, wanted)
+        sound = not self.ledger.crashed and not any(s.damaged for s in self.ledger.states.values())
+        if self._snapshots and self.tail >= SNAPSHOT_RECORDS and sound and wanted():
             self._snapshots.save(self.reader.mark(), self.ledger.states.values())
             self.tail = 0
 
@@ -96,37 +80,16 @@ class Fold:
         self.ledger.adopt(snapshot.states)
         return reader
 
-    def _fold_vouched(self, witnesses: Mapping[str, Witness], wanted: Callable[[], bool]) -> bool:
-        """Whether the ledger is what a fold with every check would have made."""
-        self.ledger.vouched, sound = self._vouchers, False
-        # What a witness objects to may be a forgery, which a check would have set aside.
-        with suppress(DamagedLogError):
-            self._fold(witnesses, wanted)
-            sound = not self.ledger.crashed and self._vouchers.keys().isdisjoint(self.ledger.states)
-        self._vouchers.clear()
-        return sound
-
-    def _fold(self, witnesses: Mapping[str, Witness], wanted: Callable[[], bool]) -> None:
-        ledger, vouchers = self.ledger, self._vouchers
-        sizes = {one.events for claims in (vouchers, witnesses) for one in claims.values()}
-
-        def compare(mandate: str, at_end: bool = False) -> None:
-            state, witness = ledger.state(mandate), witnesses.get(mandate)
-            size = state.tree.size
-            if (voucher := vouchers.get(mandate)) and size == voucher.events:
-                if Voucher.of(state) != voucher:
-                    raise DamagedLogError(f"the log of mandate {mandate[:12]} has changed")
-                del vouchers[mandate]
-            short = at_end and not state.halted
-            if witness and (size == witness.events or (short and size < witness.events)):
-                witness.require(state.tree)
-
-        for mandate in witnesses:
-            compare(mandate)
+    def _read(self, checkpoints: Heads, verified: Heads, wanted: Callable[[], bool]) -> bool:
+        """Whether the `verified` mandates came out as they should."""
+        ledger = self.ledger
+        for mandate, head in checkpoints.items():
+            ledger.expect(mandate, head)
+        for mandate, head in verified.items():
+            ledger.expect(mandate, head, verified=True)
         while wanted() and (records := self.reader.poll(0)):
             for mandate, data in records:
-                if not ledger.land(mandate, data) and ledger.states[mandate].sequence in sizes:
-                    compare(mandate)
+                ledger.land(mandate, data)
             self.tail += len(records)
-        for mandate in witnesses if wanted() else ():
-            compare(mandate, at_end=True)
+        ledger.finish()
+        return not any(ledger.state(mandate).halted for mandate in verified)

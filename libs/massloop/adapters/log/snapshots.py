@@ -1,8 +1,8 @@
-"""A fold as it stood at a mark, signed, so that a restart reads only the log's tail.
+"""The state as it stood at a mark, signed, so that a restart reads only the log's tail.
 
 It is a cache: one that cannot be trusted or used is passed over, and replaced by the next. Only its
-vouchers are for other builds too, so their form is fixed: after the format's name and the signature
-comes one line of JSON, from each mandate to a count of events and their Merkle root in hex.
+tree heads are for other builds too, so their form is fixed: after the format's name and the
+signature comes one line of JSON, from each mandate to a count of events and their Merkle root.
 """
 
 import hashlib
@@ -13,10 +13,7 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import entry_points
 from importlib.resources import files
-from importlib.util import find_spec
-from pathlib import Path
 
 import google.protobuf
 import pydantic
@@ -25,10 +22,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.port import Mark
-from massloop.adapters.log.vouchers import Voucher
 from massloop.errors import MassloopError
-from massloop.method.search.registry import ENTRY_POINTS
 from massloop.state.codec import decode, encode
+from massloop.state.ledger import TreeHead
 from massloop.state.run import State
 
 logger = logging.getLogger(__name__)
@@ -40,17 +36,11 @@ _SIGNED_FROM = len(_FORMAT) + 64
 
 @cache
 def fingerprint() -> bytes:
-    """Of all that decides what a fold holds and how it is stored: types, code and plug-ins."""
+    """Of all that decides what a state holds and how it is stored."""
     versions = (sys.version_info[:2], pydantic.VERSION, google.protobuf.__version__)
     hasher = hashlib.sha256(repr(versions).encode())
-    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: each.name):
-        module, version = find_spec(entry.module), entry.dist and entry.dist.version
-        hasher.update(repr((entry.name, entry.value, version)).encode())
-        if module and module.origin:
-            hasher.update(Path(module.origin).read_bytes())
     places = [
-        files("massloop") / name
-        for name in ("domain", "governance", "state", "method", "v1", "adapters/log")
+        files("massloop") / name for name in ("domain", "governance", "state", "v1", "adapters/log")
     ]
     while places:
         place = places.pop()
@@ -63,7 +53,7 @@ def fingerprint() -> bytes:
 
 @dataclass(frozen=True)
 class Snapshot:
-    vouchers: dict[str, Voucher] = field(default_factory=dict)
+    verified: dict[str, TreeHead] = field(default_factory=dict)
     mark: Mark | None = None
     """None if there are no states that this build can use."""
     states: list[State] = field(default_factory=list)
@@ -71,7 +61,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Snapshots:
-    """One service's snapshot. Each trusts only its own, as each folds the log for itself."""
+    """One service's snapshot. Each trusts only its own, as each reads the log for itself."""
 
     shelf: KeyValueStore
     service: str
@@ -86,12 +76,12 @@ class Snapshots:
                 stream = io.BytesIO(stored)
                 stream.seek(_SIGNED_FROM)
                 claims = json.loads(stream.readline())
-                vouchers = {name: Voucher(*claim) for name, claim in claims.items()}
+                verified = {name: TreeHead(*claim) for name, claim in claims.items()}
                 if stream.read(len(fingerprint())) == fingerprint():
                     mark = decode(stream, Mark)
-                    return Snapshot(vouchers, mark, [decode(stream, State) for _ in vouchers])
+                    return Snapshot(verified, mark, [decode(stream, State) for _ in verified])
                 self.pass_over("another build of massloop wrote it")
-                return Snapshot(vouchers)
+                return Snapshot(verified)
         except Exception as error:
             self.pass_over(f"it cannot be read ({error})")
         return Snapshot()
@@ -101,7 +91,7 @@ class Snapshots:
         if not isinstance(self.key, Ed25519PrivateKey):
             return
         try:
-            line = json.dumps({state.id: Voucher.of(state) for state in states}).encode()
+            line = json.dumps({state.id: TreeHead.of(state)[:2] for state in states}).encode()
             signed = b"".join([line, b"\n", fingerprint(), encode(mark), *map(encode, states)])
             self.shelf.put(self.service, _FORMAT + self.key.sign(_summary(signed)) + signed)
         except (MassloopError, TypeError) as error:

@@ -13,7 +13,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from massloop.domain.model_settings import Role
 from massloop.governance.mandate import Service
 from massloop.state.events import enum_word
-from massloop.state.steps import SERVICE_FOR
+from massloop.state.work import SERVICE_FOR
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import results_pb2 as results
 

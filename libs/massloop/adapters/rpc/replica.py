@@ -25,7 +25,7 @@ from massloop.domain.settings import Settings
 from massloop.errors import OutageError
 from massloop.governance.mandate import Service
 from massloop.state.events import sign, with_payload
-from massloop.state.steps import SERVICE_FOR, kind_of
+from massloop.state.work import SERVICE_FOR, kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1.services_pb2 import (
     CancelAttemptRequest,

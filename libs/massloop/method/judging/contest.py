@@ -1,7 +1,8 @@
 """One episode against another: facts first, then the judge."""
 
 from massloop.domain.documents import derive_seed
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
@@ -11,10 +12,10 @@ SHARE = {work.TRIAL_RESULT_WON: 1.0, work.TRIAL_RESULT_TIED: 0.5, work.TRIAL_RES
 """What the challenger won of a contest that was decided."""
 
 
-def unopposed(played: Rollout) -> Feedback:
-    if played.set_aside:
+def unopposed(rollout: Rollout) -> Feedback:
+    if rollout.set_aside:
         return Feedback(result=work.TRIAL_RESULT_SET_ASIDE)
-    if played.disqualified:
+    if rollout.disqualified:
         return Feedback(result=work.TRIAL_RESULT_DISQUALIFIED)
     return Feedback(result=work.TRIAL_RESULT_FIRST)
 
@@ -44,10 +45,10 @@ def contest(cycle: TaskCycle, label: str, challenger: Rollout, defender: Rollout
     return Feedback(result=result, verdict=verdict.verdict, was_a=was_a)
 
 
-def _facts(cycle: TaskCycle, played: Rollout) -> tuple[bool, bool, int]:
-    met = played.episode.checks_passed if cycle.settings.judge.facts_first else 0
+def _facts(cycle: TaskCycle, rollout: Rollout) -> tuple[bool, bool, int]:
+    met = rollout.episode.checks_passed if cycle.settings.judge.facts_first else 0
     return (
-        not (played.disqualified or played.set_aside),
-        played.episode.outcome != results.OUTCOME_EMPTY,
+        not (rollout.disqualified or rollout.set_aside),
+        rollout.episode.outcome != results.OUTCOME_EMPTY,
         met,
     )

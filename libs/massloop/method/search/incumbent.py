@@ -6,7 +6,8 @@ from massloop.domain.method_settings import SearchSettings
 from massloop.method.judging.contest import contest, unopposed
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.strategy import Effort, Round
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.v1 import work_pb2 as work
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Feedback
@@ -66,18 +67,18 @@ def _try_a_proposal(cycle: TaskCycle) -> Asks[Feedback]:
 
 def _try(cycle: TaskCycle, workflow: str) -> Asks[Feedback]:
     incumbent, label = cycle.track.incumbent, f"trial-{len(cycle.track.history)}"
-    played = yield from cycle.play(label, workflow)
-    if played is None:
+    rollout = yield from cycle.play(label, workflow)
+    if rollout is None:
         return None
-    trial: Feedback | None = unopposed(played)
+    trial: Feedback | None = unopposed(rollout)
     if incumbent.workflow:
         defender = cycle.played(incumbent.episode)
-        trial = yield from contest(cycle, f"{label}-verdict", played, defender)
+        trial = yield from contest(cycle, f"{label}-verdict", rollout, defender)
     if trial:
         trial.workflow, trial.episode, trial.episode_id = (
             workflow,
-            played.episode.episode,
-            played.id,
+            rollout.episode.episode,
+            rollout.id,
         )
     return trial
 

@@ -14,7 +14,8 @@ from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.pool import Candidate, Pool
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.strategy import Effort, Round
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Feedback
@@ -166,25 +167,25 @@ def _run_again(
 
 def _meet(cycle: TaskCycle, label: str, workflow: str, opponents: list[str]) -> Asks[_Tried]:
     """Execute a workflow, and set its episode against each opponent. The first gives the result."""
-    played: Rollout | None = yield from cycle.play(label, workflow)
-    if played is None:
+    rollout: Rollout | None = yield from cycle.play(label, workflow)
+    if rollout is None:
         return None
     meetings = []
     for place, opponent in enumerate(opponents, 1):
         name = f"{label}-verdict" + (f"-{place}" if place > 1 else "")
-        meetings.append((yield from contest(cycle, name, played, cycle.played(opponent))))
+        meetings.append((yield from contest(cycle, name, rollout, cycle.played(opponent))))
     trial = meetings[0]
     if trial is None or None in meetings:
         return None
-    trial.workflow, trial.episode, trial.episode_id = workflow, played.episode.episode, played.id
-    if played.disqualified or played.set_aside:
+    trial.workflow, trial.episode, trial.episode_id = workflow, rollout.episode.episode, rollout.id
+    if rollout.disqualified or rollout.set_aside:
         return _Tried(trial)
     shares = {
         opponent: SHARE[meeting.result]
         for opponent, meeting in zip(opponents, meetings, strict=True)
         if meeting and meeting.result in SHARE
     }
-    return _Tried(trial, Candidate(episode=played.id), shares)
+    return _Tried(trial, Candidate(episode=rollout.id), shares)
 
 
 def _meet_siblings(cycle: TaskCycle, tried: list[_Tried]) -> Asks[bool]:

@@ -7,8 +7,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from massloop.domain.documents import clip
-from massloop.governance.changes import consent
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.consent import consent
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import SHARED
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import work_pb2 as work
@@ -40,7 +41,7 @@ def propose(
         request = ProposalWork(
             incumbent=parent,
             last=next((trial.workflow for trial in reversed(track.history) if trial.episode), ""),
-            history=telling(track.history, MAX_HISTORY),
+            history=most_telling(track.history, MAX_HISTORY),
             lessons=track.lessons,
             iteration=iteration,
             design=design,
@@ -49,7 +50,7 @@ def propose(
     return proposed
 
 
-def telling(trials: Sequence[Feedback], most: int) -> list[Feedback]:
+def most_telling(trials: Sequence[Feedback], most: int) -> list[Feedback]:
     """At most `most`, in order: up to half of them the latest wins, the rest the latest of all."""
     latest = range(len(trials) - 1, -1, -1)
     wins = [place for place in latest if trials[place].result == work.TRIAL_RESULT_WON]
@@ -109,6 +110,7 @@ def _review(
     classified = cycle.result(f"{label}-{step}", governance.ChangeClassified)
     if classified is None:
         review = ReviewWork(
+            proposal=cycle.id(label),
             before=before,
             after=workflow,
             max_agents=cycle.settings.search.max_agents,

@@ -4,6 +4,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import cast
 
+from massloop.errors import InputError
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.pooled import Pooled
 from massloop.method.search.staged import Staged
@@ -21,16 +22,25 @@ def installed() -> dict[str, EntryPoint]:
 
 @cache
 def strategy_named(name: str) -> Strategy:
-    return BUILT_IN.get(name) or cast(Strategy, installed()[name].load()())
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name not in installed():
+        choices = ", ".join(sorted({*BUILT_IN, *installed()}))
+        raise InputError(
+            f"search.strategy is {name}, which is not installed here; those that are: {choices}"
+        )
+    try:
+        return cast(Strategy, installed()[name].load()())
+    except Exception as error:
+        raise InputError(
+            f"search.strategy is {name}, which does not load here ({error!r}); mend its package"
+        ) from error
 
 
 def lacking(name: str) -> str:
     """Why this process cannot follow a strategy, or an empty string."""
-    if name not in BUILT_IN and name not in installed():
-        choices = ", ".join(sorted({*BUILT_IN, *installed()}))
-        return f"search.strategy is {name}, which is not installed here; those that are: {choices}"
     try:
         strategy_named(name)
-    except Exception as error:
-        return f"search.strategy is {name}, which does not load here ({error!r}); mend its package"
+    except InputError as error:
+        return str(error)
     return ""

@@ -1,13 +1,14 @@
 """One search: its strategy's rounds, and then the winner against a bare episode."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from massloop.method.judging.contest import contest
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.registry import strategy_named
 from massloop.method.search.strategy import Round, Strategy
-from massloop.method.task_cycle import TaskCycle, exhaust
-from massloop.state.steps import WAIT, Step
+from massloop.method.steps import WAIT, Step, exhaust
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import SHARED
 from massloop.v1 import work_pb2 as work
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
@@ -20,14 +21,23 @@ _GOOD_ENOUGH = {
 
 
 def search(cycle: TaskCycle) -> Iterator[Step]:
-    track, shared = cycle.track, cycle.generation.task_states.get(SHARED)
-    rule = "skip" if track is shared else cycle.settings.collection.against_bare
+    track, shared = cycle.track, cycle.generation.held.get(SHARED)
+    # With nothing to train on, a few tasks are enough to try a shared search's winner on.
+    follows = shared is not None and shared is not track
+    only_adopts = (
+        follows and not cycle.settings.training.enabled and track.place > cycle.search.staged.tasks
+    )
+    rule = "skip" if track is shared or only_adopts else cycle.settings.collection.against_bare
     bare = (yield from cycle.play("bare", "")) if rule != "skip" else None
     if shared and shared is not track and shared.search is None:
         yield WAIT
         return
-
+    if only_adopts and not track.rounds:
+        yield SearchClosed(task_id=track.id, workflow=track.first_workflow)
+        return
     strategy = _strategy(cycle)
+    if track.notes_lost:
+        cycle = _with_notes(cycle, strategy)
     if not strategy.is_over(cycle):
         if closed_round := (yield from strategy.next_round(cycle)):
             yield _chosen(cycle, closed_round)
@@ -50,21 +60,23 @@ def search(cycle: TaskCycle) -> Iterator[Step]:
     yield closed
 
 
-def close_round(cycle: TaskCycle, chosen: IncumbentChosen) -> None:
-    """Once the decision is in the log."""
-    track, (_, closed) = cycle.track, exhaust(_strategy(cycle).next_round(cycle))
-    assert closed is not None
-    track.rounds += 1
-    track.history += closed.trials
-    track.notes, track.reusable = closed.notes, tuple(closed.reusable)
-    track.incumbent = IncumbentChosen(workflow=chosen.workflow, episode=chosen.episode)
-    if closed.stage and closed.score is not None:
-        track.stages[closed.stage] = closed.score
+def _with_notes(cycle: TaskCycle, strategy: Strategy) -> TaskCycle:
+    """Format 1 did not record a strategy's notes, so its rounds are gone through again for them."""
+    track = cycle.track
+    again = replace(
+        track, rounds=0, history=[], stages={}, incumbent=IncumbentChosen(), reusable=()
+    )
+    retraced = replace(cycle, track=again)
+    while again.rounds < track.rounds:
+        if (closed := exhaust(strategy.next_round(retraced))[1]) is None:
+            return cycle
+        again.close_round(_chosen(retraced, closed))
+    return retraced if again.incumbent == track.incumbent else cycle
 
 
 def _strategy(cycle: TaskCycle) -> Strategy:
     """After a shared search, each task only tries the winner."""
-    if SHARED in cycle.generation.task_states and cycle.track.id != SHARED:
+    if SHARED in cycle.generation.held and cycle.track.id != SHARED:
         return Incumbent(iterations=0)
     return strategy_named(cycle.search.strategy)
 
@@ -85,4 +97,6 @@ def _chosen(cycle: TaskCycle, closed: Round) -> IncumbentChosen:
         trials=closed.trials,
         stage=closed.stage,
         score=closed.score,
+        reusable=closed.reusable,
+        notes=closed.notes,
     )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from massloop.domain.documents import derive_seed
 from massloop.governance.mandate import GrantedTask
 from massloop.method.judging.contest import SHARE, contest
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
 
 
@@ -19,7 +20,7 @@ class Scored:
 
     @property
     def sound(self) -> bool:
-        return not any(played.disqualified or played.set_aside for played in self.episodes)
+        return not any(rollout.disqualified or rollout.set_aside for rollout in self.episodes)
 
 
 def scoring_tasks(cycle: TaskCycle) -> list[GrantedTask]:
@@ -37,36 +38,34 @@ def score(
     points: list[tuple[float, Rollout] | None] = []
     for task in tasks:
         for repeat in range(1, repeats + 1):
-            points.append((yield from point(cycle.on(task), workflow, baseline, repeat)))
+            points.append((yield from _point(cycle.on(task), workflow, baseline, repeat)))
     found = [each for each in points if each]
     if len(found) < len(points):
         return None
     mean = round(math.fsum(value for value, _ in found) / len(found), 6)
-    return Scored(mean, [played for _, played in sorted(found, key=lambda each: -each[0])])
+    return Scored(mean, [rollout for _, rollout in sorted(found, key=lambda each: -each[0])])
 
 
-def point(
+def _point(
     cycle: TaskCycle, workflow: str, baseline: str, repeat: int
 ) -> Asks[tuple[float, Rollout]]:
-    """One episode and its worth. Once it has finished, the workflows' short names will do."""
+    """One episode and its worth."""
     label = _label(cycle, workflow, repeat)
-    played = yield from cycle.play(label, workflow)
-    if played is None:
+    rollout = yield from cycle.play(label, workflow)
+    if rollout is None:
         return None
-    if played.disqualified or played.set_aside:
-        return 0.0, played
+    if rollout.disqualified or rollout.set_aside:
+        return 0.0, rollout
     if cycle.search.staged.score == "checks":
-        return played.episode.checks_passed / max(played.episode.checks_total, 1), played
+        return rollout.episode.checks_passed / max(rollout.episode.checks_total, 1), rollout
     if workflow == baseline:
-        return 0.5, played
-    rival = cycle.played(cycle.id(_label(cycle, baseline, 1)))
-    meeting = yield from contest(cycle, f"{label}-verdict", played, rival)
-    return (SHARE.get(meeting.result, 0.5), played) if meeting else None
-
-
-def short_name(workflow: str) -> str:
-    return workflow.removeprefix("sha256:")[:12]
+        return 0.5, rollout
+    rival = yield from cycle.play(_label(cycle, baseline, 1), baseline)
+    if rival is None:
+        return None
+    meeting = yield from contest(cycle, f"{label}-verdict", rollout, rival)
+    return (SHARE.get(meeting.result, 0.5), rollout) if meeting else None
 
 
 def _label(cycle: TaskCycle, workflow: str, repeat: int) -> str:
-    return f"{short_name(workflow)}-{cycle.task.id}-{repeat}"
+    return f"{workflow.removeprefix('sha256:')[:12]}-{cycle.task.id}-{repeat}"

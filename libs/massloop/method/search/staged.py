@@ -4,13 +4,14 @@
 if it scores above the best of its line.
 """
 
+from massloop.domain.blocks import PREDICTOR
 from massloop.domain.method_settings import SearchSettings
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.scoring import score, scoring_tasks
 from massloop.method.search.stages import TEAM, Bid, Entry, Stand, advance, bids
 from massloop.method.search.strategy import Effort, Round
-from massloop.method.search.topologies import PREDICTOR
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.v1 import work_pb2 as work
 from massloop.v1.work_pb2 import Feedback
 
@@ -22,7 +23,8 @@ class Staged:
     shared = True
 
     def is_over(self, cycle: TaskCycle) -> bool:
-        return _stand(cycle).step == "over"
+        lost_its_place = cycle.track.rounds and not cycle.track.notes
+        return bool(lost_its_place) or _stand(cycle).step == "over"
 
     def effort(self, settings: SearchSettings, tasks: int) -> Effort:
         staged = settings.staged
@@ -113,10 +115,10 @@ def _try(
     trial.workflow, trial.score = workflow, scored.score
     trial.episode, trial.episode_id = worst.episode.episode, worst.id
     if stand.incumbent and not scored.sound:
-        lost = any(played.set_aside for played in scored.episodes)
+        lost = any(rollout.set_aside for rollout in scored.episodes)
         trial.result = work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
         return trial, None
-    fit = [played.episode.trajectory for played in scored.episodes if played.fit]
+    fit = [rollout.episode.trajectory for rollout in scored.episodes if rollout.fit]
     return trial, Entry(
         workflow=workflow,
         sizes=bid.sizes,

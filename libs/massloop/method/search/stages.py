@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from massloop.domain.blocks import team_size
+from massloop.domain.blocks import PREDICTOR, team_size
 from massloop.domain.documents import derive_seed
 from massloop.domain.method_settings import Block
 from massloop.method.search import topologies
 from massloop.method.search.scoring import scoring_tasks
-from massloop.method.search.topologies import PREDICTOR, Sizes, design_of
+from massloop.method.search.topologies import Sizes, design_of
 from massloop.method.task_cycle import TaskCycle
 from massloop.v1.work_pb2 import Design
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from massloop.domain.method_settings import SearchSettings
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.v1.work_pb2 import Feedback
 
 
@@ -37,7 +38,8 @@ class Effort:
 class Strategy(Protocol):
     """A pure decider: no I/O, no clock, and no randomness but `derive_seed`.
 
-    Every process that folds the log calls it, and must get the same answers for ever.
+    Only the controller runs it, and the audit where it is installed. It may change at any time: a
+    search in hand goes on from the rounds on record, with the `notes` that the last of them left.
     """
 
     @property

@@ -9,7 +9,6 @@ from massloop.domain.method_settings import BLOCKS, Block
 from massloop.method.arithmetic import exp
 from massloop.v1.work_pb2 import Design
 
-PREDICTOR = "predictor"
 Sizes = dict[Block, int]
 
 _SIZES: dict[Block, tuple[int, ...]] = {

@@ -4,18 +4,19 @@ from itertools import count
 
 from massloop.domain.method_settings import CollectionSettings
 from massloop.method.judging.judge_tests import examine
-from massloop.method.selection.ranking import ring
-from massloop.method.task_cycle import Asks, TaskCycle
+from massloop.method.steps import Asks
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
+from massloop.v1.events_pb2 import TaskFinished
 from massloop.v1.results_pb2 import (
     WINNER_INVALID,
     EpisodesRanked,
     PairsChosen,
 )
-from massloop.v1.work_pb2 import Chosen, Comparison, SelectionWork, Work
+from massloop.v1.work_pb2 import Comparison, SelectionWork, Work
 
 
-def collect(cycle: TaskCycle, workflow: str) -> Asks[Chosen]:
+def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
     """Run the incumbent several times, and choose among the episodes that are fit to learn from.
 
     Episodes from search are judged afresh, so nothing that chose the workflow ranks them.
@@ -27,20 +28,12 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[Chosen]:
     for label in labels:
         episodes.append((yield from cycle.play(label, workflow)))
     if not all(episodes):
-        if not cycle.task.guarded:  # A guarded episode is inspected as soon as it ends.
-            yield cycle.barrier(labels)
         return None
 
-    fit = {played.id: played for played in episodes if played and played.fit}
+    fit = {rollout.id: rollout for rollout in episodes if rollout and rollout.fit}
     yield from examine(cycle, list(fit.values()))
     ranked = (yield from _rank(cycle, fit, settings)) if fit else EpisodesRanked()
-    if ranked is None:
-        return None
-    return Chosen(
-        task_id=cycle.track.task.id,
-        train=[fit[episode].episode.trajectory for episode in ranked.train],
-        validation=[fit[episode].episode.trajectory for episode in ranked.validation],
-    )
+    return TaskFinished(train=ranked.train, validation=ranked.validation) if ranked else None
 
 
 def most_verdicts(settings: CollectionSettings, episodes: int) -> int:
@@ -48,7 +41,7 @@ def most_verdicts(settings: CollectionSettings, episodes: int) -> int:
     if episodes <= settings.keep:
         return 0
     if settings.ranking == "ring":
-        return len(ring([str(number) for number in range(episodes)], settings.opponents))
+        return episodes * min(settings.opponents, episodes - 1) // 2
     return settings.verdicts or episodes * 3 // 2
 
 
@@ -83,7 +76,6 @@ def _rank(
         for name, pair in zip(names, chosen.pairs, strict=True):
             verdicts.append((yield from cycle.judge(name, fit[pair.a], fit[pair.b])))
         if not all(verdicts):
-            yield cycle.barrier(names)
             break
         spent += len(verdicts)
         comparisons += [

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from massloop.domain.documents import derive_seed
 from massloop.method.selection.pairing import choose_pairs
 from massloop.method.selection.strengths import Game, fit_strengths
+from massloop.method.version import selector_version
 from massloop.v1.results_pb2 import (
     WINNER_A,
     WINNER_B,
@@ -24,6 +25,12 @@ PRIOR = 0.5
 
 def select(work: SelectionWork) -> PairsChosen | EpisodesRanked:
     """The next round's pairs, or the ranking. Nothing is bought if every episode will be kept."""
+    answer = _select(work)
+    answer.method = selector_version()
+    return answer
+
+
+def _select(work: SelectionWork) -> PairsChosen | EpisodesRanked:
     contested = len(work.episodes) > work.keep and not work.unjudged
     comparisons = () if work.unjudged else work.comparisons
     if work.adaptive:

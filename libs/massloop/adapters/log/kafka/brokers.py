@@ -11,8 +11,7 @@ from kafka import errors
 from kafka.net.compat import KafkaNetClient
 
 from massloop.adapters.log.kafka.settings import PREFIX, KafkaSettings
-from massloop.adapters.log.port import DamagedLogError
-from massloop.errors import FatalError, MassloopError, OutageError
+from massloop.errors import DamagedLogError, FatalError, MassloopError, OutageError
 
 METADATA_SECONDS = 5.0
 # These follow a send that timed out or was cut off, or a broker's restart.

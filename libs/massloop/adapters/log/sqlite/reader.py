@@ -4,8 +4,9 @@ import threading
 import time
 from pathlib import Path
 
-from massloop.adapters.log.port import DamagedLogError, Mark, Place, Record
+from massloop.adapters.log.port import Mark, Place, Record
 from massloop.adapters.log.sqlite.file import connect, explained
+from massloop.errors import DamagedLogError
 
 BATCH_RECORDS = 500
 BATCH_BYTES = 8_000_000

@@ -1,7 +1,6 @@
-"""`decide`: what the controller should record and hand out, given a run's state.
+"""`decide`: what the controller should record and hand out, given a run's plan.
 
-`method.py` says what the method needs next. `evolve` keeps its answers in the state, so the cost of
-a decision does not grow with the log. What is added here is when to hold back, and when to stop.
+`cycle.py` says what the method needs next. This adds when to hold back, and when to stop.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,12 +9,13 @@ from itertools import islice
 
 from massloop.domain.settings import Settings
 from massloop.governance.mandate import Service
+from massloop.method.plan import Plan
+from massloop.method.steps import Due
+from massloop.state import budget, consent, decisions
 from massloop.state.run import Run
-from massloop.state.steps import Due, OpenWork
+from massloop.state.work import OpenWork
 from massloop.v1 import events_pb2 as events
-from massloop.v1.events_pb2 import RunStopped
-
-_MS_PER_HOUR = 3_600_000
+from massloop.v1.events_pb2 import ApprovalAwaited, RunStopped
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Agenda:
 
 
 def decide(
-    run: Run,
+    plan: Plan,
     free_slots: Mapping[Service, int],
     now_ms: int,
     apart: Mapping[Service, int] | None = None,
@@ -35,24 +35,43 @@ def decide(
     `now_ms` is the time that these events will bear. Only a mandate's expiry depends on it.
     `apart` is how many suspects can each have a replica with no other; by default, all.
     """
+    run = plan.run
     if not run.active:
         return Agenda([], [])
-    if stop := stop_due(run, now_ms):
-        return Agenda([Due(stop, run.generations[-1].number, run.sequence)], [])
+    if halt := halt_due(plan.refresh(), now_ms):
+        return _only(run, halt)
     if not run.may_act(now_ms):
         return Agenda([], [])
 
     work: list[OpenWork] = []
     promised = 0
-    for service, queue in run.queued.items():
+    for service, queue in plan.queued.items():
         room = len(queue) if apart is None else apart.get(service, 0)
         for waiting in islice(_placeable(queue.values(), room), free_slots.get(service, 0)):
             if not affordable(run, waiting, promised):
                 break
             promised += reservation(run, waiting)
             work.append(waiting)
-    decisions = [due for due in run.decisions.values() if not isinstance(due.decision, RunStopped)]
-    return Agenda(decisions, work)
+    due = [one for one, *_ in plan.decisions.values() if not isinstance(one.decision, RunStopped)]
+    if problem := next(_objections(run, due, work), ""):
+        return _only(run, RunStopped(reason=events.STOP_REASON_FAILURES, detail=problem))
+    return Agenda(due, work)
+
+
+def _only(run: Run, halt: RunStopped | ApprovalAwaited) -> Agenda:
+    return Agenda([Due(halt, run.generations[-1].number, run.sequence)], [])
+
+
+def _objections(run: Run, due: list[Due], work: list[OpenWork]) -> Iterator[str]:
+    """A strategy that breaks a rule would otherwise be refused for ever."""
+    for one in due:
+        if problem := decisions.objection(run, one.generation, one.decision):
+            yield f"the method made a decision that is never allowed: {problem}"
+    for waiting in work:
+        generation = run.generations[waiting.generation]
+        task = generation.held.get(waiting.work.scope)
+        if problem := consent.to_work(run, generation, task, waiting.work, waiting.kind):
+            yield f"the method asked for {waiting.work.id}, which is never allowed: {problem}"
 
 
 def _placeable(queue: Iterable[OpenWork], suspects: int) -> Iterator[OpenWork]:
@@ -62,16 +81,17 @@ def _placeable(queue: Iterable[OpenWork], suspects: int) -> Iterator[OpenWork]:
             yield waiting
 
 
-def stop_due(run: Run, now_ms: int) -> RunStopped | None:
+def halt_due(plan: Plan, now_ms: int) -> RunStopped | ApprovalAwaited | None:
     """Failures stop a run at once. Anything else lets the work in hand finish first."""
-    if failure := _failure(run):
+    run = plan.run
+    if failure := budget.failure(run):
         return RunStopped(reason=events.STOP_REASON_FAILURES, detail=failure)
-    decisions = [due.decision for due in run.decisions.values()]
-    heads = [next(iter(queue.values())) for queue in run.queued.values() if queue]
-    stops = [decision for decision in decisions if isinstance(decision, RunStopped)]
     if run.running:
         return None
-    if not heads and len(stops) == len(decisions) and (stops or not run.waiting):
+    due = [one.decision for one, *_ in plan.decisions.values()]
+    heads = [next(iter(queue.values())) for queue in plan.queued.values() if queue]
+    stops = [decision for decision in due if isinstance(decision, RunStopped)]
+    if not heads and len(stops) == len(due) and (stops or not run.waiting):
         return stops[0] if stops else RunStopped(reason=events.STOP_REASON_COMPLETED)
     if run.mandate.expired_at(now_ms):
         detail = f"the mandate expired at {run.mandate.limits.expires}"
@@ -79,9 +99,11 @@ def stop_due(run: Run, now_ms: int) -> RunStopped | None:
     if excess := run.mandate.forbids(run.settings):
         detail = f"the mandate no longer allows this run's {excess}"
         return RunStopped(reason=events.STOP_REASON_MANDATE_LIMIT, detail=detail)
-    if not heads or len(stops) < len(decisions):
+    if len(stops) < len(due):
         return None
-    if _out_of_time(run):
+    if not heads:
+        return None if run.blocked else ApprovalAwaited()
+    if budget.out_of_time(run):
         detail = f"the run has used its budget.hours of {run.settings.budget.hours:g}"
         return RunStopped(reason=events.STOP_REASON_TIME_BUDGET, detail=detail)
     return _out_of_tokens(run, min(reservation(run, head) for head in heads))
@@ -128,27 +150,5 @@ def reservation(run: Run, waiting: OpenWork) -> int:
 
 
 def affordable(run: Run, waiting: OpenWork, promised: int = 0) -> bool:
-    state = run.state
-    for limit, pool in ((run.settings.budget.tokens, run), (state.terms.limits.tokens, state)):
-        needed = limit and reservation(run, waiting)
-        if limit and needed and pool.tokens_spent + pool.reserved + promised + needed > limit:
-            return False
-    return not _out_of_time(run)
-
-
-def _out_of_time(run: Run) -> bool:
-    hours = run.settings.budget.hours
-    return hours is not None and run.running_ms >= hours * _MS_PER_HOUR
-
-
-def _failure(run: Run) -> str:
-    if run.fatal:
-        return run.fatal
-    limits = run.settings.limits
-    for service, streak in run.streaks.items():
-        if streak.faults >= limits.failures_in_a_row:
-            return f"the {service} failed {streak.faults} times in a row, last: {streak.detail}"
-        seconds = (streak.last_ms - streak.outage_since_ms) / 1000
-        if streak.outages and seconds >= limits.outage_seconds:
-            return f"the {service} waited out an outage for {seconds:.0f} s: {streak.detail}"
-    return ""
+    needed = reservation(run, waiting)
+    return budget.covers(run, needed and promised + needed)

@@ -2,14 +2,14 @@
 
 import random
 
-from massloop.state.steps import OpenWork
+from massloop.method import queue
 from tests.support.world import World, task
 
 
 def test_a_step_of_a_search_goes_before_an_older_collection():
     world = World([task("a"), task("b")], collection={"against_bare": "skip"})
     slow = None
-    while "g1/a/collect-1" not in world.run.queued["executor"]:
+    while "g1/a/collect-1" not in world.plan.queued["executor"]:
         world.control(world.due())
         slow = slow or world.in_flight.pop()
         if world.in_flight:
@@ -30,8 +30,7 @@ def test_the_order_changes_nothing_that_a_run_makes(monkeypatch):
         return world.outcome(), list(world.work())
 
     outcome, order = made()
-    never = property(lambda self: False, lambda self, value: None)
-    monkeypatch.setattr(OpenWork, "after_search", never)
+    monkeypatch.setattr(queue, "PURPOSE_COLLECTION", None)
     plain_outcome, oldest_first = made()
     assert outcome == plain_outcome
     assert order != oldest_first

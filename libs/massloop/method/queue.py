@@ -4,7 +4,8 @@ from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from massloop.state.steps import OpenWork
+from massloop.state.work import OpenWork
+from massloop.v1.work_pb2 import PURPOSE_COLLECTION
 
 
 @dataclass(eq=False)
@@ -22,7 +23,7 @@ class Queue(MutableMapping[str, OpenWork]):
         return self.long.get(name) or self.short[name]
 
     def __setitem__(self, name: str, waiting: OpenWork) -> None:
-        (self.short if waiting.after_search else self.long)[name] = waiting
+        (self.short if waiting.work.purpose == PURPOSE_COLLECTION else self.long)[name] = waiting
 
     def __delitem__(self, name: str) -> None:
         del (self.long if name in self.long else self.short)[name]

@@ -22,8 +22,8 @@ def test_budget_is_reserved_when_work_is_handed_out():
     too_many = World().due(slots=99)
     world.control(world.due(slots=99))
     assert len(world.run.running) == 3 < len(too_many)
-    waiting = next(iter(world.run.queued["executor"].values()))
-    extra = events.WorkAssigned(work=waiting.work, attempt=1)
+    waiting = next(iter(world.plan.queued["executor"].values()))
+    extra = events.WorkAssigned(work=waiting.work, attempt=1, reserved=100)
     assert "budget" in world.land(world.record(extra, generation=waiting.generation))
 
 

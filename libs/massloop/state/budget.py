@@ -1,0 +1,36 @@
+"""The limits on what a run may spend, and on how long it may go on failing."""
+
+from massloop.state.run import Run
+
+_MS_PER_HOUR = 3_600_000
+
+
+def covers(run: Run, tokens: int) -> bool:
+    """Whether work that holds so many more tokens may be handed out."""
+    budget, state = run.settings.budget, run.state
+    if tokens:
+        if (limit := budget.tokens) and run.tokens_spent + run.reserved + tokens > limit:
+            return False
+        limit = state.terms.limits.tokens
+        if limit and state.tokens_spent + state.reserved + tokens > limit:
+            return False
+    return budget.hours is None or not out_of_time(run)
+
+
+def out_of_time(run: Run) -> bool:
+    hours = run.settings.budget.hours
+    return hours is not None and run.running_ms >= hours * _MS_PER_HOUR
+
+
+def failure(run: Run) -> str:
+    """How the run has passed its `limits`, or an empty string."""
+    if run.fatal:
+        return run.fatal
+    limits = run.settings.limits
+    for service, streak in run.streaks.items():
+        if streak.faults >= limits.failures_in_a_row:
+            return f"the {service} failed {streak.faults} times in a row, last: {streak.detail}"
+        seconds = (streak.last_ms - streak.outage_since_ms) / 1000
+        if streak.outages and seconds >= limits.outage_seconds:
+            return f"the {service} waited out an outage for {seconds:.0f} s: {streak.detail}"
+    return ""

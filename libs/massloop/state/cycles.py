@@ -1,0 +1,156 @@
+"""How a generation's tasks open and close, and how a cycle is cut short."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from massloop.domain.study import Study, episode_label
+from massloop.governance.mandate import GrantedTask
+from massloop.state.generation import Generation
+from massloop.state.run import Run
+from massloop.state.tally import put_away, take_out
+from massloop.state.task_state import SHARED, TaskState
+from massloop.state.work import OpenWork, work_id
+from massloop.v1.events_pb2 import CycleOpened, MeasurementOpened, TaskFinished
+from massloop.v1.work_pb2 import Chosen, Weights
+
+
+def begin(run: Run) -> None:
+    ancestor = run.mandate.ancestor
+    weights = Weights(adapter=ancestor.adapter if ancestor else "")
+    run.generations.append(Generation(0, 0, weights, outcome="promoted"))
+
+
+def unproven_checks(run: Run) -> list[GrantedTask]:
+    """A task for each set of sealed checks that has not yet rejected its known-bad workspace."""
+    scripted = {task.sealed: task for task in run.mandate.tasks if task.scripted and task.sealed}
+    return [task for sealed, task in scripted.items() if run.tried.get(sealed) != ()]
+
+
+def open_cycle(run: Run, opened: CycleOpened) -> None:
+    parent, latest = run.generations[run.serving], run.generations[-1]
+    generation = Generation(len(run.generations), parent.number, parent.weights, run.mandate.tasks)
+    generation.heeds_judge, generation.carries = opened.heeds_judge, opened.carries
+    take_out(parent)
+    for older in run.generations:
+        if older is not parent:
+            put_away(older)
+    run.generations.append(generation)
+    # A replica that has slept through a whole cycle is not waited for.
+    oldest = min(parent.number, latest.number - 1)
+    run.abandoned = {key: held for key, held in run.abandoned.items() if held.generation >= oldest}
+    tasks = [task for task in generation.tasks if task.split == "train"]
+    if opened.shared and tasks:
+        open_shared_search(run, generation)
+    _add(generation, (_searched(run, generation, task.id, task) for task in tasks))
+
+
+def open_shared_search(run: Run, generation: Generation) -> None:
+    tasks = [task for task in generation.tasks if task.split == "train"]
+    granted = {task.workflow for task in tasks}
+    alike = tasks[0].model_copy(update={"workflow": granted.pop() if len(granted) == 1 else None})
+    _add(generation, [_searched(run, generation, SHARED, alike)])
+
+
+def _searched(run: Run, generation: Generation, name: str, task: GrantedTask) -> TaskState:
+    opened = TaskState(name, task, first_workflow=task.workflow or "")
+    earlier = run.generations[generation.parent_number].held.get(name)
+    if generation.carries and earlier and earlier.task == task and earlier.search:
+        opened.first_workflow = earlier.search.workflow or opened.first_workflow
+        opened.lessons = earlier.lessons
+    return opened
+
+
+def open_measurement(run: Run, generation: Generation, opened: MeasurementOpened) -> None:
+    generation.measuring, generation.tasks = True, generation.tasks or run.mandate.tasks
+    tasks = [
+        TaskState(task.id, task, first_workflow=task.workflow or "" if run.one_episode else "")
+        for task in generation.tasks
+        if task.split in opened.splits and (task.sealed or not opened.sealed_only)
+    ]
+    if run.study and opened.borrows:
+        _borrow(run.state.runs[run.study.subject], run.study, tasks)
+    _add(generation, tasks)
+
+
+def _borrow(subject: Run, study: Study, tasks: list[TaskState]) -> None:
+    for number, arm in enumerate(study.arms):
+        made = subject.generations[arm.generation :]
+        measured = {t.task: t.measured for t in made[0].task_states.values()} if made else {}
+        for task in tasks:
+            if (rollout := measured.get(task.task)) and rollout.inspection:
+                name = work_id(0, task.id, episode_label(number, 1))
+                task.results[name], task.inspections[name] = rollout.episode, rollout.inspection
+
+
+def can_borrow(run: Run, study: Study) -> bool:
+    """What a fork inherits may have been run with another budget or other tools."""
+    subject = run.state.runs.get(study.subject)
+    return subject is not None and all(
+        (older.episode, older.sandbox, older.model)
+        == (run.settings.episode, subject.settings.sandbox, subject.settings.model)
+        for older in (run.state.runs[name].settings for name, _ in subject.inherits)
+    )
+
+
+def _add(generation: Generation, tasks: Iterable[TaskState]) -> None:
+    for place, task in enumerate(tasks, len(generation.held)):
+        task.place, generation.held[task.id] = place, task
+        generation.unfinished[task.task.split] += 1
+
+
+def finish_task(run: Run, generation: Generation, finished: TaskFinished) -> None:
+    task = generation.held[finished.task_id]
+    if task.search and task.search.collect:
+        train, validation = (
+            [task.rollout(name).episode.trajectory for name in names]
+            for names in (finished.train, finished.validation)
+        )
+        task.chosen = Chosen(task_id=task.id, train=train, validation=validation)
+        generation.episodes_chosen += len(train)
+    if finished.measured:
+        task.measured, task.opinion = task.rollout(finished.measured), finished.opinion
+    task.done, task.lessons = True, tuple(finished.lessons)
+    generation.unfinished[task.task.split] -= 1
+    if not run.study:  # A study's results are what it is for.
+        generation.held[task.id] = task.outcome()
+
+
+def roll_back(run: Run, to: int) -> None:
+    later = [g for g in run.generations[to + 1 :] if g.outcome in ("promoted", "")]
+    for generation in later:
+        generation.outcome = "rolled_back" if generation.outcome else "abandoned"
+    run.serving = to
+    drop(run, later)
+
+
+def keep_within_limit(run: Run) -> None:
+    """The mandate bounds `generations`, so a cycle beyond it must not be finished."""
+    latest = run.generations[-1]
+    if not latest.outcome and run.cycles > run.last_cycle:
+        latest.outcome = "abandoned"
+        drop(run, [latest])
+
+
+def drop(run: Run, generations: Sequence[Generation]) -> None:
+    """Call off all that is open for these generations."""
+    numbers = {generation.number for generation in generations}
+    call_off(run, lambda held: held.generation in numbers)
+    run.interrupted = {k: v for k, v in run.interrupted.items() if v.generation not in numbers}
+    run.waiting = {name: c for name, c in run.waiting.items() if c.generation not in numbers}
+    run.revised, run.awaits_approval = run.sequence, False
+
+
+def call_off(run: Run, unwanted: Callable[[OpenWork], bool]) -> None:
+    for held in list(filter(unwanted, run.running.values())):
+        abandon(run, held)
+
+
+def abandon(run: Run, held: OpenWork) -> None:
+    """End an attempt that its replica may still be at."""
+    run.abandoned[held.work.id, held.attempt, held.service] = replace(held)
+    interrupt(run, held)
+
+
+def interrupt(run: Run, held: OpenWork) -> None:
+    run.reserve(-held.reserved)
+    run.interrupted[held.work.id] = run.running.pop(held.work.id)

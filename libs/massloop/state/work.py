@@ -1,0 +1,69 @@
+"""Work that has been handed out, and which service does each kind."""
+
+from dataclasses import dataclass, field
+
+from massloop.governance.mandate import Service
+from massloop.v1.work_pb2 import Work
+
+SUSPECT_DEATHS = 2
+SERVICE_FOR: dict[str, Service] = {
+    "episode": "executor",
+    "verdict": "evaluator",
+    "proposal": "optimizer",
+    "selection": "selector",
+    "dataset": "trainer",
+    "training": "trainer",
+    "inspection": "authority",
+    "review": "authority",
+    "trial": "authority",
+}
+
+
+def kind_of(work: Work) -> str:
+    return work.WhichOneof("kind") or ""
+
+
+def work_id(generation: int, task_id: str, label: str) -> str:
+    return "/".join(part for part in (f"g{generation}", task_id, label) if part)
+
+
+@dataclass(slots=True)
+class Tokens:
+    input: int = 0
+    output: int = 0
+
+
+@dataclass(slots=True)
+class OpenWork:
+    """Work that has no result yet."""
+
+    work: Work
+    kind: str
+    service: Service
+    generation: int
+    cause: int
+    """The sequence number of the event that made it due, or of its latest assignment."""
+    attempt: int = 0
+    replica: str = ""
+    reserved: int = 0
+    step: int = 0
+    charged: Tokens = field(default_factory=Tokens)
+    resume_from: str = ""
+    deaths: int = 0
+    """How many replicas have died under it since it last made progress."""
+
+    @classmethod
+    def of(cls, work: Work, generation: int, cause: int, earlier: "OpenWork | None") -> "OpenWork":
+        """It goes on from the `earlier` attempts at that id, if they were at the same work."""
+        kind = work.WhichOneof("kind") or ""
+        opened = cls(work, kind, SERVICE_FOR[kind], generation, cause)
+        if earlier:
+            opened.attempt = earlier.attempt
+            if earlier.work == work:
+                opened.resume_from, opened.deaths = earlier.resume_from, earlier.deaths
+        return opened
+
+    @property
+    def suspect(self) -> bool:
+        """Two suspects never share a replica, so that only the guilty one goes on dying."""
+        return self.deaths >= SUSPECT_DEATHS
