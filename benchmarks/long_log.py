@@ -1,6 +1,6 @@
 """A log of any length, for the benchmarks of restart and replay.
 
-Every event is really signed, and the product's fold accepts it. A run has the paper's search and
+Every event is really signed, and the product's reader accepts it. A run has the paper's search and
 collection on 12 tasks, and an episode has three handoffs. The model's answers are made up. The
 first half of a long log is finished runs, each under its own mandate; the rest is one endless run.
 """
@@ -13,13 +13,11 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.adapters.log.vouchers import Voucher
-
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.open import open_log
-from massloop.adapters.log.replay import Fold
+from massloop.adapters.log.replay import Replay
 from massloop.audit.checkpoints import sign_checkpoint
-from massloop.audit.saved_checkpoints import all_kept
+from massloop.audit.saved_checkpoints import saved_heads
 from massloop.domain.presets import PRESETS
 from massloop.governance.mandate import mandate_id
 from massloop.governance.merkle import Frontier, leaf_hash
@@ -45,7 +43,9 @@ class Simulation(World):
 
     def land(self, record):
         self.log.append(record)
-        evolve(self.state, record, vouched=True)
+        event = evolve(self.state, record, verified=True)
+        for plan in self.plans.values():
+            plan.note(event)
 
     def reports(self):
         """All that is left to hear of one piece of work in hand."""
@@ -90,13 +90,12 @@ class LongLog:
     def key_values(self, name):
         return KeyValueStore.in_folder(self.folder / name)
 
-    def fold(self, snapshots=None):
+    def replay(self, snapshots=None):
         """As the first start after an upgrade does, with no signature checked again."""
-        kept = all_kept(self.key_values("checkpoints"))
-        vouchers = {name: Voucher(one.events, one.root.hex()) for name, one in kept.items()}
-        with self.open() as log, closing(Fold(log, snapshots, vouchers)) as fold:
-            fold.advance(kept)
-        return fold.ledger
+        heads = saved_heads(self.key_values("checkpoints"))
+        with self.open() as log, closing(Replay(log, snapshots, heads)) as replay:
+            replay.advance(heads)
+        return replay.ledger
 
     def _write(self):
         trees = {}

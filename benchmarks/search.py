@@ -13,7 +13,7 @@ from multiprocessing import Pool
 import numpy as np
 from scipy import stats
 
-from massloop.method.search.rounds import close_round, search
+from massloop.method.search.rounds import search
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.generation import Generation
 from massloop.state.run import Run
@@ -77,7 +77,7 @@ def trial(arm: Arm, run: Run, seed: int) -> tuple[float, ...]:
             elif isinstance(step, IncumbentChosen):
                 before = track.incumbent.workflow or "first"
                 worse += simulation.quality[step.workflow] < simulation.quality[before]
-                close_round(cycle, step)
+                track.close_round(step)
             elif isinstance(step, SearchClosed):
                 episodes, verdicts = simulation.counts["episode"], simulation.counts["verdict"]
                 assert episodes <= arm.episodes

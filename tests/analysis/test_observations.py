@@ -19,7 +19,6 @@ def test_a_disqualified_episode_loses_whatever_the_judge_says():
     study = Study(arms=(Arm(name="a"), Arm(name="b")), repeats=1, judged=True)
     started = events.RunStarted(
         goal=events.GOAL_STUDY,
-        rules=1,
         settings_json=world.settings.to_json(),
         study_json=study.to_json(),
     )

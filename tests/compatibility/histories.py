@@ -167,7 +167,7 @@ def _small(tasks, answer, **settings):
 
 def _start(world, name, goal, **fields):
     settings = world.run.settings.to_json()
-    started = events.RunStarted(goal=goal, rules=1, settings_json=settings, **fields)
+    started = events.RunStarted(goal=goal, settings_json=settings, **fields)
     assert not world.land(world.record(started, run=name))
     world.focus = name
     world.finish()

@@ -124,7 +124,7 @@ def put_away(folder):
     )
     log = home.open_log()
     with mock.patch.object(replay, "SNAPSHOT_RECORDS", 1):
-        replay.Fold(log, snapshots).advance()
+        replay.Replay(log, snapshots).advance()
     log.close()
     assert home.key_values("snapshots", sealed=True).list()
     assert not Client(home.path).backup(folder / "backup").problems

@@ -10,7 +10,6 @@ def start(world, *arms, subject="r"):
     study = Study(subject=subject, arms=(Arm(name="base", run="r"), *arms), repeats=2)
     started = events.RunStarted(
         goal=events.GOAL_STUDY,
-        rules=1,
         settings_json=world.run.settings.to_json(),
         study_json=study.to_json(),
     )

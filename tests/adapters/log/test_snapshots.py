@@ -11,7 +11,7 @@ from massloop.adapters.home import Home
 from massloop.adapters.log import follower, replay, snapshots
 from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.open import open_log
-from massloop.adapters.log.replay import Fold
+from massloop.adapters.log.replay import Replay
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.client.source import LocalSource
 from massloop.errors import OutageError
@@ -60,16 +60,16 @@ def log(home):
 
 @pytest.fixture
 def ours(tmp_path):
-    return Snapshots(KeyValueStore.in_folder(tmp_path / "shelf"), "controller", KEYS["controller"])
+    return Snapshots(KeyValueStore.in_folder(tmp_path / "store"), "controller", KEYS["controller"])
 
 
 def restart(log, store):
     """How many records it had to read, and what it found."""
-    with closing(Fold(log, store)) as folded:
-        began = sum(state.sequence for state in folded.ledger.states.values())
-        folded.advance()
-    total = sum(state.sequence for state in folded.ledger.states.values())
-    return total - began, statuses(folded.ledger)
+    with closing(Replay(log, store)) as reading:
+        began = sum(state.sequence for state in reading.ledger.states.values())
+        reading.advance()
+    total = sum(state.sequence for state in reading.ledger.states.values())
+    return total - began, statuses(reading.ledger)
 
 
 def halfway(log, store):
@@ -138,14 +138,14 @@ def test_the_controller_writes_one_as_it_goes_and_status_reads_it_but_the_audit_
         if thread.name == "massloop-snapshot":
             thread.join()
     assert [item.name for item in shelf.list()] == ["controller"]
-    folded, evolve = [], ledgers.evolve
-    monkeypatch.setattr(ledgers, "evolve", lambda *given: folded.append(1) or evolve(*given))
-    assert (LocalSource(home).runs(), folded) == (whole(), [])
+    applied, evolve = [], ledgers.evolve
+    monkeypatch.setattr(ledgers, "evolve", lambda *given: applied.append(1) or evolve(*given))
+    assert (LocalSource(home).runs(), applied) == (whole(), [])
     assert LocalSource(home, snapshots=False).runs() == whole()
-    assert len(folded) == len(world.log) + 1
+    assert len(applied) == len(world.log) + 1
 
 
-def test_a_fork_is_folded_again_off_the_event_loop_and_outlives_an_outage(log, monkeypatch):
+def test_a_fork_is_replayed_off_the_event_loop_and_outlives_an_outage(log, monkeypatch):
     world, threads, read = history(), [], replay.read
 
     def reread(*given):
@@ -158,7 +158,8 @@ def test_a_fork_is_folded_again_off_the_event_loop_and_outlives_an_outage(log, m
     at = next(n for n, event in enumerate(world.accepted) if event.HasField("run_forked"))
     # Of another point, and set aside: its mandate allows no such model.
     settings = world.settings.to_json().replace("simulated", "other")
-    refused = copy(world).record(RunForked(parent="r", at=3, settings_json=settings), run="f")
+    forked = RunForked(parent="r", at=3, settings_json=settings)
+    refused = copy(world).record(forked, run="f", seen=at)
 
     async def follow():
         following = Follower(log)
@@ -174,7 +175,7 @@ def test_a_fork_is_folded_again_off_the_event_loop_and_outlives_an_outage(log, m
     assert threading.main_thread() not in threads
 
 
-def test_other_tasks_run_while_a_long_batch_is_folded(log, monkeypatch):
+def test_other_tasks_run_while_a_long_batch_is_applied(log, monkeypatch):
     monkeypatch.setattr(follower, "_SLICE_SECONDS", 0)
     world = history()
 
@@ -191,23 +192,23 @@ def test_other_tasks_run_while_a_long_batch_is_folded(log, monkeypatch):
     assert asyncio.run(follow()) == set(range(11))
 
 
-def test_a_bug_in_the_fold_halts_one_mandate_and_is_not_stored(log, ours, monkeypatch):
+def test_a_bug_in_the_reducer_halts_one_mandate_and_is_not_stored(log, ours, monkeypatch):
     world, other, evolve = history(), World([task("b")]), ledgers.evolve
     monkeypatch.setattr(
         ledgers,
         "evolve",
-        lambda state, record, _: 1 / 0 if record == other.log[1] else evolve(state, record),
+        lambda state, record, *_: 1 / 0 if record == other.log[1] else evolve(state, record),
     )
     log.append(other.state.id, *other.log)
     log.append(world.state.id, *world.log)
-    with closing(Fold(log, ours)) as folded:
-        folded.advance()
-    assert "ZeroDivisionError" in folded.ledger.states[other.state.id].halted
-    assert statuses(folded.ledger) == whole()
+    with closing(Replay(log, ours)) as reading:
+        reading.advance()
+    assert "ZeroDivisionError" in reading.ledger.states[other.state.id].halted
+    assert statuses(reading.ledger) == whole()
     assert not ours.shelf.list()
 
 
-def test_rubbish_under_new_keys_leaves_nothing_in_the_fold():
+def test_rubbish_under_new_keys_leaves_nothing_in_the_state():
     ledger = ledgers.Ledger(lambda mandate: [])
     for number in range(5):
         unknown = sign(Event(format=9, mandate=f"m{number}"), KEYS["stranger"])

@@ -4,21 +4,19 @@ from contextlib import closing
 from functools import cache
 
 import pytest
-from massloop.adapters.log.vouchers import Voucher, refold
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.home import Home
 from massloop.adapters.log import replay, snapshots
 from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.open import open_log
-from massloop.adapters.log.replay import Fold
+from massloop.adapters.log.replay import Replay
 from massloop.adapters.log.snapshots import Snapshots
-from massloop.audit.saved_checkpoints import SavedCheckpoint
 from massloop.client.history import History
 from massloop.client.source import LocalSource
 from massloop.errors import DamagedLogError
 from massloop.state import events
-from massloop.state.ledger import Ledger
+from massloop.state.ledger import Ledger, TreeHead
 from massloop.v1.events_pb2 import SignedEvent
 from massloop.v1.results_pb2 import HandoffChecked
 from tests.state.test_codec import likeness
@@ -45,7 +43,7 @@ def history(forgery=None):
     fakes = {
         "result": forged(world.in_flight[1], lambda event: setattr(event.attempt, "step", 6)),
         "late tokens": forged(late, lambda event: setattr(event.attempt, "input_tokens", 9_999)),
-        "later release": forged(late, lambda event: setattr(event, "format", 2)),
+        "later release": forged(late, lambda event: setattr(event, "format", 99)),
     }
     if forgery:
         assert world.land(fakes[forgery]) == "its signature does not match"
@@ -89,13 +87,13 @@ def log(tmp_path):
 
 @pytest.fixture
 def ours(tmp_path):
-    return Snapshots(KeyValueStore.in_folder(tmp_path / "shelf"), "controller", KEYS["controller"])
+    return Snapshots(KeyValueStore.in_folder(tmp_path / "store"), "controller", KEYS["controller"])
 
 
-def restarted(log, store, witnesses=None):
-    with closing(Fold(log, store)) as folded:
-        folded.advance(witnesses)
-    return [likeness(state, {}) for state in folded.ledger.states.values()]
+def restarted(log, store, checkpoints=None):
+    with closing(Replay(log, store)) as reading:
+        reading.advance(checkpoints)
+    return [likeness(state, {}) for state in reading.ledger.states.values()]
 
 
 def checked(name, records):
@@ -124,40 +122,31 @@ def test_after_an_upgrade_only_the_tail_and_late_reports_are_checked(
 
 
 @pytest.mark.parametrize("forgery", FORGERIES)
-def test_a_forgery_gains_nothing_by_a_voucher(forgery, log, ours, monkeypatch):
+def test_a_forgery_gains_nothing_where_signatures_are_skipped(forgery, log, ours, monkeypatch):
     world = history(forgery)
-    name, tree = world.state.id, world.state.tree
-    log.append(name, *world.log)
-    expected = restarted(log, ours)
+    log.append(world.state.id, *world.log)
+    expected = [checked(world.state.id, world.log)]
+    assert restarted(log, ours) == expected
     upgrade(monkeypatch)
-    assert (
-        restarted(log, ours, {name: SavedCheckpoint(ours.shelf, name, b"", tree.size, tree.root())})
-        == expected
-    )
-
-    state = refold(name, Voucher.of(world.state), lambda mandate: world.log)
-    assert [likeness(state, {})] == expected if forgery == "late tokens" else state is None
+    assert restarted(log, ours, {world.state.id: TreeHead.of(world.state)}) == expected
 
 
-def test_a_record_that_was_changed_behind_a_voucher_is_set_aside(log, ours, monkeypatch, tmp_path):
+def test_a_record_that_was_changed_since_it_was_checked_is_named(log, ours, monkeypatch, tmp_path):
     world = history()
-    name, tree = world.state.id, world.state.tree
+    name = world.state.id
     log.append(name, *world.log)
     restarted(log, ours)
     upgrade(monkeypatch)
     records = [*world.log[:-1], forged(world.log[-1], lambda event: setattr(event, "time_ms", 1))]
     with closing(open_log(str(tmp_path / "changed"))) as changed:
         changed.append(name, *records)
-        with pytest.raises(DamagedLogError, match="shortened or rewritten"):
-            restarted(
-                changed,
-                ours,
-                {name: SavedCheckpoint(ours.shelf, name, b"", tree.size, tree.root())},
-            )
-        assert restarted(changed, ours) == [checked(name, records)]
+        with closing(Replay(changed, ours)) as reading:
+            reading.advance({name: TreeHead.of(world.state)})
+    with pytest.raises(DamagedLogError, match=f"record {len(records)}"):
+        reading.ledger.require_whole()
 
 
-def test_the_thread_that_writes_a_snapshot_takes_the_live_folds_word(log, ours, checks):
+def test_the_thread_that_writes_a_snapshot_takes_the_live_readers_word(log, ours, checks):
     world = history()
 
     async def follow():
@@ -172,7 +161,7 @@ def test_the_thread_that_writes_a_snapshot_takes_the_live_folds_word(log, ours, 
         if thread.name == "massloop-snapshot":
             thread.join()
     assert len(checks) == len(world.log) + 2
-    assert ours.load().vouchers == {world.state.id: Voucher.of(world.state)}
+    assert ours.load().verified == {world.state.id: TreeHead.of(world.state)}
 
 
 @pytest.mark.parametrize("forgery", [None, "result"])
