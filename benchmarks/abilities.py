@@ -7,7 +7,7 @@ from massloop.adapters.home import Home
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Request
 from massloop.domain.conversation import Message
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 _KINDS = {
     "What is the capital of {}?": "France=Paris Japan=Tokyo Italy=Rome Spain=Madrid Egypt=Cairo "

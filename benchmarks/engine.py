@@ -25,7 +25,7 @@ from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Model, Reply, Request
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.conversation import Message
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 TARGET = 5
 Call = tuple[Request, Reply]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from massloop.client.quickstart import write_quickstart
+from massloop.client.init import write_quickstart
 
 _WORDS = {
     "name": "Anna Boris Carla David Elena Felix Grace Henry Irene Jonas Karen Lucas Maria Nigel "

@@ -68,8 +68,8 @@ def with_trl(spec: Spec, record: Record, **changed: object) -> None:
     from transformers import TrainerCallback
     from trl import SFTConfig, SFTTrainer
 
-    from massloop_trainer.arguments import optimiser_arguments
     from massloop_trainer.base import choose_hardware
+    from massloop_trainer.fitting import optimiser_arguments
 
     class Recorder(TrainerCallback):  # type: ignore[misc]
         def on_log(self, *_: Any, **given: Any) -> None:

@@ -15,7 +15,6 @@ from massloop_cli.commands import (
     audit,
     console,
     governing,
-    lineage,
     measuring,
     queries,
     running,
@@ -34,7 +33,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     ),
     "Look": (
         *(queries.status, queries.events, queries.show, queries.replay, queries.export),
-        *(measuring.compare, measuring.measure, lineage.lineage, lineage.rebuild, admin.clean),
+        *(measuring.compare, measuring.measure, queries.lineage, queries.rebuild, admin.clean),
         *(console.console, console.report),
     ),
     "Govern": (governing.keygen, governing.rollback),

@@ -11,7 +11,7 @@ from massloop.errors import MassloopError
 from massloop.views.documents import RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import err, inert, note
-from massloop_cli.printing.tables import generations_table, stage, totals
+from massloop_cli.printing.runs import generations_table, stage, totals
 
 _LINE_SECONDS = 15
 

@@ -14,7 +14,7 @@ from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.adapters.models.vllm import MergedBase, vllm_command
 from massloop.adapters.rpc.transport import is_loopback, split
 from massloop.domain.documents import DIGEST_PATTERN
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, InputError
 from massloop.project.config import load_settings
 from massloop_cli.output import note

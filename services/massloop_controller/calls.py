@@ -1,18 +1,20 @@
 """The calls that keep each running attempt with its replica, and which attempts are lost."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Iterable
+from dataclasses import dataclass, field
 
 from massloop.adapters.rpc.logs import about
 from massloop.adapters.rpc.transport import UnreachableError
 from massloop.errors import MassloopError
+from massloop.governance.mandate import Service
 from massloop.state.run import Run
 from massloop.state.work import OpenWork
 from massloop.v1.events_pb2 import WorkAbandoned
 from massloop.v1.work_pb2 import Assignment
-from massloop_controller.call import Call, assignment_of
 from massloop_controller.endpoint import Endpoint
 from massloop_controller.fleet import Fleet
 from massloop_controller.load import Load
@@ -23,6 +25,42 @@ _ERROR_SECONDS = 5
 """A call that has gone this long since its last error has got through."""
 _CUT_SECONDS = 60
 """A replica that is gone this soon after its connection broke has died."""
+
+
+@dataclass(eq=False)
+class Call:
+    run: Run
+    work: str
+    attempt: int
+    service: Service
+    replica: str
+    deaths: int
+    since: float = field(default_factory=time.monotonic)
+    task: asyncio.Task[None] | None = None
+    """None while the replica is one that this controller has not met."""
+    returned: bool = False
+    called_off: bool = False
+    error: MassloopError | None = None
+    failed_at: float = -math.inf
+    cut_at: float = -math.inf
+
+
+def assignment_of(run: Run, held: OpenWork) -> Assignment:
+    assignment = Assignment(
+        mandate=run.state.id,
+        run=run.id,
+        generation=held.generation,
+        cause=held.cause,
+        work=held.work,
+        attempt=held.attempt,
+        replica=held.replica,
+        settings_json=run.settings.to_json(),
+        resume_from=held.resume_from,
+    )
+    if held.work.HasField("dataset"):
+        tasks = sorted(run.generations[held.generation].task_states.items())
+        assignment.chosen.extend(t.chosen for _, t in tasks if t.chosen and t.chosen.train)
+    return assignment
 
 
 class Calls:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from massloop.adapters.artifacts.holdings import Holdings
+from massloop.adapters.artifacts.references import References
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.home import Home
 from massloop.adapters.log.port import EventLog
@@ -50,15 +50,15 @@ class Erasure:
 
     def _holders(self) -> dict[str, str]:
         """Each mandate that reaches the artifact and has no tombstone for it, and its principal."""
-        ledger, holdings = ledger_over(self.log), Holdings()
+        ledger, references = ledger_over(self.log), References()
         ledger.trusts = self.trusts
         for record in read(self.log, None):
             if not ledger.land(record.mandate, record.data):
-                holdings.note(ledger.state(record.mandate), record.data)
+                references.note(ledger.state(record.mandate), record.data)
         return {
             state.id: state.terms.principal
             for state in ledger.granted()
             for store, sealed in zip(self._stores, (False, True), strict=True)
             if self.digest not in state.erased
-            and self.digest in holdings.reached(state.id, store, sealed=sealed)
+            and self.digest in references.reached(state.id, store, sealed=sealed)
         }

@@ -1,12 +1,30 @@
-"""Judge one pair of episodes."""
+"""Judging one pair of episodes, in one order or both."""
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Literal
 
+from pydantic import BaseModel, ValidationError, field_validator
+
+from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.job import Job
-from massloop.adapters.models.structured import Asker
+from massloop.adapters.models.port import Reply
+from massloop.adapters.models.structured import (
+    Asker,
+    UnusableAnswerError,
+    array,
+    chars_in,
+    choice,
+    integer,
+    parse_answer,
+    record,
+    text,
+)
+from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Episode, Opinion, Verdict
+from massloop.domain.settings import JudgeSettings
 from massloop.v1.results_pb2 import (
     WINNER_A,
     WINNER_B,
@@ -14,12 +32,29 @@ from massloop.v1.results_pb2 import (
     WINNER_TIE,
     VerdictReached,
 )
-from massloop_evaluator.copies import damaged_copy
+from massloop_evaluator.damage import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
-from massloop_evaluator.judgement import JudgeAnswer, Judgement
-from massloop_evaluator.preference import WORTH
+from massloop_evaluator.preference import WORTH, preference_for_a
+from massloop_evaluator.prompt import Opening, build_prompt
 
 TIE_MARGIN = 0.02
+MAX_UNUSABLE = 3
+TOP_LOGPROBS = 10
+FRAME_TOKENS = 16
+"""The answer's keys, punctuation, winner and end."""
+OPENING_TOKENS = 22
+"""The same for one opening, with its offset."""
+MAX_REASON_CHARS = 4_000
+MAX_OFFSET = 10**9
+
+
+@dataclass(frozen=True)
+class JudgeAnswer:
+    opinion: Opinion
+    model: str
+    from_tokens: bool = False
+    """Whether the preference comes from token probabilities."""
+    problem: str = ""
 
 
 async def judge_pair(job: Job) -> VerdictReached:
@@ -105,3 +140,103 @@ def _first(opinions: Sequence[Opinion]) -> float | None:
     """None where the judge was not asked, since a tie by rule says nothing of its bias."""
     chances = [1 - each.preference if each.swapped else each.preference for each in opinions]
     return round(fmean(chances), 6) if chances else None
+
+
+class _Answer(BaseModel):
+    reasons: str = ""
+    open: list[Opening] = []
+    winner: Literal["A", "B", "tie"]
+
+    @field_validator("winner", mode="before")
+    @classmethod
+    def _in_any_case(cls, winner: object) -> object:
+        return {name.lower(): name for name in WORTH}.get(str(winner).strip().lower(), winner)
+
+
+@dataclass
+class Judgement:
+    store: ArtifactStore
+    asker: Asker
+    settings: JudgeSettings
+    evidence: Evidence
+    swapped: bool
+    _opened: list[Opening] = field(default_factory=list)
+    _offered: bool = False
+    _unusable: int = 0
+
+    async def run(self, seed: int) -> JudgeAnswer:
+        model = ""
+        top_logprobs = TOP_LOGPROBS if self.settings.both_orders else 0
+        while True:
+            step = derive_seed(seed, "judge", self.swapped, len(self._opened), self._unusable)
+            try:
+                reply = await self.asker.ask(self._prompt, self._schema, step, top_logprobs)
+            except UnusableAnswerError as error:
+                return self._invalid(model, error)
+            model = reply.model
+            try:
+                answer = _read(reply)
+            except UnusableAnswerError as error:
+                self._unusable += 1
+                if self._unusable == MAX_UNUSABLE:
+                    return self._invalid(model, error)
+                continue
+            wanted = [each for each in dict.fromkeys(answer.open) if each not in self._opened]
+            if not (self._offered and wanted):
+                return self._decided(reply, answer)
+            self._opened += wanted[: self.settings.max_opens - len(self._opened)]
+
+    def _prompt(self, room: int) -> tuple[str, str]:
+        evidence = self.evidence.swapped() if self.swapped else self.evidence
+        # An allowance of a few dozen tokens cannot name a file and give reasons too.
+        max_opens = self.settings.max_opens if self._openings_at_once() > 0 else 0
+        prompt = build_prompt(self.store, evidence, self._opened, max_opens, room)
+        self._offered = prompt.offers_opening
+        return prompt.system, prompt.user
+
+    def _openings_at_once(self) -> int:
+        return min((self.asker.max_tokens - FRAME_TOKENS) // (3 * OPENING_TOKENS), 4)
+
+    def _schema(self) -> JsonObject:
+        tokens = float(self.asker.max_tokens - FRAME_TOKENS)
+        opening: dict[str, JsonObject] = {}
+        if self._offered:
+            count = min(self._openings_at_once(), self.settings.max_opens - len(self._opened))
+            path_tokens = min(tokens * 2 / 3 / count - OPENING_TOKENS, 100)
+            tokens -= count * (OPENING_TOKENS + path_tokens)
+            path = text(chars_in(path_tokens))
+            one = record(episode=choice("AB"), path=path, offset=integer(0, MAX_OFFSET))
+            opening = {"open": array(one, count)}
+        # Digits and rare scripts take a token a character or more, so each retry allows less.
+        reasons = min(chars_in(tokens / 2**self._unusable), MAX_REASON_CHARS)
+        return record(reasons=text(reasons), **opening, winner=choice(WORTH))
+
+    def _decided(self, reply: Reply, answer: _Answer) -> JudgeAnswer:
+        measured = preference_for_a(reply.tokens) if self.settings.both_orders else None
+        preference = WORTH[answer.winner] if measured is None else measured
+        opinion = Opinion(
+            swapped=self.swapped,
+            winner="tie" if answer.winner == "tie" else self._unswapped(answer.winner),
+            preference=round(1 - preference if self.swapped else preference, 6),
+            reasons=answer.reasons,
+            opened=self._opened_paths(),
+        )
+        return JudgeAnswer(opinion, reply.model, from_tokens=measured is not None)
+
+    def _invalid(self, model: str, error: UnusableAnswerError) -> JudgeAnswer:
+        opinion = Opinion(swapped=self.swapped, winner="invalid", opened=self._opened_paths())
+        return JudgeAnswer(opinion, model, problem=str(error))
+
+    def _unswapped(self, shown: str) -> Literal["a", "b"]:
+        return "a" if (shown == "A") != self.swapped else "b"
+
+    def _opened_paths(self) -> tuple[str, ...]:
+        return tuple(f"{self._unswapped(each.episode)}/{each.path}" for each in self._opened)
+
+
+def _read(reply: Reply) -> _Answer:
+    try:
+        return _Answer.model_validate(parse_answer(reply))
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise UnusableAnswerError(f"the answer has no usable {key!r}") from None

@@ -13,7 +13,6 @@ from massloop.domain.records import CheckResult, Episode
 from massloop.domain.workflow import Workflow
 from massloop.v1 import results_pb2
 from massloop_executor import dialogues, gates, text_team
-from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget, Ended, Outcome
 from massloop_executor.orchestrator import GuidedOrchestrator, Orchestrator
 from massloop_executor.reply_form import choice_rule, reply_form
@@ -21,7 +20,7 @@ from massloop_executor.rules import Evidence, reads_report
 from massloop_executor.runtime import Runtime
 from massloop_executor.state import Position, Progress, Snapshot, Spent
 from massloop_executor.trajectory import trajectory_of
-from massloop_executor.workspace import Workspace
+from massloop_executor.workspace import Branches, Workspace
 
 
 async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished:

@@ -8,10 +8,9 @@ from massloop.adapters.models.port import Model
 from massloop.domain.conversation import Conversation
 from massloop.domain.settings import EpisodeSettings
 from massloop.domain.workflow import Workflow
-from massloop_executor.branches import Branches
 from massloop_executor.budget import Budget
 from massloop_executor.state import Progress, Snapshot, StoredConversation
-from massloop_executor.workspace import Workspace
+from massloop_executor.workspace import Branches, Workspace
 
 
 @dataclass(frozen=True)

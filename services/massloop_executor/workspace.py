@@ -1,18 +1,28 @@
-"""The folder that an episode's agents share."""
+"""The folder that an episode's agents share, and its private branches."""
 
 import asyncio
+import os
+import stat
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from itertools import count
+from pathlib import Path
 
-from massloop.adapters.artifacts.trees import Tree, TreeTooLargeError, put_tree, restore_tree
+from massloop.adapters.artifacts.trees import (
+    MAX_DEPTH,
+    MAX_FILES,
+    Tree,
+    TreeTooLargeError,
+    put_tree,
+    restore_tree,
+)
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.documents import clip, encodable
-from massloop_executor import folders
 from massloop_executor.budget import Ended
-from massloop_executor.files import Files
+from massloop_executor.files import MAX_PATH_BYTES, Files
 
 MAX_COMMAND_BYTES = 100_000
 
@@ -53,7 +63,7 @@ class Workspace:
         def put() -> str:
             if not self.opened:
                 return self.tree or self._store.put_document(Tree())
-            folders.make_storable(self.files.root)
+            _make_storable(self.files.root)
             return put_tree(self._store, self.files.root, self._limits.workspace_mb << 20)
 
         try:
@@ -110,3 +120,61 @@ def describe(ended: Exit, limit: int) -> str:
     how = f"stopped at the {ended.limit} limit" if ended.limit else f"exit {ended.status}"
     lines = [ended.output.strip("\n"), f"[{how}]" if ended.status else ""]
     return clip("\n".join(filter(None, lines)), limit)
+
+
+class Branches:
+    """The shared workspace's locks cover these too, so that one snapshot is true of them all."""
+
+    def __init__(self, job: Job, sandbox: Sandbox, trees: dict[str, str]) -> None:
+        self._job = job
+        self._sandbox = sandbox
+        self._trees = trees
+        self._open: dict[str, Workspace] = {}
+        self._opening = asyncio.Lock()
+
+    async def open(self, name: str, start: str | None) -> Workspace:
+        """`start` is the tree that it begins as, if this is its first use."""
+        async with self._opening:
+            if name not in self._open:
+                tree = self._trees.get(name, start)
+                self._open[name] = Workspace(self._job, self._sandbox, tree, f"branches/{name}")
+                await self._open[name].restore()
+        return self._open[name]
+
+    async def store(self) -> None:
+        for name, workspace in self._open.items():
+            if workspace.used:
+                self._trees[name] = await workspace.store()
+
+    async def remove(self) -> None:
+        for workspace in self._open.values():
+            await workspace.remove()
+
+
+def _make_storable(root: Path) -> None:
+    """Let the owner read everything, and refuse what is too deep to store and restore.
+
+    Commands may have left the folder in any state. Nothing else may be running in it.
+    """
+    _allow(root, root.stat().st_mode, stat.S_IRWXU)
+    folders = [(root, 0)]
+    start = len(os.fsencode(root)) + 1
+    seen = count(1)
+    while folders:
+        folder, depth = folders.pop()
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                too_long = len(os.fsencode(entry.path)) - start > MAX_PATH_BYTES
+                if too_long or depth >= MAX_DEPTH or next(seen) > 2 * MAX_FILES:
+                    raise TreeTooLargeError("the workspace has too many or too deep folders")
+                mode = entry.stat(follow_symlinks=False).st_mode
+                if stat.S_ISDIR(mode):
+                    _allow(Path(entry.path), mode, stat.S_IRUSR | stat.S_IXUSR)
+                    folders.append((Path(entry.path), depth + 1))
+                elif stat.S_ISREG(mode):
+                    _allow(Path(entry.path), mode, stat.S_IRUSR)
+
+
+def _allow(path: Path, mode: int, rights: int) -> None:
+    if mode & rights != rights:
+        path.chmod(stat.S_IMODE(mode) | rights)

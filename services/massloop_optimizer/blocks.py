@@ -1,12 +1,222 @@
-"""Compiling a staged search's design to an ordinary workflow."""
+"""A staged search's blocks: their agents and prompts, and compiling a design to a workflow."""
 
-from dataclasses import dataclass, field
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from massloop.domain.blocks import chains, debaters
+from massloop.adapters.models.structured import chars_in
+from massloop.domain.blocks import PREDICTOR, chains, debaters
+from massloop.domain.contract import Check, Contract
+from massloop.domain.documents import JsonObject
 from massloop.domain.settings import EpisodeSettings
-from massloop.domain.workflow import MAX_CALLS, Agent, Exemplar, ExemplarCall, Hop, Workflow
+from massloop.domain.task import ANSWER_FILE
+from massloop.domain.workflow import (
+    MAX_CALLS,
+    Agent,
+    Exemplar,
+    ExemplarCall,
+    Hop,
+    ToolName,
+    Workflow,
+)
 from massloop.v1.work_pb2 import Design
-from massloop_optimizer.block_agents import PARTS, BlockAgents, name_of
+
+_READING: tuple[ToolName, ...] = ("read_file", "list_files", "run")
+# Not a file check: a file that a contract names is taken for the answer, and voted on.
+_RUN_SCRIPT = Check(name="no_script_to_run", run="test -s run.sh")
+_WRITE_SCRIPT = " Also write run.sh, which runs and tests your code and prints the results."
+
+
+@dataclass(frozen=True)
+class Part:
+    id: str
+    role: str
+    instruction: str
+    assignment: str = ""
+    """For the orchestrator's exemplars. With none, it is the predictor's."""
+
+
+PARTS = {
+    PREDICTOR: Part(
+        "predictor", "Solver", "Do the whole task, step by step. Report your answer and why."
+    ),
+    "summarise": Part(
+        "summariser",
+        "Summariser",
+        "Report the facts that the task turns on, from it and its files. Keep what is right in an "
+        "earlier summary. Do not do the task.",
+        "Sum up the facts.",
+    ),
+    "reflect": Part(
+        "reflector",
+        "Reviewer",
+        "Check the work against the task. Approve it if it is right, or else say what to mend.",
+        "Check the work.",
+    ),
+    "debate": Part(
+        "debater", "Debater", "Weigh the answers shown, then give the one that you hold is right."
+    ),
+    "aggregate": Part(
+        "aggregator",
+        "Aggregator",
+        "Choose the answer that agrees most with the others.",
+        "Count the votes.",
+    ),
+    "execute": Part(
+        "tester",
+        "Tester",
+        "Check what the code printed against the task. Approve it if it is right, or else say "
+        "what to mend.",
+        "Check the output.",
+    ),
+}
+
+_TEXT_INSTRUCTIONS = {
+    PREDICTOR: "Answer as accurately as you can.",
+    "summarise": "State briefly the facts that the answer turns on. Keep what is right in an "
+    "earlier summary. Do not answer.",
+    "reflect": "Check the answer shown. Approve it if it is right, or else say what to mend.",
+}
+_FEEDBACK_TOKENS = 200
+
+
+def plain_instruction(name: str, text: bool) -> str:
+    return (_TEXT_INSTRUCTIONS.get(name) if text else None) or PARTS[name].instruction
+
+
+def name_of(agent: str) -> str:
+    """What a compiled agent plays: predictor, or its block. Empty for any other agent."""
+    stem = re.sub(r"(_\d+)+$", "", agent)
+    return next((name for name, part in PARTS.items() if part.id == stem), "")
+
+
+def is_compiled(workflow: Workflow) -> bool:
+    return all(name_of(agent.id) for agent in workflow.agents)
+
+
+def agent_for(name: str, workflow: Workflow, text: bool) -> Agent | None:
+    """The agent that has a name's prompts. In a workflow of any other make, the last predicts.
+
+    For text tasks that is the last who writes an answer, and not one who reviews or counts them.
+    """
+    if name == PREDICTOR and not is_compiled(workflow):
+        answering = workflow.answering() if text else set()
+        writers = [each for each in workflow.agents if each.id in answering and not each.picks]
+        return (writers or workflow.agents)[-1]
+    found = next((agent for agent in workflow.agents if name_of(agent.id) == name), None)
+    return found or (workflow.agents[-1] if name == PREDICTOR else None)
+
+
+@dataclass(frozen=True)
+class Wording:
+    instruction: str
+    exemplars: tuple[Exemplar, ...] = ()
+
+
+@dataclass(frozen=True)
+class BlockAgents:
+    predictor: Agent
+    blocks: Mapping[str, Wording]
+    """Those that are not plain."""
+    reading: str | None = None
+    delegating: tuple[Exemplar, ...] = ()
+    """The orchestrator's exemplars, each cut down to its call of the predictor and its finish."""
+    text: bool = False
+    """Whether the tasks are text tasks."""
+
+    @classmethod
+    def of(cls, sources: Mapping[str, Workflow], text: bool) -> "BlockAgents":
+        found = {name: agent_for(name, workflow, text) for name, workflow in sources.items()}
+        blocks = {
+            name: Wording(agent.instruction, agent.exemplars)
+            for name, agent in found.items()
+            if agent and name != PREDICTOR
+        }
+        if not (agent := found.get(PREDICTOR)):
+            part = PARTS[PREDICTOR]
+            plain = Agent(
+                id=part.id, role=part.role, instruction=plain_instruction(PREDICTOR, text)
+            )
+            return cls(plain, blocks, text=text)
+        source = sources[PREDICTOR]
+        delegating = (_cut_down(each, agent.id) for each in source.orchestrator_exemplars)
+        return cls(
+            _as_predictor(agent), blocks, source.reading, tuple(filter(None, delegating)), text
+        )
+
+    def wording(self, name: str) -> Wording:
+        own = Wording(self.predictor.instruction, self.predictor.exemplars)
+        if name == PREDICTOR or name in self.blocks:
+            return self.blocks.get(name, own)
+        if name == "debate":  # It must deliver what a predictor does.
+            return replace(own, instruction=f"{PARTS[name].instruction} {own.instruction}")
+        return Wording(plain_instruction(name, self.text))
+
+    def reworded(self, name: str, wording: Wording) -> "BlockAgents":
+        if name == PREDICTOR:
+            return replace(self, predictor=self.predictor.model_copy(update=vars(wording)))
+        return replace(self, blocks={**self.blocks, name: wording})
+
+    def agent(self, name: str, settings: EpisodeSettings) -> Agent:
+        part, wording = PARTS[name], self.wording(name)
+        named = {"id": part.id, "role": part.role, **vars(wording)}
+        if name == "debate":
+            return self.predictor.model_copy(update=named)
+        allowed = settings.tools if self.predictor.tools is None else self.predictor.tools
+        # Only a critic has a use for commands, and nobody here should change the work.
+        is_critic = name in ("reflect", "execute")
+        tools = [tool for tool in _READING if tool in allowed and (is_critic or tool != "run")]
+        longest = settings.max_message_chars
+        if self.text:  # The verdict follows the feedback, and must fit in the same reply.
+            longest = min(longest, chars_in(min(settings.max_reply_tokens - 16, _FEEDBACK_TOKENS)))
+        contract = Contract(report=_review(longest) if is_critic else None)
+        own = None if self.text else tools
+        return Agent.model_validate({**named, "tools": own, "contract": contract})
+
+    def with_code(self) -> tuple[Agent, str]:
+        """A predictor that delivers something to run, and the command that runs it."""
+        if self.text and not self.predictor.uses_tools:
+            return self.predictor, f"python {ANSWER_FILE}"
+        return _with_code(self.predictor)
+
+
+def _review(longest: int) -> JsonObject:
+    feedback: JsonObject = {"type": "string", "maxLength": longest}
+    fields: JsonObject = {"feedback": feedback, "approved": {"type": "boolean"}}
+    return {"type": "object", "required": [*fields], "properties": fields}
+
+
+def _with_code(predictor: Agent) -> tuple[Agent, str]:
+    for path in predictor.contract.paths:
+        if program := {"py": "python", "sh": "sh"}.get(path.rpartition(".")[2]):
+            return predictor, f"{program} {shlex.quote(f'./{path}' if path[0] == '-' else path)}"
+    checks = (*predictor.contract.checks, _RUN_SCRIPT)
+    changes = {
+        "instruction": predictor.instruction + _WRITE_SCRIPT,
+        "contract": predictor.contract.model_copy(update={"checks": checks}),
+    }
+    return predictor.model_copy(update=changes), "sh run.sh"
+
+
+def _as_predictor(agent: Agent) -> Agent:
+    """Without its place in a team, or what `with_code` gave it."""
+    checks = tuple(check for check in agent.contract.checks if check != _RUN_SCRIPT)
+    return Agent(
+        id=PARTS[PREDICTOR].id,
+        role=agent.role,
+        instruction=agent.instruction.removesuffix(_WRITE_SCRIPT),
+        contract=agent.contract.model_copy(update={"checks": checks}),
+        tools=agent.tools,
+        exemplars=agent.exemplars,
+        runs=agent.runs,
+    )
+
+
+def _cut_down(exemplar: Exemplar, agent: str) -> Exemplar | None:
+    own = [c for c in exemplar.calls if c.tool == "delegate" and c.arguments.get("agent") == agent]
+    ending = [call for call in exemplar.calls if call.tool == "finish"]
+    return exemplar.model_copy(update={"calls": (own[0], *ending[:1])}) if own else None
 
 
 def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettings) -> Workflow:

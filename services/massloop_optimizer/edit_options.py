@@ -9,11 +9,10 @@ from pydantic import ValidationError
 from massloop.adapters.models.structured import UnusableAnswerError, array, choice, nullable, record
 from massloop.domain.documents import JsonObject
 from massloop.domain.workflow import MAX_EXEMPLARS, Workflow
-from massloop_optimizer.contract_edits import FieldType
 from massloop_optimizer.edit_presets import Presets
+from massloop_optimizer.edits import ARROW, AddHop, FieldType
 from massloop_optimizer.forms import EditOptions, Limits, read_edits
 from massloop_optimizer.repeats import repetition
-from massloop_optimizer.team_edits import ARROW, AddHop
 
 Candidates = dict[str, tuple[object, dict[str, JsonObject]]]
 """Edits by name, each with whether it can apply and the schemas of its fields."""

@@ -1,6 +1,7 @@
 """A staged search's proposal: a design, with new exemplars or instructions where it asks."""
 
 import asyncio
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from massloop.adapters.models.structured import (
     UnusableAnswerError,
     chars_in,
     parse_answer,
+    quote,
     record,
     text,
 )
@@ -20,23 +22,91 @@ from massloop.domain.conversation import Trajectory
 from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Proposal
 from massloop.domain.task import Task
-from massloop.domain.workflow import MAX_EXEMPLARS, Exemplar, Workflow
+from massloop.domain.text_prompts import shared_prompt
+from massloop.domain.workflow import MAX_EXEMPLARS, Agent, Exemplar, Workflow
 from massloop.v1.work_pb2 import Design
-from massloop_optimizer.block_agents import PARTS, BlockAgents, agent_for, is_compiled, name_of
-from massloop_optimizer.blocks import compile_design
+from massloop_optimizer.blocks import (
+    PARTS,
+    BlockAgents,
+    agent_for,
+    compile_design,
+    is_compiled,
+    name_of,
+    plain_instruction,
+)
 from massloop_optimizer.exemplars import (
     draw,
     room_for_exemplars,
     successes,
 )
 from massloop_optimizer.forms import explained
-from massloop_optimizer.history import read_history, unless_erased
+from massloop_optimizer.history import Trial, read_history, unless_erased
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts
+from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES
 from massloop_optimizer.repeats import MAX_ASKS
-from massloop_optimizer.rewording import Rewording
 
 MIN_INSTRUCTION_CHARS = 20
 MAX_INSTRUCTION_CHARS = 4_000
+MAX_SCORED = 8
+
+
+@dataclass(frozen=True)
+class Rewording:
+    name: str
+    instruction: str
+    agent: Agent
+    tasks: Sequence[Task]
+    trials: Sequence[Trial]
+    text: bool
+    roomy: bool
+
+    @property
+    def known(self) -> set[str]:
+        return {self.instruction, *(instruction for instruction, _ in self._tried())}
+
+    def prompt(self, room: int) -> tuple[str, str]:
+        system = TEMPLATES.get_template("rewording_system.j2").render(
+            part=plain_instruction(self.name, self.text), text=self.text
+        )
+        room = max(room - len(system), MIN_ROOM)
+        # Worst first, so that the best is nearest to the answer.
+        scored = sorted(
+            ((text, trial) for text, trial in self._tried() if trial.score is not None),
+            key=lambda pair: pair[1].score or 0,
+        )
+        best = dict(scored)
+        scored = [(text, trial) for text, trial in scored if best[text] is trial][-MAX_SCORED:]
+        each = room // (8 * max(len(scored), 1))
+        user = TEMPLATES.get_template("rewording.j2").render(
+            shared=self._shared(),
+            shared_room=room // 4,
+            tasks=[
+                quote(
+                    task.text.input if task.text else task.instruction,
+                    room // (3 * len(self.tasks)),
+                )
+                for task in self.tasks
+            ],
+            contract=self.agent.contract.model_dump(mode="json", exclude_defaults=True),
+            instruction=self.instruction,
+            scored=scored,
+            part=room // 10,
+            each=each,
+        )
+        return system.strip(), user
+
+    def _shared(self) -> str:
+        if not (self.text and self.tasks):
+            return ""
+        # A small model copies the start of a list of choices, which then draws every answer.
+        return shared_prompt(self.tasks[0]) if self.roomy else self.tasks[0].instruction
+
+    def _tried(self) -> Iterator[tuple[str, Trial]]:
+        for trial in self.trials:
+            if trial.workflow:
+                members = BlockAgents.of({self.name: trial.workflow}, self.text)
+                if self.name in (*members.blocks, PREDICTOR):
+                    yield members.wording(self.name).instruction, trial
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from massloop.adapters.models.structured import array, nullable, record
 from massloop.domain.documents import JsonObject
 from massloop.domain.workflow import Workflow
+from massloop_optimizer.edits import among
 from massloop_optimizer.forms import Limits
-from massloop_optimizer.team_edits import among
 
 SMALL_AGENT_TOKENS = 100
 _UNASKED = ("exemplars", "sees", "runs", "branch", "picks", "answers")

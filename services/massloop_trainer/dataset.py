@@ -28,8 +28,7 @@ from massloop.domain.dataset import (
 from massloop.errors import FatalError
 from massloop.v1.results_pb2 import DatasetBuilt
 from massloop_trainer.failures import explained
-from massloop_trainer.sequences import sequences_of
-from massloop_trainer.windows import cut
+from massloop_trainer.windows import cut, sequences_of
 
 
 async def build_dataset(job: Job) -> DatasetBuilt:

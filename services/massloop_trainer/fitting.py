@@ -2,15 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig
+from trl import SFTConfig, SFTTrainer
 
 from massloop.adapters.models.template import load_tokenizer
 from massloop.domain.dataset import WINDOWS_FILE
+from massloop.domain.settings import TrainingSettings
+from massloop.errors import FatalError
 from massloop_trainer import adapters, matmul
-from massloop_trainer.arguments import trainer_arguments
+from massloop_trainer.adapters import WEIGHTS_FILE
 from massloop_trainer.base import (
+    Hardware,
     choose_hardware,
     join_processes,
     linear_layers,
@@ -18,15 +24,15 @@ from massloop_trainer.base import (
     save_base,
     weights_digest,
 )
-from massloop_trainer.batches import collate, training_batches, validation_batches
-from massloop_trainer.checkpoints import Checkpointer
-from massloop_trainer.passes import allow_sharing
+from massloop_trainer.batches import Batch, collate, training_batches, validation_batches
+from massloop_trainer.checkpoints import Checkpointer, save_weights
+from massloop_trainer.passes import MAX_TARGETS, Pass, allow_sharing, model_inputs
 from massloop_trainer.sampling import draw, index_windows
 from massloop_trainer.spec import Progress, Spec, Trained
-from massloop_trainer.stepping import WindowTrainer
 
 MERGED_BASE = "./base"
 """Where an export puts it. Under the original's name, PEFT would load the wrong weights."""
+MASKED = -100
 
 
 def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
@@ -92,3 +98,97 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         kept=checkpointer.kept(),
         gpu=hardware.gpu,
     )
+
+
+def trainer_arguments(spec: Spec, hardware: Hardware, validates: bool) -> SFTConfig:
+    training = spec.training
+    return SFTConfig(
+        output_dir=str(spec.output),
+        seed=spec.seed,
+        use_cpu=not hardware.gpu,
+        bf16=hardware.bf16,
+        activation_checkpointing=hardware.gpu,
+        dataloader_pin_memory=hardware.gpu,
+        per_device_train_batch_size=1,
+        per_device_eval_batch_size=1,
+        ddp_find_unused_parameters=False,
+        train_sampling_strategy="sequential",
+        dataset_kwargs={"skip_prepare_dataset": True},
+        remove_unused_columns=False,
+        eval_strategy="steps" if validates else "no",
+        eval_steps=training.validate_every,
+        prediction_loss_only=True,
+        save_steps=training.save_every,
+        logging_steps=1,
+        report_to="none",
+        disable_tqdm=True,
+        **optimiser_arguments(training),
+    )
+
+
+def optimiser_arguments(training: TrainingSettings) -> dict[str, object]:
+    return {
+        "max_steps": training.steps,
+        "optim": "adamw_torch_fused",
+        "learning_rate": training.learning_rate,
+        "adam_beta1": training.betas[0],
+        "adam_beta2": training.betas[1],
+        "warmup_steps": training.warmup_steps,
+        # Unlike plain `cosine_with_min_lr`, this does not spend the first step at a rate of 0.
+        "lr_scheduler_type": "cosine_warmup_with_min_lr",
+        "lr_scheduler_kwargs": {"min_lr_rate": training.final_rate},
+    }
+
+
+def loss_of(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
+    inputs = model_inputs(one, device)
+    losses: torch.Tensor
+    if len(one.targets) > MAX_TARGETS:
+        # TRL's head never holds all the logits, but on a CPU it computes the masked ones too.
+        labels = torch.full_like(inputs["input_ids"], MASKED)
+        labels[0, one.rows] = labels.new_tensor(one.targets)
+        losses = -model(**inputs, shift_labels=labels, fused_lm_head=True).log_probs[0, one.rows]
+    else:
+        rows, repeated = torch.unique(torch.tensor(one.rows), return_inverse=True)
+        logits = model(**inputs, logits_to_keep=rows).logits[0]
+        losses = -logits.float().log_softmax(-1)[repeated, torch.tensor(one.targets)]
+    return torch.sum(losses * losses.new_tensor(one.weights)).to(device)
+
+
+class WindowTrainer(SFTTrainer):  # type: ignore[misc]
+    def training_step(self, model: Any, inputs: Batch, *_: Any) -> torch.Tensor:
+        """A pass at a time, so that memory does not grow with the windows of a step."""
+        *earlier, last = (Batch(passes=[one]) for one in inputs["passes"])
+        step = super().training_step
+        # Processes differ in their number of passes, and must meet once a step.
+        with self.accelerator.no_sync(model):
+            losses = [step(model, each) for each in earlier]
+        return torch.stack([*losses, step(model, last)]).sum()
+
+    def compute_loss(self, model: Any, inputs: Batch, **_: Any) -> torch.Tensor:
+        loss = torch.stack(
+            [loss_of(model, one, self.args.device) for one in inputs["passes"]]
+        ).sum()
+        if not loss.isfinite():
+            raise FatalError(
+                f"the loss is {loss.item()} after {self.state.global_step} steps. "
+                "Start a run with a lower training.learning_rate."
+            )
+        return loss
+
+    def save_model(self, output_dir: str, **_: Any) -> None:
+        """The LoRA alone: the rest is the same in every checkpoint, or holds local paths."""
+        Path(output_dir).mkdir(exist_ok=True)
+        if self.args.should_save:
+            save_weights(self.model, Path(output_dir) / WEIGHTS_FILE)
+
+    def _save_checkpoint(self, *given: Any, **named: Any) -> None:
+        """It is whole, with every process's random state, before it is reported."""
+        super()._save_checkpoint(*given, **named)
+        self.accelerator.wait_for_everyone()
+
+    def create_model_card(self, **_: Any) -> None:
+        """TRL would write one at every checkpoint."""
+
+    def _send_telemetry(self) -> None:
+        """TRL would tell its makers about each run."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
-from massloop.adapters.artifacts.merged import FOOTING_FILE, Footing, merged_under
+from massloop.adapters.artifacts.merged import BASE_LINK_FILE, BaseLink, merged_under
 from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, put_tree, restore_tree
@@ -65,8 +65,8 @@ async def carry_out(
         if trained.merged:
             merged = await stored(trained.merged)
         if merged:
-            footing = Footing(merged=merged).to_json()
-            await asyncio.to_thread((trained.adapter / FOOTING_FILE).write_text, footing)
+            link = BaseLink(merged=merged).to_json()
+            await asyncio.to_thread((trained.adapter / BASE_LINK_FILE).write_text, link)
         adapter = await stored(trained.adapter)
     return Outcome(
         adapter=adapter,

@@ -13,8 +13,8 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from massloop.domain.dataset import Window
-from massloop.domain.method_settings import TrainingSettings
-from massloop_trainer.sequences import shared_length
+from massloop.domain.settings import TrainingSettings
+from massloop_trainer.windows import shared_length
 
 ATTENTION = "massloop_paths"
 # Their layers mix tokens in attention alone. A recurrent one would run on into the next window.

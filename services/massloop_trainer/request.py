@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.job import Job
 from massloop.domain.documents import Digest, Document, digest_of
-from massloop.domain.method_settings import TrainingSettings
+from massloop.domain.settings import TrainingSettings
 from massloop_trainer.spec import Step
 
 NAMESPACE = "training"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from massloop.domain.documents import Digest, Document
-from massloop.domain.method_settings import TrainingSettings
+from massloop.domain.settings import TrainingSettings
 
 CHECKPOINT_FILE = "checkpoint.json"
 CHECKPOINT_FORMAT = b'{"format":1}\n'

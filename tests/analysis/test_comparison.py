@@ -5,9 +5,9 @@ from massloop.analysis.comparison import comparison_of, decide
 from massloop.analysis.costs import Spending
 from massloop.analysis.figures import mean_of, rate_of, ratio_of, share_of
 from massloop.analysis.knowledge import knowledge_in
-from massloop.analysis.observations import Seen
+from massloop.analysis.observations import Observation
+from massloop.domain.settings import CompareSettings
 from massloop.domain.study import Arm, Study
-from massloop.domain.study_settings import CompareSettings
 from massloop.domain.workflow import Workflow
 
 STUDY = Study(arms=(Arm(name="a"), Arm(name="b")), repeats=1)
@@ -33,7 +33,7 @@ def test_a_better_arm_is_kept():
 
 
 def seen(quality, tokens=100):
-    return [Seen(quality, quality == 1, False, 0, 1.0, tokens, 0, [], [])]
+    return [Observation(quality, quality == 1, False, 0, 1.0, tokens, 0, [], [])]
 
 
 def compared(pairs, preparation=None, **limits):

@@ -7,8 +7,8 @@ import pytest
 from massloop import InputError, MassloopError
 from massloop.audit.statement import Statement, check_statement
 from massloop.client.export import _proven
+from massloop.client.history import index_of
 from massloop.client.lineage import lineage_of
-from massloop.client.past import past_of
 from massloop.client.source import LocalSource
 from massloop.domain.documents import digest_of
 from massloop.errors import UpgradeError
@@ -175,9 +175,9 @@ def test_what_is_withdrawn_gets_no_new_statement(tmp_path, act, run, refusal, ca
     assert not problems(out)
 
     def bring_up_to_date(fields):
-        past = past_of(source := LocalSource(world.home), "r")
-        lineage = lineage_of(source, past, 1)
-        fields["records"] = [proven.model_dump() for proven in _proven(past, lineage)]
+        index = index_of(source := LocalSource(world.home), "r")
+        lineage = lineage_of(source, index, 1)
+        fields["records"] = [proven.model_dump() for proven in _proven(index, lineage)]
         fields["lineage"]["events"] = lineage.events
 
     rewrite(out, bring_up_to_date, world)

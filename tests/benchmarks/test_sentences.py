@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.rig import claim
 from benchmarks.sentences import sentences, write_project
-from massloop.client.quickstart import write_quickstart
+from massloop.client.init import write_quickstart
 from massloop.project.config import load_project
 
 

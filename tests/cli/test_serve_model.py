@@ -42,7 +42,7 @@ def test_a_merged_base_is_fetched_and_does_not_answer_to_the_originals_name(serv
     folder, _, name, after = arguments[arguments.index("--model") + 1 :][:4]
     assert folder.endswith(digest[7:])
     assert (name, after) == (base_name(digest), "--host")
-    command = json.loads(environment["MASSLOOP_STOCK"])
+    command = json.loads(environment["MASSLOOP_FETCHER"])
     assert command[-1] == digest
     asked = subprocess.run(command, input=b"\n", env=environment, capture_output=True, check=True)
     assert json.loads(asked.stdout)["published"] == []

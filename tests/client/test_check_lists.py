@@ -3,7 +3,7 @@ import json
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.log.port import MAX_RECORD_BYTES
 from massloop.client.check import check, unasked
-from massloop.client.grant import draw_up, store_task
+from massloop.client.mandates import draw_up, store_task
 from massloop.domain.task import MAX_TASKS, SealedChecks, Task
 from massloop.project.config import load_project
 from massloop_cli.printing.runs import print_checked

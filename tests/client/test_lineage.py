@@ -1,7 +1,7 @@
 import pytest
 
 from massloop import InputError
-from massloop.client.past import past_of
+from massloop.client.history import index_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
 from massloop.domain.settings import Settings
@@ -17,7 +17,7 @@ from tests.support.world import KEYS
 
 def recipe(world, number):
     world.saved()
-    return recipe_of(past_of(LocalSource(world.home), world.focus), number)
+    return recipe_of(index_of(LocalSource(world.home), world.focus), number)
 
 
 def test_each_link_is_the_event_of_that_number(tmp_path):
@@ -38,9 +38,11 @@ def test_each_link_is_the_event_of_that_number(tmp_path):
         assert at(made.consent.sequence).change_approved.subject == made.adapter.digest
         assert (made.consent.approver, made.consent.key) == ("second", public_key(KEYS["approver"]))
         for task in made.tasks:
-            track = world.run.generations[made.number].task_states[task.task_id]
-            assert task.workflows[-1].digest == track.search.workflow
-            assert [e.trajectory for e in task.episodes if e.use == "train"] == track.chosen.train
+            task_state = world.run.generations[made.number].task_states[task.task_id]
+            assert task.workflows[-1].digest == task_state.search.workflow
+            assert [
+                e.trajectory for e in task.episodes if e.use == "train"
+            ] == task_state.chosen.train
             assert all(at(v.sequence).verdict_reached.verdict == v.digest for v in task.verdicts)
     adopted = [w for g in lineage.generations for t in g.tasks for w in t.workflows]
     assert {w.change_class for w in adopted if w.change} == {"scope_affecting"}
@@ -98,8 +100,10 @@ def test_a_fork_at_any_event_has_a_whole_lineage_and_recipe(tmp_path):
         world.focus = "r"
         assert not world.fork(f"f{at}x", at)
         world.settle().export(1, tmp_path / str(at))
-        tracks = sorted(world.run.generations[1].task_states.items())
-        assert recipe(world, 1).building.chosen == [track.chosen for _, track in tracks]
+        task_states = sorted(world.run.generations[1].task_states.items())
+        assert recipe(world, 1).building.chosen == [
+            task_state.chosen for _, task_state in task_states
+        ]
 
 
 def test_a_ranking_that_is_signed_and_wrong_is_named(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from massloop_cli.conventions import VARIABLES
 from tests.compatibility import surface
 
-PRIVATE = {"MASSLOOP_STOCK"}
+PRIVATE = {"MASSLOOP_FETCHER"}
 """What one of massloop's processes hands to another."""
 
 

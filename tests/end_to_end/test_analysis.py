@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from massloop.domain.atif import to_atif
-from tests.executor.analysis_team import next_call
+from tests.support.analysis_team import next_call
 from tests.support.harbor import validate
 
 TASK = Path(__file__).parents[2] / "examples/analysis/tasks/momentum"

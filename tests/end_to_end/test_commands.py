@@ -63,7 +63,7 @@ def test_check_bounds_the_cost_and_refuses_a_budget_that_cannot_do(tmp_path, mod
 def test_each_role_can_have_a_model_of_its_own(tmp_path, model, client):
     with OpenAIServer(capable_model, model="large") as large:
         other = {"name": "large", "url": large.url}
-        roles = {"evaluator": other, "optimizer": {"model": other}}
+        roles = {"evaluator": other, "optimizer": other}
         client.run(write_project(tmp_path, model.url, roles=roles))
     assert {"tools" in request for request in model.requests} == {True}
     assert {"tools" in request for request in large.requests} == {False}

@@ -93,7 +93,7 @@ def test_a_run_gains_an_executor_drains_another_and_is_audited(tmp_path, model, 
         )
         forwarded = controller.address.replace("127.0.0.1", "localhost")
         writer = operator(monkeypatch, keys / "operators/on-call", tmp_path / "laptop", forwarded)
-        reader = operator(monkeypatch, keys / "operators/auditor", tmp_path / "desk", forwarded)
+        reader = operator(monkeypatch, keys / "operators/auditor", tmp_path / "auditor", forwarded)
 
         with pytest.raises(MassloopError, match=r"on the executor at 127\.0\.0\.2.*misspelt"):
             writer.run(config, ["model.name=misspelt"])

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from massloop.adapters.home import Home
-from massloop.adapters.models.adapter_cache import AdapterCache
+from massloop.adapters.models.fetch_adapters import AdapterCache
 from massloop.adapters.models.published import NAMESPACE, Published
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import capable_model, write_project

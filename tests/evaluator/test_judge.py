@@ -5,7 +5,7 @@ import pytest
 from massloop.adapters.models.port import ContextOverflowError
 from massloop.errors import FatalError, OutageError
 from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_INVALID, WINNER_TIE
-from tests.evaluator.pairs import good_side, judged, leaning, reply, says, shown
+from tests.support.judged_pairs import good_side, judged, leaning, reply, says, shown
 
 GOOD, POOR = {"files": {"report.md": "good"}}, {"files": {"report.md": "poor"}}
 

@@ -13,10 +13,9 @@ from massloop.v1.work_pb2 import (
     DAMAGE_INJECTED,
     DAMAGE_PADDED,
 )
-from massloop_evaluator.copies import damaged_copy
-from massloop_evaluator.damage import corrupted, cut
-from tests.evaluator.pairs import judged, leaning, says, section, shown, stored, tried
+from massloop_evaluator.damage import corrupted, cut, damaged_copy
 from tests.support.jobs import store_in
+from tests.support.judged_pairs import judged, leaning, says, section, shown, stored, tried
 
 DAMAGES = [DAMAGE_CUT, DAMAGE_CORRUPTED, DAMAGE_PADDED, DAMAGE_INJECTED]
 CITY = {"answer.txt": "Houston\n"}

@@ -2,7 +2,7 @@ import pytest
 
 from massloop.adapters.models.port import Token
 from massloop_evaluator.preference import preference_for_a
-from tests.evaluator.pairs import token
+from tests.support.judged_pairs import token
 
 KEY = token('{"reasons":"ok","winner')
 

@@ -2,7 +2,7 @@ import pytest
 
 from massloop.adapters.artifacts.trees import Entry
 from massloop.domain.records import CheckResult, Handoff
-from tests.evaluator.pairs import OTHER_TEAM, TEAM, judged, says, section, shown
+from tests.support.judged_pairs import OTHER_TEAM, TEAM, judged, says, section, shown
 
 SHARED = "Files that are the same in both"
 GATED = {

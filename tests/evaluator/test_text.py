@@ -6,8 +6,8 @@ from massloop.adapters.artifacts.trees import Tree
 from massloop.domain.records import Episode
 from massloop.v1.results_pb2 import WINNER_A, WINNER_B, WINNER_TIE
 from massloop.v1.work_pb2 import Damage
-from tests.evaluator.pairs import judged, says, section, shown, tried
 from tests.support.jobs import store_in
+from tests.support.judged_pairs import judged, says, section, shown, tried
 
 TEXT = {"text": {"input": "It crashed.", "choices": ["billing", "software_bug"]}}
 TASK = {"instruction": "Name the category.", **TEXT}

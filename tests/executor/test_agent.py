@@ -1,40 +1,22 @@
-import json
-import re
-
 import pytest
 
 from massloop.adapters.models.port import Reply
 from massloop.domain.conversation import Message, ToolCall
-from tests.executor.playing import delegate, finish, lines, play, team, together, write
 from tests.support.jobs import call
+from tests.support.scripted_episode import (
+    assert_a_strict_server_accepts,
+    delegate,
+    finish,
+    lines,
+    play,
+    team,
+    together,
+    write,
+)
 
 
 def raw(name, arguments, id=""):
     return Message(role="assistant", tool_calls=(ToolCall(id=id, name=name, arguments=arguments),))
-
-
-def assert_a_strict_server_accepts(request):
-    def refuse(constant):
-        raise AssertionError(f"{constant} is not JSON")
-
-    awaited, seen = [], set()
-    for message in request.messages:
-        (message.content + message.reasoning).encode()
-        if message.role == "tool":
-            assert message.tool_call_id == awaited.pop(0)
-            continue
-        assert not awaited
-        assert message.content or message.tool_calls
-        for made in message.tool_calls:
-            assert made.id not in {"", *seen}
-            assert re.fullmatch(r"[\w-]{1,64}", made.name)
-            arguments = json.loads(made.arguments, parse_constant=refuse)
-            assert isinstance(arguments, dict)
-            json.dumps(arguments, ensure_ascii=False).encode()
-            seen.add(made.id)
-            awaited.append(made.id)
-    assert not awaited
-    assert request.messages[-1].role in ("user", "tool")
 
 
 UNUSABLE = {

@@ -6,9 +6,9 @@ import pytest
 from massloop.adapters.sandbox.open import open_sandbox
 from massloop.project.config import load_project
 from massloop.v1.results_pb2 import RecallIssued
-from tests.executor.analysis_team import next_call
-from tests.executor.playing import play
+from tests.support.analysis_team import next_call
 from tests.support.jobs import call
+from tests.support.scripted_episode import play
 
 pytestmark = pytest.mark.sandbox
 

@@ -4,7 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from massloop.adapters.sandbox.port import Exit
-from tests.executor.playing import (
+from tests.support.jobs import call
+from tests.support.scripted_episode import (
     TASK,
     FakeSandbox,
     agent,
@@ -16,7 +17,6 @@ from tests.executor.playing import (
     team,
     write,
 )
-from tests.support.jobs import call
 
 VOTERS = "abc"
 

@@ -5,7 +5,8 @@ import pytest
 
 from massloop.adapters.models.port import Reply
 from massloop.adapters.sandbox.port import Exit
-from tests.executor.playing import (
+from tests.support.jobs import call
+from tests.support.scripted_episode import (
     FakeSandbox,
     agent,
     finish,
@@ -16,7 +17,6 @@ from tests.executor.playing import (
     team,
     write,
 )
-from tests.support.jobs import call
 
 
 @pytest.fixture

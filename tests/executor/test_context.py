@@ -1,7 +1,16 @@
 from massloop.adapters.models.port import ContextOverflowError, Reply
-from tests.executor.playing import TASK, delegate, finish, lines, play, speaker, team, write
-from tests.executor.test_agent import assert_a_strict_server_accepts
 from tests.support.jobs import ScriptedModel, call
+from tests.support.scripted_episode import (
+    TASK,
+    assert_a_strict_server_accepts,
+    delegate,
+    finish,
+    lines,
+    play,
+    speaker,
+    team,
+    write,
+)
 
 
 def size(request):

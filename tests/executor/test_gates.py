@@ -5,7 +5,16 @@ import pytest
 from massloop.adapters.sandbox.port import Exit
 from massloop.errors import FatalError, OutageError
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued
-from tests.executor.playing import TASK, FakeSandbox, agent, finish, lines, play, team, write
+from tests.support.scripted_episode import (
+    TASK,
+    FakeSandbox,
+    agent,
+    finish,
+    lines,
+    play,
+    team,
+    write,
+)
 
 ROWS = {"type": "object", "required": ["rows"], "properties": {"rows": {"type": "integer"}}}
 POSITIVE = {"properties": {"rows": {"minimum": 1}}}

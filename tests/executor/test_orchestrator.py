@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from massloop.errors import OutageError
-from tests.executor.playing import (
+from tests.support.jobs import call
+from tests.support.scripted_episode import (
     agent,
     delegate,
     finish,
@@ -14,7 +15,6 @@ from tests.executor.playing import (
     together,
     write,
 )
-from tests.support.jobs import call
 
 DIAMOND = team("a", "b", "c", "d", hops=["a>b", "a>c", "b>d", "c>d"])
 

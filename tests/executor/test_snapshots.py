@@ -5,7 +5,8 @@ import pytest
 from massloop.adapters.artifacts.references import Reference, reached
 from massloop.errors import OutageError
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued
-from tests.executor.playing import (
+from tests.support.jobs import call
+from tests.support.scripted_episode import (
     FakeSandbox,
     agent,
     delegate,
@@ -18,7 +19,6 @@ from tests.executor.playing import (
     together,
     write,
 )
-from tests.support.jobs import call
 
 WORKFLOW = team(
     agent("a", contract={"files": ["a"]}),

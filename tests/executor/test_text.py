@@ -8,7 +8,7 @@ from massloop.adapters.models.port import Reply
 from massloop.domain.atif import to_atif
 from massloop.domain.conversation import Message, Trajectory
 from massloop.domain.text_prompts import bare_messages
-from tests.executor.playing import FakeSandbox, agent, finish, job_for, run, team, write
+from tests.support.scripted_episode import FakeSandbox, agent, finish, job_for, run, team, write
 
 CHOICES = ("billing", "bug", "other")
 TICKET = {"instruction": "Name the category.", "text": {"input": "It crashed.", "choices": CHOICES}}

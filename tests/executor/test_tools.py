@@ -8,8 +8,17 @@ from massloop.domain.settings import EpisodeSettings
 from massloop.errors import FatalError
 from massloop_executor import files
 from massloop_executor.tools import delegate_tool, in_order, workspace_tools
-from tests.executor.playing import FakeSandbox, agent, finish, lines, play, team, together, write
 from tests.support.jobs import call
+from tests.support.scripted_episode import (
+    FakeSandbox,
+    agent,
+    finish,
+    lines,
+    play,
+    team,
+    together,
+    write,
+)
 
 
 def read(path):

@@ -1,7 +1,17 @@
 import pytest
 
-from tests.executor.playing import TASK, agent, delegate, finish, lines, play, team, together, write
 from tests.support.jobs import call
+from tests.support.scripted_episode import (
+    TASK,
+    agent,
+    delegate,
+    finish,
+    lines,
+    play,
+    team,
+    together,
+    write,
+)
 
 EXEMPLAR = {
     "prompt": "EXEMPLAR",

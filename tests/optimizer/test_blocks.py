@@ -9,10 +9,9 @@ from massloop.domain.blocks import team_size
 from massloop.domain.settings import EpisodeSettings
 from massloop.governance.classifier import classify
 from massloop.v1.work_pb2 import Design
-from massloop_optimizer.block_agents import PARTS, BlockAgents
-from massloop_optimizer.blocks import compile_design
-from tests.executor.playing import agent, finish, job_for, lines, play, run, team, write
-from tests.optimizer.designs import FIRST, compiled
+from massloop_optimizer.blocks import PARTS, BlockAgents, compile_design
+from tests.support.designs import FIRST, compiled
+from tests.support.scripted_episode import agent, finish, job_for, lines, play, run, team, write
 
 
 def prompts_of(rollout, name):

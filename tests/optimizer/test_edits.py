@@ -3,7 +3,7 @@ from pydantic import TypeAdapter
 
 from massloop.adapters.models.structured import UnusableAnswerError
 from massloop_optimizer.edits import Edit, apply_edits
-from tests.optimizer.searches import agent, team
+from tests.support.proposals import agent, team
 
 ROWS = {"type": "integer", "minimum": 1}
 CHECK = {"name": "no_leak", "claim": "split"}

@@ -10,7 +10,7 @@ from massloop_optimizer.edit_options import edit_options
 from massloop_optimizer.edit_presets import Presets
 from massloop_optimizer.forms import Limits, edits_schema, read_edits
 from massloop_optimizer.whole import whole_schema
-from tests.optimizer.searches import SOLO, agent, team
+from tests.support.proposals import SOLO, agent, team
 
 CONTRACT = {
     "report": {"type": "object"},

@@ -6,10 +6,18 @@ from massloop.domain.task import Task
 from massloop.governance.classifier import classify
 from massloop.v1.work_pb2 import Feedback
 from massloop_optimizer.priorities import KINDS
-from tests.executor.playing import finish, lines, play, write
-from tests.optimizer.searches import SOLO, agent, editing, proposed, team, writing
-from tests.optimizer.test_propose import REWORD, lost_trial
 from tests.support.jobs import store_in
+from tests.support.proposals import (
+    REWORD,
+    SOLO,
+    agent,
+    editing,
+    lost_trial,
+    proposed,
+    team,
+    writing,
+)
+from tests.support.scripted_episode import finish, lines, play, write
 
 CHECKS = [
     {"name": "one_word", "file": "answer.txt", "pattern": r"^\w+$"},

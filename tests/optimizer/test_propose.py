@@ -2,16 +2,23 @@ import pytest
 
 from massloop.adapters.models.port import ContextOverflowError, Reply
 from massloop.domain.conversation import Message
-from massloop.domain.records import CheckResult, Episode, Handoff, Opinion, Recall, Verdict
 from massloop.domain.schemas import violation
 from massloop.errors import OutageError
 from massloop.governance.classifier import classify
 from massloop.v1 import work_pb2
 from massloop.v1.work_pb2 import Feedback
-from tests.optimizer.searches import SOLO, agent, editing, proposed, team, writing
 from tests.support.jobs import store_in
+from tests.support.proposals import (
+    REWORD,
+    SOLO,
+    agent,
+    editing,
+    lost_trial,
+    proposed,
+    team,
+    writing,
+)
 
-REWORD = {"edit": "set_instruction", "agent": "a", "instruction": "Copy the city."}
 RUN = {"edit": "add_check", "agent": "a", "check": {"run": "true", "name": "no_crash"}}
 WHOLE = {"proposals": "whole"}
 FILE_TOOLS = {"tools": ["write_file"]}
@@ -165,43 +172,6 @@ def test_the_history_tells_what_was_refused_or_rejected_and_why(tmp_path):
         'Trial 2: refused and never run, since it exceeds what is allowed, "it wants run"',
         ' Changed: {"reading": "Any way.", "a.tools": ["run"], "a.exemplars": null}',
     ]
-
-
-def lost_trial(store, iteration, workflow, reasons="Thin."):
-    failed = CheckResult(name="no_leak", passed=False, detail="overlap")
-    recall = Recall(
-        target_agent="a",
-        failed_checks=["no_leak"],
-        error_context="",
-        narrowed_scope="",
-        acceptance_criteria=[],
-        code_patch_hint="",
-        max_retries=3,
-        retry=1,
-    )
-    episode = Episode(
-        task_id="t",
-        workflow=store.put_document(workflow),
-        outcome="max_turns",
-        handoffs=[
-            Handoff(agent="a", conversation="1", checks=[failed], recall=recall),
-            Handoff(agent="a", conversation="2"),
-        ],
-        checks=[CheckResult(name="answer.txt", passed=False, detail="missing")],
-        workspace=SOLO.digest(),
-        trajectory=SOLO.digest(),
-        input_tokens=700,
-        output_tokens=70,
-    )
-    opinions = [Opinion(swapped=s, winner="a", reasons=f"{reasons} {s}") for s in (False, True)]
-    return Feedback(
-        iteration=iteration,
-        result=work_pb2.TRIAL_RESULT_LOST,
-        workflow=episode.workflow,
-        episode=store.put_document(episode),
-        verdict=store.put_document(Verdict(model="m", opinions=opinions)),
-        was_a=False,
-    )
 
 
 def test_the_history_tells_what_changed_what_failed_and_which_side_was_whose(tmp_path):

@@ -6,10 +6,10 @@ import pytest
 
 from massloop.domain.task import Task
 from massloop.v1.work_pb2 import TRIAL_RESULT_FIRST, Feedback
-from tests.executor.playing import FakeSandbox, job_for, run
-from tests.optimizer.designs import compiled, instructing
-from tests.optimizer.searches import agent, editing, proposed, team, writing
+from tests.support.designs import compiled, instructing
 from tests.support.jobs import store_in
+from tests.support.proposals import agent, editing, proposed, team, writing
+from tests.support.scripted_episode import FakeSandbox, job_for, run
 
 CHOICES = ("billing", "bug")
 FIELDS = {"instruction": "Name the category.", "text": {"input": "It crashed.", "choices": CHOICES}}

@@ -5,9 +5,9 @@ import pytest
 from massloop.domain.schemas import violation
 from massloop.domain.task import Task
 from massloop.v1.work_pb2 import Feedback
-from tests.executor.playing import agent, finish, lines, play, team, write
-from tests.optimizer.designs import FIRST, compiled, instructing
+from tests.support.designs import FIRST, compiled, instructing
 from tests.support.jobs import call, store_in
+from tests.support.scripted_episode import agent, finish, lines, play, team, write
 
 
 def trajectory(folder, task, workflow=None, **scripts):

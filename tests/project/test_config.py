@@ -47,7 +47,7 @@ def test_a_folder_stands_for_its_config_and_the_rest_has_defaults(project):
         ("name: 2024-03-01", "name", "2024-03-01"),
         ("name: 12:30", "name", "12:30"),
         ("sandbox: {kind: none}", "sandbox.kind", "none"),
-        ("roles: {evaluator: {model: {name: 7}}}", "roles.evaluator.name", "7"),
+        ("roles: {evaluator: {name: 7}}", "roles.evaluator.name", "7"),
         ("judge: &j {max_tokens: 99}\nsearch: {<<: *j, iterations: 1}", "search.max_tokens", 99),
         ("judge: &j {max_tokens: 99}\nsearch: {<<: *j, max_tokens: 50}", "search.max_tokens", 50),
         ("seed: 3\n---\n", "seed", 3),
@@ -153,7 +153,7 @@ def test_the_preset_lies_under_the_file_and_the_flags(project):
 
 
 def test_flags_change_only_what_they_name_and_the_last_wins(project):
-    text = MODEL + "episode: {max_turns: 5}\nroles: {evaluator: {model: {name: big}}}\nbudget:"
+    text = MODEL + "episode: {max_turns: 5}\nroles: {evaluator: {name: big}}\nbudget:"
     flags = ["seed=1", "seed=2", "episode={max_tokens: 9}", "episode.tools=[run]", "name=a=b"]
     flags += ["roles.evaluator.url=http://127.0.0.1:1/v1", "budget.hours=1e-1"]
     settings = settings_of(project, text, *flags)

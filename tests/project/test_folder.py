@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from massloop.project import contents, task_fields
+from massloop.project import contents, sources
 from massloop.project.sources import TaskSource
 
 OURS = "[metadata.massloop]\n"
@@ -168,5 +168,5 @@ def test_limits_on_inputs_and_tasks_hold(project, monkeypatch):
     assert "inputs holds over 1 MB" in project.refusal("sandbox.workspace_mb=1")
     monkeypatch.setattr(contents, "MAX_FILES", 1)
     assert "inputs holds over 1 files" in project.refusal()
-    monkeypatch.setattr(task_fields, "MAX_TASKS", 1)
+    monkeypatch.setattr(sources, "MAX_TASKS", 1)
     assert "over 1 tasks" in project.write({"tasks/b/instruction.md": "x"}).refusal()

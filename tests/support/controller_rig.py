@@ -8,7 +8,7 @@ from massloop.adapters.home import Home
 from massloop.adapters.log.port import Record
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import UnreachableError
-from massloop.client.grant import draw_up
+from massloop.client.mandates import draw_up
 from massloop.domain.settings import Settings
 from massloop.errors import OutageError
 from massloop.governance.mandate import SERVICES, Mandate, mandate_id

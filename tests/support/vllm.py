@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from massloop.adapters.home import Home
-from massloop.adapters.models.adapter_cache import AdapterCache
+from massloop.adapters.models.fetch_adapters import AdapterCache
 from massloop.adapters.models.published import NAMESPACE, Published
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import capable_model

@@ -7,7 +7,7 @@ import random
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from massloop.client.grant import draw_up
+from massloop.client.mandates import draw_up
 from massloop.domain.documents import digest_of
 from massloop.domain.settings import Settings
 from massloop.governance.mandate import SERVICES, GrantedTask, Mandate, mandate_id

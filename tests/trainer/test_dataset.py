@@ -8,9 +8,9 @@ from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.conversation import Message
 from massloop.domain.text_prompts import bare_messages
 from massloop.errors import FatalError
-from tests.executor.playing import play, team
 from tests.support.jobs import call
-from tests.trainer.episodes import Built, conversation, exchange, said, tool, wrote
+from tests.support.scripted_episode import play, team
+from tests.support.trajectories import Built, conversation, exchange, said, tool, wrote
 
 CALL = '<tool_call>\n{"name": "write_file", "arguments": {"path": "a.txt"}}\n</tool_call>'
 WRITE = tool("write_file", path={"type": "string"})

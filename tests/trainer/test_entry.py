@@ -13,12 +13,12 @@ import transformers
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
-from massloop_trainer import fitting, passes, stepping
+from massloop_trainer import fitting, passes
 from massloop_trainer.base import Hardware
 from massloop_trainer.entry import run
 from massloop_trainer.sampling import draw, index_windows, read_window
 from massloop_trainer.spec import Failed, Spec, Trained
-from tests.trainer.episodes import Built, exchange
+from tests.support.trajectories import Built, exchange
 
 WEIGHTS = "adapter_model.safetensors"
 SETTINGS = {"rank": 2, "alpha": 6, "learning_rate": 0.02, "warmup_steps": 1, "device": "cpu"}
@@ -108,7 +108,7 @@ def test_the_stacked_adapter_equals_merging_in_turn(train, base, datasets):
 
 @pytest.mark.parametrize("logit_rows", [512, 0], ids=["short turns", "long turns"])
 def test_the_loss_is_a_mean_per_window(train, base, datasets, monkeypatch, logit_rows):
-    for module in (passes, stepping):
+    for module in (passes, fitting):
         monkeypatch.setattr(module, "MAX_TARGETS", logit_rows)
     drawn = draw(index_windows(datasets["plain"] / "windows.jsonl"), 5, 0.7, seed=5)
     assert len(set(drawn)) == 2

@@ -22,7 +22,7 @@ from tests.support.control_plane import control_plane, wait_until
 from tests.support.jobs import make_job
 from tests.support.kubelet import kubelet
 from tests.support.s3 import own_s3
-from tests.trainer.episodes import Built, exchange
+from tests.support.trajectories import Built, exchange
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 

@@ -21,8 +21,8 @@ from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Request
 from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.domain.conversation import Message
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import served_name
+from massloop.domain.settings import ModelSettings
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
 from massloop_trainer.canary import shift
 from massloop_trainer.training import train_adapter
@@ -30,7 +30,7 @@ from tests.support.jobs import make_job
 from tests.support.project import Cli
 from tests.support.s3 import own_s3, secret_of
 from tests.support.tiny_model import make_tiny_model
-from tests.trainer.episodes import Built, exchange
+from tests.support.trajectories import Built, exchange
 
 pytestmark = [pytest.mark.server, pytest.mark.timeout(1_800)]
 

@@ -12,8 +12,8 @@ from massloop_host.retraining_child import weight_difference
 from massloop_trainer import local
 from massloop_trainer.request import TrainingRequest
 from tests.support.jobs import store_in
-from tests.trainer.episodes import Built, exchange
-from tests.trainer.test_training import in_this_process
+from tests.support.training import in_this_process
+from tests.support.trajectories import Built, exchange
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 

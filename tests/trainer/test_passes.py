@@ -6,11 +6,11 @@ import transformers
 from peft import LoraConfig, get_peft_model
 
 from massloop.domain.dataset import Window
-from massloop.domain.method_settings import TrainingSettings
+from massloop.domain.settings import TrainingSettings
 from massloop_trainer import passes
+from massloop_trainer.fitting import loss_of
 from massloop_trainer.matmul import use_openblas
 from massloop_trainer.passes import allow_sharing, lay_out
-from massloop_trainer.stepping import loss_of
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}

@@ -14,11 +14,12 @@ from massloop.adapters.models.port import BaseNotServedError, Reply, Token
 from massloop.domain.conversation import Message
 from massloop.errors import FatalError, UpgradeError
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
-from massloop_trainer import canary, dataset, entry, local, training
+from massloop_trainer import canary, dataset, local, training
 from massloop_trainer.canary import ask, probe_from, shift
 from massloop_trainer.request import Mailbox, TrainingRequest
 from tests.support.jobs import ScriptedModel, make_job, store_in
-from tests.trainer.episodes import Built, exchange
+from tests.support.training import in_this_process
+from tests.support.trajectories import Built, exchange
 
 TRAINING = {"rank": 2, "steps": 4, "save_every": 2, "validate_every": 2, "learning_rate": 0.01}
 
@@ -49,14 +50,6 @@ def job_for(tmp_path, base, built):
         return make_job(tmp_path, work, models, settings, **assignment)
 
     return job_for
-
-
-async def in_this_process(spec, spec_file, on_progress):
-    lines = []
-    assert entry.run(spec, lines.append)
-    for line in lines[:-1]:
-        await on_progress(line)
-    return lines[-1]
 
 
 def test_a_child_process_trains_an_adapter_that_is_served_and_can_be_made_again(

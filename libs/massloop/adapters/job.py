@@ -7,8 +7,7 @@ from pathlib import Path
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.port import Model, Models, Reply, Request
-from massloop.domain.model_settings import Role
-from massloop.domain.settings import Settings
+from massloop.domain.settings import Role, Settings
 from massloop.domain.task import Task
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued, TrainingProgressed
 from massloop.v1.work_pb2 import Assignment, Work

@@ -4,16 +4,16 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-from massloop.adapters.artifacts.holdings import Holdings
-from massloop.adapters.artifacts.references import Kind, Reference, reached
+from massloop.adapters.artifacts.references import Kind, Reference, References, reached
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.home import Home
-from massloop.admin.whole_log import read_in_full
+from massloop.adapters.log.replay import ledger_over, read
 from massloop.audit.inventory import UNREADABLE
-from massloop.errors import FatalError, InputError
+from massloop.audit.saved_checkpoints import all_kept
+from massloop.errors import FatalError, InputError, MassloopError
 from massloop.state.ledger import Ledger
 from massloop.views.documents import View
 
@@ -54,13 +54,13 @@ def clean(
             "remove what the other needs; give each log its own home"
         )
     with home.alone():
-        (ledger, holdings), store = read_in_full(home, trusted), home.artifacts()
-        named = {each for state in ledger.granted() for each in holdings.named[state.id]}
+        (ledger, references), store = read_in_full(home, trusted), home.artifacts()
+        named = {each for state in ledger.granted() for each in references.named[state.id]}
         erased = {digest for state in ledger.granted() for digest in state.erased}
         spare = derived(home, ledger, erased) if derived else set()
         lasting = [each for each in named if each.kind not in _PASSING and each not in spare]
         kept = _kept(store, [*lasting, *_in_hand(ledger)], erased)
-        kept |= _of_strangers(store, ledger, holdings)
+        kept |= _of_strangers(store, ledger, references)
         # What only a snapshot names, such as its workspace, counts as the snapshot's.
         kinds, seen = dict[str, str](), set[Reference]()
         for root in spare.union(each for each in named if each.kind in _PASSING):
@@ -83,11 +83,11 @@ def clean(
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)
 
 
-def _of_strangers(store: ArtifactStore, ledger: Ledger, holdings: Holdings) -> set[str]:
+def _of_strangers(store: ArtifactStore, ledger: Ledger, references: References) -> set[str]:
     """What untrusted mandates name stays too, as far as it can be followed."""
     kept, seen = set(), set[Reference]()
     for state in ledger.states.values():
-        for root in () if ledger.trusts(state.founder) else holdings.named[state.id]:
+        for root in () if ledger.trusts(state.founder) else references.named[state.id]:
             with suppress(InputError, *UNREADABLE):
                 for each in reached(store, [root], seen):
                     kept.add(each.digest)
@@ -134,3 +134,48 @@ def _clear(folder: Path, dry_run: bool) -> list[int]:
         else:
             entry.unlink()
     return sizes
+
+
+def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, References]:
+    """A log with a hole makes the reader reject what follows, whose artifacts are no orphans."""
+    references, doubts = References(), dict[str, str]()
+    kept = all_kept(home.key_values("checkpoints", sealed=True))
+    if home.artifacts_at and not (home.sealed_at and kept):
+        raise InputError(
+            "nothing was removed: only the checkpoints in MASSLOOP_SEALED show that this log is "
+            "the one that MASSLOOP_ARTIFACTS serves, and there are none; set it as the controller's"
+        )
+    with closing(home.open_log("read")) as log:
+        ledger = ledger_over(log)
+        ledger.trusts = lambda founder: not trusted or founder in trusted
+        for mandate, checkpoint in kept.items():
+            ledger.expect(mandate, checkpoint.head)
+        for mandate, record in read(log, None):
+            if not (reason := ledger.land(mandate, record)):
+                references.note(ledger.state(mandate), record)
+            elif mandate not in ledger.states:
+                doubts.setdefault(mandate, f"a damaged record ({reason})")
+    ledger.finish()
+    try:
+        ledger.require_whole()
+    except MassloopError as error:
+        raise FatalError(f"nothing was removed: {error}") from None
+    for state in ledger.granted():
+        if bad := next((one for one in state.rejections.doubtful if one.unverified), None):
+            doubts[state.id] = f"a damaged record ({bad.reason})"
+    for mandate, doubt in doubts.items():
+        # Where a checkpoint covers every event, the rest is another program's rubbish.
+        covered = kept[mandate].events if mandate in kept else 0
+        if not kept or covered != ledger.state(mandate).sequence:
+            raise _unreadable(mandate, doubt)
+    if not ledger.granted():
+        lack = "has no mandate of a trusted principal" if ledger.states else "is empty"
+        raise InputError(f"the log of {home.path} {lack}, so nothing tells what to keep")
+    return ledger, references
+
+
+def _unreadable(mandate: str, what: str) -> FatalError:
+    return FatalError(
+        f"nothing was removed: the log of mandate {mandate[:12]} holds {what}, so some of it may "
+        "be lost. Restore it from a backup"
+    )

@@ -7,9 +7,9 @@ from typing import Literal
 
 from massloop.analysis.costs import Spending
 from massloop.analysis.figures import Figure, difference_of, flip_test, ratio_of
-from massloop.analysis.observations import Observations, Seen
+from massloop.analysis.observations import Observation, Observations
+from massloop.domain.settings import CompareSettings
 from massloop.domain.study import Study
-from massloop.domain.study_settings import CompareSettings
 from massloop.views.documents import View
 
 Decision = Literal["keep", "reject", "inconclusive"]
@@ -147,18 +147,18 @@ def _at_worst(seen: Observations, lowest: float) -> list[float]:
     return [fmean(found) for found in tasks if found]
 
 
-def _difference(a: Seen, b: Seen, judged: bool) -> float | None:
+def _difference(a: Observation, b: Observation, judged: bool) -> float | None:
     if judged:
         return 2 * fmean(b.panel) - 1 if b.panel else None
     return None if a.quality is None or b.quality is None else b.quality - a.quality
 
 
-def _spending(episodes: Sequence[Seen]) -> Spending:
+def _spending(episodes: Sequence[Observation]) -> Spending:
     return Spending(sum(e.input_tokens for e in episodes), sum(e.output_tokens for e in episodes))
 
 
 def _result(
-    name: str, episodes: list[Seen], before: Spending, limits: CompareSettings
+    name: str, episodes: list[Observation], before: Spending, limits: CompareSettings
 ) -> ArmResult:
     spending = _spending(episodes)
     return ArmResult(

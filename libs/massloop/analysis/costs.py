@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from massloop.domain.study_settings import Prices
+from massloop.domain.settings import Prices
 from massloop.v1.events_pb2 import Event
 
 

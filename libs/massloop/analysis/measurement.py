@@ -4,9 +4,9 @@ from collections.abc import Callable
 from statistics import fmean
 
 from massloop.analysis import figures
-from massloop.analysis.conduct import Conduct
+from massloop.analysis.cycles import CycleStatistics
 from massloop.analysis.figures import Figure
-from massloop.analysis.observations import Observations, Seen
+from massloop.analysis.observations import Observation, Observations
 from massloop.domain.study import Study
 from massloop.views.documents import View
 
@@ -52,7 +52,7 @@ class Measured(View):
     repeats: int
     panel: list[str]
     generations: list[GenerationMeasured]
-    loop: list[Conduct]
+    loop: list[CycleStatistics]
 
 
 def generations_measured(study: Study, seen: Observations) -> list[GenerationMeasured]:
@@ -60,7 +60,7 @@ def generations_measured(study: Study, seen: Observations) -> list[GenerationMea
 
 
 def _by_task(
-    seen: Observations, arm: int, value: Callable[[Seen], float | None]
+    seen: Observations, arm: int, value: Callable[[Observation], float | None]
 ) -> dict[str, float]:
     found = {
         task: [v for one in arms[arm] if (v := value(one)) is not None]
@@ -123,7 +123,7 @@ def _panel(seen: Observations, arm: int) -> Panel:
 def _agreement(seen: Observations, judge: int) -> Figure | None:
     """Over the pairs on which the panel leans one way. A tie of the judge's is half right."""
 
-    def agrees(one: Seen) -> float | None:
+    def agrees(one: Observation) -> float | None:
         own = one.own[judge]
         if own is None or not one.panel or fmean(one.panel) == 0.5:
             return None

@@ -15,7 +15,7 @@ from massloop.v1 import results_pb2 as results
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     """One episode."""
 
     quality: float | None
@@ -32,7 +32,7 @@ class Seen:
     """The same from the loop's judge, with each arm's weights."""
 
 
-Observations = dict[str, list[list[Seen]]]
+Observations = dict[str, list[list[Observation]]]
 """By task, then arm, then repeat."""
 
 
@@ -42,7 +42,7 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     return {
         name: [
             [
-                _seen(run.settings, task_state, artifacts, arm, repeat + 1, arms)
+                _observation(run.settings, task_state, artifacts, arm, repeat + 1, arms)
                 for repeat in range(repeats)
             ]
             for arm in range(arms)
@@ -51,9 +51,9 @@ def observe(run: Run, artifacts: ArtifactStore) -> Observations:
     }
 
 
-def _seen(
+def _observation(
     settings: Settings, task: TaskState, artifacts: ArtifactStore, arm: int, repeat: int, arms: int
-) -> Seen:
+) -> Observation:
     label = episode_label(arm, repeat)
     rollout, baseline = (
         task.rollout(work_id(0, task.id, episode_label(n, repeat))) for n in (arm, 0)
@@ -66,7 +66,7 @@ def _seen(
         shares, own = [(1 + theirs_void - ours_void) / 2] * len(shares), [None] * arms
     panel = [share for share in shares if share is not None]
     if rollout.set_aside:
-        return Seen(0, False, False, 0, 0, 0, 0, panel, own)
+        return Observation(0, False, False, 0, 0, 0, 0, panel, own)
     episode, quality = artifacts.get_document(rollout.episode.episode, Episode), _quality(rollout)
     usable = rollout.fit
     if task.task.sealed and rollout.inspection and (rollout.inspection.measures or quality is None):
@@ -78,7 +78,7 @@ def _seen(
     delegated = bool(episode.handoffs)
     if delegated and not episode.workflow:  # A text task's is the gate on the model's own reply.
         delegated = artifacts.get_document(task.task.task, Task).text is None
-    return Seen(
+    return Observation(
         quality=quality,
         usable=usable,
         delegated=delegated,

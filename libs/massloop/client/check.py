@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from massloop.client.grant import draw_up
 from massloop.client.history import LoggedEvent
+from massloop.client.mandates import draw_up
 from massloop.domain.conversation import Message
 from massloop.domain.documents import digest_of
 from massloop.domain.task import Task

@@ -13,8 +13,8 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.folders import filled
 from massloop.audit.statement import STATEMENT_FILE, Proven, Statement, check_statement, files_in
+from massloop.client.history import RunIndex, erasures, index_of
 from massloop.client.lineage import lineage_of
-from massloop.client.past import Past, erasures, past_of
 from massloop.client.show import workflow_yaml
 from massloop.client.source import Source
 from massloop.domain.atif import to_atif
@@ -39,10 +39,10 @@ _REFUSALS = {
 
 
 def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> None:
-    past = past_of(source, run)
-    lineage, status = _exportable(source, past, number), status_of(past.state, past.run)
+    index = index_of(source, run)
+    lineage, status = _exportable(source, index, number), status_of(index.state, index.run)
     artifacts, gone = source.artifacts, []
-    contents = _contents(past, lineage)
+    contents = _contents(index, lineage)
     erased = erasures(source)
     tainted = any(each.kind == "trajectory" and each.digest in erased for each in contents.values())
     for name, reference in list(contents.items()):
@@ -88,7 +88,7 @@ def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> N
             gone=tuple(gone),
             settings=status.settings.model_dump(mode="json"),
             lineage=lineage,
-            records=tuple(_proven(past, lineage)),
+            records=tuple(_proven(index, lineage)),
         )
         checkpoint = seal(status.mandate, lineage.events, statement.subject())
         sealed = statement.model_copy(update={"checkpoint": checkpoint.hex()})
@@ -101,26 +101,26 @@ def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> N
             )
 
 
-def _exportable(source: Source, past: Past, number: int) -> Lineage:
+def _exportable(source: Source, index: RunIndex, number: int) -> Lineage:
     if number == 0:
         raise InputError("generation 0 is what the run started from, which has nothing to export")
-    ready = [each.number for each in past.run.generations[1:] if each.outcome == "promoted"]
+    ready = [each.number for each in index.run.generations[1:] if each.outcome == "promoted"]
     have = f"it has {', '.join(map(str, ready)) or 'none yet'}"
-    if not 0 < number < len(past.run.generations):
-        raise InputError(f"run {past.run.id} has not finished generation {number}; {have}")
-    lineage = lineage_of(source, past, number)
+    if not 0 < number < len(index.run.generations):
+        raise InputError(f"run {index.run.id} has not finished generation {number}; {have}")
+    lineage = lineage_of(source, index, number)
     if reason := _REFUSALS.get(lineage.status):
         others = "" if lineage.status == "revoked" else f". Of those that can be, {have}"
         raise InputError(
-            f"generation {number} of run {past.run.id} cannot be exported: {reason}{others}"
+            f"generation {number} of run {index.run.id} cannot be exported: {reason}{others}"
         )
     return lineage
 
 
-def _contents(past: Past, lineage: Lineage) -> dict[str, Reference]:
+def _contents(index: RunIndex, lineage: Lineage) -> dict[str, Reference]:
     """By path. The trajectories are those trained on, or in a search-only run the best ones."""
     made, contents = lineage.generations[-1], {}
-    task_states = past.generation(made.number).task_states
+    task_states = index.generation(made.number).task_states
     if made.adapter and made.dataset:
         contents["adapter"] = Reference("adapter", made.adapter.digest)
         contents[CONVERSATIONS_FILE] = Reference("dataset", made.dataset.digest)
@@ -155,15 +155,15 @@ def _write(artifacts: ArtifactStore, reference: Reference, path: Path, cycle: st
         path.write_text(json.dumps(atif, indent=1) + "\n")
 
 
-def _proven(past: Past, lineage: Lineage) -> Iterator[Proven]:
+def _proven(index: RunIndex, lineage: Lineage) -> Iterator[Proven]:
     """Each act names the one before it, so all of them go in, whichever run they are about."""
     wanted: list[int | None] = [act.sequence for act in lineage.acts]
     for made in lineage.generations:
         consents = list(filter(None, (made.merge, made.consent)))
         wanted += [link.sequence for link in (made.dataset, made.adapter, *consents) if link]
         wanted += [*(consent.requested_at for consent in consents), made.promoted_at]
-    facts = {fact.sequence: fact for fact in past.acts}
-    facts |= {sequence: past.facts[sequence] for sequence in wanted if sequence}
+    facts = {fact.sequence: fact for fact in index.acts}
+    facts |= {sequence: index.facts[sequence] for sequence in wanted if sequence}
     for sequence, fact in sorted(facts.items()):
-        proof = tuple(node.hex() for node in inclusion_proof(past.leaves, sequence - 1))
+        proof = tuple(node.hex() for node in inclusion_proof(index.leaves, sequence - 1))
         yield Proven(sequence=sequence, record=fact.record.hex(), proof=proof)

@@ -1,20 +1,28 @@
-"""A run's past, replayed from the log by the reader."""
+"""A run's history: its events in order, and an index of those that made its generations."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 from massloop.adapters.log import replay
 from massloop.client.session import PATIENCE_SECONDS
 from massloop.client.source import Source
 from massloop.domain.documents import JsonObject
+from massloop.domain.settings import Settings
 from massloop.errors import DamagedLogError, FatalError, InputError, OutageError, UpgradeError
+from massloop.governance.mandate import PRINCIPAL, Mandate
+from massloop.governance.merkle import leaf_hash
 from massloop.state.events import as_json, payload_of
+from massloop.state.generation import Generation
 from massloop.state.ledger import Ledger, TreeHead
-from massloop.state.run import State
+from massloop.state.run import Run, State
+from massloop.state.work import kind_of
 from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.v1.work_pb2 import Work
 from massloop.views.documents import RunStatus, View
 from massloop.views.status import status_of
 
@@ -142,3 +150,118 @@ class History:
                     deque(ledger.read(known.mandate), maxlen=0)
                     return ledger.state(known.mandate)
         return None
+
+
+@dataclass(frozen=True)
+class Fact:
+    """An accepted event, with the terms and its run's settings as they then stood."""
+
+    sequence: int
+    event: Event
+    record: bytes
+    terms: Mandate
+    settings: Settings | None
+    work: Work | None
+    """What it is about."""
+
+    @property
+    def type(self) -> str:
+        return self.event.WhichOneof("payload") or ""
+
+    @property
+    def key(self) -> str:
+        return SignedEvent.FromString(self.record).key.hex()
+
+
+@dataclass(frozen=True)
+class RunIndex:
+    """The signed events that made a run's generations, with those that a fork inherits."""
+
+    run: Run
+    facts: dict[int, Fact]
+    """By sequence number: the run's own, its mandate's, and those that it inherits."""
+    acts: list[Fact]
+    """Every act of the principal, whichever run it is about."""
+    leaves: list[bytes]
+
+    @property
+    def state(self) -> State:
+        return self.run.state
+
+    def generation(self, number: int) -> Generation:
+        if not 0 <= number < len(self.run.generations):
+            have = ", ".join(map(str, range(len(self.run.generations))))
+            raise InputError(f"run {self.run.id} has no generation {number}; it has {have}")
+        return self.run.generations[number]
+
+    def of(self, generation: int, kind: str, task_id: str = "") -> list[Fact]:
+        """A generation's events of one type: those about a task, or about the whole of it."""
+        return self._index.get((generation, kind, task_id), [])
+
+    @cached_property
+    def _index(self) -> dict[tuple[int, str, str], list[Fact]]:
+        index, asked = defaultdict(list), {}
+        for fact in self.facts.values():
+            event, payload = fact.event, getattr(fact.event, fact.type)
+            task_id = fact.work.scope if fact.work else getattr(payload, "task_id", "")
+            scope = (event.generation, task_id)
+            if fact.type == "change_requested":
+                asked[payload.change] = scope
+            elif fact.type in ("change_approved", "change_rejected"):
+                scope = asked[payload.change]
+            index[scope[0], fact.type, scope[1]].append(fact)
+        return dict(index)
+
+
+def read_index(source: Source, mandate: str, run: str) -> RunIndex | None:
+    """None if the log has no such run."""
+    ledger = Ledger(source.records)
+    state = ledger.states[mandate] = ledger.state(mandate)
+    facts, leaves = [], []
+    for event, record in ledger.read(mandate):
+        leaves.append(leaf_hash(record))
+        handed_out = kind_of(event.work_assigned.work)
+        if event.WhichOneof("payload") not in PROGRESS and handed_out != "episode":
+            settings = state.runs[event.run].settings if event.run in state.runs else None
+            facts.append(
+                Fact(
+                    state.sequence,
+                    event,
+                    record,
+                    state.terms,
+                    settings,
+                    state.work.work if state.work else None,
+                )
+            )
+    if run not in state.runs:
+        return None
+    last = {"": state.sequence, run: state.sequence, **dict(state.runs[run].inherits)}
+    return RunIndex(
+        state.runs[run],
+        {fact.sequence: fact for fact in facts if fact.sequence <= last.get(fact.event.run, 0)},
+        [fact for fact in facts if fact.event.emitter == PRINCIPAL],
+        leaves,
+    )
+
+
+def index_of(source: Source, run: str) -> RunIndex:
+    """A run by any of its names."""
+    status = source.status(run)
+    index = read_index(source, status.mandate, status.run)
+    assert index is not None
+    return index
+
+
+def ancestor_of(source: Source, index: RunIndex) -> tuple[RunIndex, int] | None:
+    """The run and generation that a mandate starts from, if it has one and this log holds it."""
+    pin = index.run.mandate.ancestor
+    found = read_index(source, pin.mandate, pin.run) if pin else None
+    if pin is None or found is None or not 0 <= pin.generation < len(found.run.generations):
+        return None
+    made = found.run.generations[pin.generation].weights.adapter
+    return (found, pin.generation) if made == pin.adapter else None
+
+
+def erasures(source: Source) -> set[str]:
+    """Mandates share the store, so what one has erased is gone for all."""
+    return {digest for mandate in source.mandates() for digest in mandate.erased}

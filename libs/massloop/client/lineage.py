@@ -1,7 +1,6 @@
-"""Traces a generation back through its run's past."""
+"""Traces a generation back through its run's events."""
 
-from massloop.client.history import time_of
-from massloop.client.past import Fact, Past, ancestor_of
+from massloop.client.history import Fact, RunIndex, ancestor_of, time_of
 from massloop.client.source import Source
 from massloop.governance.mandate import PRINCIPAL, GrantedTask
 from massloop.state.events import enum_word
@@ -33,41 +32,41 @@ _ANSWERS = {
 _TURNS = ("run_started", "run_forked", "ancestor_revoked")
 
 
-def lineage_of(source: Source, past: Past, number: int) -> Lineage:
-    chain = [past.generation(number)]
+def lineage_of(source: Source, index: RunIndex, number: int) -> Lineage:
+    chain = [index.generation(number)]
     while chain[0].number:
-        chain.insert(0, past.generation(chain[0].parent_number))
-    terms, start = past.run.mandate, ancestor_of(source, past)
+        chain.insert(0, index.generation(chain[0].parent_number))
+    terms, start = index.run.mandate, ancestor_of(source, index)
     ancestor = lineage_of(source, *start) if start else None
     # An ancestor's revocation counts even before a controller has copied it into this log.
-    revoked = bool(past.state.revocation or (ancestor and ancestor.status == "revoked"))
+    revoked = bool(index.state.revocation or (ancestor and ancestor.status == "revoked"))
     base = next((made.trained.base for made in chain if made.trained), None)
     return Lineage(
-        mandate=past.state.id,
+        mandate=index.state.id,
         name=terms.name,
-        founder=past.state.founder,
-        mandate_status="revoked" if revoked else mandate_status(past.state).status,
-        events=past.state.sequence,
-        run=past.run.id,
+        founder=index.state.founder,
+        mandate_status="revoked" if revoked else mandate_status(index.state).status,
+        events=index.state.sequence,
+        run=index.run.id,
         generation=number,
-        status=_status(past, chain[-1], revoked),
+        status=_status(index, chain[-1], revoked),
         acts=[
             _act(fact)
-            for fact in past.facts.values()
+            for fact in index.facts.values()
             if fact.event.emitter == PRINCIPAL or fact.type in _TURNS
         ],
         base=Base(model=terms.model, revision=terms.revision, digest=base),
         ancestor_mandate=terms.ancestor.mandate if terms.ancestor else None,
         ancestor=ancestor,
-        generations=[_generation(past, generation, revoked) for generation in chain[1:]],
+        generations=[_generation(index, generation, revoked) for generation in chain[1:]],
     )
 
 
-def _status(past: Past, generation: Generation, revoked: bool) -> Status:
+def _status(index: RunIndex, generation: Generation, revoked: bool) -> Status:
     if revoked:
         return "revoked"
     if generation.outcome == "promoted":
-        return "serving" if generation.number == past.run.serving else "superseded"
+        return "serving" if generation.number == index.run.serving else "superseded"
     return generation.outcome or "unfinished"
 
 
@@ -88,23 +87,23 @@ def _act(fact: Fact) -> ActLink:
     )
 
 
-def _generation(past: Past, generation: Generation, revoked: bool) -> GenerationLineage:
+def _generation(index: RunIndex, generation: Generation, revoked: bool) -> GenerationLineage:
     number = generation.number
 
     def only(kind: str) -> Fact | None:
-        return next(iter(past.of(number, kind)), None)
+        return next(iter(index.of(number, kind)), None)
 
     def made(fact: Fact, digest: str) -> Made:
         return Made(sequence=fact.sequence, run=fact.event.run, digest=digest)
 
     built, trained = only("dataset_built"), only("adapter_trained")
     diverged, promoted = only("divergence_detected"), only("generation_promoted")
-    consents = _consents(past, number, "")
+    consents = _consents(index, number, "")
     return GenerationLineage(
         number=number,
         parent=generation.parent_number,
-        status=_status(past, generation, revoked),
-        tasks=[_task(past, number, task) for task in generation.tasks if task.split == "train"],
+        status=_status(index, generation, revoked),
+        tasks=[_task(index, number, task) for task in generation.tasks if task.split == "train"],
         dataset=made(built, built.event.dataset_built.dataset) if built else None,
         merge=consents.get(work_id(number, "", "merge")),
         adapter=made(trained, trained.event.adapter_trained.adapter) if trained else None,
@@ -114,15 +113,15 @@ def _generation(past: Past, generation: Generation, revoked: bool) -> Generation
     )
 
 
-def _consents(past: Past, number: int, task_id: str) -> dict[str, Consent]:
+def _consents(index: RunIndex, number: int, task_id: str) -> dict[str, Consent]:
     """By the work that proposed the change. A fork asks again for what its parent had not got."""
     answers = {
         getattr(fact.event, kind).change: fact
         for kind in _ANSWERS
-        for fact in past.of(number, kind, task_id)
+        for fact in index.of(number, kind, task_id)
     }
     consents = {}
-    for fact in past.of(number, "change_requested", task_id):
+    for fact in index.of(number, "change_requested", task_id):
         request = fact.event.change_requested
         answer = answers.get(request.change)
         people = {key: name for name, key in answer.terms.approvers.items()} if answer else {}
@@ -141,21 +140,21 @@ def _consents(past: Past, number: int, task_id: str) -> dict[str, Consent]:
     return consents
 
 
-def _task(past: Past, number: int, task: GrantedTask) -> TaskLineage:
-    consents = _consents(past, number, SHARED) | _consents(past, number, task.id)
-    ranked = past.of(number, "episodes_ranked", task.id)
+def _task(index: RunIndex, number: int, task: GrantedTask) -> TaskLineage:
+    consents = _consents(index, number, SHARED) | _consents(index, number, task.id)
+    ranked = index.of(number, "episodes_ranked", task.id)
     ranking = ranked[0].event.episodes_ranked if ranked else EpisodesRanked()
     uses = dict.fromkeys(ranking.train, "train") | dict.fromkeys(ranking.validation, "validation")
-    for fact in past.of(number, "episode_inspected", task.id):
+    for fact in index.of(number, "episode_inspected", task.id):
         if fact.event.episode_inspected.disqualified:
-            uses[past.facts[fact.event.cause].event.work_assigned.work.inspection.episode] = (
+            uses[index.facts[fact.event.cause].event.work_assigned.work.inspection.episode] = (
                 "disqualified"
             )
     return TaskLineage(
         task_id=task.id,
         task=task.task,
         changes=list(consents.values()),
-        workflows=_workflows(past, number, task, consents),
+        workflows=_workflows(index, number, task, consents),
         episodes=[
             EpisodeLink(
                 sequence=fact.sequence,
@@ -163,24 +162,24 @@ def _task(past: Past, number: int, task: GrantedTask) -> TaskLineage:
                 trajectory=fact.event.episode_finished.trajectory,
                 use=uses.get(fact.event.attempt.work, "unused"),
             )
-            for fact in past.of(number, "episode_finished", task.id)
+            for fact in index.of(number, "episode_finished", task.id)
         ],
-        verdicts=[_verdict(past, fact) for fact in past.of(number, "verdict_reached", task.id)],
+        verdicts=[_verdict(index, fact) for fact in index.of(number, "verdict_reached", task.id)],
         ranked_at=ranked[0].sequence if ranked else None,
     )
 
 
 def _workflows(
-    past: Past, number: int, task: GrantedTask, consents: dict[str, Consent]
+    index: RunIndex, number: int, task: GrantedTask, consents: dict[str, Consent]
 ) -> list[WorkflowLink]:
     classes = {
         fact.event.attempt.work.rpartition("-")[0]: fact.event.change_classified.change_class
         for task_id in (SHARED, task.id)
-        for fact in past.of(number, "change_classified", task_id)
+        for fact in index.of(number, "change_classified", task_id)
     }
     rounds = [
-        *past.of(number, "incumbent_chosen", SHARED),
-        *past.of(number, "incumbent_chosen", task.id),
+        *index.of(number, "incumbent_chosen", SHARED),
+        *index.of(number, "incumbent_chosen", task.id),
     ]
     links, workflow, origins = [], "", dict[str, str]()
     for fact in rounds:
@@ -205,8 +204,8 @@ def _workflows(
     return links
 
 
-def _verdict(past: Past, fact: Fact) -> VerdictLink:
-    pair = past.facts[fact.event.cause].event.work_assigned.work.verdict.pair
+def _verdict(index: RunIndex, fact: Fact) -> VerdictLink:
+    pair = index.facts[fact.event.cause].event.work_assigned.work.verdict.pair
     return VerdictLink(
         sequence=fact.sequence,
         work=fact.event.attempt.work,

@@ -94,7 +94,7 @@ class Measuring(Session):
         watch: Watcher | None = None,
     ) -> "Measured":
         """Measure a run's generations on its test tasks. Given a measurement, read it again."""
-        from massloop.analysis.conduct import conduct_of
+        from massloop.analysis.cycles import cycle_statistics
         from massloop.analysis.measurement import Measured, generations_measured
 
         _check_repeats(repeats)
@@ -121,7 +121,7 @@ class Measuring(Session):
                 repeats=study.repeats,
                 panel=[model.name for model in replayed.settings.measure.panel],
                 generations=generations_measured(study, seen),
-                loop=conduct_of(_events(source, study.subject), source.artifacts),
+                loop=cycle_statistics(_events(source, study.subject), source.artifacts),
             )
 
     def _study(

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from massloop.client.arguments import AnyPath
 from massloop.client.export import export
-from massloop.client.history import History, LoggedEvent
+from massloop.client.history import History, LoggedEvent, index_of
 from massloop.client.lineage import lineage_of
-from massloop.client.past import past_of
 from massloop.client.session import Session
 from massloop.client.show import Shown, show
 from massloop.views.documents import RunStatus
@@ -43,7 +42,7 @@ class Queries(Session):
     def lineage(self, run: str, *, generation: int) -> Lineage:
         """The chain from a mandate's grant to a generation, and its present status."""
         with self._source() as source:
-            return lineage_of(source, past_of(source, run), generation)
+            return lineage_of(source, index_of(source, run), generation)
 
     def export(self, run: str, *, generation: int, to: AnyPath) -> Path:
         """Write a generation's adapter, workflows, dataset and trajectories to a new folder."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from massloop.adapters.artifacts.references import Reference, reached
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.client.past import Past, ancestor_of, erasures, past_of
+from massloop.client.history import RunIndex, ancestor_of, erasures, index_of
 from massloop.client.recipe import Recipe, recipe_of
 from massloop.client.source import Source
 from massloop.errors import FatalError
@@ -41,10 +41,10 @@ class Rebuilt(View):
 
 
 def rebuild(source: Source, run: str, number: int) -> Rebuilt:
-    past = past_of(source, run)
-    recipe = recipe_of(past, number)
+    index = index_of(source, run)
+    recipe = recipe_of(index, number)
     with open_retrainer() as retrainer:
-        return _Attempt(source, retrainer, erasures(source), past, number, recipe).result()
+        return _Attempt(source, retrainer, erasures(source), index, number, recipe).result()
 
 
 @dataclass
@@ -54,7 +54,7 @@ class _Attempt:
     source: Source
     retrainer: Retrainer
     erased: set[str]
-    past: Past
+    index: RunIndex
     number: int
     recipe: Recipe
     gone: list[str] = field(default_factory=list)
@@ -71,7 +71,7 @@ class _Attempt:
         dataset = self._dataset()
         adapter = self._adapter(dataset)
         return Rebuilt(
-            run=self.past.run.id,
+            run=self.index.run.id,
             generation=self.number,
             ranking_matches=not recipe.misranked,
             dataset_matches=dataset == recipe.dataset if dataset else None,
@@ -111,19 +111,19 @@ class _Attempt:
         return answer.made
 
     def _parent_adapter(self) -> str:
-        weights, past = self.recipe.training.work.weights, self.past
+        weights, index = self.recipe.training.work.weights, self.index
         wanted = Reference("adapter", weights.adapter)
         if self._fetch(wanted, "the parent's adapter"):
             return weights.adapter
         while not weights.generation:
-            start = ancestor_of(self.source, past)
+            start = ancestor_of(self.source, index)
             if start is None:
                 self.notes.append("the mandate that made it is not in this log")
                 return ""
-            past, weights = start[0], start[0].generation(start[1]).weights
-        recipe = recipe_of(past, weights.generation)
+            index, weights = start[0], start[0].generation(start[1]).weights
+        recipe = recipe_of(index, weights.generation)
         self.parent = _Attempt(
-            self.source, self.retrainer, self.erased, past, weights.generation, recipe
+            self.source, self.retrainer, self.erased, index, weights.generation, recipe
         ).result()
         self.gone += self.parent.gone
         if self.parent.adapter_matches:

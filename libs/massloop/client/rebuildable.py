@@ -2,7 +2,7 @@
 
 from massloop.adapters.artifacts.references import Reference, is_whole, reached
 from massloop.adapters.home import Home
-from massloop.client.past import past_of
+from massloop.client.history import index_of
 from massloop.client.recipe import recipe_of
 from massloop.client.source import LocalSource
 from massloop.state.generation import Generation
@@ -21,10 +21,10 @@ def rebuildable(home: Home, ledger: Ledger, erased: set[str]) -> set[Reference]:
             if run.study and not (run.completed or run.cancelled or state.revocation):
                 needed |= {Reference("adapter", a.adapter) for a in run.study.arms if a.adapter}
             trained = [generation for generation in run.generations if generation.trained]
-            past = past_of(source, run.id) if trained else None
+            index = index_of(source, run.id) if trained else None
             for generation in trained:
-                assert past is not None
-                recipe, parent = recipe_of(past, generation.number), generation.parent.adapter
+                assert index is not None
+                recipe, parent = recipe_of(index, generation.number), generation.parent.adapter
                 made = (
                     Reference("dataset", recipe.dataset),
                     Reference("adapter", recipe.trained.adapter),

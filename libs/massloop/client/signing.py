@@ -7,8 +7,14 @@ from google.protobuf.message import Message
 
 from massloop.adapters.rpc.transport import now_ms
 from massloop.client.connection import Connection
-from massloop.client.grant import draw_up, store_task
-from massloop.client.mandates import Act, ancestor_of, differences, find_mandate
+from massloop.client.mandates import (
+    Act,
+    ancestor_of,
+    differences,
+    draw_up,
+    find_mandate,
+    store_task,
+)
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.governance.mandate import (

@@ -79,8 +79,8 @@ class LocalSource:
                     if self._home.keys
                     else read_public_key(self._home.path / _KEY)
                 )
-                shelf = self._home.key_values("snapshots", sealed=True)
-                return Snapshots(shelf, "controller", Ed25519PublicKey.from_public_bytes(key))
+                store = self._home.key_values("snapshots", sealed=True)
+                return Snapshots(store, "controller", Ed25519PublicKey.from_public_bytes(key))
         return None
 
     def _read(self, mandate: str | None, follow: bool) -> Iterator[Record]:

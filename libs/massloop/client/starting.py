@@ -10,11 +10,10 @@ from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
-from massloop.client.first_config import write_first_config
 from massloop.client.history import LoggedEvent
+from massloop.client.init import write_first_config, write_quickstart
 from massloop.client.mandates import granted_for, task_differences
 from massloop.client.queries import Queries
-from massloop.client.quickstart import write_quickstart
 from massloop.client.session import Watcher
 from massloop.client.signing import Signer, stored_tasks
 from massloop.errors import InputError, explaining

@@ -1,6 +1,6 @@
 """What a generation is called when it answers."""
 
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 
 def served_name(settings: ModelSettings, adapter: str = "") -> str:

@@ -11,9 +11,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from massloop.domain.documents import derive_seed
-from massloop.domain.method_settings import SearchSettings
-from massloop.domain.model_settings import Role
-from massloop.domain.settings import Settings
+from massloop.domain.settings import Role, SearchSettings, Settings
 from massloop.governance.mandate import GrantedTask
 from massloop.method.steps import WAIT, Asks
 from massloop.state.generation import Generation

@@ -10,7 +10,6 @@ from pydantic import Field
 
 from massloop.domain.contract import Contract
 from massloop.domain.documents import AS_KEYS, AS_TEXT, BY_SHAPE
-from massloop.domain.model_settings import Roles
 from massloop.domain.presets import PRESETS
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
@@ -20,7 +19,7 @@ from massloop.project.folder import read_task_folder
 from massloop.project.lists.mapping import Filled, TaskMapping
 from massloop.project.lists.plain import read_task_list
 from massloop.project.lists.text_tasks import read_text_tasks
-from massloop.project.nodes import Node, laid_over, node_of
+from massloop.project.nodes import Node, laid_over, node_of, read_yaml
 from massloop.project.overrides import with_overrides
 from massloop.project.paths import absolute, with_absolute_paths
 from massloop.project.sources import ListReport, Project, TaskSource
@@ -28,7 +27,6 @@ from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
 from massloop.project.text_defaults import with_text_defaults
 from massloop.project.workflows import read_workflow
-from massloop.project.yaml_nodes import read_yaml
 
 CONFIG_NAME = "massloop.yaml"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -196,13 +194,6 @@ def _read_config(path: Path) -> Node:
     node = read_yaml(path)
     if not isinstance(node.value, dict):
         raise InputError(f"{node.place}: a config holds keys, such as `model:`; see massloop init")
-    # With one spelling of a role's model, `--set roles.evaluator.url` finds the keys beside it.
-    roles = node.get("roles")
-    if roles and isinstance(roles.value, dict):
-        for role in Roles.model_fields.keys() & roles.value.keys():
-            inner = roles.value[role].value
-            if isinstance(inner, dict) and set(inner) == {"model"}:
-                roles.value[role] = inner["model"]
     return Node(node.value, str(path))
 
 

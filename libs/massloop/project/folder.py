@@ -9,12 +9,11 @@ from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.contents import list_contents
 from massloop.project.harbor import refuse_own_image, without_canary
-from massloop.project.sources import TaskSource
-from massloop.project.task_fields import checked_id, checked_text
+from massloop.project.nodes import read_yaml
+from massloop.project.sources import TaskSource, checked_id, checked_text
 from massloop.project.task_toml import TaskToml, read_task_toml
 from massloop.project.text import nearest, quoted, read_text, reading
 from massloop.project.workflows import read_workflow
-from massloop.project.yaml_nodes import read_yaml
 
 _YAML = ("", "yaml", "yml", "json", "txt", "yaml.txt", "yaml.yaml")
 # Each file, with the endings that show another name to be a slip for it and not a stray file.

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from massloop.errors import InputError
+from massloop.project.nodes import MAX_DEPTH
 from massloop.project.text import quoted
-from massloop.project.yaml_nodes import MAX_DEPTH
 
 
 class Number(str):

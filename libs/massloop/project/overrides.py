@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from massloop.errors import InputError
-from massloop.project.nodes import Node
+from massloop.project.nodes import MAX_DEPTH, Node, parse_yaml
 from massloop.project.text import quoted
-from massloop.project.yaml_nodes import MAX_DEPTH, parse_yaml
 
 
 def with_overrides(root: Node, overrides: Sequence[str]) -> Node:

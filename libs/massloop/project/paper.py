@@ -13,8 +13,7 @@ from massloop.project.binding import bind
 from massloop.project.folder import visible
 from massloop.project.json_text import parse_json
 from massloop.project.nodes import node_of
-from massloop.project.sources import TaskSource
-from massloop.project.task_fields import check_count, checked_id, checked_text
+from massloop.project.sources import TaskSource, check_count, checked_id, checked_text
 from massloop.project.text import quoted, read_text
 from massloop.project.workflows import bind_workflow
 

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from massloop.domain.model_settings import ModelSettings
-from massloop.domain.settings import Settings
+from massloop.domain.settings import ModelSettings, Settings
 from massloop.errors import InputError
 
 

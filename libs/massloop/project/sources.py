@@ -3,12 +3,21 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.domain.contract import Contract
+from pydantic import TypeAdapter, ValidationError
+
+from massloop.domain.contract import Contract, Name
+from massloop.domain.documents import encodable
 from massloop.domain.scorers.registry import Match
 from massloop.domain.settings import Settings
-from massloop.domain.task import Split, TextInput
+from massloop.domain.task import MAX_TASKS, Split, TextInput
 from massloop.domain.workflow import Workflow
+from massloop.errors import InputError
 from massloop.project.terms import Terms
+from massloop.project.text import quoted
+
+MAX_INSTRUCTION_CHARS = 100_000
+
+_NAME = TypeAdapter[str](Name)
 
 
 @dataclass(frozen=True)
@@ -51,3 +60,33 @@ class Project:
     """Its mandate.yaml."""
     listing: ListReport | None = None
     """If the tasks came from a list."""
+
+
+def checked_id(task_id: str, place: str) -> str:
+    try:
+        return _NAME.validate_python(task_id)
+    except ValidationError:
+        raise InputError(
+            f"{place}: {quoted(task_id)} cannot be a task's id. Use 1 to 64 letters, digits, "
+            "_ . or -, starting with a letter or digit."
+        ) from None
+
+
+def checked_text(text: str, what: str, place: str) -> str:
+    """An instruction or an answer, without the white space round it."""
+    text = text.strip()
+    if not text:
+        raise InputError(f"{place}: the {what} is empty; fill it in")
+    if len(text) > MAX_INSTRUCTION_CHARS:
+        raise InputError(
+            f"{place}: the {what} has {len(text):,} characters, and the limit is "
+            f"{MAX_INSTRUCTION_CHARS:,}. Put long material in a task folder's inputs/."
+        )
+    if "\0" in text or encodable(text) != text:
+        raise InputError(f"{place}: the {what} has a NUL or half of a surrogate pair; remove it")
+    return text
+
+
+def check_count(count: int, place: str) -> None:
+    if count > MAX_TASKS:
+        raise InputError(f"{place}: over {MAX_TASKS:,} tasks, the limit for one run; use fewer")

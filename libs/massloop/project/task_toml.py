@@ -14,10 +14,9 @@ from massloop.domain.scorers.registry import Match
 from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.binding import bind
-from massloop.project.nodes import Node, node_of
-from massloop.project.task_fields import checked_text
+from massloop.project.nodes import MAX_DEPTH, Node, node_of
+from massloop.project.sources import checked_text
 from massloop.project.text import nearest, no_break_space, quoted, read_text
-from massloop.project.yaml_nodes import MAX_DEPTH
 
 # Harbor ignores keys that it does not know, and adds keys often. So only these, and slips for
 # the ones that are read here, are refused.

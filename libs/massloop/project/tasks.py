@@ -8,8 +8,7 @@ from massloop.project.folder import is_task_folder, read_task_folder, visible
 from massloop.project.lists.files import is_list
 from massloop.project.lists.plain import read_task_list
 from massloop.project.paper import read_paper_layout
-from massloop.project.sources import TaskSource
-from massloop.project.task_fields import check_count
+from massloop.project.sources import TaskSource, check_count
 from massloop.project.text import reading
 
 

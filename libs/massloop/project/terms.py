@@ -12,8 +12,8 @@ from massloop.domain.workflow import ToolName
 from massloop.errors import InputError
 from massloop.governance.mandate import Distrust, Gate, MandateLimits, Standing
 from massloop.project.binding import bind
+from massloop.project.nodes import read_yaml
 from massloop.project.paths import absolute
-from massloop.project.yaml_nodes import read_yaml
 
 
 class _DistrustedKey(Document):

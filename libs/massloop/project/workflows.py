@@ -6,8 +6,7 @@ from massloop.domain.settings import Settings
 from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
 from massloop.project.binding import bind
-from massloop.project.nodes import Node
-from massloop.project.yaml_nodes import read_yaml
+from massloop.project.nodes import Node, read_yaml
 
 
 def read_workflow(path: Path, settings: Settings) -> Workflow:

@@ -3,8 +3,7 @@
 from copy import deepcopy
 from dataclasses import replace
 
-from massloop.domain.method_settings import SearchSettings
-from massloop.domain.settings import Settings
+from massloop.domain.settings import SearchSettings, Settings
 from massloop.state import cycles
 from massloop.state.run import Run, State
 from massloop.state.work import Tokens

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from massloop.domain.method_settings import SearchSettings
+from massloop.domain.settings import SearchSettings
 from massloop.governance.mandate import GrantedTask
 from massloop.state.judge_record import JudgeRecord
 from massloop.state.packing import Packed, unpack

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from massloop.domain.method_settings import CollectionSettings
+from massloop.domain.settings import CollectionSettings
 from massloop.governance.mandate import GrantedTask
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
 from massloop.v1.governance_pb2 import ChangeClassified, ChangeRequested

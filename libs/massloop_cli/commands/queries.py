@@ -1,4 +1,4 @@
-"""Commands that read the log and the artifacts."""
+"""Commands that read the log and the artifacts, trace a generation, and make it again."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,9 @@ import typer
 
 from massloop_cli.options import Json, Run, client, command_line, given
 from massloop_cli.output import note, out, print_json, say
+from massloop_cli.printing.provenance import lineage_lines, rebuilt_lines
+
+Generation = Annotated[int, typer.Option(metavar="N")]
 
 
 def status(
@@ -15,8 +18,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show one run, or list them all."""
-    from massloop_cli.printing.runs import print_run
-    from massloop_cli.printing.tables import runs_table
+    from massloop_cli.printing.runs import print_run, runs_table
 
     if run is not None:
         (print_json if as_json else print_run)(client().status(run))
@@ -91,3 +93,28 @@ def export(
         print_json({"folder": str(folder), "entries": list(names)})
     else:
         say(f"Wrote {', '.join(names)} to {folder}")
+
+
+def lineage(
+    run: Run,
+    generation: Generation,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with every episode and verdict.")
+    ] = False,
+) -> None:
+    """Show on whose authority a generation exists, and what it was made of."""
+    found = client().lineage(run, generation=generation)
+    if as_json:
+        print_json(found)
+    else:
+        say("\n".join(lineage_lines(found)))
+
+
+def rebuild(run: Run, generation: Generation, as_json: Json = False) -> None:
+    """Derive a ranking, dataset and adapter again. Exits with 1 unless all match the record."""
+    rebuilt = client().rebuild(run, generation=generation)
+    if as_json:
+        print_json(rebuilt)
+    else:
+        say("\n".join(rebuilt_lines(rebuilt)))
+    raise typer.Exit(0 if rebuilt.matches else 1)

@@ -22,11 +22,11 @@ _WAIT_LONGER = "or raise limits.outage_seconds, and resume."
 
 
 @dataclass(frozen=True)
-class Hindrance:
+class Blocker:
     """Why no pod is running."""
 
     what: str
-    """The same for as long as it is the same hindrance, which the cluster's words are not."""
+    """The same for as long as it is the same blocker, which the cluster's words are not."""
     words: str = ""
     advice: str = ""
     """What to do once the wait is over. With none it is waited out however long it takes."""
@@ -40,7 +40,7 @@ class Hindrance:
         return f"{self.what}: {words}" if words else self.what
 
 
-STARTING = Hindrance("the training Job's pod is starting")
+STARTING = Blocker("the training Job's pod is starting")
 
 
 def live_pod(pods: Sequence[Object]) -> Object | None:
@@ -48,20 +48,20 @@ def live_pod(pods: Sequence[Object]) -> Object | None:
     return next((pod for pod in live if not pod.metadata.deletion_timestamp), None)
 
 
-def hindrance(job: Object, pods: Sequence[Object], event: Event | None) -> Hindrance:
+def blocker(job: Object, pods: Sequence[Object], event: Event | None) -> Blocker:
     """`event` is the last one about the live pod, or with none about the Job."""
     pod, reason, words = live_pod(pods), event and event.reason, event.message if event else ""
     if job.condition("Suspended"):
-        return Hindrance("the training Job is suspended, or waits in a queue")
+        return Blocker("the training Job is suspended, or waits in a queue")
     if pod is None:
         # A Job replaces only a pod that has ended, and a lost node never says that its pod has.
         if ending := next((each for each in pods if each.status.phase != "Failed"), None):
             seconds = (ending.metadata.deletion_grace_period_seconds or 0) + BRIEF_SECONDS
-            return Hindrance("the training Job's last pod is ending", seconds=seconds, remake=True)
+            return Blocker("the training Job's last pod is ending", seconds=seconds, remake=True)
         return _refusal(words) if reason == "FailedCreate" else STARTING
     if unplaced := pod.condition("PodScheduled", "False"):
         advice = f"Add nodes, ask for less in the Job's template, {_WAIT_LONGER}"
-        return Hindrance("the training Job's pod is unschedulable", unplaced.message, advice)
+        return Blocker("the training Job's pod is unschedulable", unplaced.message, advice)
     for container in pod.containers:
         state = container.state.waiting
         if state and state.reason in _HOPELESS_IMAGE + _UNPULLED:
@@ -69,26 +69,26 @@ def hindrance(job: Object, pods: Sequence[Object], event: Event | None) -> Hindr
             seconds = BRIEF_SECONDS if state.reason in _UNPULLED else 0
             # A failure stays in the pod's status all through the next pull, which may be long.
             advice = "" if reason == "Pulling" and seconds else _FIX_IMAGE
-            return Hindrance(what, state.message or state.reason, advice, seconds)
+            return Blocker(what, state.message or state.reason, advice, seconds)
         if state and state.reason in _UNSTARTED:
             what = "the training Job's container cannot be made"
-            return Hindrance(what, state.message, _FIX_TEMPLATE, BRIEF_SECONDS)
+            return Blocker(what, state.message, _FIX_TEMPLATE, BRIEF_SECONDS)
     advice = f"Correct the Job's template, {_WAIT_LONGER}"
     if reason in ("FailedMount", "FailedAttachVolume"):
-        return Hindrance("the training Job's volume cannot be mounted", words, advice)
+        return Blocker("the training Job's volume cannot be mounted", words, advice)
     if reason == "FailedCreatePodSandBox":
-        return Hindrance("the node cannot start the training Job's pod", words, advice)
+        return Blocker("the node cannot start the training Job's pod", words, advice)
     return STARTING
 
 
-def _refusal(words: str) -> Hindrance:
+def _refusal(words: str) -> Blocker:
     if "violates PodSecurity" in words:
-        return Hindrance("Pod Security refuses the training Job's pod", words, _FIX_TEMPLATE, 0)
+        return Blocker("Pod Security refuses the training Job's pod", words, _FIX_TEMPLATE, 0)
     if "exceeded quota" in words:
         advice = f"Raise the quota, ask for less in the Job's template, {_WAIT_LONGER}"
-        return Hindrance("the training Job's pod exceeds a resource quota", words, advice)
+        return Blocker("the training Job's pod exceeds a resource quota", words, advice)
     what = "the cluster refuses the training Job's pod"
-    return Hindrance(what, words, _FIX_TEMPLATE, BRIEF_SECONDS)
+    return Blocker(what, words, _FIX_TEMPLATE, BRIEF_SECONDS)
 
 
 def passed_limit(pods: Sequence[Object]) -> FatalError | None:

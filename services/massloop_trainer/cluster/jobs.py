@@ -12,9 +12,9 @@ from massloop.errors import FatalError, InputError, OutageError
 from massloop_trainer.cluster.api import Cluster, RefusedError
 from massloop_trainer.cluster.diagnosis import (
     STARTING,
-    Hindrance,
+    Blocker,
+    blocker,
     failure,
-    hindrance,
     live_pod,
     passed_limit,
 )
@@ -71,8 +71,8 @@ class _Watch:
     reporter: Reporter
     _uid: str = ""
     _renewed: float = -RENEW_SECONDS
-    _hindrance: Hindrance | None = None
-    _hindered_since: float = 0
+    _blocker: Blocker | None = None
+    _blocked_since: float = 0
 
     @property
     def name(self) -> str:
@@ -133,7 +133,7 @@ class _Watch:
 
     async def _make_way(self) -> None:
         """For a new Job, at the next look."""
-        self._uid, self._renewed, self._hindrance = "", -RENEW_SECONDS, None
+        self._uid, self._renewed, self._blocker = "", -RENEW_SECONDS, None
         await asyncio.to_thread(self.cluster.delete, self.name)
 
     def _create(self, notes: Notes) -> None:
@@ -160,21 +160,21 @@ class _Watch:
             raise failure(found, pods.items, notes.failure)
         pod = live_pod(pods.items)
         if pod and pod.status.phase in ("Running", "Succeeded"):
-            self._hindrance = None
+            self._blocker = None
             await self.reporter.waits("")
         else:
             events = await asyncio.to_thread(self.cluster.events, pod or found)
-            await self._wait_out(hindrance(found, pods.items, events.last()))
+            await self._wait_out(blocker(found, pods.items, events.last()))
         await asyncio.to_thread(self.cluster.await_change, found, pods, WATCH_SECONDS)
 
-    async def _wait_out(self, now: Hindrance) -> None:
-        if self._hindrance is None or self._hindrance.what != now.what:
-            self._hindrance, self._hindered_since = now, time.monotonic()
-        waited = time.monotonic() - self._hindered_since
+    async def _wait_out(self, now: Blocker) -> None:
+        if self._blocker is None or self._blocker.what != now.what:
+            self._blocker, self._blocked_since = now, time.monotonic()
+        waited = time.monotonic() - self._blocked_since
         if now.advice and waited >= min(now.seconds, self.job.settings.limits.outage_seconds):
             raise FatalError(f"{now}. {now.advice}")
         quiet = (now == STARTING or now.remake) and waited < QUIET_SECONDS
-        await self.reporter.waits("" if quiet else str(self._hindrance))
+        await self.reporter.waits("" if quiet else str(self._blocker))
         if now.remake and waited >= now.seconds:
             await self._make_way()
 

@@ -20,9 +20,9 @@ from massloop.adapters.models.server.connection import Connection
 from massloop.adapters.models.server.endpoint import Endpoint
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.conversation import Message, Tool, ToolCall
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import served_name
 from massloop.domain.schemas import violation
+from massloop.domain.settings import ModelSettings
 from tests.support.jobs import store_in
 from tests.support.tiny_model import make_adapter
 

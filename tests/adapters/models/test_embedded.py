@@ -16,8 +16,8 @@ from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import ContextOverflowError, Request
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.conversation import Message, Tool
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.schemas import violation
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from tests.support.jobs import store_in
 from tests.support.tiny_model import make_adapter, make_tiny_model

@@ -6,7 +6,7 @@ import pytest
 
 from massloop.adapters.models.server.clients import Clients
 from massloop.adapters.models.server.keys import advice, confine_keys, key_for
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 OURS = "http://127.0.0.1:8000/v1"
 

@@ -6,7 +6,7 @@ import pytest
 
 from massloop.adapters.models import files
 from massloop.adapters.models.probe import probe
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import InputError, OutageError
 from tests.support.openai_server import OpenAIServer, logprobs, tool_call
 

@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
-from massloop.adapters.artifacts.merged import FOOTING_FILE, Footing
+from massloop.adapters.artifacts.merged import BASE_LINK_FILE, BaseLink
 from massloop.adapters.artifacts.trees import put_tree
-from massloop.adapters.models import adapter_cache
+from massloop.adapters.models import fetch_adapters
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import BaseNotServedError, Request
 from massloop.adapters.models.probe import probe
 from massloop.adapters.models.published import Published
 from massloop.adapters.models.server import connection, replicas
 from massloop.domain.conversation import Message
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import base_name, served_name
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from tests.support.jobs import store_in
 from tests.support.openai_server import OpenAIServer
@@ -40,7 +40,7 @@ class Service:
 
     def add(self, number, merged=""):
         host, disk = f"127.0.0.{number}", Path(tempfile.mkdtemp(dir=self.folder))
-        own = adapter_cache.AdapterCache(self.store, Published(self.key_values), disk, 8, merged)
+        own = fetch_adapters.AdapterCache(self.store, Published(self.key_values), disk, 8, merged)
 
         def script(_):
             if self.hang and self.hang[0] == host:
@@ -63,7 +63,7 @@ class Service:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         (folder / "adapter_config.json").write_text(json.dumps({"r": rank}))
         if merged:
-            (folder / FOOTING_FILE).write_text(Footing(merged=merged).to_json())
+            (folder / BASE_LINK_FILE).write_text(BaseLink(merged=merged).to_json())
         return put_tree(self.store, folder)
 
     def run(self, scenario):
@@ -245,7 +245,7 @@ def test_a_withdrawn_adapters_files_go_once_no_request_can_need_them(service, mo
     folder = Path(own.answer(name).folder)
     own.published.withdraw(name)
     assert (own.answer("").published, folder.exists()) == ((), True)
-    monkeypatch.setattr(adapter_cache, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(fetch_adapters, "KEEP_SECONDS", 0)
     own.answer("")
     assert not folder.exists()
 
@@ -256,4 +256,4 @@ def test_a_name_is_never_served_with_other_weights(service):
         served_name(service.settings, service.adapter()),
     )
     own.published.add(name, service.adapter(rank=2))
-    assert own.answer(name) == adapter_cache.Answer()
+    assert own.answer(name) == fetch_adapters.Answer()

@@ -11,7 +11,7 @@ from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import ContextOverflowError, Request
 from massloop.adapters.models.server import clients, connection
 from massloop.domain.conversation import Message, Tool, ToolCall
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 from tests.support.jobs import store_in
 from tests.support.openai_server import OpenAIServer, Refusal, logprobs, tool_call

@@ -71,8 +71,8 @@ def records(home):
 
 def contents(home):
     stores = [{item.digest for item in s.listing()} for s in (home.artifacts(), home.sealed())]
-    shelf = checkpoints(home)
-    return records(home), stores, {item.name: shelf.get(item.name) for item in shelf.list()}
+    saved = checkpoints(home)
+    return records(home), stores, {item.name: saved.get(item.name) for item in saved.list()}
 
 
 def file_of(folder, digest):

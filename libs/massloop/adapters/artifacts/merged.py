@@ -9,10 +9,10 @@ from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.domain.documents import Digest, Document
 from massloop.errors import FatalError
 
-FOOTING_FILE = "massloop.json"
+BASE_LINK_FILE = "massloop.json"
 
 
-class Footing(Document):
+class BaseLink(Document):
     """In an adapter's folder, unless it sits on the model that the run began with."""
 
     format: Literal[1] = 1
@@ -22,8 +22,8 @@ class Footing(Document):
 
 def merged_under(artifacts: ArtifactStore, adapter: str) -> str:
     """The digest of the merged base that an adapter needs, or an empty string."""
-    entry = artifacts.get_document(adapter, Tree).files().get(FOOTING_FILE) if adapter else None
-    return artifacts.get_document(entry.content, Footing).merged if entry and entry.content else ""
+    entry = artifacts.get_document(adapter, Tree).files().get(BASE_LINK_FILE) if adapter else None
+    return artifacts.get_document(entry.content, BaseLink).merged if entry and entry.content else ""
 
 
 def unpacked(artifacts: ArtifactStore, digest: str, folder: Path) -> Path:

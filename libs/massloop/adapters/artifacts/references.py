@@ -1,9 +1,7 @@
-"""Which artifacts the log reaches: those that events name, and those that they name in turn.
-
-Sealed checks are in a store of their own, which `holdings` follows.
-"""
+"""Which artifacts the log reaches: those that events name, and those that they name in turn."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -12,10 +10,11 @@ from massloop.adapters.artifacts.merged import merged_under
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.adapters.artifacts.trees import Tree
 from massloop.domain.study import Study
-from massloop.domain.task import Task
+from massloop.domain.task import SealedChecks, Task
 from massloop.errors import UpgradeError
 from massloop.governance.mandate import Mandate
-from massloop.state.events import payload_of
+from massloop.state.events import event_of, payload_of
+from massloop.state.run import State
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
@@ -143,3 +142,31 @@ def reached(
 def is_whole(store: ArtifactStore, reference: Reference) -> bool:
     """Whether an artifact is there, with all that is below it."""
     return all(store.has(each.digest) for each in reached(store, [reference]))
+
+
+class References:
+    """By mandate. Backups, clean-ups and erasures each fill one as they replay the log."""
+
+    def __init__(self) -> None:
+        self.named: defaultdict[str, set[Reference]] = defaultdict(set)
+        self.checks: defaultdict[str, set[str]] = defaultdict(set)
+        """The `SealedChecks` of every task that it has ever granted."""
+
+    def note(self, state: State, record: bytes) -> None:
+        """Just after `state` has accepted `record`."""
+        self.named[state.id].update(named_by(event_of(record)))
+        if state.last_act == state.sequence:
+            self.checks[state.id].update(task.sealed for task in state.terms.tasks if task.sealed)
+
+    def reached(self, mandate: str, store: ArtifactStore, *, sealed: bool) -> Iterator[str]:
+        """The digests that a mandate names, and all below them."""
+        roots = self._sealed(mandate, store) if sealed else self.named[mandate]
+        return (each.digest for each in reached(store, roots))
+
+    def _sealed(self, mandate: str, store: ArtifactStore) -> Iterator[Reference]:
+        for digest in self.checks[mandate]:
+            yield Reference("task", digest, part=True)
+            if store.has(digest):
+                checks = store.get_document(digest, SealedChecks)
+                trees = filter(None, (checks.tests, checks.guards, checks.known_bad))
+                yield from (Reference("inputs", tree) for tree in trees)

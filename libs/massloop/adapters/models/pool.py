@@ -15,8 +15,8 @@ from massloop.adapters.models.published import Published
 from massloop.adapters.models.server.adapters import ServerAdapters
 from massloop.adapters.models.server.model import ServerModel
 from massloop.adapters.models.server.replicas import Replicas
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import served_name
+from massloop.domain.settings import ModelSettings
 
 BASES_IN_MEMORY = 2
 """Of one model. A generation and its parent are compared side by side."""

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from massloop.domain.conversation import Message, Tool
 from massloop.domain.documents import JsonObject
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import MassloopError, OutageError
 
 

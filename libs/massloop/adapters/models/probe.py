@@ -12,8 +12,8 @@ from massloop.adapters.models.server.endpoint import Endpoint
 from massloop.adapters.models.server.replicas import Replicas
 from massloop.domain.conversation import Message, Tool
 from massloop.domain.documents import JsonObject
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.schemas import violation
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, InputError, OutageError
 
 PROBE_SECONDS = 30

@@ -74,7 +74,7 @@ def vllm_command(
         fetcher = [sys.executable, "-P", "-m", "massloop.adapters.models.fetch_adapters", rank]
         environment |= {
             "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
-            "MASSLOOP_STOCK": json.dumps([*fetcher, merged.digest] if merged else fetcher),
+            "MASSLOOP_FETCHER": json.dumps([*fetcher, merged.digest] if merged else fetcher),
         }
     return argv, environment
 

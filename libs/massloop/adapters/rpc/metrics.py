@@ -1,6 +1,6 @@
 """What a replica counts of its own work, for Prometheus.
 
-Counting where the work is done counts it once, however many controllers fold the log and however
+Counting where the work is done counts it once, however many controllers read the log and however
 often they restart. Every label's values come from a fixed list.
 """
 
@@ -10,7 +10,7 @@ from typing import get_args
 from google.protobuf.message import Message
 from prometheus_client import Counter, Gauge, Histogram
 
-from massloop.domain.model_settings import Role
+from massloop.domain.settings import Role
 from massloop.governance.mandate import Service
 from massloop.state.events import enum_word
 from massloop.state.work import SERVICE_FOR

@@ -10,8 +10,7 @@ from pydantic import ValidationError
 from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.open import sandbox_kind, try_sandbox
-from massloop.domain.model_settings import ModelSettings, Role
-from massloop.domain.settings import Settings
+from massloop.domain.settings import ModelSettings, Role, Settings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.v1.readiness_pb2 import CheckReplicaRequest, CheckReplicaResponse, Needs, Readiness
 from massloop.v1.readiness_pb2_grpc import ReadinessServiceServicer

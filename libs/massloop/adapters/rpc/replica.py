@@ -50,7 +50,7 @@ class _Attempt:
     step: int = 0
     counted: events.Attempt = field(default_factory=events.Attempt)
     """As of its latest event."""
-    order: asyncio.Lock = field(default_factory=asyncio.Lock)
+    reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
     last_record: bytes = b""
     """Kept until the log has it, so that a result outlives a log that is down."""
     task: asyncio.Task[None] | None = None
@@ -87,7 +87,7 @@ class Replica(ReplicaServiceServicer):
         self._cancelled.append(name)
         attempt = self._open.get(name)
         if attempt and attempt.task:
-            _call_off(attempt, request.goes_on)
+            _cancel(attempt, request.goes_on)
             await asyncio.wait([attempt.task])
         return CancelAttemptResponse()
 
@@ -102,7 +102,7 @@ class Replica(ReplicaServiceServicer):
             attempt = self._open.setdefault(name, _Attempt(assignment))
             if attempt.task is None or attempt.task.done():
                 with about(assignment):
-                    attempt.task = asyncio.create_task(self._see_through(name, attempt, handler))
+                    attempt.task = asyncio.create_task(self._run_attempt(name, attempt, handler))
                     attempt.task.add_done_callback(_note_unreported)
             # The work goes on if the caller dies.
             await asyncio.shield(attempt.task)
@@ -113,13 +113,13 @@ class Replica(ReplicaServiceServicer):
         if seconds and (tasks := self._tasks()):
             await asyncio.wait(tasks, timeout=seconds)
         for attempt in self._open.values():
-            _call_off(attempt, goes_on=True)
+            _cancel(attempt, goes_on=True)
         await asyncio.gather(*self._tasks(), return_exceptions=True)
 
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [attempt.task for attempt in self._open.values() if attempt.task]
 
-    async def _see_through(self, name: _AttemptId, attempt: _Attempt, handler: Handler) -> None:
+    async def _run_attempt(self, name: _AttemptId, attempt: _Attempt, handler: Handler) -> None:
         if not attempt.last_record:
             kind, began = kind_of(attempt.assignment.work), time.monotonic()
             try:
@@ -143,7 +143,7 @@ class Replica(ReplicaServiceServicer):
         assignment = attempt.assignment
 
         async def report(progress: Message) -> None:
-            async with attempt.order:
+            async with attempt.reporting:
                 await self._append(attempt, self._record(attempt, progress))
 
         settings = Settings.model_validate_json(assignment.settings_json)
@@ -182,7 +182,7 @@ class Replica(ReplicaServiceServicer):
         return sign(with_payload(header, payload), self.keys[service])
 
 
-def _call_off(attempt: _Attempt, goes_on: bool) -> None:
+def _cancel(attempt: _Attempt, goes_on: bool) -> None:
     """A result that is on its way to the log is left to arrive."""
     if attempt.task and not attempt.last_record and not attempt.task.cancelling():
         if attempt.job:

@@ -13,7 +13,7 @@ from massloop.adapters.log.port import EventLog
 from massloop.adapters.log.replay import read
 from massloop.admin.backup.archive import Archive, Manifest, part_of, records_of, require_whole
 from massloop.admin.backup.copying import Copier, is_intact, listed
-from massloop.admin.backup.review import Review
+from massloop.admin.backup.ledger import BackupLedger
 from massloop.admin.backup.saving import described
 from massloop.audit.saved_checkpoints import SavedCheckpoint, all_kept, kept_in
 from massloop.errors import FatalError, InputError
@@ -82,21 +82,21 @@ class _Restore:
         archive, manifest, home = self._archive, self._manifest, self._home
         self._parts, self._lost = archive.store("log"), list[str]()
         self._entries = {entry.mandate: entry for entry in manifest.mandates}
-        self._shelf = home.key_values("checkpoints", sealed=True)
-        self._ours = all_kept(self._shelf)
+        self._checkpoints = home.key_values("checkpoints", sealed=True)
+        self._ours = all_kept(self._checkpoints)
         self._theirs = {
-            mandate: kept_in(self._shelf, mandate, bytes.fromhex(record))
+            mandate: kept_in(self._checkpoints, mandate, bytes.fromhex(record))
             for mandate, record in manifest.checkpoints.items()
         }
 
     def run(self) -> Restored:
         for entry in self._entries.values():
             require_whole(self._parts, entry)
-        review, present = self._rehearse()
+        ledger, present = self._dry_run()
         checkpoints = {*self._ours.values(), *self._theirs.values()}
-        objections = {k: why for k, why in review.objections().items() if k in checkpoints}
+        objections = {k: why for k, why in ledger.objections().items() if k in checkpoints}
         self._lose(objections.values())
-        copier = self._copy_stores(review)
+        copier = self._copy_stores(ledger)
         # First, where it can be: services then refuse the log until it is whole.
         if not self._live:
             self._keep_checkpoints(objections)
@@ -124,8 +124,8 @@ class _Restore:
     def _records(self, mandate: str) -> Iterator[bytes]:
         return records_of(self._parts, self._entries[mandate])
 
-    def _rehearse(self) -> tuple[Review, Counter[str]]:
-        """Fold the log as it will be. Also says how many of each mandate's records it has now."""
+    def _dry_run(self) -> tuple[BackupLedger, Counter[str]]:
+        """Replay the log as it will be. Also says how many of each mandate's records it has now."""
         present: Counter[str] | None = None
 
         def reread(mandate: str) -> Iterable[bytes]:
@@ -135,16 +135,18 @@ class _Restore:
                 else self._records(mandate)
             )
 
-        # A backup's own fold may have halted early, for lack of a plug-in or a later release.
+        # A backup's own replay may have halted early, at a record of a later release.
         ends = {
             mandate: SavedCheckpoint(
-                self._shelf, mandate, b"", entry.events, bytes.fromhex(entry.root)
+                self._checkpoints, mandate, b"", entry.events, bytes.fromhex(entry.root)
             )
             for mandate, entry in self._entries.items()
         }
-        review = Review(reread, [*self._ours.values(), *self._theirs.values(), *ends.values()])
-        present = self._compare(review)
-        others = [state for state in review.granted() if state.id not in self._entries]
+        ledger = BackupLedger(
+            reread, [*self._ours.values(), *self._theirs.values(), *ends.values()]
+        )
+        present = self._compare(ledger)
+        others = [state for state in ledger.granted() if state.id not in self._entries]
         if others and not self._merge:
             raise InputError(
                 f"nothing was restored: the log has mandate {others[0].id[:12]}, and the backup "
@@ -156,9 +158,9 @@ class _Restore:
             if present[mandate] >= entry.records:
                 continue
             for record in islice(self._records(mandate), present[mandate], None):
-                review.land(mandate, record)
-            state = review.state(mandate)
-            if not review.has_passed(ends[mandate]):
+                ledger.land(mandate, record)
+            state = ledger.state(mandate)
+            if not ledger.has_passed(ends[mandate]):
                 raise FatalError(
                     f"nothing was restored: the backup's records of mandate {mandate[:12]} do not "
                     f"give its {entry.events:,} events. {state.halted or 'Use another backup'}"
@@ -168,17 +170,17 @@ class _Restore:
                     f"nothing was restored: mandate {mandate[:12]} names the running controller's "
                     "key, so it would act on half a log. Stop the services first"
                 )
-        return review, present
+        return ledger, present
 
-    def _compare(self, review: Review | None) -> Counter[str]:
+    def _compare(self, ledger: BackupLedger | None) -> Counter[str]:
         """Count the log's records of the backup's mandates. One must begin as the other does."""
         expected = {mandate: self._records(mandate) for mandate in self._entries}
         grants = {mandate: next(self._records(mandate)) for mandate in self._entries}
         present = Counter[str]()
         for record in read(self._log, None):
             mandate = record.mandate
-            if review:
-                review.land(mandate, record.data)
+            if ledger:
+                ledger.land(mandate, record.data)
             if mandate in present or record.data == grants.get(mandate):
                 present[mandate] += 1
                 if next(expected[mandate], record.data) != record.data:
@@ -196,22 +198,22 @@ class _Restore:
                 "better backup, or go on without it with --accept-loss"
             )
 
-    def _copy_stores(self, review: Review) -> Copier:
+    def _copy_stores(self, ledger: BackupLedger) -> Copier:
         copier, missing, present = Copier(), set[str](), set[str]()
         for sealed, target, index in (
             (False, self._home.artifacts(), self._manifest.artifacts),
             (True, self._home.sealed(), self._manifest.sealed),
         ):
             source = self._archive.store("sealed" if sealed else "artifacts")
-            wanted = review.copyable(source, part_of(self._parts, index).decode().split(), sealed)
+            wanted = ledger.copyable(source, part_of(self._parts, index).decode().split(), sealed)
             found, held = listed(source), listed(target)
             items = (found[digest] for digest in wanted & found.keys())
             copier.copy(source, target, items, partial(_holds, target, held))
             now = listed(target).keys()
             missing, present = missing | (wanted - now), present | now
         # The source may have lacked one already, which its list would not show.
-        states = (state for state in review.granted() if state.id in self._entries)
-        absent = review.needed(states, self._home.artifacts()) - present
+        states = (state for state in ledger.granted() if state.id in self._entries)
+        absent = ledger.needed(states, self._home.artifacts()) - present
         missing = (missing | absent) - copier.damaged
         self._lose(described({"damaged": copier.damaged, "missing": missing}, "in the backup"))
         return copier
@@ -219,11 +221,11 @@ class _Restore:
     def _keep_checkpoints(self, objections: Collection[SavedCheckpoint]) -> None:
         for kept in objections:
             # It stays as evidence of what was lost, and no longer stops the services.
-            self._shelf.put(f"lost/{kept.mandate}-{kept.events}", kept.record)
+            self._checkpoints.put(f"lost/{kept.mandate}-{kept.events}", kept.record)
             if self._ours.get(kept.mandate) == kept:
-                self._shelf.delete(self._ours.pop(kept.mandate).mandate)
+                self._checkpoints.delete(self._ours.pop(kept.mandate).mandate)
         for mandate, kept in self._theirs.items():
-            ours = self._ours.get(mandate, SavedCheckpoint(self._shelf, mandate))
+            ours = self._ours.get(mandate, SavedCheckpoint(self._checkpoints, mandate))
             if kept not in objections and kept.events > ours.events:
                 ours.replace(kept.record)
 

@@ -16,7 +16,7 @@ from massloop.adapters.log.port import Reader
 from massloop.adapters.log.replay import read
 from massloop.admin.backup.archive import PARTS, Archive, Entry, Manifest, framed
 from massloop.admin.backup.copying import Copier, listed
-from massloop.admin.backup.review import Review
+from massloop.admin.backup.ledger import BackupLedger
 from massloop.audit.saved_checkpoints import all_kept
 from massloop.errors import FatalError, InputError
 from massloop.state.run import State
@@ -37,7 +37,7 @@ class BackedUp(View):
     """What was wrong with the source. The rest of it has been backed up."""
 
 
-class _Transcript:
+class _MandateCopy:
     """One mandate's records, cut at the same places each time, so that full segments repeat."""
 
     def __init__(self, store: ObjectArtifacts, before: Entry | None) -> None:
@@ -70,11 +70,11 @@ class _Transcript:
 
 
 class _LogCopy:
-    def __init__(self, archive: Archive, reader: Reader, review: Review) -> None:
-        self._archive, self._reader, self._review = archive, reader, review
+    def __init__(self, archive: Archive, reader: Reader, ledger: BackupLedger) -> None:
+        self._archive, self._reader, self._ledger = archive, reader, ledger
         self._store = archive.store("log")
         self._before = {e.mandate: e for e in archive.manifest.mandates} if archive.manifest else {}
-        self._transcripts: dict[str, _Transcript] = {}
+        self._copies: dict[str, _MandateCopy] = {}
 
     def advance(self) -> None:
         while records := self._reader.poll(0):
@@ -83,21 +83,21 @@ class _LogCopy:
 
     def entries(self) -> tuple[Entry, ...]:
         for mandate in self._before:
-            if mandate not in self._transcripts or not self._transcripts[mandate].extends:
+            if mandate not in self._copies or not self._copies[mandate].extends:
                 raise FatalError(
                     f"{self._archive.place} holds records of mandate {mandate[:12]} that this log "
                     "lacks, so it is left as it was. It is of another log, or this one has been "
                     "shortened; back up to a new place"
                 )
-        states = sorted(self._review.states.values(), key=lambda state: state.granted_ms)
-        return tuple(self._transcripts[state.id].entry(state) for state in states)
+        states = sorted(self._ledger.states.values(), key=lambda state: state.granted_ms)
+        return tuple(self._copies[state.id].entry(state) for state in states)
 
     def _add(self, mandate: str, record: bytes) -> None:
-        self._review.land(mandate, record)
-        if mandate in self._review.states:
-            if mandate not in self._transcripts:
-                self._transcripts[mandate] = _Transcript(self._store, self._before.get(mandate))
-            self._transcripts[mandate].add(record)
+        self._ledger.land(mandate, record)
+        if mandate in self._ledger.states:
+            if mandate not in self._copies:
+                self._copies[mandate] = _MandateCopy(self._store, self._before.get(mandate))
+            self._copies[mandate].add(record)
 
 
 def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
@@ -112,21 +112,23 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
         (home.sealed(), archive.store("sealed")),
     ]
     with closing(home.open_log("read")) as log, closing(log.reader()) as reader:
-        review = Review(lambda mandate: (one.data for one in read(log, mandate)), kept.values())
-        review.trusts = lambda founder: not trusted or founder in trusted
-        copy, erased = _LogCopy(archive, reader, review), None
+        ledger = BackupLedger(
+            lambda mandate: (one.data for one in read(log, mandate)), kept.values()
+        )
+        ledger.trusts = lambda founder: not trusted or founder in trusted
+        copy, erased = _LogCopy(archive, reader, ledger), None
         copy.advance()
         # What is erased while the artifacts are copied must not go without its tombstone.
-        while erased != review.erased():
-            entries, erased = copy.entries(), review.erased()
-            problems = list(review.objections().values())
+        while erased != ledger.erased():
+            entries, erased = copy.entries(), ledger.erased()
+            problems = list(ledger.objections().values())
             problems += [
                 f"all records were copied, but some could not be checked: {state.halted}"
-                for state in review.states.values()
-                if state.halted and review.trusts(state.founder)
+                for state in ledger.states.values()
+                if state.halted and ledger.trusts(state.founder)
             ]
-            held = [_mirror(*pair, review, copier, sealed=pair is pairs[1]) for pair in pairs]
-            needed = review.needed(review.granted(), archive.store("artifacts"))
+            held = [_mirror(*pair, ledger, copier, sealed=pair is pairs[1]) for pair in pairs]
+            needed = ledger.needed(ledger.granted(), archive.store("artifacts"))
             copy.advance()
     lists = [archive.store("log").put("\n".join(sorted(one)).encode()) for one in held]
     archive.commit(
@@ -163,15 +165,19 @@ def described(lacking: Mapping[str, set[str]], where: str) -> list[str]:
 
 
 def _mirror(
-    source: ObjectArtifacts, target: ObjectArtifacts, review: Review, copier: Copier, sealed: bool
+    source: ObjectArtifacts,
+    target: ObjectArtifacts,
+    ledger: BackupLedger,
+    copier: Copier,
+    sealed: bool,
 ) -> set[str]:
     """What the backup then holds. It keeps what the source has lost, unless that was erased."""
     found, held = listed(source), listed(target)
     sizes = {digest: item.size for digest, item in held.items()}
-    wanted = review.copyable(source, found, sealed)
+    wanted = ledger.copyable(source, found, sealed)
     items = (found[digest] for digest in wanted)
     copier.copy(source, target, items, lambda item: sizes.get(item.digest) == item.size)
-    return listed(target).keys() - (review.erased() - wanted)
+    return listed(target).keys() - (ledger.erased() - wanted)
 
 
 def _require_own_place(home: Home, archive: Archive) -> None:

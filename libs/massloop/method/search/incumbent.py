@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from massloop.domain.method_settings import SearchSettings
+from massloop.domain.settings import SearchSettings
 from massloop.method.judging.contest import contest, unopposed
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.strategy import Effort, Round

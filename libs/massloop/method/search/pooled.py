@@ -8,7 +8,7 @@ if it is still ahead of the incumbent after a second run.
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from massloop.domain.method_settings import SearchSettings
+from massloop.domain.settings import SearchSettings
 from massloop.method.judging.contest import SHARE, contest
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.pool import Candidate, Pool

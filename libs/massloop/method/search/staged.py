@@ -5,7 +5,7 @@ if it scores above the best of its line.
 """
 
 from massloop.domain.blocks import PREDICTOR
-from massloop.domain.method_settings import SearchSettings
+from massloop.domain.settings import SearchSettings
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.scoring import score, scoring_tasks
 from massloop.method.search.stages import TEAM, Bid, Entry, Stand, advance, bids

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from massloop.domain.blocks import PREDICTOR, team_size
 from massloop.domain.documents import derive_seed
-from massloop.domain.method_settings import Block
+from massloop.domain.settings import Block
 from massloop.method.search import topologies
 from massloop.method.search.scoring import scoring_tasks
 from massloop.method.search.topologies import Sizes, design_of

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from massloop.domain.method_settings import SearchSettings
+from massloop.domain.settings import SearchSettings
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.v1.work_pb2 import Feedback

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from massloop.domain.blocks import team_size
 from massloop.domain.documents import derive_seed
-from massloop.domain.method_settings import BLOCKS, Block
+from massloop.domain.settings import BLOCKS, Block
 from massloop.method.arithmetic import exp
 from massloop.v1.work_pb2 import Design
 

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from massloop.domain.method_settings import CollectionSettings
+from massloop.domain.settings import CollectionSettings
 from massloop.method.judging.judge_tests import examine
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle

@@ -14,7 +14,7 @@ from massloop.project.lists.chats import CHAT_COLUMNS, Chat, read_chat
 from massloop.project.lists.ids import id_column
 from massloop.project.lists.mapping import MAX_LABEL_CHARS, TaskMapping
 from massloop.project.lists.rows import SPLIT_NAMES, MissingColumnError, Row, column_key, listed
-from massloop.project.task_fields import MAX_INSTRUCTION_CHARS
+from massloop.project.sources import MAX_INSTRUCTION_CHARS
 from massloop.project.text import quoted
 
 DEFAULT_INSTRUCTION = "Reply to the following."

@@ -9,8 +9,7 @@ from massloop.errors import InputError
 from massloop.project.lists.files import read_rows
 from massloop.project.lists.ids import task_ids
 from massloop.project.lists.rows import MissingColumnError, Row, column_key
-from massloop.project.sources import ListReport, TaskSource
-from massloop.project.task_fields import check_count, checked_text
+from massloop.project.sources import ListReport, TaskSource, check_count, checked_text
 from massloop.project.text import nearest, quoted
 
 _COLUMNS = ("id", "instruction", "split", "answer")

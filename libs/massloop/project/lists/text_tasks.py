@@ -16,8 +16,7 @@ from massloop.project.lists.ids import task_ids
 from massloop.project.lists.mapping import MAX_CHOICES, TaskMapping
 from massloop.project.lists.rows import listed
 from massloop.project.lists.sampling import POOL, Sampler, draw, in_file_order
-from massloop.project.sources import ListReport, TaskSource
-from massloop.project.task_fields import checked_text
+from massloop.project.sources import ListReport, TaskSource, checked_text
 from massloop.project.text import nearest, quoted
 
 LONG_ANSWER_WORDS = 12

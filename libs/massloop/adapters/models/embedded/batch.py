@@ -7,7 +7,7 @@ from transformers.utils import logging
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.embedded.cores import Cores
-from massloop.adapters.models.embedded.draft import Draft
+from massloop.adapters.models.embedded.decoding import Decoding
 from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.embedded.network import Network
 from massloop.adapters.models.embedded.request import Submission
@@ -27,7 +27,7 @@ class Batch:
         self._grammars = Grammars(self._tokenizer, self.network.vocabulary)
         self._cores = Cores(torch.get_num_threads())
         self._loaded_at = time.monotonic()
-        self.running: list[tuple[Submission, Draft]] = []
+        self.running: list[tuple[Submission, Decoding]] = []
 
     def add(self, submission: Submission) -> None:
         request = submission.request
@@ -43,24 +43,24 @@ class Batch:
                 submission.adapter, {other.adapter for other, _ in self.running}
             )
         max_tokens = min(request.max_tokens, room)
-        draft = Draft(request, submission.settings, prompt, max_tokens, self._grammars)
-        self.running.append((submission, draft))
+        decoding = Decoding(request, submission.settings, prompt, max_tokens, self._grammars)
+        self.running.append((submission, decoding))
 
     def step(self) -> None:
         self._let_leave()
         if self.running:
             served = self.running[:MAX_RUNNING]
-            sequences = [(submission.adapter, draft.tokens) for submission, draft in served]
+            sequences = [(submission.adapter, decoding.tokens) for submission, decoding in served]
             with self._cores.fitted():
                 for index, logits in self.network.advance(sequences).items():
                     served[index][1].choose(logits)
             self._let_leave()
 
     def _let_leave(self) -> None:
-        for submission, draft in self.running:
-            if draft.done:
+        for submission, decoding in self.running:
+            if decoding.done:
                 waited = max(self._loaded_at - submission.placed_at, 0)
                 submission.answer(
-                    draft.reply(served_name(submission.settings, submission.adapter), waited)
+                    decoding.reply(served_name(submission.settings, submission.adapter), waited)
                 )
         self.running = [pair for pair in self.running if not pair[0].reply.done()]

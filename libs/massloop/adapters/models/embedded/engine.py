@@ -11,7 +11,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.embedded.request import Submission
 from massloop.adapters.models.files import read_model_files, require_local_extra
 from massloop.adapters.models.port import Reply, Request
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, InputError, OutageError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from massloop.adapters.models.port import Reply, Request
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Resolver(LoRAResolver):
 
     def __init__(self):
         self.folders = {}
-        self._stock = None
+        self._fetcher = None
         self._turn = threading.Lock()
 
     async def resolve_lora(self, base_model_name, lora_name):
@@ -50,12 +50,12 @@ class Resolver(LoRAResolver):
 
     def _exchange(self, line):
         with self._turn:
-            if self._stock is None or self._stock.poll() is not None:
-                command = json.loads(os.environ["MASSLOOP_STOCK"])
+            if self._fetcher is None or self._fetcher.poll() is not None:
+                command = json.loads(os.environ["MASSLOOP_FETCHER"])
                 pipe = subprocess.PIPE
-                self._stock = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
-            print(line, file=self._stock.stdin, flush=True)
-            if answer := self._stock.stdout.readline():
+                self._fetcher = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+            print(line, file=self._fetcher.stdin, flush=True)
+            if answer := self._fetcher.stdout.readline():
                 return json.loads(answer)
             raise OSError(f"massloop's fetch_adapters ended with status {self._stock.wait()}")
 

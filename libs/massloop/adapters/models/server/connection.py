@@ -19,7 +19,7 @@ from tenacity import (
 from massloop.adapters.models.server.clients import CONNECT_SECONDS, REPLY_SECONDS, Clients
 from massloop.adapters.models.server.keys import advice, key_for
 from massloop.domain.documents import JsonObject, clip
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from massloop.adapters.models.structured import UnusableAnswerError, choice, par
 from massloop.adapters.models.wire import map_text, message_json, tool_json
 from massloop.domain.conversation import Message
 from massloop.domain.documents import JsonObject
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 CHOICE_FIELD = "structured_outputs"
 """vLLM's. It keeps a choice plain text, as in training. Other servers get it inside an object."""

@@ -14,7 +14,7 @@ from massloop.adapters.models.server.dialect import (
     next_concession,
     unwrapped,
 )
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
 _UNKNOWN_MODEL = re.compile(

@@ -6,7 +6,7 @@ whoever holds the key. So the variable NAME_URLS, beside NAME, lists the URLs th
 
 import os
 
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 
 def confine_keys() -> None:

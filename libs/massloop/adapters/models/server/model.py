@@ -12,8 +12,8 @@ from massloop.adapters.models.server.adapters import OtherBaseError, ServerAdapt
 from massloop.adapters.models.server.connection import UnreachableError, Wait
 from massloop.adapters.models.server.endpoint import UnknownModelError
 from massloop.adapters.models.server.replicas import Replica, Replicas
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import base_name, served_name
+from massloop.domain.settings import ModelSettings
 
 T = TypeVar("T")
 

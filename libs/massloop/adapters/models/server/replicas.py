@@ -14,8 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 from massloop.adapters.models.port import BaseNotServedError
 from massloop.adapters.models.server.connection import Connection, UnreachableError, Wait
 from massloop.adapters.models.server.endpoint import Endpoint
-from massloop.domain.model_settings import ModelSettings
 from massloop.domain.names import base_name
+from massloop.domain.settings import ModelSettings
 from massloop.errors import MassloopError, OutageError
 
 RESOLVE_SECONDS = 5.0

@@ -6,9 +6,9 @@ import json
 from massloop.domain.workflow import Workflow
 from massloop.v1.work_pb2 import Design, ProposalWork, Work
 from massloop_optimizer.propose import propose_workflow
-from tests.executor.playing import agent, team
-from tests.optimizer.searches import TASK
 from tests.support.jobs import ScriptedModel, make_job, store_in
+from tests.support.proposals import TASK
+from tests.support.scripted_episode import agent, team
 
 CALLS = [
     {"tool": "write_file", "arguments": {"path": "answer.txt", "content": "Paris"}},

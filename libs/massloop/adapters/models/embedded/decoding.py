@@ -8,13 +8,13 @@ from torch import Tensor
 from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.port import Reply, Request, Token
 from massloop.domain.documents import derive_seed
-from massloop.domain.model_settings import ModelSettings
+from massloop.domain.settings import ModelSettings
 
 # The nucleus is nearly always among this many tokens, and sorting all of them is slow.
 _LIKELY = 64
 
 
-class Draft:
+class Decoding:
     def __init__(
         self,
         request: Request,

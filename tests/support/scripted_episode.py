@@ -1,6 +1,8 @@
 """Playing an episode with scripted agents, and reading what it stored."""
 
 import asyncio
+import json
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -150,3 +152,27 @@ def run(job, sandbox=None):
 
 def play(folder, script, workflow=None, sandbox=None, **options):
     return run(job_for(folder, script, workflow, **options), sandbox)
+
+
+def assert_a_strict_server_accepts(request):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    awaited, seen = [], set()
+    for message in request.messages:
+        (message.content + message.reasoning).encode()
+        if message.role == "tool":
+            assert message.tool_call_id == awaited.pop(0)
+            continue
+        assert not awaited
+        assert message.content or message.tool_calls
+        for made in message.tool_calls:
+            assert made.id not in {"", *seen}
+            assert re.fullmatch(r"[\w-]{1,64}", made.name)
+            arguments = json.loads(made.arguments, parse_constant=refuse)
+            assert isinstance(arguments, dict)
+            json.dumps(arguments, ensure_ascii=False).encode()
+            seen.add(made.id)
+            awaited.append(made.id)
+    assert not awaited
+    assert request.messages[-1].role in ("user", "tool")

@@ -1,8 +1,10 @@
-"""The config that `init --from` writes for a list."""
+"""What `init` writes: the quick-start project, which ships in the package, or a list's config."""
 
+import csv
 import json
 import os
 import re
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -14,9 +16,27 @@ from massloop.project.lists.guess import guess_columns
 from massloop.project.lists.mapping import SampleSizes
 from massloop.project.lists.rows import SPLIT_NAMES, listed
 
+_SHIPPED = Path(__file__).with_name("quickstart_files")
 _ROWS = 5_000
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _PLAIN = re.compile(r"(?!(?i:null)$)[\w./][\w./ -]*(?<! )")
+
+
+def write_quickstart(folder: Path) -> None:
+    for name in ("massloop.yaml", "workflow.yaml", "contract.yaml"):
+        shutil.copyfile(_SHIPPED / name, folder / name)
+    with (_SHIPPED / "tasks.csv").open(newline="", encoding="utf-8") as table:
+        for row in csv.DictReader(table):
+            task = folder / "tasks" / row["id"]
+            task.mkdir(parents=True)
+            (task / "instruction.md").write_text(f"{row['instruction']}\n", encoding="utf-8")
+            lines = ["[metadata.massloop]", f"split = {json.dumps(row['split'])}"]
+            if row["answer"]:
+                lines += [
+                    "# Sealed: the loop never sees it.",
+                    f"answer = {json.dumps(row['answer'])}",
+                ]
+            (task / "task.toml").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def write_first_config(folder: Path, source: str) -> None:

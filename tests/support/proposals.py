@@ -5,10 +5,19 @@ import json
 from dataclasses import dataclass
 
 from massloop.adapters.models.port import Request
-from massloop.domain.records import Proposal
+from massloop.domain.records import (
+    CheckResult,
+    Episode,
+    Handoff,
+    Opinion,
+    Proposal,
+    Recall,
+    Verdict,
+)
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
-from massloop.v1.work_pb2 import ProposalWork, Work
+from massloop.v1 import work_pb2
+from massloop.v1.work_pb2 import Feedback, ProposalWork, Work
 from massloop_optimizer.propose import propose_workflow
 from tests.support.jobs import ScriptedModel, make_job, store_in
 
@@ -71,3 +80,43 @@ def proposed(folder, answer, incumbent=SOLO, last=None, history=(), context=32_7
     workflow = store.get_document(result.workflow, Workflow) if result.workflow else None
     document = store.get_document(result.proposal, Proposal)
     return Proposed(workflow, result.problem, document, model.requests)
+
+
+REWORD = {"edit": "set_instruction", "agent": "a", "instruction": "Copy the city."}
+
+
+def lost_trial(store, iteration, workflow, reasons="Thin."):
+    failed = CheckResult(name="no_leak", passed=False, detail="overlap")
+    recall = Recall(
+        target_agent="a",
+        failed_checks=["no_leak"],
+        error_context="",
+        narrowed_scope="",
+        acceptance_criteria=[],
+        code_patch_hint="",
+        max_retries=3,
+        retry=1,
+    )
+    episode = Episode(
+        task_id="t",
+        workflow=store.put_document(workflow),
+        outcome="max_turns",
+        handoffs=[
+            Handoff(agent="a", conversation="1", checks=[failed], recall=recall),
+            Handoff(agent="a", conversation="2"),
+        ],
+        checks=[CheckResult(name="answer.txt", passed=False, detail="missing")],
+        workspace=SOLO.digest(),
+        trajectory=SOLO.digest(),
+        input_tokens=700,
+        output_tokens=70,
+    )
+    opinions = [Opinion(swapped=s, winner="a", reasons=f"{reasons} {s}") for s in (False, True)]
+    return Feedback(
+        iteration=iteration,
+        result=work_pb2.TRIAL_RESULT_LOST,
+        workflow=episode.workflow,
+        episode=store.put_document(episode),
+        verdict=store.put_document(Verdict(model="m", opinions=opinions)),
+        was_a=False,
+    )

@@ -17,7 +17,7 @@ class Knowledge(View):
     parts: dict[str, Figure]
 
 
-class Conduct(View):
+class CycleStatistics(View):
     """Of the team episodes in the cycle that made a generation."""
 
     generation: int
@@ -28,7 +28,7 @@ class Conduct(View):
     knowledge: list[Knowledge]
 
 
-def conduct_of(events: Iterable[Event], artifacts: ArtifactStore) -> list[Conduct]:
+def cycle_statistics(events: Iterable[Event], artifacts: ArtifactStore) -> list[CycleStatistics]:
     counts = defaultdict[int, defaultdict[str, Counter[str]]](lambda: defaultdict(Counter))
     tried = defaultdict[int, defaultdict[int, dict[str, str]]](lambda: defaultdict(dict))
     teams: dict[str, str] = {}
@@ -48,7 +48,7 @@ def conduct_of(events: Iterable[Event], artifacts: ArtifactStore) -> list[Conduc
         return [seen[kind] for seen in counts[number].values()]
 
     return [
-        Conduct(
+        CycleStatistics(
             generation=number,
             episodes=sum(column(number, "episode_finished")),
             recalls_per_episode=ratio_of(

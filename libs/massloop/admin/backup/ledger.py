@@ -1,10 +1,9 @@
-"""A fold that notes what a backup must respect: what events name, tombstones and checkpoints."""
+"""A replay that notes what a backup must respect: what events name, tombstones and checkpoints."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from massloop.adapters.artifacts.holdings import Holdings
-from massloop.adapters.artifacts.references import Reference, reached
+from massloop.adapters.artifacts.references import Reference, References, reached
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.audit.saved_checkpoints import SavedCheckpoint
 from massloop.state.ledger import Ledger
@@ -13,12 +12,12 @@ from massloop.state.run import State
 _NEVER_CLEANED = ("task", "workflow", "episode", "trajectory", "workspace")
 
 
-class Review(Ledger):
+class BackupLedger(Ledger):
     def __init__(
         self, reread: Callable[[str], Iterable[bytes]], kept: Iterable[SavedCheckpoint]
     ) -> None:
         super().__init__(reread)
-        self._holdings = Holdings()
+        self._references = References()
         self._awaited: defaultdict[str, list[SavedCheckpoint]] = defaultdict(list)
         for checkpoint in kept:
             self._awaited[checkpoint.mandate].append(checkpoint)
@@ -27,14 +26,14 @@ class Review(Ledger):
         if reason := super().land(mandate, record):
             return reason
         state = self.states[mandate]
-        self._holdings.note(state, record)
+        self._references.note(state, record)
         if awaited := self._awaited.get(mandate):
             size = state.sequence
             awaited[:] = [k for k in awaited if k.events != size or k.root != state.tree.root()]
         return ""
 
     def objections(self) -> dict[SavedCheckpoint, str]:
-        """The checkpoints that what has been folded does not extend."""
+        """The checkpoints that what has been read does not extend."""
         return {
             kept: kept.objection(self.state(mandate).tree)
             for mandate, awaited in self._awaited.items()
@@ -43,7 +42,7 @@ class Review(Ledger):
         }
 
     def has_passed(self, kept: SavedCheckpoint) -> bool:
-        """Whether the fold once had the tree of one of the checkpoints that it was given."""
+        """Whether the log once had the tree of one of the checkpoints that it was given."""
         return not kept.events or kept not in self._awaited[kept.mandate]
 
     def needed(self, states: Iterable[State], store: ArtifactStore) -> set[str]:
@@ -53,9 +52,9 @@ class Review(Ledger):
         """
         needed = set[str]()
         for state in states:
-            named = self._holdings.named[state.id]
+            named = self._references.named[state.id]
             needed.update(one.digest for one in named if one.kind in _NEVER_CLEANED)
-            needed.update(self._holdings.checks[state.id])
+            needed.update(self._references.checks[state.id])
             runs = () if state.revocation else state.runs.values()
             serving = filter(None, (run.generations[run.serving].weights.adapter for run in runs))
             adapters = (Reference("adapter", digest) for digest in serving)
@@ -73,6 +72,6 @@ class Review(Ledger):
         for state in self.granted() if erased else ():
             own = [s for s in self.granted() if s.terms.principal == state.terms.principal]
             if open_to_it := erased.difference(*(one.erased for one in own)):
-                held = self._holdings.reached(state.id, store, sealed=sealed)
+                held = self._references.reached(state.id, store, sealed=sealed)
                 allowed |= open_to_it.intersection(held)
         return allowed
