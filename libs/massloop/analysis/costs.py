@@ -1,10 +1,11 @@
 """What a run spent to make a generation."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from massloop.domain.settings import Prices
 from massloop.v1.events_pb2 import Event
+from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT
 
 
 @dataclass(frozen=True)
@@ -21,18 +22,23 @@ class Spending:
         return tokens / 1e6 + self.training_seconds / 3_600 * prices.training_hour
 
 
-def spent_on(events: Iterable[Event], generation: int) -> Spending:
-    """Every attempt of every cycle up to that generation, failed ones and dead ends included."""
+def spent_on(events: Iterable[Event], generation: int, holdout: Container[str]) -> Spending:
+    """Every attempt of every cycle up to that generation, failed ones and dead ends included.
+
+    Of measurements only those on the `holdout` tasks count, since promotion rests on them.
+    """
     tokens: dict[tuple[str, str, int], tuple[int, int]] = {}
     spans: dict[tuple[str, str, int], tuple[int, int]] = {}
     for event in events:
         if not 1 <= event.generation <= generation:
             continue
-        assigned, attempt = event.work_assigned, event.attempt
-        if assigned.work.HasField("training"):
-            spans[event.run, assigned.work.id, assigned.attempt] = (event.time_ms, event.time_ms)
-        elif attempt.work and not attempt.work.endswith("/test"):
-            name = (event.run, attempt.work, attempt.number)
+        work, attempt = event.work_assigned.work, event.attempt
+        assigned = (event.run, work.id, event.work_assigned.attempt)
+        if work.HasField("training"):
+            spans[assigned] = (event.time_ms, event.time_ms)
+        if work.id and (work.purpose != PURPOSE_MEASUREMENT or work.task_id in holdout):
+            tokens[assigned] = (0, 0)
+        elif (name := (event.run, attempt.work, attempt.number)) in tokens:
             tokens[name] = (attempt.input_tokens, attempt.output_tokens)
             if name in spans:
                 spans[name] = (spans[name][0], event.time_ms)

@@ -17,6 +17,7 @@ from massloop.governance.changes import change_id
 from massloop.state.events import as_json, enum_word, payload_of
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1.events_pb2 import Event
+from massloop.v1.work_pb2 import Work
 from massloop.views.documents import RunStatus, View
 
 Status = Literal[
@@ -88,16 +89,19 @@ class _Gathered:
     def __init__(self, run: str) -> None:
         self.run = run
         self.changes: dict[str, ChangeRequest] = {}
-        self._reviews: dict[str, tuple[str, str]] = {}
+        self._scopes: dict[str, str] = {}
         self._episodes: dict[str, list[str]] = {}
         self._results: dict[str, str] = {}
+        self._verdicts: dict[str, list[tuple[Work, str]]] = {}
+        """By episode: each verdict on it, with its digest."""
 
     def note(self, event: Event, history: History) -> None:
-        sequence, work = history.state.sequence, event.work_assigned.work
-        if work.HasField("review"):
-            self._reviews[work.id] = (work.review.before, work.review.after)
-        if digest := event.episode_finished.episode or event.verdict_reached.verdict:
-            self._results[event.attempt.work] = digest
+        sequence, work = history.state.sequence, history.work
+        if digest := event.episode_finished.episode:
+            self._results[work.id] = digest
+        if (digest := event.verdict_reached.verdict) and not work.verdict.damage:
+            for side in (work.verdict.pair.a, work.verdict.pair.b):
+                self._verdicts.setdefault(side, []).append((work, digest))
         if event.run != self.run:
             return
         match payload := payload_of(event):
@@ -106,8 +110,9 @@ class _Gathered:
                 if payload.change_class != governance.CHANGE_CLASS_MANDATE_EXCEEDING:
                     within = payload.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE
                     status = "went_ahead" if within else "on_trial"
-                origin = event.attempt.work.rpartition("-")[0]
-                self._add(event, sequence, origin, *self._reviews.pop(event.attempt.work), status)
+                review = work.review
+                self._add(event, sequence, review.proposal, review.before, review.after, status)
+                self._scopes[review.proposal] = work.scope
             case governance.ChangeRequested():
                 self._add(
                     event, sequence, payload.origin, payload.before, payload.subject, "waiting"
@@ -123,9 +128,9 @@ class _Gathered:
                 who, reason = history.signer(), payload.reason
                 self._update(payload.change, sequence, status=answer, decided_by=who, reason=reason)
         if event.HasField("search_closed"):
-            search = f"g{event.generation}/{event.search_closed.task_id}/"
+            closed = ("on_trial", event.generation, event.search_closed.task_id)
             for name, change in list(self.changes.items()):
-                if change.status == "on_trial" and change.origin.startswith(search):
+                if (change.status, change.generation, self._scopes.get(change.origin)) == closed:
                     self._update(name, sequence, status="not_adopted")
 
     def _add(
@@ -174,10 +179,13 @@ class _Gathered:
                 "failed_checks": [check.name for check in episode.checks if not check.passed],
                 "output_tokens": episode.output_tokens,
             }
-        if names and (verdict := self._results.get(f"{names[0]}-verdict")):
+        if names and (verdicts := self._verdicts.get(names[0])):
+            # A pooled or staged search need not have set it against the best so far.
+            work, verdict = min(verdicts, key=lambda one: (_others(one[0], names), one[0].id))
             opinions = artifacts.get_document(verdict, Verdict).opinions
-            evidence["judge"] = {
-                "verdict": f"{names[0]}-verdict",
-                "reasons": [o.reasons for o in opinions],
-            }
+            evidence["judge"] = {"verdict": work.id, "reasons": [o.reasons for o in opinions]}
         return change.model_copy(update={"difference": difference, "evidence": evidence})
+
+
+def _others(work: Work, episodes: list[str]) -> int:
+    return len({work.verdict.pair.a, work.verdict.pair.b}.difference(episodes))

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from massloop.client.history import LoggedEvent
 from massloop.client.mandates import draw_up
 from massloop.domain.conversation import Message
 from massloop.domain.documents import digest_of
@@ -16,6 +15,7 @@ from massloop.method.decide import most_output
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
 from massloop.project.sources import Project, TaskSource
+from massloop.v1.events_pb2 import STOP_REASON_FAILURES, Event
 from massloop.v1.readiness_pb2 import Needs, Readiness
 from massloop.views.documents import View
 
@@ -73,7 +73,7 @@ class Checked(View):
 
 
 def check(
-    project: Project, try_checks: Callable[[Project], list[LoggedEvent]] | None, ask: Asker
+    project: Project, try_checks: Callable[[Project], list[Event]] | None, ask: Asker
 ) -> Checked:
     ready = preflight(project, ask, looping=True, deep=True)
     settings, estimate = project.settings, _estimate(project)
@@ -94,16 +94,19 @@ def check(
     if scripted and (try_checks is None or "authority" in ready.absent):
         notes.append("the sealed checks were not tried; a run tries them before its first episode")
     elif scripted and try_checks:
+        tasks = {}
         for event in try_checks(replace(project, tasks=scripted, terms=None)):
-            task = str(event.attempt["work"]).split("/")[1] if event.attempt else ""
-            if isinstance(passed := event.payload.get("passed"), list):
-                problems += [
-                    f"task {task}: {name} did not reject its known-bad workspace" for name in passed
-                ]
-            if error := event.payload.get("measure_error"):
+            if (work := event.work_assigned.work).id:
+                tasks[work.id] = work.task_id
+            task, tried = tasks.get(event.attempt.work), event.checks_tried
+            problems += [
+                f"task {task}: {name} did not reject its known-bad workspace"
+                for name in tried.passed
+            ]
+            if error := tried.measure_error:
                 notes.append(f"task {task}: a failed episode may get no score: {error}")
-            if event.payload.get("reason") == "failures":
-                problems.append(f"the sealed checks cannot be run: {event.payload['detail']}")
+            if event.run_stopped.reason == STOP_REASON_FAILURES:
+                problems.append(f"the sealed checks cannot be run: {event.run_stopped.detail}")
     others = [task for task in project.tasks if task.split != "train"]
     if unscored := [task.id for task in others if not task.tests and task.answer is None]:
         notes.append(

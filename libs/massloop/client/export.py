@@ -132,7 +132,7 @@ def _contents(index: RunIndex, lineage: Lineage) -> dict[str, Reference]:
         for episode in task.episodes:
             chosen = episode.use in ("train", "validation")
             if chosen if made.adapter else episode.work == best.episode:
-                name = f"trajectories/{task.task_id}.{episode.work.rpartition('/')[2]}.json"
+                name = f"trajectories/{episode.work.replace('/', '.')}.json"
                 contents[name] = Reference("trajectory", episode.trajectory)
     return contents
 

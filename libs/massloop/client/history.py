@@ -56,6 +56,10 @@ def time_of(event: Event, timespec: str) -> str:
         return ""
 
 
+def _work(state: State) -> Work:
+    return state.work.work if state.work else Work()
+
+
 class History:
     def __init__(self, source: Source, status: RunStatus) -> None:
         self._source = source
@@ -103,6 +107,17 @@ class History:
                 if not given or time.monotonic() > away_since + PATIENCE_SECONDS:
                     raise
                 time.sleep(_RETRY_SECONDS)
+
+    @property
+    def work(self) -> Work:
+        """What the latest event hands out or reports on. Empty if it does neither."""
+        return _work(self.state)
+
+    def results(self) -> Iterator[tuple[Work, Event]]:
+        """Each piece of work that has finished, with the event that answered it."""
+        for event in self.accepted():
+            if event.HasField("attempt") and event.WhichOneof("payload") not in PROGRESS:
+                yield self.work, event
 
     def signer(self) -> str:
         """Who signed the latest event: an approver's name, or else the key."""
@@ -161,8 +176,8 @@ class Fact:
     record: bytes
     terms: Mandate
     settings: Settings | None
-    work: Work | None
-    """What it is about."""
+    work: Work
+    """What it hands out or reports on. Empty if it does neither."""
 
     @property
     def type(self) -> str:
@@ -203,7 +218,7 @@ class RunIndex:
         index, asked = defaultdict(list), {}
         for fact in self.facts.values():
             event, payload = fact.event, getattr(fact.event, fact.type)
-            task_id = fact.work.scope if fact.work else getattr(payload, "task_id", "")
+            task_id = fact.work.scope or getattr(payload, "task_id", "")
             scope = (event.generation, task_id)
             if fact.type == "change_requested":
                 asked[payload.change] = scope
@@ -223,16 +238,7 @@ def read_index(source: Source, mandate: str, run: str) -> RunIndex | None:
         handed_out = kind_of(event.work_assigned.work)
         if event.WhichOneof("payload") not in PROGRESS and handed_out != "episode":
             settings = state.runs[event.run].settings if event.run in state.runs else None
-            facts.append(
-                Fact(
-                    state.sequence,
-                    event,
-                    record,
-                    state.terms,
-                    settings,
-                    state.work.work if state.work else None,
-                )
-            )
+            facts.append(Fact(state.sequence, event, record, state.terms, settings, _work(state)))
     if run not in state.runs:
         return None
     last = {"": state.sequence, run: state.sequence, **dict(state.runs[run].inherits)}

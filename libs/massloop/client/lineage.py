@@ -147,9 +147,7 @@ def _task(index: RunIndex, number: int, task: GrantedTask) -> TaskLineage:
     uses = dict.fromkeys(ranking.train, "train") | dict.fromkeys(ranking.validation, "validation")
     for fact in index.of(number, "episode_inspected", task.id):
         if fact.event.episode_inspected.disqualified:
-            uses[index.facts[fact.event.cause].event.work_assigned.work.inspection.episode] = (
-                "disqualified"
-            )
+            uses[fact.work.inspection.episode] = "disqualified"
     return TaskLineage(
         task_id=task.id,
         task=task.task,
@@ -164,7 +162,7 @@ def _task(index: RunIndex, number: int, task: GrantedTask) -> TaskLineage:
             )
             for fact in index.of(number, "episode_finished", task.id)
         ],
-        verdicts=[_verdict(index, fact) for fact in index.of(number, "verdict_reached", task.id)],
+        verdicts=[_verdict(fact) for fact in index.of(number, "verdict_reached", task.id)],
         ranked_at=ranked[0].sequence if ranked else None,
     )
 
@@ -173,7 +171,7 @@ def _workflows(
     index: RunIndex, number: int, task: GrantedTask, consents: dict[str, Consent]
 ) -> list[WorkflowLink]:
     classes = {
-        fact.event.attempt.work.rpartition("-")[0]: fact.event.change_classified.change_class
+        fact.work.review.proposal: fact.event.change_classified.change_class
         for task_id in (SHARED, task.id)
         for fact in index.of(number, "change_classified", task_id)
     }
@@ -204,8 +202,8 @@ def _workflows(
     return links
 
 
-def _verdict(index: RunIndex, fact: Fact) -> VerdictLink:
-    pair = index.facts[fact.event.cause].event.work_assigned.work.verdict.pair
+def _verdict(fact: Fact) -> VerdictLink:
+    pair = fact.work.verdict.pair
     return VerdictLink(
         sequence=fact.sequence,
         work=fact.event.attempt.work,

@@ -17,7 +17,7 @@ from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.session import Session, Watcher
 from massloop.client.signing import Signer
 from massloop.client.source import Source
-from massloop.domain.study import Study
+from massloop.domain.study import Arm, Study
 from massloop.errors import InputError, StoppedError
 from massloop.project.config import load_project, override_settings
 from massloop.state.run import Run
@@ -78,10 +78,7 @@ class Measuring(Session):
             replayed, study = _finished(
                 source, arms.run_named(source, run, "comparison"), "comparison"
             )
-            spent = [
-                spent_on(_events(source, arm.run), arm.generation) if arm.run else Spending()
-                for arm in study.arms
-            ]
+            spent = [_spent(source, arm) if arm.run else Spending() for arm in study.arms]
             seen = observe(replayed, source.artifacts)
         return comparison_of(replayed.id, study, replayed.settings.compare, seen, spent)
 
@@ -145,6 +142,12 @@ class Measuring(Session):
             return connection.start(subject.mandate, GOAL_STUDY, settings, study)
 
         return self._drive(begin, False, watch)
+
+
+def _spent(source: Source, arm: Arm) -> Spending:
+    tasks = find_mandate(source, source.status(arm.run).mandate).terms.tasks
+    holdout = {task.id for task in tasks if task.split == "holdout"}
+    return spent_on(_events(source, arm.run), arm.generation, holdout)
 
 
 def _events(source: Source, run: str) -> Iterator[Event]:

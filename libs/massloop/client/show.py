@@ -1,12 +1,10 @@
 """Find an episode, verdict, proposal or workflow by its id, and gather what is known of it."""
 
-from collections.abc import Iterator
-
 import yaml
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Entry, Tree
-from massloop.client.history import PROGRESS, History
+from massloop.client.history import History
 from massloop.client.source import Source
 from massloop.domain.conversation import Trajectory
 from massloop.domain.documents import Document, JsonObject
@@ -43,7 +41,7 @@ class Shown(View):
 def show(source: Source, runs: list[RunStatus], name: str) -> Shown:
     """`name` is a work id, or the digest of a workflow, episode or verdict, or its start."""
     for status in reversed(runs):
-        for work, event in _finished(History(source, status)):
+        for work, event in History(source, status).results():
             if _fits(name, work.episode.workflow) or _fits(name, event.workflow_proposed.workflow):
                 digest = work.episode.workflow or event.workflow_proposed.workflow
                 workflow = source.artifacts.get_document(digest, Workflow)
@@ -60,15 +58,6 @@ def show(source: Source, runs: list[RunStatus], name: str) -> Shown:
 def workflow_yaml(workflow: Workflow) -> str:
     fields = workflow.model_dump(mode="json", exclude_defaults=True)
     return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=100)
-
-
-def _finished(history: History) -> Iterator[tuple[Work, Event]]:
-    asked: dict[str, Work] = {}
-    for event in history.accepted():
-        if event.HasField("work_assigned"):
-            asked[event.work_assigned.work.id] = event.work_assigned.work
-        elif event.HasField("attempt") and event.WhichOneof("payload") not in PROGRESS:
-            yield asked.pop(event.attempt.work), event
 
 
 def _fits(name: str, digest: str) -> bool:

@@ -10,7 +10,7 @@ from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
-from massloop.client.history import LoggedEvent
+from massloop.client.history import History
 from massloop.client.init import write_first_config, write_quickstart
 from massloop.client.mandates import granted_for, task_differences
 from massloop.client.queries import Queries
@@ -19,7 +19,7 @@ from massloop.client.signing import Signer, stored_tasks
 from massloop.errors import InputError, explaining
 from massloop.project.config import load_project, load_single_task
 from massloop.project.sources import Project
-from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Goal
+from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, GOAL_TRIAL, Event, Goal
 from massloop.views.documents import MandateStatus, RunStatus
 
 
@@ -124,12 +124,14 @@ class Starting(Queries):
 
         return self._drive(begin, detach, watch)
 
-    def _trial(self, project: Project) -> list[LoggedEvent]:
+    def _trial(self, project: Project) -> list[Event]:
         """The events of a run that only tries the sealed checks."""
-        return list(self.events(self._start(project, GOAL_TRIAL).run))
+        status = self._start(project, GOAL_TRIAL)
+        with self._source() as source:
+            return list(History(source, status).accepted())
 
 
-def _try_sealed_checks(project: Project) -> list[LoggedEvent]:
+def _try_sealed_checks(project: Project) -> list[Event]:
     """In a home that is thrown away."""
     with tempfile.TemporaryDirectory() as folder:
         return Starting(Home(Path(folder)), None)._trial(project)
