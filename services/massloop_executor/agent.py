@@ -14,7 +14,9 @@ from massloop_executor.budget import Ended
 from massloop_executor.context import shortened
 from massloop_executor.runtime import Runtime
 from massloop_executor.state import Dialogue, Ending
-from massloop_executor.tools import FINISH, use
+from massloop_executor.tools.control import FINISH
+from massloop_executor.tools.port import Call
+from massloop_executor.tools.registry import use
 from massloop_executor.values import storable
 from massloop_executor.workspace import Workspace
 
@@ -44,7 +46,7 @@ class AgentLoop:
         arguments = {name: str(value) for name, value in replies.arguments_of(call).items()}
         async with runtime.workspace.shared():
             limit, seconds = runtime.settings.max_tool_output_chars, runtime.budget.seconds_left()
-            result = await use(self.workspace, call.name, arguments, limit, seconds)
+            result = await use(call.name, Call(arguments, self.workspace, limit, seconds))
             self.dialogue.answer(call.id, result)
 
     def is_looping(self) -> bool:

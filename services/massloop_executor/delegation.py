@@ -21,7 +21,7 @@ from massloop_executor.rules import Evidence, Rule
 from massloop_executor.runtime import Runtime
 from massloop_executor.state import Attempt, Delegation, Dialogue, Ending
 from massloop_executor.text_turn import take_turn
-from massloop_executor.tools import any_report
+from massloop_executor.tools.control import any_report
 from massloop_executor.values import as_text
 from massloop_executor.workspace import Workspace
 

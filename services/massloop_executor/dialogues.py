@@ -9,14 +9,14 @@ from massloop_executor import prompts
 from massloop_executor.reply_form import reply_form
 from massloop_executor.rules import reads_report
 from massloop_executor.state import Delegation, Dialogue
-from massloop_executor.tools import (
+from massloop_executor.tools.control import (
     any_report,
     choice_report,
     delegate_tool,
     finish_tool,
     text_report,
-    workspace_tools,
 )
+from massloop_executor.tools.registry import workspace_tools
 
 
 def for_orchestrator(

@@ -12,7 +12,7 @@ from massloop_executor.replies import arguments_of
 from massloop_executor.runtime import Runtime
 from massloop_executor.schedule import Schedule
 from massloop_executor.state import Delegation
-from massloop_executor.tools import DELEGATE, FINISH, delegate_tool
+from massloop_executor.tools.control import DELEGATE, FINISH, delegate_tool
 
 STARTED = "started"
 

@@ -16,7 +16,7 @@ from massloop.domain.workflow import Agent, Exemplar, ExemplarCall, Hop, Workflo
 from massloop_executor.reply_form import ReplyForm
 from massloop_executor.rules import stated_rules
 from massloop_executor.state import Delegation
-from massloop_executor.tools import in_order
+from massloop_executor.tools.registry import in_order
 from massloop_executor.values import as_text
 
 _TEMPLATES = Environment(

@@ -11,7 +11,7 @@ from massloop.domain.conversation import Message, Sample, Tool, ToolCall
 from massloop.domain.documents import JsonObject, clip, encodable
 from massloop.domain.schemas import violation
 from massloop.domain.workflow import TOOLS
-from massloop_executor.tools import DELEGATE, FINISH
+from massloop_executor.tools.control import DELEGATE, FINISH
 from massloop_executor.values import parse
 
 ECHOED_CHARS = 400

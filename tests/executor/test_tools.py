@@ -7,7 +7,8 @@ from massloop.adapters.sandbox.port import Exit
 from massloop.domain.settings import EpisodeSettings
 from massloop.errors import FatalError
 from massloop_executor import files
-from massloop_executor.tools import delegate_tool, in_order, workspace_tools
+from massloop_executor.tools.control import delegate_tool
+from massloop_executor.tools.registry import in_order, workspace_tools
 from tests.support.jobs import call
 from tests.support.scripted_episode import (
     FakeSandbox,

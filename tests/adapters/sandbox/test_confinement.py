@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from massloop.adapters.sandbox import open as opening
+from massloop.adapters.sandbox import host
 from massloop.errors import FatalError
 
 
@@ -117,7 +117,7 @@ def test_other_processes_cannot_be_read_signalled_or_throttled(confined, bystand
 
 @pytest.mark.sandbox
 def test_an_older_landlock_forbids_every_signal(shell, bystander, monkeypatch):
-    monkeypatch.setattr(opening, "_landlock_abi", lambda: 3)
+    monkeypatch.setattr(host, "_landlock_abi", lambda: 3)
     ask = "python -c 'import fcntl, os; fcntl.fcntl(os.pipe()[0], fcntl.{})'".format
     attempts = [ask("F_GETFL"), ask(f"F_SETOWN, {bystander.pid}"), f"kill {bystander.pid}"]
     assert shell("landlock").allowed(attempts) == attempts[:1]

@@ -1,8 +1,8 @@
 import pytest
 
-from massloop.adapters.sandbox import open as opening
+from massloop.adapters.sandbox import host
 from massloop.adapters.sandbox.bubblewrap import Bubblewrap, find_bubblewrap
-from massloop.adapters.sandbox.open import sandbox_kind
+from massloop.adapters.sandbox.host import sandbox_kind
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError
 
@@ -17,9 +17,9 @@ from massloop.errors import FatalError
 )
 def test_a_kind_that_was_named_is_never_replaced_by_another(monkeypatch, bubblewrap, abi, kinds):
     monkeypatch.setattr("sys.platform", "linux")
-    monkeypatch.setattr(opening, "find_bubblewrap", lambda: bubblewrap)
-    monkeypatch.setattr(opening, "_landlock_abi", lambda: abi)
-    monkeypatch.setattr(opening.kernel, "ARCHITECTURES", [opening.os.uname().machine])
+    monkeypatch.setattr(host, "find_bubblewrap", lambda: bubblewrap)
+    monkeypatch.setattr(host, "_landlock_abi", lambda: abi)
+    monkeypatch.setattr(host.kernel, "ARCHITECTURES", [host.os.uname().machine])
     asked = ["auto", "bubblewrap", "landlock", "none"]
     assert [sandbox_kind(SandboxSettings(kind=kind)) for kind in asked] == kinds
 
@@ -41,6 +41,6 @@ def test_with_no_sandbox_nothing_runs_and_the_error_gives_both_ways_out(monkeypa
 
 @pytest.mark.sandbox
 def test_a_sandbox_that_fails_to_start_is_not_blamed_on_the_command(monkeypatch, shell):
-    monkeypatch.setattr(opening, "find_bubblewrap", lambda: Bubblewrap("/no/bwrap", True))
+    monkeypatch.setattr(host, "find_bubblewrap", lambda: Bubblewrap("/no/bwrap", True))
     with pytest.raises(FatalError, match=r"could not start.*/no/bwrap"):
         shell("bubblewrap")("true")

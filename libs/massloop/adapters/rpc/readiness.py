@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
-from massloop.adapters.sandbox.open import sandbox_kind, try_sandbox
+from massloop.adapters.sandbox.host import sandbox_kind
+from massloop.adapters.sandbox.open import try_sandbox
 from massloop.domain.settings import ModelSettings, Role, Settings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.v1.readiness_pb2 import CheckReplicaRequest, CheckReplicaResponse, Needs, Readiness

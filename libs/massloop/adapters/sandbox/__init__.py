@@ -1,1 +1,1 @@
-"""The sandbox port: where commands that a model wrote are run."""
+"""Where commands run. `port` is the protocol, `host` the built-in, and `open` chooses."""

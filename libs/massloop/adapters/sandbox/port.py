@@ -1,4 +1,4 @@
-"""What the executor and the authority ask of a sandbox."""
+"""What an environment is: where an episode's commands and a task's sealed checks run."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,13 @@ class Exit:
 
 class Sandbox(Protocol):
     async def run(self, command: Command) -> Exit:
-        """When this returns or is cancelled, no process of the command is left.
+        """Run one command to its end, or to a limit.
 
-        Raises FatalError if this machine has no sandbox and the settings do not waive it.
+        A model may have written it. It must not reach the service's keys, the sealed store or
+        another workspace, nor the network unless the settings allow that. Commands run side by
+        side, on one workspace too, and nothing lasts between them but what is in the workspace.
+        When this returns or is cancelled, its changes are there, and none of its processes is left.
+
+        Whatever the command does is an `Exit`. OutageError has the work tried again. FatalError,
+        as for a machine that cannot confine it, stops the run with what to mend.
         """

@@ -1,0 +1,205 @@
+"""The built-in environment: this machine's programs, under bubblewrap, Landlock or nothing.
+
+A supervisor stands over each command, and holds it to its limits.
+"""
+
+import asyncio
+import functools
+import importlib.util
+import json
+import os
+import signal
+import sys
+import tempfile
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from massloop.adapters.sandbox.allowance import refuse_excess
+from massloop.adapters.sandbox.bubblewrap import OWN_PROCESSES, find_bubblewrap
+from massloop.adapters.sandbox.interpreter import find_interpreter
+from massloop.adapters.sandbox.places import Places
+from massloop.adapters.sandbox.port import Command, Exit
+from massloop.adapters.sandbox.supervisor import kernel, landlock
+from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.adapters.sandbox.supervisor.plan import STARTED, Plan
+from massloop.adapters.sandbox.view import View, build_view
+from massloop.domain.settings import SandboxSettings
+from massloop.errors import FatalError, OutageError
+
+T = TypeVar("T")
+
+_BOOT = (
+    "import sys; sys.path += sys.argv[2:]; from supervisor.main import main; main(int(sys.argv[1]))"
+)
+_NEEDS = {
+    "bubblewrap": "install bubblewrap (apt-get install bubblewrap) and allow user namespaces",
+    "landlock": "use Linux 6.2 or later with Landlock enabled",
+}
+
+
+def sandbox_kind(settings: SandboxSettings) -> str | None:
+    """What commands would run under: bubblewrap, landlock or none. None if they cannot run."""
+    if settings.kind == "none":
+        return "none"
+    if sys.platform != "linux" or os.uname().machine not in kernel.ARCHITECTURES:
+        return None
+    if settings.kind != "landlock" and find_bubblewrap():
+        return "bubblewrap"
+    if settings.kind != "bubblewrap" and _landlock_abi() >= landlock.OLDEST_ABI:
+        return "landlock"
+    return None
+
+
+@functools.cache
+def _landlock_abi() -> int:
+    return landlock.abi()
+
+
+@dataclass(frozen=True)
+class HostSandbox:
+    settings: SandboxSettings
+    hidden: tuple[Path, ...]
+
+    async def run(self, command: Command) -> Exit:
+        private = Path(tempfile.gettempdir(), f"massloop-{uuid.uuid4().hex[:12]}")
+        held: list[int] = []
+        loop = asyncio.get_running_loop()
+        try:
+            planning = loop.run_in_executor(None, self._plan, command, private, held)
+            return await _launch(await _uninterrupted(planning), held)
+        except OSError as error:
+            raise FatalError(
+                f"the sandbox could not be set up: {error}. Check that the workspace and "
+                f"{private.parent} can be written, and that their disks have space."
+            ) from error
+        finally:
+            for descriptor in held:
+                os.close(descriptor)
+            remove(private)  # Left only if no command started, and then it is small.
+
+    def _plan(self, command: Command, private: Path, held: list[int]) -> Plan:
+        settings = self.settings
+        refuse_excess(settings)
+        kind = sandbox_kind(settings)
+        if kind is None:
+            needs = _NEEDS.get(settings.kind) or ", or ".join(_NEEDS.values())
+            raise FatalError(
+                "a command must run, but this machine has no sandbox "
+                f"(sandbox.kind is {settings.kind}). On x86-64 or ARM64 Linux, {needs}. To run "
+                "what a model wrote unconfined instead, set `sandbox.kind: none`."
+            )
+        python = find_interpreter(settings.python)
+        private.mkdir(mode=0o700)
+        private = private.resolve()
+        host = inside = Places(
+            workspace=command.workspace.resolve(strict=True),
+            temporary=private / "tmp",
+            shared_memory=private / "shm",
+            kit=private / "kit",
+            tests=command.tests and command.tests.resolve(strict=True),
+            rewards=command.rewards and command.rewards.resolve(strict=True),
+        )
+        host.prepare(command.script, python)
+        view = View() if kind == "none" else build_view(settings, python, self._hidden_from(host))
+        wrapper = []
+        if kind == "bubblewrap" and (bubblewrap := find_bubblewrap()):
+            wrapper = bubblewrap.argv(host, view, settings.network, command.read_only, held)
+            inside = bubblewrap.inside(host)
+        writable = (host.workspace, host.temporary, host.shared_memory, host.rewards)
+        return Plan(
+            argv=wrapper + inside.argv(),
+            environment=inside.environment(python),
+            workspace=str(host.workspace),
+            private=str(private),
+            writable=[str(path) for path in writable if path],
+            seconds=command.timeout_seconds,
+            memory_bytes=settings.memory_mb << 20,
+            processes=settings.processes + (OWN_PROCESSES if wrapper else 0),
+            output_bytes=(settings.output_kb << 10) + len(STARTED),
+            disk_bytes=settings.workspace_mb << 20,
+            network=settings.network,
+            landlock_abi=_landlock_abi() if kind == "landlock" else 0,
+            readable=[str(path) for path in (*view.paths, host.kit, host.tests) if path],
+        )
+
+    def _hidden_from(self, host: Places) -> list[Path]:
+        hidden = [folder.resolve() for folder in self.hidden]
+        for own in filter(None, (host.workspace, host.tests, host.rewards)):
+            if secret := next((folder for folder in hidden if folder.is_relative_to(own)), None):
+                raise FatalError(
+                    f"commands must not read {secret}, but it is in their folder {own}. "
+                    "Move one of the two."
+                )
+        return hidden
+
+
+async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
+    psutil = importlib.util.find_spec("psutil")
+    if not psutil or not psutil.origin:
+        raise FatalError("the sandbox needs psutil, which is missing; install massloop again")
+    supervisor = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", "-c", _BOOT, str(os.getpid())),
+        *(Path(__file__).parent, Path(psutil.origin).parents[1]),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
+        pass_fds=descriptors,
+        start_new_session=True,  # What kills our process group must leave it to clean up.
+    )
+    assert supervisor.stdin
+    assert supervisor.stdout
+    try:
+        supervisor.stdin.write(json.dumps(plan).encode() + b"\n")
+        answer = await supervisor.stdout.read()
+    except asyncio.CancelledError:
+        # The end of its input would do, unless a forked copy of this process holds that open.
+        with suppress(ProcessLookupError):
+            if supervisor.returncode is None:
+                os.kill(supervisor.pid, signal.SIGTERM)
+        raise
+    finally:
+        supervisor.stdin.close()
+        status = await _uninterrupted(asyncio.ensure_future(_end(supervisor)))
+    if status == 1:
+        cause = answer.decode(errors="replace").strip().rpartition("\n")[2]
+        raise FatalError(f"the sandbox's supervisor failed: {cause}. Run `massloop check`.")
+    if status:
+        raise OutageError("the sandbox's supervisor was killed before its command ended")
+    return _exit(answer)
+
+
+async def _end(supervisor: asyncio.subprocess.Process) -> int:
+    assert supervisor.stdout
+    await supervisor.stdout.read()  # It cannot end while it has more to write.
+    return await supervisor.wait()
+
+
+def _exit(answer: bytes) -> Exit:
+    header, _, printed = answer.partition(b"\n")
+    status, limit = json.loads(header)
+    complaint, started, output = printed.partition(STARTED)
+    if not started and not limit:
+        raise FatalError(
+            f"the sandbox could not start: {complaint.decode(errors='replace').strip()}. "
+            "Mend that, or choose another sandbox.kind."
+        )
+    return Exit(status or (1 if limit else 0), output.decode(errors="replace"), limit)
+
+
+async def _uninterrupted(future: "asyncio.Future[T]") -> T:
+    """Wait to the end. A cancellation that comes meanwhile is raised then."""
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        future.exception()  # Or asyncio would log it as never retrieved.
+        raise cancelled
+    return future.result()

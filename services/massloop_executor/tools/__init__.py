@@ -1,0 +1,1 @@
+"""What agents can call. `port` is the protocol, and `registry` finds a built-in."""
