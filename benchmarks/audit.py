@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from massloop.audit.verify import verify_bundle
 from massloop.v1.events_pb2 import SignedEvent
-from tests.audit.records import TRUST, Recorded
+from tests.support.recorded import TRUST, Recorded
 
 TARGET = 0.5
 ROUNDS = 3

@@ -3,7 +3,7 @@
 import pytest
 
 from massloop.v1.results_pb2 import EpisodesRanked
-from tests.audit.records import Recorded, first
+from tests.support.recorded import Recorded, first
 
 COLLECTION = {"against_bare": "skip", "episodes": 6, "keep": 4, "ranking": "adaptive"}
 

@@ -4,7 +4,7 @@ from massloop.audit.ancestry import GRACE_MS
 from massloop.audit.bundle import records_member
 from massloop.audit.verify import verify_bundle
 from massloop.v1.governance_pb2 import AncestorRevoked, MandateRevoked
-from tests.audit.records import TRUST, Recorded, first, members_of, reseal
+from tests.support.recorded import TRUST, Recorded, first, members_of, reseal
 from tests.support.world import named
 
 

@@ -13,7 +13,7 @@ from massloop.errors import FatalError, InputError, UpgradeError
 from massloop.state.events import sign
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import AdapterTrained
-from tests.audit.records import TRUST, Recorded, approved_run, reseal
+from tests.support.recorded import TRUST, Recorded, approved_run, reseal
 from tests.support.world import KEYS
 
 MANIFEST = (bundle.MANIFEST, bundle.Manifest(mandate="a" * 64, without_bulk=False).to_json())

@@ -7,7 +7,7 @@ from massloop.domain.dataset import Source
 from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
-from tests.audit.records import TRUST, Recorded, first, numbered, reseal
+from tests.support.recorded import TRUST, Recorded, first, numbered, reseal
 from tests.support.world import KEYS
 
 

@@ -1,6 +1,6 @@
 from massloop.domain.study import Arm, Study
 from massloop.v1.events_pb2 import GOAL_STUDY, RunStarted
-from tests.audit.records import Recorded
+from tests.support.recorded import Recorded
 
 
 def test_the_bundle_of_a_comparison_verifies_with_the_workflow_of_its_arm(tmp_path):

@@ -11,7 +11,15 @@ from massloop.audit.verify import verify_bundle
 from massloop.errors import InputError, UpgradeError
 from massloop.state.events import public_key
 from massloop.state.run import State
-from tests.audit.records import TRUST, Recorded, approved_run, first, numbered, reseal, signed_again
+from tests.support.recorded import (
+    TRUST,
+    Recorded,
+    approved_run,
+    first,
+    numbered,
+    reseal,
+    signed_again,
+)
 from tests.support.world import KEYS
 
 

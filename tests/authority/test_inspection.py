@@ -11,8 +11,8 @@ from massloop.domain.settings import SandboxSettings
 from massloop.domain.task import SealedChecks, Task, TextInput
 from massloop.v1.work_pb2 import InspectionWork, Work
 from massloop_authority.inspection import MAX_FAILURES, inspect_episode
-from tests.authority.trees import stored_tree
 from tests.support.jobs import make_job, store_in
+from tests.support.trees import stored_tree
 
 INPUTS = {"sim.py": "push()", "data/a.csv": "1", "data/deep/b.csv": "2", "database": "x"}
 

@@ -18,7 +18,7 @@ from massloop_authority import notary as notaries
 from massloop_authority import trees
 from massloop_authority.notary import Notary
 from massloop_controller.journal import Journal
-from tests.audit.records import signed_again
+from tests.support.recorded import signed_again
 from tests.support.world import KEYS, World, named, task
 
 

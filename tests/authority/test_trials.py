@@ -10,8 +10,8 @@ from massloop.domain.settings import SandboxSettings
 from massloop.domain.task import SealedChecks, Task
 from massloop.v1.work_pb2 import TrialWork, Work
 from massloop_authority.trials import try_checks
-from tests.authority.trees import stored_tree
 from tests.support.jobs import make_job, store_in
+from tests.support.trees import stored_tree
 
 INPUTS = {"sim.py": "push()"}
 CHEAT = {"sim.py": "place() # SEALED", "answer.txt": "SEALED"}

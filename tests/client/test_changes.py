@@ -1,8 +1,12 @@
+import pytest
+
+from massloop.domain.records import Episode, Opinion, Verdict
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
+from massloop.v1.results_pb2 import EpisodeFinished
 from massloop_console.changes import change_in
-from tests.method.test_long_runs import killing
 from tests.support.browsing import browsing
+from tests.support.scripted_world import killing, scripted
 from tests.support.stored_world import StoredWorld
 
 
@@ -45,3 +49,36 @@ def test_a_change_can_be_listed_though_the_episode_that_speaks_for_it_was_set_as
     killing(world, lambda name: "@all" in name and "proposal" not in name, rounds=12)
     (change,) = world.saved().changes("r")
     assert (change.status, change.evidence["proposed"]["outcome"]) == ("waiting", "set_aside")
+
+
+@pytest.mark.parametrize(("strategy", "winner"), [("incumbent", "trial-1"), ("pooled", "again-2")])
+def test_a_waiting_change_shows_the_verdict_that_it_won_and_a_loser_is_not_adopted(
+    tmp_path, strategy, winner
+):
+    def answer(work):
+        if work.HasField("episode"):
+            tree = world.tree(answer=work.id)
+            made = Episode(
+                task_id="a", workflow=None, outcome="completed", workspace=tree, trajectory=tree
+            )
+            return EpisodeFinished(outcome=1, episode=world.store.put_document(made))
+        if not work.HasField("verdict"):
+            return affecting(work)
+        reached = scripted(best=("trial-1" if work.scope == "a" else "trial-0",))(work)
+        opinion = Opinion(swapped=False, winner="a", reasons=work.id)
+        reached.verdict = world.store.put_document(Verdict(model="m", opinions=(opinion,)))
+        return reached
+
+    terms = {"gate": "before_adoption", "standing": {}}
+    search = {"strategy": strategy, "iterations": 1}
+    world = StoredWorld(tmp_path, answer, terms=terms, search=search)
+    changes = {change.origin: change for change in world.finish().saved().changes("r")}
+    assert {origin: change.status for origin, change in changes.items()} == {
+        "g1/a/proposal-1": "waiting",
+        "g1/b/proposal-1": "not_adopted",
+    }
+    verdict = f"g1/a/{winner}-verdict"
+    assert changes["g1/a/proposal-1"].evidence["judge"] == {
+        "verdict": verdict,
+        "reasons": [verdict],
+    }

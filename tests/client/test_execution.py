@@ -3,7 +3,7 @@ import pytest
 from massloop import MassloopError
 from massloop.client.execution import execution_of
 from massloop.v1.events_pb2 import GOAL_EPISODE
-from tests.method.test_long_runs import killing
+from tests.support.scripted_world import killing
 from tests.support.world import World, task
 
 

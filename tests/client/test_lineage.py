@@ -10,7 +10,7 @@ from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
 from massloop.v1.results_pb2 import EpisodesRanked
 from massloop_cli.printing.provenance import lineage_lines
-from tests.method.test_long_runs import killing
+from tests.support.scripted_world import killing
 from tests.support.stored_world import StoredWorld
 from tests.support.world import KEYS
 
@@ -106,15 +106,16 @@ def test_a_fork_at_any_event_has_a_whole_lineage_and_recipe(tmp_path):
         ]
 
 
-def test_a_ranking_that_is_signed_and_wrong_is_named(tmp_path):
+def test_a_recipe_takes_the_recorded_ranking_though_the_method_would_make_another(tmp_path):
     def swap(work):
         ranked = select(work.selection) if work.id == "g1/a/selection-1" else None
         return ranked and EpisodesRanked(train=ranked.validation, validation=ranked.train)
 
     world = StoredWorld(tmp_path, swap).finish()
-    (wrong,) = recipe(world, 1).misranked
-    assert wrong.startswith("g1/a/selection-1 (event ")
-    assert not recipe(world, 2).misranked
+    (work,) = (one for one in world.payloads("work_assigned") if one.work.id == "g1/a/selection-1")
+    made, swapped = recipe(world, 1), select(work.work.selection).validation
+    assert made.building.chosen[0].train == [made.trajectories[name] for name in swapped]
+    assert not made.misranked
     with pytest.raises(InputError, match="those with one: 1, 2"):
         recipe(world, 0)
 

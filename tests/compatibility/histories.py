@@ -17,7 +17,7 @@ from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.views.status import status_of
-from tests.state.test_random_walk import Walk
+from tests.support.walk import Walk
 from tests.support.world import KEYS, STRATEGIES, World, named, result_of, task
 
 ONE = [task("a", guarded=True), task("h", "holdout")]

@@ -1,10 +1,8 @@
 import hashlib
 from collections import Counter
-from statistics import fmean
 
 import pytest
 
-from benchmarks.ranking import SCENARIOS, trial
 from massloop.adapters.log.port import MAX_RECORD_BYTES
 from massloop.domain.documents import derive_seed
 from massloop.method.selection.ranking import MAX_ROUNDS, select
@@ -119,11 +117,3 @@ def test_the_answers_have_the_same_bytes_everywhere():
     ranked.ClearField("method")
     record = repr(rounds).encode() + ranked.SerializeToString(deterministic=True)
     assert hashlib.sha256(record).hexdigest()[:16] == "7207050e36fa31ed"
-
-
-def test_with_the_rings_verdicts_it_has_less_regret():
-    ring, adaptive = (
-        fmean(trial(SCENARIOS["usual"], f"test {n}", verdicts).regret for n in range(40))
-        for verdicts in (None, 54)
-    )
-    assert adaptive < 0.75 * ring

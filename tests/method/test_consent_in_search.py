@@ -5,8 +5,7 @@ import pytest
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
-from tests.method.test_cycle import scripted
-from tests.state.test_governance import PROMOTES, governed, waiting
+from tests.support.scripted_world import PROMOTES, governed, scripted, waiting
 from tests.support.world import World, named, task
 
 ONE = [task("a")]

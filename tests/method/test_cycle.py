@@ -5,39 +5,10 @@ import pytest
 from massloop.domain.presets import PRESETS
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
-from massloop.v1.governance_pb2 import CHANGE_CLASS_WITHIN_MANDATE, ChangeClassified
+from tests.support.scripted_world import scripted
 from tests.support.world import World, named, task
 
 ONE = [task("a")]
-
-
-def episode(asked, passed=1, outcome=results.OUTCOME_COMPLETED):
-    return results.EpisodeFinished(
-        outcome=outcome, episode=asked.id, trajectory=asked.id, checks_passed=passed, checks_total=1
-    )
-
-
-def scripted(best=(), passed=lambda label: 1, winner=None):
-    """All proposals are valid, and the judge prefers labels that come earlier in `best`."""
-
-    def rank(episode_id):
-        label = episode_id.rpartition("/")[2]
-        return best.index(label) if label in best else len(best) + (label == "bare")
-
-    def answer(asked):
-        if asked.HasField("episode"):
-            return episode(asked, passed(asked.id.rpartition("/")[2]))
-        if asked.HasField("proposal"):
-            return results.WorkflowProposed(workflow=named(asked.id))
-        if asked.HasField("review"):
-            return ChangeClassified(change_class=CHANGE_CLASS_WITHIN_MANDATE)
-        if asked.HasField("verdict"):
-            a, b = rank(asked.verdict.pair.a), rank(asked.verdict.pair.b)
-            found = results.WINNER_TIE if a == b else results.WINNER_A + (a > b)
-            return results.VerdictReached(winner=winner or found)
-        return None
-
-    return answer
 
 
 def test_a_proposal_replaces_the_incumbent_only_by_winning():

@@ -3,7 +3,7 @@ from scipy.stats import binomtest
 
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
-from tests.method.test_cycle import scripted
+from tests.support.scripted_world import scripted
 from tests.support.world import World, task
 
 

@@ -6,7 +6,7 @@ from massloop.adapters.log.port import MAX_RECORD_BYTES
 from massloop.method.decide import decide
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import results_pb2 as results
-from tests.method.test_cycle import scripted
+from tests.support.scripted_world import killing, scripted
 from tests.support.world import World, named, result_of, task
 
 ONE = [task("a")]
@@ -55,19 +55,6 @@ def test_other_tasks_give_a_run_without_data_another_cycle():
     world.amend(tasks=[task("b")])
     world.resume()
     assert (world.finish().status.stop_reason, world.status.serving) == ("completed", 2)
-
-
-def killing(world, deadly, died=True, rounds=400):
-    for _ in range(rounds):
-        world.control(world.due())
-        for held in [held for held in world.run.running.values() if deadly(held.work.id)]:
-            lost = events.WorkAbandoned(
-                work=held.work.id, attempt=held.attempt, detail="it vanished", died=died
-            )
-            assert not world.land(world.record(lost))
-        while world.in_flight:
-            world.land(world.in_flight.pop(0))
-    return world
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 from massloop.method.search.registry import installed, lacking, strategy_named
 from massloop.state.ledger import Ledger
 from massloop.views.status import status_of
-from tests.method.test_cycle import scripted
+from tests.support.scripted_world import scripted
 from tests.support.world import World, named, task
 
 PAGE = (Path(__file__).parents[2] / "docs" / "search.md").read_text()

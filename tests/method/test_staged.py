@@ -7,7 +7,7 @@ from massloop.domain.blocks import team_size
 from massloop.method.search import topologies
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
-from tests.method.test_cycle import scripted
+from tests.support.scripted_world import scripted
 from tests.support.world import World, named, task
 
 BLOCKS = ("summarise", "reflect", "debate", "aggregate", "execute")

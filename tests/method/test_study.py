@@ -2,7 +2,7 @@ import pytest
 
 from massloop.domain.study import Arm, Study
 from massloop.v1 import events_pb2 as events
-from tests.method.test_cycle import scripted
+from tests.support.scripted_world import scripted
 from tests.support.world import World, named, task
 
 

@@ -1,39 +1,13 @@
-import dataclasses
 import io
-from collections import defaultdict, deque
 
 import pytest
 
 from massloop.state.codec import decode, encode
 from massloop.state.ledger import Ledger
 from massloop.state.run import State
-from tests.state.test_random_walk import Walk
+from tests.support.likeness import likeness
+from tests.support.walk import Walk
 from tests.support.world import World, task
-
-
-def likeness(value, numbers):
-    """Everything about a state, without the codec: types, order, and which objects are one."""
-    if isinstance(value, str | bytes | int | float | None):
-        return value
-    if isinstance(value, tuple):
-        return type(value), [likeness(item, numbers) for item in value]
-    if isinstance(value, list | deque | dict | set) or dataclasses.is_dataclass(value):
-        if id(value) in numbers:
-            return numbers[id(value)]
-        numbers[id(value)] = len(numbers)
-    if dataclasses.is_dataclass(value):
-        fields = {
-            name: field
-            for name, field in ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value))
-            if not callable(field)
-        }
-        return type(value), {name: likeness(fields[name], numbers) for name in sorted(fields)}
-    if isinstance(value, dict):
-        default = value.default_factory() if isinstance(value, defaultdict) else None
-        return type(value), default, [likeness(item, numbers) for item in value.items()]
-    if isinstance(value, list | deque):
-        return type(value), [likeness(item, numbers) for item in value]
-    return type(value), value
 
 
 def governed():

@@ -7,8 +7,7 @@ from massloop.state.ledger import Ledger
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.views.status import status_of
-from tests.method.test_cycle import scripted
-from tests.state.test_governance import governed, proposing, waiting
+from tests.support.scripted_world import governed, proposing, scripted, waiting
 from tests.support.world import World, task
 
 TASKS = [task("a"), task("h", "holdout")]

@@ -10,34 +10,8 @@ from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
-from tests.method.test_cycle import scripted
+from tests.support.scripted_world import PROMOTES, governed, proposing, scripted, waiting
 from tests.support.world import KEYS, World, named, task
-
-PROMOTES = {"promotion": True}
-
-
-def proposing(*aspects, kind=governance.CHANGE_CLASS_SCOPE_AFFECTING, agents=2, best=("trial-1",)):
-    """Task a's first proposal is such a change, and every other one is wording."""
-
-    def answer(asked):
-        if asked.id == "g1/a/proposal-1-review":
-            return governance.ChangeClassified(
-                change_class=kind, aspects=aspects, agents=agents, summary="s"
-            )
-        return scripted(best=best)(asked)
-
-    return answer
-
-
-def governed(answer, standing=PROMOTES, tasks=None, gate="before_trial", **settings):
-    terms = {"standing": standing, "gate": gate}
-    tasks = tasks or [task("a"), task("b")]
-    return World(tasks, answer, terms=terms, **{"generations": 1, **settings}).finish()
-
-
-def waiting(world):
-    (change,) = world.run.waiting.values()
-    return change.request
 
 
 def test_a_changed_contract_waits_untried_while_other_tasks_go_on():

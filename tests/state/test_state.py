@@ -1,4 +1,4 @@
-from tests.state.test_random_walk import Walk
+from tests.support.walk import Walk
 
 
 def test_a_mandates_totals_are_the_sums_over_its_runs():

@@ -19,7 +19,7 @@ from massloop.state import events
 from massloop.state.ledger import Ledger, TreeHead
 from massloop.v1.events_pb2 import SignedEvent
 from massloop.v1.results_pb2 import HandoffChecked
-from tests.state.test_codec import likeness
+from tests.support.likeness import likeness
 from tests.support.world import KEYS, World, task
 
 FORGERIES = ["result", "late tokens", "later release"]
