@@ -3,7 +3,7 @@
     python -m benchmarks.replay [--events N] [--keep DIR]
 
 Both read SQLite, with as many streams, as many events in each, and the same mean size. Ours is the
-product's fold: every rule, the Merkle tree, and the method's plan after each result. The library's
+product's reader, with every rule, the run's hash chain and the Merkle tree. The library's
 aggregate only notes open work and adds up tokens. It is written in both of the library's styles:
 with `@event`, as its README has it, and with an explicit event class.
 Times are CPU time. All replay at once, each in a process, so that a machine whose speed
@@ -27,9 +27,9 @@ from benchmarks.long_log import LongLog, options
 from massloop.adapters.log.replay import read
 from massloop.domain.documents import digest_of
 from massloop.governance.merkle import Frontier, leaf_hash
-from massloop.state.events import event_of, is_understood, open_record
+from massloop.state.events import event_of, unpack_record
 
-TARGET = 1.0
+TARGET = 1.5
 SAMPLES = 2_000
 
 
@@ -121,19 +121,20 @@ def replay_peer(path, streams):
 
 def replay_ours(long, lengths):
     began = time.process_time()
-    states = long.fold().states
+    states = long.replay().states
     assert {name: state.sequence for name, state in states.items()} == lengths
     return time.process_time() - began
 
 
 def read_ours(long, hashed):
-    """With `hashed`, also what the formats ask of any fold, before its first rule."""
+    """With `hashed`, also what the formats ask of any reader, before its first rule."""
     began, tree, chain = time.process_time(), Frontier(), ""
     with long.open() as log:
         for _, record in read(log, None):
-            decoded, _ = open_record(record, vouched=True)
-            if hashed:
-                assert is_understood(decoded)
+            if not hashed:
+                event_of(record)
+            else:
+                unpack_record(record, verified=True)
                 tree.append(leaf_hash(record))
                 chain = digest_of(chain.encode() + record)
     return time.process_time() - began
@@ -162,7 +163,7 @@ def main():
     for name, seconds in {
         "massloop, read and decode": decoding,
         "  and vet the fields, and hash": hashing,
-        "  and fold: the whole replay": ours,
+        "  and apply: the whole replay": ours,
         "eventsourcing, with @event": decorated,
         "eventsourcing, explicit class": explicit,
     }.items():

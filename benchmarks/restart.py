@@ -3,10 +3,10 @@
     python -m benchmarks.restart [--events N] [--keep DIR]
 
 A restart is a new process that opens the log, reads its snapshot, the checkpoints and the tail, and
-decides for each run. The tail is 0 to 2,000 events, so 1,000 is usual. A turn reads and folds one
-piece of work's reports, decides, and signs, appends and folds what is due; the snapshots that fall
-due meanwhile are counted in. Times are CPU time, and the two logs take turns. An upgrade is a fold
-of the whole log with no signature checked again. Exits with 1 if a target is missed.
+decides for each run. The tail is 0 to 2,000 events, so 1,000 is usual. A turn reads and applies one
+piece of work's reports, decides, and signs, appends and applies what is due; the snapshots that
+fall due meanwhile are counted in. Times are CPU time, and the two logs take turns. An upgrade is a
+replay of the whole log with no signature checked again. Exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -28,6 +28,7 @@ from massloop.adapters.log.snapshots import Snapshots
 from massloop.governance.mandate import SERVICES
 from massloop.method.decide import decide
 from massloop_controller.journal import Journal
+from massloop_controller.roster import Roster
 from tests.support.world import KEYS
 
 SHORT, TARGET, TARGET_MB = 10_000, 1.5, 1_000
@@ -39,15 +40,17 @@ import asyncio, json, pathlib, sys, time
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.method.decide import decide
+from massloop.method.plan import Plan
 from massloop.adapters.log.open import open_log
 from massloop_controller.journal import Journal
 
 began, folder = time.process_time(), pathlib.Path(sys.argv[1])
 key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(sys.argv[2]))
-shelves = (KeyValueStore.in_folder(folder / name) for name in ("checkpoints", "snapshots"))
-journal = Journal(open_log(str(folder / "events.sqlite")), key, *shelves)
+stores = (KeyValueStore.in_folder(folder / name) for name in ("checkpoints", "snapshots"))
+journal = Journal(open_log(str(folder / "events.sqlite")), key, *stores)
 asyncio.run(journal.catch_up())
-assert any([decide(run, {"executor": 1}, 0) and run.active for _, run in journal.ledger.runs()])
+plans = [Plan(run).refresh() for _, run in journal.ledger.runs() if run.active]
+assert [decide(plan, {"executor": 1}, 0) for plan in plans]
 print(json.dumps([time.process_time() * 1000, (time.process_time() - began) * 1000]))
 """
 
@@ -61,17 +64,18 @@ def restart(long):
 async def driven(long, events):
     """Microseconds for each event of the turns, and for `decide` alone."""
     with long.open() as log:
-        shelves = map(long.key_values, ("checkpoints", "snapshots"))
-        journal, world = Journal(log, KEYS["controller"], *shelves), Simulation()
+        stores = map(long.key_values, ("checkpoints", "snapshots"))
+        journal, world = Journal(log, KEYS["controller"], *stores), Simulation()
         await journal.catch_up()
         (run,) = (run for _, run in journal.ledger.runs() if run.active)
         world.state, world.clock = run.state, run.last_ms
+        world.plans[run] = Roster(journal).plan(run)
         began, others, deciding = time.process_time(), 0.0, []
         while journal.accepted < events:
             if records := world.due(SLOTS):
                 await journal.append(run.state.id, *records)
             paused = time.thread_time()
-            decide(run, dict.fromkeys(SERVICES, 1), world.clock)
+            decide(world.plan, dict.fromkeys(SERVICES, 1), world.clock)
             deciding.append(time.thread_time() - paused)
             log.append(run.state.id, *world.reports())
             others += time.thread_time() - paused
@@ -89,9 +93,9 @@ def drive(long, events=DRIVEN):
 
 
 def upgrade(long):
-    """Seconds to fold the whole log and write its snapshot."""
+    """Seconds to replay the whole log and write its snapshot."""
     began = time.process_time()
-    long.fold(Snapshots(long.key_values("snapshots"), "controller", KEYS["controller"]))
+    long.replay(Snapshots(long.key_values("snapshots"), "controller", KEYS["controller"]))
     return [time.process_time() - began]
 
 

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.errors import InputError, UpgradeError
 from massloop.governance.merkle import Frontier
-from massloop.state.events import Rejected, is_understood, open_record, sign, with_payload
+from massloop.state.events import Rejected, sign, unpack_record, with_payload
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.v1.governance_pb2 import CheckpointSigned
 
@@ -24,7 +24,7 @@ def sign_checkpoint(
 def open_checkpoint(record: bytes) -> tuple[Event, str]:
     """A checkpoint's event and its signer. The caller checks that the mandate names that key."""
     try:
-        event, key = open_record(record)
+        event, key, kind = unpack_record(record)
     except Rejected as reason:
         raise InputError(f"the checkpoint is damaged: {reason}") from None
     # The signature covers only the body, so the envelope must leave no room for other bytes.
@@ -32,9 +32,9 @@ def open_checkpoint(record: bytes) -> tuple[Event, str]:
     envelope.DiscardUnknownFields()
     if envelope.SerializeToString(deterministic=True) != record:
         raise InputError("the checkpoint is damaged: it holds bytes that are not signed")
-    if not is_understood(event):
+    if not kind:
         raise UpgradeError("the checkpoint was written by a later release; upgrade massloop")
-    if not event.HasField("checkpoint_signed") or event.emitter != "authority":
+    if kind != "checkpoint_signed" or event.emitter != "authority":
         raise InputError("the checkpoint is an event of another kind")
     return event, key
 

@@ -9,7 +9,7 @@ from massloop.governance.changes import covering
 from massloop.governance.mandate import PRINCIPAL, Mandate, mandate_id
 from massloop.state import acts
 from massloop.state.attempts import KIND_REPORTED
-from massloop.state.events import LaterRelease, Rejected, is_understood, open_record, parsed
+from massloop.state.events import LaterRelease, Rejected, parsed, unpack_record
 from massloop.state.work import SERVICE_FOR
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import ChangeRequested
@@ -43,10 +43,10 @@ class Excerpt:
     def add(self, sequence: int, record: bytes) -> None:
         """Take the next record, if it is signed by a key that the mandate then named for it."""
         try:
-            event, key = open_record(record)
+            event, key, kind = unpack_record(record)
             if event.mandate != self.mandate or sequence <= next(reversed(self._records), 0):
                 raise Rejected("it is out of order, or of another mandate")
-            terms = self._granted(event, key) if sequence == 1 else self._after(event, key)
+            terms = self._granted(event, key) if sequence == 1 else self._after(event, key, kind)
         except Rejected as reason:
             raise Fault(f"event {sequence}: {reason}") from None
         except LaterRelease:
@@ -65,12 +65,11 @@ class Excerpt:
             raise Rejected("it is not this mandate's grant")
         return parsed(Mandate, text)
 
-    def _after(self, event: Event, key: str) -> Mandate:
+    def _after(self, event: Event, key: str, kind: str) -> Mandate:
         if not self.terms.names(event.emitter, key):
             raise Rejected(f"the mandate does not name its key for {event.emitter!r}")
-        if not is_understood(event):
+        if not kind:
             raise LaterRelease
-        kind = event.WhichOneof("payload") or ""
         work = KIND_REPORTED.get(kind)
         emitter = SERVICE_FOR[work] if work else acts.EMITTERS.get(kind, "controller")
         if event.emitter != emitter:

@@ -2,8 +2,7 @@
 
 import math
 from functools import partial
-
-from google.protobuf.message import Message
+from typing import Any
 
 from massloop.state import budget, consent, cycles
 from massloop.state.decisions import OUTDATED
@@ -121,17 +120,17 @@ def _set_aside(run: Run, held: OpenWork, event: Event) -> None:
     _keep(run.generations[held.generation], held, result)
 
 
-def _keep(generation: Generation, held: OpenWork, result: Message) -> None:
+def _keep(generation: Generation, held: OpenWork, result: Any) -> None:
     """A task that was finished without it has no use for it."""
-    work = held.work
+    work, kind = held.work, held.kind
     if (task := generation.open_task(work.scope)) is None:
         return
-    task.results[work.id] = result
-    if held.kind in ("episode", "verdict", "review"):
-        task.asked[work.id] = work
-    if isinstance(result, results.EpisodeInspected):
+    task.results[name := work.id] = result
+    if kind in ("episode", "verdict", "review"):
+        task.asked[name] = work
+    if kind == "inspection":
         task.inspections[work.inspection.episode] = result
-    elif isinstance(result, governance.ChangeClassified):
+    elif kind == "review":
         within = result.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE
         if within or result.change_class == governance.CHANGE_CLASS_SCOPE_AFFECTING:
             task.reviews.setdefault(work.review.after, []).append(result)
@@ -153,50 +152,57 @@ def check_report(run: Run, event: Event, kind: str) -> Effect:
         raise Rejected("it does not follow from its assignment")
     if attempt.step <= held.step:
         raise Rejected("it repeats a step of its attempt")
-    if kind != "handoff_checked" and not _is_well_formed(held, payload):
+    if not _is_well_formed(held, kind, payload):
         raise Rejected("it does not answer its work")
-    return partial(_report, run, held, event, attempt, payload)
+    return partial(_report, run, held, event, kind, attempt, payload)
 
 
-def _is_well_formed(held: OpenWork, payload: Message) -> bool:
-    match payload:
-        case results.VerdictReached():
+# These go by the type's name, not by the payload's class, which takes several times as long.
+def _is_well_formed(held: OpenWork, kind: str, payload: Any) -> bool:
+    match kind:
+        case "handoff_checked":
+            return True
+        case "episode_finished":
+            return bool(payload.outcome != results.OUTCOME_SET_ASIDE)
+        case "verdict_reached":
             return math.isfinite(payload.preference)
-        case results.EpisodeFinished():
-            return payload.outcome != results.OUTCOME_SET_ASIDE
-        case results.PairsChosen(pairs=pairs):
-            asked = held.work.selection
+        case "pairs_chosen":
+            asked, pairs = held.work.selection, payload.pairs
             offered, affords = set(asked.episodes), 0 < len(pairs) <= asked.verdicts - asked.spent
             return affords and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
-        case results.EpisodesRanked():
+        case "episodes_ranked":
             picked, offered = [*payload.train, *payload.validation], {*held.work.selection.episodes}
             return len(set(picked)) == len(picked) and set(picked) <= offered
-        case results.EpisodeInspected():
+        case "episode_inspected":
             return all(map(math.isfinite, payload.measures.values()))
-        case results.AdapterTrained() | results.TrainingProgressed():
+        case "adapter_trained" | "training_progressed":
             return math.isfinite(payload.loss + payload.validation_loss)
     return True
 
 
-def _report(run: Run, held: OpenWork, event: Event, attempt: Attempt, payload: Message) -> None:
+def _report(
+    run: Run, held: OpenWork, event: Event, kind: str, attempt: Attempt, payload: Any
+) -> None:
     held.step, state = attempt.step, run.state
     state.work = held
     if held.cause > state.rejections.confirmed:
         state.rejections.confirmed = held.cause
     run.charge(run.tokens, held.charged, attempt)
-    match payload:
-        case results.HandoffChecked():
+    match kind:
+        case "handoff_checked":
             held.resume_from = payload.snapshot or held.resume_from
-            run.streaks[held.service].outages = held.deaths = 0
-        case results.RecallIssued():
+            held.deaths = 0
+            if streak := run.streaks.get(held.service):
+                streak.outages = 0
+        case "recall_issued":
             pass
-        case results.TrainingProgressed():
+        case "training_progressed":
             held.resume_from = payload.checkpoint or held.resume_from
             held.deaths = 0
             if payload.checkpoint:
                 run.streaks[held.service].outages = 0
             run.generations[held.generation].progress = payload
-        case events.WorkFailed():
+        case "work_failed":
             _fail(run, held, event)
         case _:
             _finish(run, held, event, payload)
@@ -220,37 +226,38 @@ def _fault(streak: Streak, detail: str, event: Event) -> None:
     streak.outages, streak.last_ms, streak.detail = 0, event.time_ms, detail
 
 
-def _finish(run: Run, held: OpenWork, event: Event, result: Message) -> None:
+def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
+    kind = held.kind
     del run.running[held.work.id]
     run.reserve(-held.reserved)
-    run.finished[held.kind] += 1
-    run.input_by_kind[held.kind] += held.charged.input
-    if problem := _why_useless(result):
+    run.finished[kind] += 1
+    run.input_by_kind[kind] += held.charged.input
+    if problem := _why_useless(kind, result):
         _fault(run.streaks[held.service], problem, event)
-    elif not (isinstance(result, results.VerdictReached) and result.untestable):
-        run.streaks.pop(held.service, None)
+    elif held.service in run.streaks and not (kind == "verdict" and result.untestable):
+        del run.streaks[held.service]
 
     generation = run.generations[held.generation]
-    if isinstance(result, governance.ChecksTried):
+    if kind == "trial":
         run.tried[held.work.trial.sealed] = tuple(result.passed)
-    elif isinstance(result, results.DatasetBuilt):
+    elif kind == "dataset":
         generation.dataset = result
-    elif isinstance(result, results.AdapterTrained):
+    elif kind == "training":
         generation.trained = result
     else:
-        if isinstance(result, results.VerdictReached) and held.work.verdict.damage:
-            generation.judge.note(held.work.verdict, result)
+        if kind == "verdict" and (asked := held.work.verdict).damage:
+            generation.judge.note(asked, result)
         _keep(generation, held, result)
 
 
-def _why_useless(result: Message) -> str:
-    match result:
-        case results.EpisodeFinished(outcome=results.OUTCOME_EMPTY):
+def _why_useless(kind: str, result: Any) -> str:
+    match kind:
+        case "episode" if result.outcome == results.OUTCOME_EMPTY:
             return "an episode ended before the model had replied"
-        case results.EpisodeFinished(outcome=results.OUTCOME_CONTEXT_FULL, model=""):
+        case "episode" if result.outcome == results.OUTCOME_CONTEXT_FULL and not result.model:
             return "an episode's first prompt did not fit the model's context"
-        case results.VerdictReached(winner=results.WINNER_INVALID, untestable=False):
+        case "verdict" if result.winner == results.WINNER_INVALID and not result.untestable:
             return f"an invalid verdict: {result.problem}"
-        case results.WorkflowProposed(workflow=""):
+        case "proposal" if not result.workflow:
             return f"an invalid proposal: {result.problem}"
     return ""

@@ -91,35 +91,45 @@ def sign(event: Event, key: Ed25519PrivateKey) -> bytes:
     ).SerializeToString()
 
 
-def open_record(record: bytes, verified: bool = False) -> tuple[Event, str]:
-    """The event in a record, and the key that signed it. A `verified` signature is not checked."""
+def open_record(record: bytes) -> tuple[Event, str]:
+    """The event in a record, and the key that signed it."""
+    return unpack_record(record)[:2]
+
+
+def unpack_record(record: bytes, verified: bool = False) -> tuple[Event, str, str]:
+    """As `open_record`, and the event's type. A `verified` signature is not checked.
+
+    The type is empty unless this release knows the event's format, type, fields and enum values.
+    """
     try:
         signed = SignedEvent.FromString(record)
+        body, key = signed.body, signed.key
         if not verified:
-            _verifier(signed.key).verify(signed.signature, _DOMAIN + signed.body)
-        return Event.FromString(signed.body), signed.key.hex()
+            _verifier(key).verify(signed.signature, _DOMAIN + body)
+        event = Event.FromString(body)
     except InvalidSignature:
         raise Unverified("its signature does not match") from None
     except (DecodeError, ValueError):
         raise Unverified("it is not an event") from None
+    kind = event.WhichOneof("payload") or ""
+    event.DiscardUnknownFields()
+    size = event.ByteSize()
+    # A writer may spell the same fields in more bytes, so a difference is looked at again.
+    if not 0 < event.format <= FORMAT or (size != len(body) and size != _size_of(body)):
+        kind = ""
+    for name, known in _ENUMS.get(kind, ()):
+        if getattr(getattr(event, kind), name) not in known:
+            return event, key.hex(), ""
+    return event, key.hex(), kind
+
+
+def _size_of(body: bytes) -> int:
+    return Event.FromString(body).ByteSize()
 
 
 def event_of(record: bytes) -> Event:
     """The event in a record that has been accepted."""
     return Event.FromString(SignedEvent.FromString(record).body)
-
-
-def is_understood(event: Event) -> bool:
-    """Whether this release knows the event's format, type, fields and enum values."""
-    kind = event.WhichOneof("payload")
-    if not 0 < event.format <= FORMAT or kind is None:
-        return False
-    for name, known in _ENUMS[kind]:
-        if getattr(getattr(event, kind), name) not in known:
-            return False
-    size = event.ByteSize()
-    event.DiscardUnknownFields()
-    return event.ByteSize() == size
 
 
 def enum_word(enum: Any, number: int) -> str:

@@ -14,11 +14,12 @@ from hashlib import sha256
 from massloop.governance.mandate import APPROVER, PRINCIPAL
 from massloop.state import acts, attempts, control, decisions, forks, format1
 from massloop.state.events import (
+    FORMAT,
     LaterRelease,
     MissingEvents,
     Rejected,
-    is_understood,
     open_record,
+    unpack_record,
 )
 from massloop.state.run import Effect, Run, State
 from massloop.v1.events_pb2 import Event
@@ -70,13 +71,13 @@ def evolve(
         if emitter != PRINCIPAL and emitter != APPROVER:
             if (passed := event.time_ms - run.last_ms) > 0:
                 run.last_ms += passed
-                if not run.idle and not event.HasField("run_resumed"):
+                if not run.idle and not (emitter == "controller" and event.HasField("run_resumed")):
                     run.running_ms += passed
             run.idle = False
     if emitter == PRINCIPAL:
         state.last_act, state.granted_ms = tree.size, state.granted_ms or event.time_ms
-    if (written := event.format) > state.format:
-        state.format = written
+    if state.format < FORMAT:
+        state.format = max(state.format, event.format)
     effect()
     for run in touched:
         if state.format == 1:
@@ -94,18 +95,17 @@ def referee(
     """Every check of a record, before any change: its event, its run, and the change to make."""
     if state.halted:
         raise Rejected(state.halted)
-    event, key = open_record(record, verified)
-    emitter = event.emitter
+    event, key, kind = unpack_record(record, verified)
+    emitter, mandate = event.emitter, state.mandate
     if event.mandate != state.id:
         raise Rejected("it belongs to another mandate")
-    if state.mandate and not state.mandate.names(emitter, key):
+    if mandate is not None and not mandate.names(emitter, key):
         raise Rejected(f"the mandate does not name its key for {emitter!r}")
-    if not is_understood(event):
+    if not kind:
         raise LaterRelease
-    if state.mandate is None:
+    if mandate is None:
         return event, None, acts.check_grant(state, event, key)
 
-    kind = event.WhichOneof("payload") or ""
     if kind in attempts.KIND_REPORTED:
         run = acts.run_of(state, event)
         if run.abandoned and (late := attempts.abandoned_attempt(run, event)):
@@ -130,7 +130,7 @@ def referee(
 def _check_controller(
     state: State, event: Event, kind: str, record: bytes
 ) -> tuple[Run | None, Effect]:
-    if event.format == 1:
+    if old := event.format == 1:
         format1.convert(state, event, kind)
     # A controller writes only of what it has read. No other service's word can halt a mandate.
     if event.seen > state.tree.size:
@@ -146,7 +146,7 @@ def _check_controller(
     run = acts.run_of(state, event)
     if run.cancelled:
         raise Rejected("the run is cancelled, for good")
-    if event.format == 1:
+    if old:
         format1.refuse_stale(run, event, kind)
     elif not event.method and kind not in _NOT_DECIDED:
         raise Rejected("it is a decision that names no method")

@@ -32,7 +32,7 @@ class Streak:
     detail: str = ""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Run:
     state: "State" = field(repr=False)
     id: str
@@ -170,7 +170,7 @@ class Run:
         ]
 
 
-@dataclass
+@dataclass(slots=True)
 class State:
     """One mandate."""
 
