@@ -27,7 +27,7 @@ from benchmarks.long_log import LongLog, options
 from massloop.adapters.log.replay import read
 from massloop.domain.documents import digest_of
 from massloop.governance.merkle import Frontier, leaf_hash
-from massloop.state.events import event_of, unpack_record
+from massloop.state.events import event_of
 
 TARGET = 1.5
 SAMPLES = 2_000
@@ -131,10 +131,8 @@ def read_ours(long, hashed):
     began, tree, chain = time.process_time(), Frontier(), ""
     with long.open() as log:
         for _, record in read(log, None):
-            if not hashed:
-                event_of(record)
-            else:
-                unpack_record(record, verified=True)
+            event_of(record)
+            if hashed:
                 tree.append(leaf_hash(record))
                 chain = digest_of(chain.encode() + record)
     return time.process_time() - began
@@ -162,7 +160,7 @@ def main():
     print(f"{events:,} events of {size} bytes on average, in {len(lengths)} streams")
     for name, seconds in {
         "massloop, read and decode": decoding,
-        "  and vet the fields, and hash": hashing,
+        "  and hash": hashing,
         "  and apply: the whole replay": ours,
         "eventsourcing, with @event": decorated,
         "eventsourcing, explicit class": explicit,

@@ -61,9 +61,9 @@ def check_act(state: State, event: Event, record: bytes) -> Effect:
 
 
 def run_of(state: State, event: Event) -> Run:
-    if event.run not in state.runs:
+    if (run := state.runs.get(event.run)) is None:
         raise Rejected("its run has not started")
-    return state.runs[event.run]
+    return run
 
 
 def _amended(state: State, act: acts.MandateAmended) -> Mandate:

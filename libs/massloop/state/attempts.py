@@ -1,6 +1,7 @@
 """The events of an attempt: its assignment, its progress, and its result or failure."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -152,32 +153,31 @@ def check_report(run: Run, event: Event, kind: str) -> Effect:
         raise Rejected("it does not follow from its assignment")
     if attempt.step <= held.step:
         raise Rejected("it repeats a step of its attempt")
-    if not _is_well_formed(held, kind, payload):
+    if kind in _WELL_FORMED and not _WELL_FORMED[kind](held.work, payload):
         raise Rejected("it does not answer its work")
     return partial(_report, run, held, event, kind, attempt, payload)
 
 
-# These go by the type's name, not by the payload's class, which takes several times as long.
-def _is_well_formed(held: OpenWork, kind: str, payload: Any) -> bool:
-    match kind:
-        case "handoff_checked":
-            return True
-        case "episode_finished":
-            return bool(payload.outcome != results.OUTCOME_SET_ASIDE)
-        case "verdict_reached":
-            return math.isfinite(payload.preference)
-        case "pairs_chosen":
-            asked, pairs = held.work.selection, payload.pairs
-            offered, affords = set(asked.episodes), 0 < len(pairs) <= asked.verdicts - asked.spent
-            return affords and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
-        case "episodes_ranked":
-            picked, offered = [*payload.train, *payload.validation], {*held.work.selection.episodes}
-            return len(set(picked)) == len(picked) and set(picked) <= offered
-        case "episode_inspected":
-            return all(map(math.isfinite, payload.measures.values()))
-        case "adapter_trained" | "training_progressed":
-            return math.isfinite(payload.loss + payload.validation_loss)
-    return True
+def _has_pairs_on_offer(work: Work, chosen: results.PairsChosen) -> bool:
+    asked, pairs = work.selection, chosen.pairs
+    offered, affords = set(asked.episodes), 0 < len(pairs) <= asked.verdicts - asked.spent
+    return affords and all(p.a != p.b and {p.a, p.b} <= offered for p in pairs)
+
+
+def _has_episodes_on_offer(work: Work, ranked: results.EpisodesRanked) -> bool:
+    picked = [*ranked.train, *ranked.validation]
+    return len(set(picked)) == len(picked) and set(picked) <= set(work.selection.episodes)
+
+
+_WELL_FORMED: dict[str, Callable[[Work, Any], bool]] = {
+    "episode_finished": lambda _, result: result.outcome != results.OUTCOME_SET_ASIDE,
+    "verdict_reached": lambda _, result: math.isfinite(result.preference),
+    "pairs_chosen": _has_pairs_on_offer,
+    "episodes_ranked": _has_episodes_on_offer,
+    "episode_inspected": lambda _, result: all(map(math.isfinite, result.measures.values())),
+    "adapter_trained": lambda _, result: math.isfinite(result.loss + result.validation_loss),
+    "training_progressed": lambda _, result: math.isfinite(result.loss + result.validation_loss),
+}
 
 
 def _report(

@@ -16,9 +16,11 @@ from massloop.v1.events_pb2 import Event, SignedEvent
 D = TypeVar("D", bound=Document)
 
 FORMAT = 2
-"""What this release writes. It reads every format up to it."""
+"""What this release writes. It reads every format up to it. A release that adds to what an event
+may hold raises it."""
 _DOMAIN = b"massloop.event\0"
 _verifier = lru_cache(64)(Ed25519PublicKey.from_public_bytes)
+_parse_event, _parse_signed = Event.FromString, SignedEvent.FromString
 _PAYLOAD_FIELDS = {
     field.message_type.name: field.name
     for field in Event.DESCRIPTOR.oneofs_by_name["payload"].fields
@@ -96,16 +98,15 @@ def open_record(record: bytes) -> tuple[Event, str]:
     return unpack_record(record)[:2]
 
 
-def unpack_record(record: bytes, verified: bool = False) -> tuple[Event, str, str]:
-    """As `open_record`, and the event's type. A `verified` signature is not checked.
+def unpack_record(record: bytes) -> tuple[Event, str, str]:
+    """As `open_record`, and the event's type.
 
     The type is empty unless this release knows the event's format, type, fields and enum values.
     """
     try:
         signed = SignedEvent.FromString(record)
         body, key = signed.body, signed.key
-        if not verified:
-            _verifier(key).verify(signed.signature, _DOMAIN + body)
+        _verifier(key).verify(signed.signature, _DOMAIN + body)
         event = Event.FromString(body)
     except InvalidSignature:
         raise Unverified("its signature does not match") from None
@@ -129,7 +130,7 @@ def _size_of(body: bytes) -> int:
 
 def event_of(record: bytes) -> Event:
     """The event in a record that has been accepted."""
-    return Event.FromString(SignedEvent.FromString(record).body)
+    return _parse_event(_parse_signed(record).body)
 
 
 def enum_word(enum: Any, number: int) -> str:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 
+from google.protobuf.message import DecodeError
+
 from massloop.governance.mandate import APPROVER, PRINCIPAL
 from massloop.state import acts, attempts, control, decisions, forks, format1
 from massloop.state.events import (
@@ -18,7 +20,8 @@ from massloop.state.events import (
     LaterRelease,
     MissingEvents,
     Rejected,
-    open_record,
+    Unverified,
+    event_of,
     unpack_record,
 )
 from massloop.state.run import Effect, Run, State
@@ -35,8 +38,8 @@ def evolve(
 ) -> Event:
     """Accept a record as event number `state.sequence`, or raise Rejected.
 
-    A `verified` record's signature is not checked. Nothing may then be made of the state until its
-    tree has been found equal to that of a reading that did check.
+    A `verified` record is not authenticated. Nothing may then be made of the state until its tree
+    has been found equal to that of a reading that did authenticate it.
     """
     state.records += 1
     try:
@@ -85,7 +88,8 @@ def evolve(
         if emitter == "controller" and (method := event.method) and method != run.method:
             run.method = method
             run.methods.append((tree.size, method))
-        run.idle = run.idle or not run.active or (run.awaits_approval and run.blocked)
+        if not run.active or (run.awaits_approval and run.blocked):
+            run.idle = True
     return event
 
 
@@ -95,25 +99,27 @@ def referee(
     """Every check of a record, before any change: its event, its run, and the change to make."""
     if state.halted:
         raise Rejected(state.halted)
-    event, key, kind = unpack_record(record, verified)
-    emitter, mandate = event.emitter, state.mandate
-    if event.mandate != state.id:
-        raise Rejected("it belongs to another mandate")
-    if mandate is not None and not mandate.names(emitter, key):
-        raise Rejected(f"the mandate does not name its key for {emitter!r}")
-    if not kind:
-        raise LaterRelease
-    if mandate is None:
-        return event, None, acts.check_grant(state, event, key)
+    if verified and state.mandate is not None:
+        try:
+            event = event_of(record)
+        except DecodeError:
+            raise Unverified("it is not an event") from None
+        if not (kind := event.WhichOneof("payload") or "") or not 0 < event.format <= FORMAT:
+            _authenticate(state, record)
+    else:
+        event, key, kind = _authenticate(state, record)
+        if state.mandate is None:
+            return event, None, acts.check_grant(state, event, key)
 
     if kind in attempts.KIND_REPORTED:
         run = acts.run_of(state, event)
         if run.abandoned and (late := attempts.abandoned_attempt(run, event)):
             # This changes the state and leaves no mark on its tree, so the tree cannot verify it.
             if verified:
-                open_record(record)
+                _authenticate(state, record)
             run.charge(run.late, late.charged, event.attempt)
         return event, run, attempts.check_report(run, event, kind)
+    emitter = event.emitter
     if kind == "checkpoint_signed":
         raise Rejected("a checkpoint is kept outside the log")
     if emitter != (expected := acts.EMITTERS.get(kind, "controller")):
@@ -125,6 +131,18 @@ def referee(
         return event, run, acts.check_answer(run, event)
     about = acts.run_of(state, event) if kind == "generation_rolled_back" else None
     return event, about, acts.check_act(state, event, record)
+
+
+def _authenticate(state: State, record: bytes) -> tuple[Event, str, str]:
+    """As `unpack_record`, if its emitter signed it for this mandate and this release knows it."""
+    event, key, kind = unpack_record(record)
+    if event.mandate != state.id:
+        raise Rejected("it belongs to another mandate")
+    if state.mandate and not state.mandate.names(event.emitter, key):
+        raise Rejected(f"the mandate does not name its key for {event.emitter!r}")
+    if not kind:
+        raise LaterRelease
+    return event, key, kind
 
 
 def _check_controller(

@@ -130,9 +130,9 @@ class RunStatus(View):
     state_digest: str
     """The digest of a list, as compact JSON with sorted keys: a chain over the run's accepted
     records and its mandate's later ones, each link the digest of the last link's text and the
-    record; the input tokens; the output tokens; the sorted ids of work that waits, and of work in
-    hand; and for each generation its outcome, dataset, adapter and the digest, in the same form, of
-    a mapping from each task to its best workflow and its training and validation trajectories."""
+    record; the input tokens; the output tokens; an empty list; the sorted ids of work in hand; and
+    for each generation its outcome, dataset, adapter and the digest, in the same form, of a mapping
+    from each task to its best workflow and its training and validation trajectories."""
     started_ms: int
     seconds: float
     usage: Usage

@@ -93,7 +93,7 @@ def _goal(run: Run) -> Goal:
 
 
 def state_digest(run: Run, tallies: Iterable[Tally] = ()) -> str:
-    """Covers the accepted events and what the fold made of them, as `RunStatus` sets out."""
+    """Covers the accepted events and what they came to, as `RunStatus` sets out."""
     tallies = tallies or map(tally_of, run.generations)
     made = [
         [
