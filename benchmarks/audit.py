@@ -3,6 +3,7 @@
     python -m benchmarks.audit [TASKS ...]
 
 Each size is a simulated run of two generations, with small real artifacts. Times are CPU time.
+Exits with 1 if the target is missed.
 """
 
 import json
@@ -19,8 +20,8 @@ from massloop.audit.verify import verify_bundle
 from massloop.v1.events_pb2 import SignedEvent
 from tests.support.recorded import TRUST, Recorded
 
-TARGET = 0.5
-ROUNDS = 3
+TARGET = 0.6
+ROUNDS = 5
 PEAK = """
 import pathlib, sys
 from massloop.audit.verify import verify_bundle
@@ -87,7 +88,8 @@ def main():
             print(json.dumps(result), flush=True)
             ratios.append(result["ratio"])
     print(f"The target of {TARGET} is {'missed' if min(ratios) < TARGET else 'met'}.")
+    return int(min(ratios) < TARGET)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from massloop.audit.replay import Refold
+from massloop.audit.replay import AuditedLog
 from massloop.audit.report import Findings
 
 GRACE_MS = 60_000
 """Two logs have no common order, so only clocks can tell which of two events came first."""
 
 
-def check_ancestry(chain: Sequence[Refold], caveats: Findings) -> None:
+def check_ancestry(chain: Sequence[AuditedLog], caveats: Findings) -> None:
     """`chain` is a mandate and then its ancestors. Each has checked the pin on it as it passed."""
     revoked_ms: list[int] = []
     for ancestor, heir in pairwise(reversed(chain)):

@@ -35,7 +35,7 @@ class Manifest(Document):
 
 
 class Line(Document):
-    """One record of a log, and what the exporter's fold made of it."""
+    """One record of a log, and what the exporter's replay made of it."""
 
     model_config = ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.adapters.artifacts.trees import Tree
@@ -41,6 +42,9 @@ class Recomputer:
     _lacking: set[str] = field(default_factory=set)
     _held_out: dict[str, str] = field(default_factory=dict)
     """The work id of each holdout and test episode, by its trajectory."""
+
+    def __post_init__(self) -> None:
+        self._workflow = lru_cache(256)(self._read_workflow)
 
     def see(self, kind: str, event: Event) -> None:
         if kind == "episode_finished" and self._work.purpose == PURPOSE_MEASUREMENT:
@@ -103,7 +107,7 @@ class Recomputer:
         if (said := _gist(event.change_classified)) != _gist(due):
             yield f"the class is recorded as {said}, but the workflows give {_gist(due)}"
 
-    def _workflow(self, digest: str) -> Workflow:
+    def _read_workflow(self, digest: str) -> Workflow:
         return self.artifacts.get_document(_digest(digest), Workflow)
 
     def _dataset(self, event: Event) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from massloop.adapters.artifacts.references import Reference, named_by
 from massloop.adapters.artifacts.store import ArtifactStore
@@ -13,9 +14,11 @@ from massloop.audit.recompute import Recomputer
 from massloop.audit.report import MAX_FINDINGS, AuditedMandate, Findings, Promotion
 from massloop.domain.documents import clip
 from massloop.governance.mandate import Ancestor
-from massloop.state.events import Rejected
+from massloop.state.events import Rejected, Unpacked, unpack_record
 from massloop.state.ledger import Ledger
-from massloop.v1.events_pb2 import Event, SignedEvent
+from massloop.v1.events_pb2 import Event
+
+_BATCH_BYTES = 256 << 10
 
 
 @dataclass
@@ -31,7 +34,23 @@ class Evidence:
     set_aside: Counter[str] = field(default_factory=Counter)
 
 
-class Refold:
+def _unpacked(lines: Iterable[Line]) -> Iterator[tuple[Line, Unpacked | None]]:
+    """Signatures are checked in batches: in turn with the rules, each evicts the other's code
+    from the CPU's cache."""
+    batch: list[tuple[Line, Unpacked | None]] = []
+    size = 0
+    for line in lines:
+        try:
+            batch.append((line, unpack_record(line.record)))
+        except Rejected:
+            batch.append((line, None))
+        if (size := size + len(line.record) + 100) >= _BATCH_BYTES:
+            yield from batch
+            batch, size = [], 0
+    yield from batch
+
+
+class AuditedLog:
     def __init__(
         self, evidence: Evidence, mandate: str, sizes: Iterable[int], pin: Ancestor | None
     ) -> None:
@@ -50,38 +69,39 @@ class Refold:
         self.ended: tuple[int, Event] | None = None
         """The event that revoked it."""
         self.forged = 0
-        """The first place at which a record that nobody signed was set aside."""
+        """The first place at which a record that nobody signed was rejected."""
         self._evidence, self._pin = evidence, pin
-        self._signed: defaultdict[bytes, array[int]] = defaultdict(lambda: array("Q"))
+        self._signed: defaultdict[str, array[int]] = defaultdict(lambda: array("Q"))
         self._approvers: dict[str, str] = {}
         self._recomputer = Recomputer(
             self.state, evidence.artifacts, evidence.problems, evidence.caveats, evidence.checked
         )
         # After one wrong claim, every later one would be wrong for that reason alone.
-        self.whole = all(map(self._land, evidence.lines(mandate)))
+        self.whole = all(starmap(self._land, _unpacked(evidence.lines(mandate))))
         if self.state.mandate:
             self._check_distrusted()
 
     def fault(self, sequence: int | None, message: str) -> None:
         self._evidence.problems.add(self.state.id, sequence, message)
 
-    def _land(self, line: Line) -> bool:
+    def _land(self, line: Line, unpacked: Unpacked | None) -> bool:
         due = self.state.sequence + 1
         if line.sequence and line.sequence != due:
             how = "dropped or moved" if line.sequence > due else "repeated or moved"
             self.fault(due, f"event {line.sequence} stands in its place: an event was {how}")
             return False
         try:
-            event = self._ledger.apply(self.state.id, line.record)
+            self._ledger.apply(self.state.id, line.record, unpacked)
         except Rejected as error:
-            return self._set_aside(line, due, clip(str(error), 200))
+            return self._rejected(line, due, clip(str(error), 200))
         if line.set_aside is not None:
             self.fault(due, "it is marked as set aside, but the rules accept it")
             return False
-        self._note(event, line.record, due)
+        assert unpacked is not None
+        self._note(*unpacked, due)
         return True
 
-    def _set_aside(self, line: Line, due: int, reason: str) -> bool:
+    def _rejected(self, line: Line, due: int, reason: str) -> bool:
         if self.state.halted or line.sequence:
             self.fault(
                 self.forged or due, self.state.halted or f"it is marked as accepted, but {reason}"
@@ -93,8 +113,7 @@ class Refold:
         reasons[reason if reason in reasons or len(reasons) < MAX_FINDINGS else "others"] += 1
         return True
 
-    def _note(self, event: Event, record: bytes, sequence: int) -> None:
-        kind, key = event.WhichOneof("payload") or "", SignedEvent.FromString(record).key
+    def _note(self, event: Event, key: str, kind: str, sequence: int) -> None:
         self._signed[key].append(sequence)
         self._decisions.after(event)
         self._recomputer.see(kind, event)
@@ -103,7 +122,7 @@ class Refold:
         if kind in ("mandate_granted", "mandate_amended"):
             self.authorities.add(self.state.terms.services.get("authority", ""))
         elif kind == "change_approved":
-            names = (name for name, k in self.state.terms.approvers.items() if k == key.hex())
+            names = (name for name, k in self.state.terms.approvers.items() if k == key)
             self._approvers[event.change_approved.change] = next(names)
         elif kind == "generation_promoted":
             self._note_promotion(event, sequence)
@@ -145,7 +164,7 @@ class Refold:
 
     def _check_distrusted(self) -> None:
         for entry in self.state.terms.distrusted:
-            if late := [n for n in self._signed[bytes.fromhex(entry.key)] if n >= entry.since]:
+            if late := [n for n in self._signed[entry.key] if n >= entry.since]:
                 self.fault(
                     late[0],
                     f"it is signed by the key {entry.key[:12]}, which is distrusted from event "

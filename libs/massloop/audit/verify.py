@@ -10,7 +10,7 @@ from massloop.audit.ancestry import check_ancestry
 from massloop.audit.bundle import MANIFEST, Bundle, Line, artifact_member, records_member
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.inventory import Inventory
-from massloop.audit.replay import Evidence, Refold
+from massloop.audit.replay import AuditedLog, Evidence
 from massloop.audit.report import Audit
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.v1.events_pb2 import Event
@@ -33,7 +33,7 @@ def verify_bundle(path: Path, trust: str, kept: Sequence[bytes] = ()) -> Audit:
         if seal and chain[0].whole:
             _check_seal(chain[0], *seal)
         if not evidence.problems.listed:
-            expected = {MANIFEST, *(records_member(fold.state.id) for fold in chain)}
+            expected = {MANIFEST, *(records_member(log.state.id) for log in chain)}
             expected.update(map(artifact_member, inventory.taken))
             for name in bundle.members():
                 if name not in expected:
@@ -82,11 +82,11 @@ def _open_seal(bundle: Bundle, evidence: Evidence) -> Checkpoint | None:
     return event, key
 
 
-def _check_seal(fold: Refold, seal: Event, key: str) -> None:
-    if (covered := seal.checkpoint_signed.events) < fold.state.sequence:
-        fold.fault(covered + 1, "the seal does not cover the events from here on")
-    if key in fold.authorities and not fold.state.terms.names("authority", key):
-        fold.fault(None, "the seal is signed by a key that is no longer the authority's")
+def _check_seal(log: AuditedLog, seal: Event, key: str) -> None:
+    if (covered := seal.checkpoint_signed.events) < log.state.sequence:
+        log.fault(covered + 1, "the seal does not cover the events from here on")
+    if key in log.authorities and not log.state.terms.names("authority", key):
+        log.fault(None, "the seal is signed by a key that is no longer the authority's")
 
 
 def _verify(
@@ -95,11 +95,11 @@ def _verify(
     trust: str,
     checkpoints: Sequence[Checkpoint],
     without_bulk: bool,
-) -> tuple[list[Refold], Inventory]:
+) -> tuple[list[AuditedLog], Inventory]:
     sizes = [event.checkpoint_signed.events for event, _ in checkpoints]
-    chain = [Refold(evidence, mandate, sizes, None)]
+    chain = [AuditedLog(evidence, mandate, sizes, None)]
     while (terms := chain[-1].state.mandate) and terms.ancestor:
-        chain.append(Refold(evidence, terms.ancestor.mandate, sizes, terms.ancestor))
+        chain.append(AuditedLog(evidence, terms.ancestor.mandate, sizes, terms.ancestor))
     if chain[-1].whole and chain[-1].state.mandate is None:
         chain[-1].fault(1, "the mandate's grant is missing")
     if (founder := chain[0].state.founder) and founder != trust:
@@ -108,10 +108,10 @@ def _verify(
         )
     check_ancestry(chain, evidence.caveats)
 
-    folds = {fold.state.id: fold for fold in chain}
+    logs = {log.state.id: log for log in chain}
     for event, key in checkpoints:
-        if event.mandate in folds:
-            _check_checkpoint(folds[event.mandate], event, key)
+        if event.mandate in logs:
+            _check_checkpoint(logs[event.mandate], event, key)
             evidence.checked["checkpoints"] += 1
         else:
             chain[0].fault(
@@ -122,48 +122,48 @@ def _verify(
     return chain, _check_artifacts(evidence, chain, without_bulk)
 
 
-def _check_checkpoint(fold: Refold, checkpoint: Event, key: str) -> None:
+def _check_checkpoint(log: AuditedLog, checkpoint: Event, key: str) -> None:
     size, root = checkpoint.checkpoint_signed.events, checkpoint.checkpoint_signed.root
-    if fold.roots[size] == root:
-        if key not in fold.authorities:
-            fold.fault(None, f"a checkpoint is signed by {key[:12]}, which is not the authority")
+    if log.roots[size] == root:
+        if key not in log.authorities:
+            log.fault(None, f"a checkpoint is signed by {key[:12]}, which is not the authority")
         return
-    if 0 < fold.forged <= size:
-        fold.fault(fold.forged, "the record in its place was altered or forged")
-    if fold.roots[size]:
-        fold.fault(size, "history was rewritten: the events up to here do not match a checkpoint")
-    elif fold.whole:
-        fold.fault(
-            fold.state.sequence + 1,
+    if 0 < log.forged <= size:
+        log.fault(log.forged, "the record in its place was altered or forged")
+    if log.roots[size]:
+        log.fault(size, "history was rewritten: the events up to here do not match a checkpoint")
+    elif log.whole:
+        log.fault(
+            log.state.sequence + 1,
             f"the log is cut short before it: a checkpoint covers {size} events",
         )
 
 
-def _check_artifacts(evidence: Evidence, chain: list[Refold], without_bulk: bool) -> Inventory:
+def _check_artifacts(evidence: Evidence, chain: list[AuditedLog], without_bulk: bool) -> Inventory:
     def read(digest: str) -> None:
         deque(evidence.artifacts.chunks(digest), maxlen=0)
 
-    erased = {digest for fold in chain for digest in fold.state.erased}
+    erased = {digest for log in chain for digest in log.state.erased}
     inventory = Inventory(evidence.artifacts, erased, without_bulk, read, faults=(FatalError,))
-    # A fold that broke off has not seen every tombstone.
-    for fold in chain if all(fold.whole for fold in chain) else ():
-        for reference, sequence in fold.named.items():
+    # A replay that broke off has not seen every tombstone.
+    for log in chain if all(log.whole for log in chain) else ():
+        for reference, sequence in log.named.items():
             for problem in inventory.add(reference):
-                fold.fault(sequence, problem)
+                log.fault(sequence, problem)
     evidence.checked["artifacts"] = len(inventory.taken)
     return inventory
 
 
-def _report(evidence: Evidence, chain: list[Refold], inventory: Inventory) -> Audit:
+def _report(evidence: Evidence, chain: list[AuditedLog], inventory: Inventory) -> Audit:
     kinds = ("artifacts", "checkpoints", "classes", "selections", "datasets", "decisions")
     return Audit(
         ok=not evidence.problems.listed,
         mandate=chain[0].state.id,
         events=chain[0].state.sequence,
-        revoked=any(fold.state.revocation for fold in chain),
+        revoked=any(log.state.revocation for log in chain),
         problems=evidence.problems.listed,
         caveats=evidence.caveats.listed,
-        mandates=[fold.summary() for fold in chain],
+        mandates=[log.summary() for log in chain],
         checked={kind: evidence.checked[kind] for kind in kinds},
         unchecked={
             kind: evidence.checked[f"{kind}_unchecked"] for kind in ("decisions", "selections")

@@ -1,6 +1,5 @@
 """What a proposed workflow takes to go ahead, from its difference to the one in force."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from massloop.domain.contract import Contract
@@ -89,8 +88,13 @@ def _differences(before: Workflow | None, after: Workflow) -> Iterator[Differenc
         if name not in old or name not in new:
             yield "team", f"{'adds' if name in new else 'removes'} agent {name}"
         # Set against a plain agent, so that renaming one cannot shed its contract or its tool list.
-        plain = Agent(id=name, role=agent.role, instruction=agent.instruction)
-        yield from _agent_differences(old.get(name, plain), new.get(name, plain))
+        yield from _agent_differences(
+            old.get(name) or _plain(agent), new.get(name) or _plain(agent)
+        )
+
+
+def _plain(agent: Agent) -> Agent:
+    return Agent(id=agent.id, role=agent.role, instruction=agent.instruction)
 
 
 def _agent_differences(old: Agent, new: Agent) -> Iterator[Difference]:
@@ -124,4 +128,4 @@ def _keeps(old: Sequence[str], new: Sequence[str]) -> bool:
 def _changed(old: Document, new: Document, but: str = "") -> list[str]:
     """The fields that differ. They are compared as text, since Python holds 1 == 1.0 == True."""
     a, b = (each.model_dump(mode="json", exclude={but}) for each in (old, new))
-    return [field for field in a | b if json.dumps(a.get(field)) != json.dumps(b.get(field))]
+    return [field for field in a | b if repr(a.get(field)) != repr(b.get(field))]

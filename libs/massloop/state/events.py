@@ -36,6 +36,9 @@ _ENUMS = {
     if kind.message_type
 }
 """For each type of event: its payload's enum fields, and the values that this release knows."""
+Unpacked = tuple[Event, str, str]
+"""An event, the key that signed it, and its type. The type is empty unless this release knows the
+event's format, type, fields and enum values."""
 
 
 class Rejected(Exception):
@@ -98,11 +101,7 @@ def open_record(record: bytes) -> tuple[Event, str]:
     return unpack_record(record)[:2]
 
 
-def unpack_record(record: bytes) -> tuple[Event, str, str]:
-    """As `open_record`, and the event's type.
-
-    The type is empty unless this release knows the event's format, type, fields and enum values.
-    """
+def unpack_record(record: bytes) -> Unpacked:
     try:
         signed = SignedEvent.FromString(record)
         body, key = signed.body, signed.key

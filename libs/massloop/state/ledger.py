@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from massloop.errors import InputError, MassloopError
 from massloop.governance.mandate import mandate_id
-from massloop.state.events import Rejected, open_record
+from massloop.state.events import Rejected, Unpacked, open_record
 from massloop.state.reducer import Inspector, evolve
 from massloop.state.run import Run, State
 from massloop.v1.events_pb2 import Event
@@ -94,11 +94,11 @@ class Ledger:
         """Oldest first."""
         return sorted((s for s in self._trusted() if s.mandate), key=lambda s: s.granted_ms)
 
-    def apply(self, mandate: str, record: bytes) -> Event:
+    def apply(self, mandate: str, record: bytes, unpacked: Unpacked | None = None) -> Event:
         """Accept the next record, or raise Rejected."""
         state = self.states.get(mandate) or self.state(mandate)
         try:
-            event = evolve(state, record, mandate in self._verified, self.inspector)
+            event = evolve(state, record, mandate in self._verified, self.inspector, unpacked)
         except Rejected:
             if state.halted and not state.founder and (founder := _granter(mandate, record)):
                 state.founder, self.states[mandate] = founder, state

@@ -20,6 +20,7 @@ from massloop.state.events import (
     LaterRelease,
     MissingEvents,
     Rejected,
+    Unpacked,
     Unverified,
     event_of,
     unpack_record,
@@ -34,16 +35,21 @@ Inspector = Callable[[Event, Run], None]
 
 
 def evolve(
-    state: State, record: bytes, verified: bool = False, inspector: Inspector | None = None
+    state: State,
+    record: bytes,
+    verified: bool = False,
+    inspector: Inspector | None = None,
+    unpacked: Unpacked | None = None,
 ) -> Event:
     """Accept a record as event number `state.sequence`, or raise Rejected.
 
     A `verified` record is not authenticated. Nothing may then be made of the state until its tree
-    has been found equal to that of a reading that did authenticate it.
+    has been found equal to that of a reading that did authenticate it. `unpacked` is what
+    `unpack_record` gave for it, if the caller has that.
     """
     state.records += 1
     try:
-        event, run, effect = referee(state, record, verified)
+        event, run, effect = referee(state, record, verified, unpacked)
     except Rejected as reason:
         state.rejections.note(state.records, state.sequence, reason)
         raise
@@ -94,7 +100,7 @@ def evolve(
 
 
 def referee(
-    state: State, record: bytes, verified: bool = False
+    state: State, record: bytes, verified: bool = False, unpacked: Unpacked | None = None
 ) -> tuple[Event, Run | None, Effect]:
     """Every check of a record, before any change: its event, its run, and the change to make."""
     if state.halted:
@@ -105,9 +111,9 @@ def referee(
         except DecodeError:
             raise Unverified("it is not an event") from None
         if not (kind := event.WhichOneof("payload") or "") or not 0 < event.format <= FORMAT:
-            _authenticate(state, record)
+            _authenticate(state, unpack_record(record))
     else:
-        event, key, kind = _authenticate(state, record)
+        event, key, kind = _authenticate(state, unpacked or unpack_record(record))
         if state.mandate is None:
             return event, None, acts.check_grant(state, event, key)
 
@@ -116,7 +122,7 @@ def referee(
         if run.abandoned and (late := attempts.abandoned_attempt(run, event)):
             # This changes the state and leaves no mark on its tree, so the tree cannot verify it.
             if verified:
-                _authenticate(state, record)
+                _authenticate(state, unpack_record(record))
             run.charge(run.late, late.charged, event.attempt)
         return event, run, attempts.check_report(run, event, kind)
     emitter = event.emitter
@@ -133,16 +139,16 @@ def referee(
     return event, about, acts.check_act(state, event, record)
 
 
-def _authenticate(state: State, record: bytes) -> tuple[Event, str, str]:
-    """As `unpack_record`, if its emitter signed it for this mandate and this release knows it."""
-    event, key, kind = unpack_record(record)
+def _authenticate(state: State, unpacked: Unpacked) -> Unpacked:
+    """Its emitter must have signed it for this mandate, and this release must know it."""
+    event, key, kind = unpacked
     if event.mandate != state.id:
         raise Rejected("it belongs to another mandate")
     if state.mandate and not state.mandate.names(event.emitter, key):
         raise Rejected(f"the mandate does not name its key for {event.emitter!r}")
     if not kind:
         raise LaterRelease
-    return event, key, kind
+    return unpacked
 
 
 def _check_controller(

@@ -111,26 +111,27 @@ def ring(episodes: Sequence[str], opponents: int) -> list[Pair]:
 
 
 def bradley_terry(episodes: Sequence[str], comparisons: Sequence[Comparison]) -> dict[str, float]:
-    """Strengths in logits, by minorise-maximise steps. A tie is half a win for each side.
+    """Strengths in logits, by the iteration of Newman (2023). A tie is half a win for each side.
 
     The steps use only the four exactly rounded operations, so every CPU takes the same ones.
     """
-    wins = dict.fromkeys(episodes, PRIOR)
-    met: dict[str, list[str]] = {episode: [] for episode in episodes}
+    met: dict[str, list[tuple[str, float]]] = {episode: [] for episode in episodes}
     for comparison in comparisons:
         a, b = comparison.pair.a, comparison.pair.b
         share = {WINNER_A: 1.0, WINNER_B: 0.0}.get(comparison.winner, 0.5)
-        wins[a] += share
-        wins[b] += 1 - share
-        met[a].append(b)
-        met[b].append(a)
+        met[a].append((b, share))
+        met[b].append((a, 1 - share))
 
     odds = dict.fromkeys(episodes, 1.0)
     for _ in range(10_000):
         moved = False
         for episode, own in odds.items():
-            games = math.fsum([1 / (own + odds[other]) for other in met[episode]])
-            odds[episode] = new = wins[episode] / (games + 2 * PRIOR / (own + 1))
+            won = lost = PRIOR / (own + 1)
+            for other, share in met[episode]:
+                weight = 1 / (own + odds[other])
+                won += share * odds[other] * weight
+                lost += (1 - share) * weight
+            odds[episode] = new = won / lost
             moved = moved or abs(new / own - 1) >= 1e-11
         if not moved:
             break
