@@ -27,8 +27,8 @@ from benchmarks.long_log import SLOTS, LongLog, Simulation, options
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.governance.mandate import SERVICES
 from massloop.method.decide import decide
+from massloop.state.events import event_of
 from massloop_controller.journal import Journal
-from massloop_controller.roster import Roster
 from tests.support.world import KEYS
 
 SHORT, TARGET, TARGET_MB = 10_000, 1.5, 1_000
@@ -69,7 +69,8 @@ async def driven(long, events):
         await journal.catch_up()
         (run,) = (run for _, run in journal.ledger.runs() if run.active)
         world.state, world.clock = run.state, run.last_ms
-        world.plans[run] = Roster(journal).plan(run)
+        plan = world.plan
+        journal.watchers.append(lambda record, _: plan.note(event_of(record.data)))
         began, others, deciding = time.process_time(), 0.0, []
         while journal.accepted < events:
             if records := world.due(SLOTS):

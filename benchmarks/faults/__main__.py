@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.faults import Finding, checks, model
 from benchmarks.faults.deployment import ROOT, deployed
-from benchmarks.faults.evidence import folded, gathered, undisturbed
+from benchmarks.faults.evidence import gathered, replayed, undisturbed
 from benchmarks.faults.kinds import KINDS, drawn
 from benchmarks.faults.observer import Observer
 from benchmarks.faults.sabotage import spoilt
@@ -51,18 +51,18 @@ def trial(folder, seed, count, generations):
         Storm(deployment, observer, operator).blow(faults)
 
         evidence = gathered(deployment, observer, operator, faults, calm.result())
-        fold = folded(evidence.log)
-        print(f"Seed {seed}, after {time.monotonic() - began:.0f} s: {summary(evidence, fold)}\n")
-        print_faults(faults, fold)
-        well = print_checks(evidence, fold, dict(spoilt(evidence, fold, deployment, operator)))
+        replay = replayed(evidence.log)
+        print(f"Seed {seed}, after {time.monotonic() - began:.0f} s: {summary(evidence, replay)}\n")
+        print_faults(faults, replay)
+        well = print_checks(evidence, replay, dict(spoilt(evidence, replay, deployment, operator)))
         shortened_log_is_noticed(deployment, operator)
         print("After SIGKILL the broker had lost records. The controller said so, and a new one")
         print("refused to start.")
     return well
 
 
-def summary(evidence, fold):
-    accepted = sum(map(len, fold.accepted.values()))
+def summary(evidence, replay):
+    accepted = sum(map(len, replay.accepted.values()))
     stored = sum(map(len, evidence.log.values()))
     return (
         f"{len(evidence.faults)} faults met {len(evidence.statuses)} runs. The log accepted "
@@ -71,8 +71,8 @@ def summary(evidence, fold):
     )
 
 
-def print_faults(faults, fold):
-    done = {(it.run, it.attempt.work, it.attempt.number) for it in checks.results(fold)}
+def print_faults(faults, replay):
+    done = {(it.run, it.attempt.work, it.attempt.number) for it in checks.results(replay)}
     print("| Fault | Times | During another | Attempts struck | Of those, done again |")
     print("| --- " * 5 + "|")
     rows = {kind.name: [fault for fault in faults if fault.kind is kind] for kind in KINDS}
@@ -83,11 +83,11 @@ def print_faults(faults, fold):
     print()
 
 
-def print_checks(evidence, fold, sabotaged):
+def print_checks(evidence, replay, sabotaged):
     problems = []
     print("| Check | Holds | Fails when sabotaged |\n| --- | --- | --- |")
     for check, claim in checks.CHECKS.items():
-        found, sensitive = list(check(evidence, fold)), any(check(*sabotaged[check]))
+        found, sensitive = list(check(evidence, replay)), any(check(*sabotaged[check]))
         print(f"| {claim} | {'NO' if found else 'yes'} | {'yes' if sensitive else 'NO'} |")
         problems += found[:10] + [f"{check.__name__} cannot fail"] * (not sensitive)
     print(*(f"\n{problem}" for problem in problems), sep="")

@@ -38,7 +38,7 @@ class Evidence:
 
 
 @dataclass
-class Folded:
+class Replayed:
     accepted: dict
     """By mandate: each record, with its event."""
     digests: set
@@ -48,8 +48,8 @@ class Folded:
         return (event for records in self.accepted.values() for _, event in records)
 
 
-def folded(log):
-    ledger, found = Ledger(log.__getitem__), Folded(defaultdict(list), set())
+def replayed(log):
+    ledger, found = Ledger(log.__getitem__), Replayed(defaultdict(list), set())
     for mandate, records in log.items():
         for record in records:
             if not ledger.land(mandate, record):
@@ -102,7 +102,7 @@ def undisturbed(config, command):
     if command.returncode:
         raise Finding(f"the undisturbed run failed: {said[-2000:]}")
     home = Home(config.parent / ".massloop")
-    return made_by(Client(home.path).status(), folded(whole_log(home)).events(), home.artifacts())
+    return made_by(Client(home.path).status(), replayed(whole_log(home)).events(), home.artifacts())
 
 
 def audit(deployment, operator, run):
@@ -111,7 +111,7 @@ def audit(deployment, operator, run):
 
 def gathered(deployment, observer, operator, faults, calm):
     statuses, log = operator.client.runs(), whole_log(deployment.home)
-    events, artifacts = list(folded(log).events()), deployment.home.artifacts()
+    events, artifacts = list(replayed(log).events()), deployment.home.artifacts()
     direct = [fault for fault in faults if fault.target in deployment.processes]
     workers = [fault for fault in direct if not fault.target.startswith(("controller", "model"))]
     return Evidence(

@@ -1,7 +1,7 @@
 """What a stranger, or one service with its own key, can put on the trial's topic.
 
 Each function gives messages as (key, value, partition). But for rubbish, they are aimed at an
-attempt that is in hand, so that little but the signature stands between them and the fold.
+attempt that is in hand, so that little but the signature stands between them and the state.
 """
 
 from contextlib import closing

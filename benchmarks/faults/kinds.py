@@ -12,7 +12,7 @@ from benchmarks.faults.deployment import EXECUTORS, WORKERS, frozen
 GIVEN_UP_SECONDS = 26
 """A controller gives a replica up after four questions, of six seconds each."""
 MOST_DEATHS = 4
-"""Of one piece of work. At the fifth it is set aside, rightly: it looks as if it kills them."""
+"""Of one piece of work. At the fifth it is skipped, rightly: it looks as if it kills them."""
 MODEL_USERS = ("executor", "evaluator", "optimizer")
 
 

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from benchmarks.faults import Finding
-from massloop.audit.saved_checkpoints import read_kept
+from massloop.audit.saved_checkpoints import read_saved
 from massloop.errors import FatalError, OutageError
 
 EVENTS = 20
@@ -19,7 +19,7 @@ def shortened_log_is_noticed(deployment, operator):
     checkpoints = deployment.checkpoints()
 
     def signed():
-        return read_kept(checkpoints, status.mandate).events >= status.events + EVENTS
+        return read_saved(checkpoints, status.mandate).events >= status.events + EVENTS
 
     _soon("a checkpoint", signed)
     broker.process.kill()

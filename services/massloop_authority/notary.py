@@ -11,7 +11,7 @@ from massloop.adapters.log.port import EventLog
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.checkpoints import sign_checkpoint
-from massloop.audit.saved_checkpoints import SavedCheckpoint, read_kept
+from massloop.audit.saved_checkpoints import SavedCheckpoint, read_saved
 from massloop.domain.documents import DIGEST_PATTERN
 from massloop.errors import DamagedLogError, InputError, MassloopError
 from massloop.state.events import public_key
@@ -84,7 +84,7 @@ class Notary:
     async def _keep(self, mandate: str) -> State:
         """Check that the log extends the kept checkpoint, and put a later one in its place."""
         while True:
-            kept = await asyncio.to_thread(read_kept, self._checkpoints, mandate)
+            kept = await asyncio.to_thread(read_saved, self._checkpoints, mandate)
             if kept.events > self._ledger.state(mandate).sequence:
                 await self._trees.catch_up()
             state = self._ledger.state(mandate)

@@ -1,4 +1,4 @@
-"""The authority's own fold, which also knows each mandate's Merkle tree at earlier sizes."""
+"""The authority's own replay, which also knows each mandate's Merkle tree at earlier sizes."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -10,12 +10,12 @@ from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.port import EventLog, Record
 from massloop.adapters.log.replay import Heads, ledger_over, read
 from massloop.adapters.log.snapshots import Snapshots
-from massloop.audit.saved_checkpoints import SavedCheckpoint, all_kept
+from massloop.audit.saved_checkpoints import SavedCheckpoint, all_saved
 from massloop.errors import DamagedLogError
 from massloop.governance.merkle import Frontier, leaf_hash
 
 RECENT_EVENTS = 2_000
-"""A tree further back than this takes a second fold."""
+"""A tree further back than this takes a second replay."""
 
 
 @dataclass
@@ -57,12 +57,12 @@ class Trees(Follower):
             return deepcopy(state.tree)
         tree = deepcopy(recent.base)
         if size < tree.size:
-            return await asyncio.to_thread(self._refolded, mandate, size, tree)
+            return await asyncio.to_thread(self._replayed, mandate, size, tree)
         for leaf in list(recent.leaves)[: size - tree.size]:
             tree.append(leaf)
         return tree
 
-    def _refolded(self, mandate: str, size: int, known: Frontier) -> Frontier:
+    def _replayed(self, mandate: str, size: int, known: Frontier) -> Frontier:
         """It reads on to a tree that it knows, so as to sign nothing but what it first read."""
         ledger, tree = ledger_over(self.log), Frontier()
         for record in read(self.log, mandate):
@@ -75,5 +75,5 @@ class Trees(Follower):
         raise DamagedLogError(f"the log of mandate {mandate[:12]} was shortened or rewritten")
 
     def _read_checkpoints(self) -> Heads:
-        self._at_start = all_kept(self._saved)
+        self._at_start = all_saved(self._saved)
         return {mandate: saved.head for mandate, saved in self._at_start.items()}

@@ -38,7 +38,7 @@ class ControllerMetrics(Collector):
         return ()
 
     def collect(self) -> Iterable[Metric]:
-        """Called on the HTTP server's thread, which must not read a state that is being folded."""
+        """Called on the HTTP server's thread, which must not read a state that is changing."""
 
         async def read() -> list[Metric]:
             return list(self.families())
@@ -48,12 +48,12 @@ class ControllerMetrics(Collector):
     def families(self) -> Iterator[Metric]:
         driver = self._driver
         yield _one("log_lag_seconds", "Time since the log was last read to its end.", driver.lag)
-        yield _one("log_lag_records", "Records in the log that are not folded.", driver.journal.lag)
+        yield _one("log_lag_records", "Records that have not been read yet.", driver.journal.lag)
         # Half a log would show runs that ended long ago as pending, and scale up for them.
         if not driver.loaded:
             return
         yield _counts(
-            "log_records", "Records, by what the fold made of them.", "fate", self._records
+            "log_records", "Records, by whether they were accepted.", "fate", self._records
         )
         yield _counts("attempts_lost", "Attempts that were given up.", "cause", self._lost)
         states = [s for s in driver.journal.ledger.states.values() if driver.trusts(s.founder)]
@@ -107,7 +107,7 @@ class ControllerMetrics(Collector):
         yield _one(
             "work_set_aside",
             "Work that was given up because it kept killing its replica.",
-            sum(len(run.set_aside) for run in runs),
+            sum(len(run.skipped) for run in runs),
         )
 
     def _moving(self, runs: list[Run]) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""What people ask of the controller. Each request is put to the fold before it is appended."""
+"""What people ask of the controller. Each request is put to the state before it is appended."""
 
 import asyncio
 import re
@@ -22,7 +22,7 @@ from massloop_controller.erasure import Erasure
 
 
 class _Overtaken(MassloopError):
-    """The fold would have taken a record when it was sent, and did not when it landed."""
+    """The state would have taken a record when it was sent, and did not when it landed."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Requests:
         reason = await self.driver.journal.outcome(state.id, record)
         self.driver.wake()
         if reason:
-            raise _Overtaken(f"something else came first, and it was set aside: {reason}")
+            raise _Overtaken(f"something else came first, and it was rejected: {reason}")
 
     async def _trusted(self, mandate: str, signer: str = "") -> State:
         await self.driver.journal.catch_up()

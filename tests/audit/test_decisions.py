@@ -1,4 +1,4 @@
-"""Logs that the fold accepts, and that an audit must look into further."""
+"""Logs that the state accepts, and that an audit must look into further."""
 
 import pytest
 

@@ -156,7 +156,7 @@ def test_a_promotion_without_its_approval_is_named(world, path):
 def test_an_event_cannot_be_hidden_by_marking_it_as_set_aside(world, path):
     lines = [*numbered(world.log[:-1]), Line(set_aside="late", record=world.log[-1])]
     sequence, message = first(verify_bundle(reseal(path, lines), TRUST))
-    assert (sequence, message) == (len(lines), "it is marked as set aside, but the rules accept it")
+    assert (sequence, message) == (len(lines), "it is marked as rejected, but the rules accept it")
 
 
 def test_only_a_kept_checkpoint_shows_a_log_that_was_cut_short_and_sealed_again(world, path):

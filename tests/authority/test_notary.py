@@ -9,7 +9,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.open import open_log
 from massloop.adapters.log.replay import read
 from massloop.audit.checkpoints import open_checkpoint
-from massloop.audit.saved_checkpoints import read_kept
+from massloop.audit.saved_checkpoints import read_saved
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.governance.merkle import leaf_hash
 from massloop.governance.proofs import root_of
@@ -69,7 +69,7 @@ def test_it_signs_the_root_of_any_number_of_accepted_events(log_of, folder, monk
         assert (signed.events, signed.root) == (len(leaves), root_of(leaves).hex())
         assert (event.mandate, signed.subject) == (mandate, named("x"))
         assert key == public_key(KEYS["authority"])
-    assert read_kept(folder, mandate).events == len(records)
+    assert read_saved(folder, mandate).events == len(records)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_it_refuses_what_it_cannot_vouch_for(log_of, folder, request_, words):
 def test_a_log_that_does_not_extend_the_kept_checkpoint_is_refused(log_of, folder, how):
     mandate, records = history()
     sign(log_of(records[:10]), folder)
-    kept = read_kept(folder, mandate)
+    kept = read_saved(folder, mandate)
     asyncio.run(Journal(log_of(records), KEYS["controller"], folder).catch_up())
 
     other = [records[0], signed_again(records[1], "controller", time_ms=1), *records[2:]]
@@ -102,7 +102,7 @@ def test_a_log_that_does_not_extend_the_kept_checkpoint_is_refused(log_of, folde
         asyncio.run(Journal(log, KEYS["controller"], folder).append(mandate, b"more"))
     assert b"more" not in [record.data for record in read(log, mandate)]
     asyncio.run(Notary(log, KEYS["authority"], folder).settle())
-    assert read_kept(folder, mandate) == kept
+    assert read_saved(folder, mandate) == kept
 
 
 def test_a_damaged_kept_checkpoint_is_not_replaced(log_of, folder):
@@ -120,11 +120,11 @@ def test_notaries_that_share_a_folder_only_move_it_forward(log_of, folder):
 
     async def grow():
         for size, record in enumerate(records[:6], 1):
-            stale = read_kept(folder, mandate)
+            stale = read_saved(folder, mandate)
             log.append(mandate, record)
             await asyncio.gather(pair[size % 2].settle(), pair[0].sign(mandate, 0, ""))
             assert not stale.replace(stale.record)
-            assert read_kept(folder, mandate).events == size
+            assert read_saved(folder, mandate).events == size
 
     asyncio.run(grow())
 
@@ -155,7 +155,7 @@ def test_watching_outlives_a_log_that_is_down_and_a_failed_write(
         watching = asyncio.create_task(Notary(log, KEYS["authority"], folder).watch())
         await until(lambda: len(caplog.records) == 2, watching)
         await asyncio.to_thread(draft.rmdir)
-        await until(lambda: read_kept(folder, mandate).events == 5, watching)
+        await until(lambda: read_saved(folder, mandate).events == 5, watching)
         watching.cancel()
 
     asyncio.run(watch())

@@ -112,7 +112,7 @@ def test_simulated_logs_reach_the_same_states_and_rankings(old):
             try:
                 event = evolve(state, record)
             except Rejected as reason:
-                pytest.fail(f"record {place} of the log {name!r} is now set aside: {reason}")
+                pytest.fail(f"record {place} of the log {name!r} is now rejected: {reason}")
             asked[event.run, event.work_assigned.work.id] = event.work_assigned.work
             if event.WhichOneof("payload") in ("pairs_chosen", "episodes_ranked"):
                 assert select(asked[event.run, event.attempt.work].selection) == payload_of(event)

@@ -254,7 +254,7 @@ async def test_only_a_replica_that_broke_off_under_the_work_has_died(rig):
 
 
 @on_a_rig
-async def test_work_that_kills_its_replica_is_set_aside_and_its_neighbours_are_not(rig):
+async def test_work_that_kills_its_replica_is_skipped_and_its_neighbours_are_not(rig):
     deaths = []
 
     async def script(job):

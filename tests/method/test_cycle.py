@@ -1,4 +1,4 @@
-"""The method, as the fold plays it."""
+"""The method, through a simulated deployment."""
 
 import pytest
 

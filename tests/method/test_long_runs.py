@@ -61,7 +61,7 @@ def test_other_tasks_give_a_run_without_data_another_cycle():
     "label", ["trial-0", "trial-1", "trial-1-verdict", "proposal-1", "bare", "collect-1", "test"]
 )
 @pytest.mark.parametrize("strategy", ["incumbent", "pooled"])
-def test_work_that_keeps_killing_its_replica_is_set_aside_and_the_run_goes_on(strategy, label):
+def test_work_that_keeps_killing_its_replica_is_skipped_and_the_run_goes_on(strategy, label):
     tasks = [task("a", guarded=True), task("t", "test")]
     world = World(tasks, scripted(), generations=1, search={"strategy": strategy})
     status = killing(world, lambda name: name.endswith(f"/{label}"), rounds=60).status
@@ -75,7 +75,7 @@ def test_a_replica_that_only_left_is_not_held_against_the_work():
     assert (world.status.set_aside, world.status.status) == ({}, "running")
 
 
-@pytest.mark.parametrize(("deadly", "cause"), [("training", "cannot be done"), ("", "set aside")])
+@pytest.mark.parametrize(("deadly", "cause"), [("training", "cannot be done"), ("", "skipped")])
 def test_the_run_stops_if_it_needs_that_work_or_if_everything_kills(deadly, cause):
     world = World([task(f"t{number}") for number in range(6)], scripted())
     status = killing(world, lambda name: name.endswith(deadly), rounds=80).status

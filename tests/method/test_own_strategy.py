@@ -12,7 +12,7 @@ from tests.support.world import World, named, task
 PAGE = (Path(__file__).parents[2] / "docs" / "search.md").read_text()
 
 
-def folded(world):
+def replayed(world):
     ledger = Ledger(lambda mandate: world.log)
     for record in world.log:
         ledger.land(world.state.id, record)
@@ -32,10 +32,10 @@ def test_a_users_strategy_is_needed_only_where_it_runs(tmp_path, monkeypatch):
         search = {"strategy": "restless"}
         world = World([task("a")], scripted(best=("trial-0",)), search=search).finish()
         assert world.status.generations[1].workflows == {"a": named("g1/a/proposal-2")}
-        assert folded(world) == world.status
+        assert replayed(world) == world.status
         assert "broken, which does not load here (AttributeError" in lacking("broken")
 
     installed.cache_clear()
     strategy_named.cache_clear()
     assert "restless, which is not installed" in lacking("restless")
-    assert folded(world) == world.status
+    assert replayed(world) == world.status

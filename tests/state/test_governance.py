@@ -204,7 +204,7 @@ def test_a_suspension_starts_nothing_and_loses_nothing():
     assert world.finish().outcome() == World().finish().outcome()
 
 
-def test_a_promotion_that_lands_after_a_revocation_is_set_aside():
+def test_a_promotion_that_lands_after_a_revocation_is_rejected():
     world = World([task("a")], scripted())
     decisions = lambda: [due.decision for due, *_ in world.plan.decisions.values()]  # noqa: E731
     while not any(isinstance(decision, events.GenerationPromoted) for decision in decisions()):

@@ -16,7 +16,7 @@ def start(world, name, **header):
     world.land(world.record(started, run=name, **header))
 
 
-def folded(*worlds):
+def replayed(*worlds):
     ledger = Ledger(lambda mandate: ())
     ledger.trusts = TRUSTED.__eq__
     for world in worlds:
@@ -37,19 +37,19 @@ def strange():
 
 def test_a_strangers_runs_are_not_listed_and_take_no_name_from_a_trusted_one(strange):
     own = World()
-    ledger = folded(strange, own)
+    ledger = replayed(strange, own)
     assert [state.id for state in ledger.granted()] == [own.state.id]
     assert [state.id for state, _ in ledger.runs()] == [own.state.id]
     assert ledger.find("r")[0].id == ledger.find("last")[0].id == own.state.id
     assert ledger.find("theirs")[0].id == strange.state.id
     with pytest.raises(InputError, match="only of principals that it does not trust"):
-        folded(strange).find("last")
+        replayed(strange).find("last")
 
 
 def test_only_a_trusted_mandate_that_cannot_be_read_puts_last_in_doubt(strange):
     own = World()
     start(strange, "later", format=FORMAT + 1)
-    assert folded(strange, own).find("last")[0].id == own.state.id
+    assert replayed(strange, own).find("last")[0].id == own.state.id
     start(own, "later", format=FORMAT + 1)
     with pytest.raises(UpgradeError):
-        folded(strange, own).find("last")
+        replayed(strange, own).find("last")

@@ -20,7 +20,7 @@ def test_packing_old_generations_changes_no_status_and_no_decision(strategy, mon
     assert all(each.packed and not each.held for each in packed.run.generations[:2])
 
     for module in (control, cycles):
-        monkeypatch.setattr(module, "put_away", lambda generation: None)
+        monkeypatch.setattr(module, "pack_generation", lambda generation: None)
     plain = rolled_back(strategy)
     assert not any(each.packed for each in plain.run.generations)
     assert packed.outcome() == plain.outcome()

@@ -48,7 +48,7 @@ WRONG = {
 
 
 @pytest.mark.parametrize("reason", WRONG)
-def test_a_wrong_event_is_set_aside_and_changes_nothing(world, reason):
+def test_a_wrong_event_is_rejected_and_changes_nothing(world, reason):
     before = world.status
     assert reason in world.land(WRONG[reason](world, *first(world)))
     assert world.status == before
@@ -78,7 +78,7 @@ def test_a_frozen_executor_that_wakes_is_charged_once_and_not_heard(world):
     assert (world.status.usage.input_tokens, world.status.usage.episodes) == (100, 0)
 
 
-def test_a_repeated_step_is_set_aside(world):
+def test_a_repeated_step_is_rejected(world):
     handoff = world.report(first(world)[0], results.HandoffChecked(), step=1)
     assert world.land(handoff) == ""
     assert "repeats" in world.land(handoff)

@@ -150,7 +150,7 @@ class World:
         )
 
     def land(self, record):
-        """Why the record was set aside, or an empty string."""
+        """Why the record was rejected, or an empty string."""
         self.log.append(record)
         try:
             self.accepted.append(event := evolve(self.state, record))

@@ -12,7 +12,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.home import Home
 from massloop.adapters.log.replay import ledger_over, read
 from massloop.audit.inventory import UNREADABLE
-from massloop.audit.saved_checkpoints import all_kept
+from massloop.audit.saved_checkpoints import all_saved
 from massloop.errors import FatalError, InputError, MassloopError
 from massloop.state.ledger import Ledger
 from massloop.views.documents import View
@@ -139,7 +139,7 @@ def _clear(folder: Path, dry_run: bool) -> list[int]:
 def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, References]:
     """A log with a hole makes the reader reject what follows, whose artifacts are no orphans."""
     references, doubts = References(), dict[str, str]()
-    kept = all_kept(home.key_values("checkpoints", sealed=True))
+    kept = all_saved(home.key_values("checkpoints", sealed=True))
     if home.artifacts_at and not (home.sealed_at and kept):
         raise InputError(
             "nothing was removed: only the checkpoints in MASSLOOP_SEALED show that this log is "

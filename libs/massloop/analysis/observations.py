@@ -61,11 +61,11 @@ def _observation(
     shares = [_share(task, label, verdict) for verdict in panel_labels(settings, label)]
     own = [_share(task, label, own_label(label, judge)) for judge in range(arms)]
     # No judge is told of a disqualification, and none sees an episode that was skipped.
-    ours_void, theirs_void = (one.disqualified or one.set_aside for one in (rollout, baseline))
+    ours_void, theirs_void = (one.disqualified or one.skipped for one in (rollout, baseline))
     if arm and (ours_void or theirs_void):
         shares, own = [(1 + theirs_void - ours_void) / 2] * len(shares), [None] * arms
     panel = [share for share in shares if share is not None]
-    if rollout.set_aside:
+    if rollout.skipped:
         return Observation(0, False, False, 0, 0, 0, 0, panel, own)
     episode, quality = artifacts.get_document(rollout.episode.episode, Episode), _quality(rollout)
     usable = rollout.fit

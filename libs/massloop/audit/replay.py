@@ -95,7 +95,7 @@ class AuditedLog:
         except Rejected as error:
             return self._rejected(line, due, clip(str(error), 200))
         if line.set_aside is not None:
-            self.fault(due, "it is marked as set aside, but the rules accept it")
+            self.fault(due, "it is marked as rejected, but the rules accept it")
             return False
         assert unpacked is not None
         self._note(*unpacked, due)

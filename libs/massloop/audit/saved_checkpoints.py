@@ -12,7 +12,7 @@ from massloop.state.ledger import TreeHead
 
 @dataclass(frozen=True)
 class SavedCheckpoint:
-    shelf: KeyValueStore = field(compare=False)
+    store: KeyValueStore = field(compare=False)
     mandate: str
     record: bytes = b""
     """Empty when none has been kept yet."""
@@ -22,7 +22,7 @@ class SavedCheckpoint:
     @property
     def head(self) -> TreeHead:
         return TreeHead(
-            self.events, self.root.hex(), f"the checkpoint {self.shelf.place(self.mandate)}"
+            self.events, self.root.hex(), f"the checkpoint {self.store.place(self.mandate)}"
         )
 
     def objection(self, tree: Frontier) -> str:
@@ -35,7 +35,7 @@ class SavedCheckpoint:
             return ""
         return (
             f"the log of mandate {self.mandate[:12]} was shortened or rewritten: {found}, as the "
-            f"checkpoint {self.shelf.place(self.mandate)} shows"
+            f"checkpoint {self.store.place(self.mandate)} shows"
         )
 
     def require(self, tree: Frontier) -> None:
@@ -44,27 +44,27 @@ class SavedCheckpoint:
 
     def replace(self, record: bytes) -> bool:
         """Put `record` in its place, unless another process has put one there since it was read."""
-        return self.shelf.replace(self.mandate, self.record or None, record)
+        return self.store.replace(self.mandate, self.record or None, record)
 
 
-def kept_in(shelf: KeyValueStore, mandate: str, record: bytes) -> SavedCheckpoint:
+def saved_in(store: KeyValueStore, mandate: str, record: bytes) -> SavedCheckpoint:
     try:
         signed = open_checkpoint(record)[0].checkpoint_signed
     except InputError as error:
-        raise FatalError(f"{shelf.place(mandate)}: {error}. Restore it from a backup") from None
-    return SavedCheckpoint(shelf, mandate, record, signed.events, bytes.fromhex(signed.root))
+        raise FatalError(f"{store.place(mandate)}: {error}. Restore it from a backup") from None
+    return SavedCheckpoint(store, mandate, record, signed.events, bytes.fromhex(signed.root))
 
 
-def read_kept(shelf: KeyValueStore, mandate: str) -> SavedCheckpoint:
+def read_saved(store: KeyValueStore, mandate: str) -> SavedCheckpoint:
     """Read it before the log, or a run that is moving will seem to have been cut short."""
-    record = shelf.get(mandate)
-    return SavedCheckpoint(shelf, mandate) if record is None else kept_in(shelf, mandate, record)
+    record = store.get(mandate)
+    return SavedCheckpoint(store, mandate) if record is None else saved_in(store, mandate, record)
 
 
-def all_kept(shelf: KeyValueStore) -> dict[str, SavedCheckpoint]:
-    names = (item.name for item in shelf.list() if re.fullmatch("[0-9a-f]{64}", item.name))
-    return {mandate: read_kept(shelf, mandate) for mandate in names}
+def all_saved(store: KeyValueStore) -> dict[str, SavedCheckpoint]:
+    names = (item.name for item in store.list() if re.fullmatch("[0-9a-f]{64}", item.name))
+    return {mandate: read_saved(store, mandate) for mandate in names}
 
 
 def saved_heads(store: KeyValueStore) -> dict[str, TreeHead]:
-    return {mandate: saved.head for mandate, saved in all_kept(store).items()}
+    return {mandate: saved.head for mandate, saved in all_saved(store).items()}

@@ -8,7 +8,7 @@ from massloop.adapters.keys import read_public_keys
 from massloop.audit.checkpoints import read_checkpoint
 from massloop.audit.export import export_bundle, require_new, save_checkpoint
 from massloop.audit.report import Audit, Exported, SavedCheckpoint
-from massloop.audit.saved_checkpoints import read_kept
+from massloop.audit.saved_checkpoints import read_saved
 from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.audit.verify import verify_bundle, verify_log
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
@@ -73,7 +73,7 @@ class Auditing(Session):
         def latest() -> bytes:
             if isinstance(source, Connection):
                 return source.checkpoint(mandate)
-            return read_kept(self._home.key_values("checkpoints", sealed=True), mandate).record
+            return read_saved(self._home.key_values("checkpoints", sealed=True), mandate).record
 
         return verify_log(source.records, source.artifacts, mandate, key, saved, latest)
 

@@ -14,7 +14,7 @@ from massloop.method.consent import consent
 from massloop.method.judging.contest import contest
 from massloop.method.judging.judge_tests import examine
 from massloop.method.promotion import promote
-from massloop.method.search.proposals import MAX_LESSONS, most_telling
+from massloop.method.search.proposals import MAX_LESSONS, most_informative
 from massloop.method.search.registry import strategy_named
 from massloop.method.search.rounds import search
 from massloop.method.selection.collection import collect
@@ -96,7 +96,7 @@ def task_steps(cycle: TaskCycle) -> list[Step]:
     task, finished = cycle.track, finished or TaskFinished()
     taught = [trial for trial in task.history if trial.proposal_id and trial.episode]
     finished.task_id = task.id
-    finished.lessons.extend(most_telling([*task.lessons, *taught], MAX_LESSONS))
+    finished.lessons.extend(most_informative([*task.lessons, *taught], MAX_LESSONS))
     return [finished]
 
 

@@ -20,12 +20,7 @@ def study_steps(cycle: TaskCycle, study: Study) -> Iterator[Step]:
             asked.episode.workflow, asked.episode.single = arm.workflow or "", arm.single
             rollouts.append((yield from cycle.perform(label, asked, inspect=True)))
         for number, ours in enumerate(rollouts[1:], 1):
-            if (
-                study.judged
-                and ours
-                and rollouts[0]
-                and not (ours.set_aside or rollouts[0].set_aside)
-            ):
+            if study.judged and ours and rollouts[0] and not (ours.skipped or rollouts[0].skipped):
                 yield from _verdicts(cycle, study, number, repeat, ours, rollouts[0])
 
 

@@ -106,7 +106,7 @@ class TaskCycle:
             yield WAIT
             return None
         rollout = self.track.rollout(name)
-        if inspect and self.task.sealed and not (rollout.inspection or rollout.set_aside):
+        if inspect and self.task.sealed and not (rollout.inspection or rollout.skipped):
             checks = InspectionWork(
                 sealed=self.task.sealed, episode=name, workspace=rollout.episode.workspace
             )

@@ -100,10 +100,10 @@ def _abandon(run: Run, held: OpenWork, event: Event) -> None:
         _fault(run.streaks[held.service], lost.detail, event)
     cycles.abandon(run, held)
     if lost.died and held.deaths >= run.settings.limits.deaths:
-        _set_aside(run, held, event)
+        _skip(run, held, event)
 
 
-def _set_aside(run: Run, held: OpenWork, event: Event) -> None:
+def _skip(run: Run, held: OpenWork, event: Event) -> None:
     """Work that keeps killing its replica gets a result in its place, where one can stand in."""
     cause = f"its {held.service} died under it {held.deaths} times: {event.work_abandoned.detail}"
     result = {
@@ -115,9 +115,9 @@ def _set_aside(run: Run, held: OpenWork, event: Event) -> None:
         run.fatal = run.fatal or f"{held.work.id} cannot be done: {cause}"
         return
     # A fault too, so that a run in which everything kills its replica stops.
-    _fault(run.streaks[held.service], f"{held.work.id} was set aside: {cause}", event)
+    _fault(run.streaks[held.service], f"{held.work.id} was skipped: {cause}", event)
     del run.interrupted[held.work.id]
-    run.set_aside[held.work.id] = cause
+    run.skipped[held.work.id] = cause
     _keep(run.generations[held.generation], held, result)
 
 

@@ -69,7 +69,7 @@ def to_choice(task: TaskState, finished: TaskFinished) -> str:
     """To learning from the episodes that it names."""
     for name in (*finished.train, *finished.validation):
         rollout = task.rollout(name)
-        if task.task.split != "train" or rollout.disqualified or rollout.set_aside:
+        if task.task.split != "train" or rollout.disqualified or rollout.skipped:
             return f"{name} is held out or disqualified, and cannot be learnt from"
         if task.task.guarded and task.task.sealed and rollout.inspection is None:
             return f"{name} has not met its guards"

@@ -10,7 +10,7 @@ from massloop.state import cycles
 from massloop.state.decisions import OUTDATED
 from massloop.state.events import Rejected, parsed
 from massloop.state.run import Effect, Run, State
-from massloop.state.tally import put_away
+from massloop.state.tally import pack_generation
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import Event
 
@@ -101,7 +101,7 @@ def _switch(run: Run, paused: bool = False, stop: events.RunStopped | None = Non
     run.fatal = ""
     if run.completed and not run.study:
         for generation in run.generations:
-            put_away(generation)
+            pack_generation(generation)
 
 
 def _cancel(run: Run) -> None:

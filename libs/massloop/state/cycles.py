@@ -7,7 +7,7 @@ from massloop.domain.study import Study, episode_label
 from massloop.governance.mandate import GrantedTask
 from massloop.state.generation import Generation
 from massloop.state.run import Run
-from massloop.state.tally import put_away, take_out
+from massloop.state.tally import pack_generation, unpack_generation
 from massloop.state.task_state import SHARED, TaskState
 from massloop.state.work import OpenWork, work_id
 from massloop.v1.events_pb2 import CycleOpened, MeasurementOpened, TaskFinished
@@ -30,10 +30,10 @@ def open_cycle(run: Run, opened: CycleOpened) -> None:
     parent, latest = run.generations[run.serving], run.generations[-1]
     generation = Generation(len(run.generations), parent.number, parent.weights, run.mandate.tasks)
     generation.heeds_judge, generation.carries = opened.heeds_judge, opened.carries
-    take_out(parent)
+    unpack_generation(parent)
     for older in run.generations:
         if older is not parent:
-            put_away(older)
+            pack_generation(older)
     run.generations.append(generation)
     # A replica that has slept through a whole cycle is not waited for.
     oldest = min(parent.number, latest.number - 1)

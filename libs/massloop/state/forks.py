@@ -22,7 +22,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     run = Run(state, event.run, old.goal, settings, time, time, first=state.sequence + 1)
     run.generations, run.serving, run.tried = old.generations, old.serving, old.tried
     run.inherits = (*old.inherits, (old.id, event.run_forked.at))
-    run.chain, run.set_aside, run.barren = old.chain, old.set_aside, old.barren
+    run.chain, run.skipped, run.barren = old.chain, old.skipped, old.barren
 
     for change in old.waiting.values():
         generation = run.generations[change.generation]

@@ -320,7 +320,7 @@ def _rollout(
     if name not in task.results:
         return None
     rollout = task.rollout(name)
-    lacks = inspected and task.task.sealed and not (rollout.inspection or rollout.set_aside)
+    lacks = inspected and task.task.sealed and not (rollout.inspection or rollout.skipped)
     return None if lacks else rollout
 
 
@@ -341,11 +341,11 @@ def _opinion(
 ) -> works.TrialResult.ValueType | None:
     def facts(one: Rollout) -> tuple[bool, bool, int]:
         met = one.episode.checks_passed * run.settings.judge.facts_first
-        sound = not (one.disqualified or one.set_aside)
+        sound = not (one.disqualified or one.skipped)
         return sound, one.episode.outcome != results.OUTCOME_EMPTY, met
 
     if not facts(ours)[0]:
-        return works.TRIAL_RESULT_SET_ASIDE if ours.set_aside else works.TRIAL_RESULT_DISQUALIFIED
+        return works.TRIAL_RESULT_SET_ASIDE if ours.skipped else works.TRIAL_RESULT_DISQUALIFIED
     won = facts(ours) > facts(theirs)
     if facts(ours) == facts(theirs):
         name = work_id(generation.number, task.id, "opinion")

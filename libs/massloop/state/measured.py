@@ -12,5 +12,5 @@ def scores_of(tasks: Collection[TaskState]) -> dict[str, list[float]]:
         for name, value in task.scores.items():
             found.setdefault(name, []).append(value)
     rollouts = (task.measured for task in tasks if task.measured)
-    zeros = [0.0 for one in rollouts if one.disqualified or one.set_aside]
+    zeros = [0.0 for one in rollouts if one.disqualified or one.skipped]
     return {name: values + zeros for name, values in sorted(found.items())}

@@ -105,6 +105,7 @@ def referee(
     """Every check of a record, before any change: its event, its run, and the change to make."""
     if state.halted:
         raise Rejected(state.halted)
+    kind: str
     if verified and state.mandate is not None:
         try:
             event = event_of(record)

@@ -93,7 +93,7 @@ class Run:
 
     streaks: defaultdict[Service, Streak] = field(default_factory=lambda: defaultdict(Streak))
     fatal: str = ""
-    set_aside: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
     """Why each piece of work was given up, by its id."""
     barren: int = 0
     """Cycles in a row that found nothing to train on."""

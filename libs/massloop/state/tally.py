@@ -73,7 +73,7 @@ def tally_of(generation: Generation) -> Tally:
     )
 
 
-def put_away(generation: Generation) -> None:
+def pack_generation(generation: Generation) -> None:
     """Pack a generation that is over, unless it is still being measured."""
     measuring = generation.outcome == "promoted" and generation.unfinished.total()
     if generation.outcome and not measuring and not generation.packed:
@@ -81,7 +81,7 @@ def put_away(generation: Generation) -> None:
         generation.packed, generation.held = Packed(pack(generation.held.values()), tally), {}
 
 
-def take_out(generation: Generation) -> None:
+def unpack_generation(generation: Generation) -> None:
     generation.held, generation.packed = dict(generation.task_states), None
 
 

@@ -34,7 +34,7 @@ class Rollout(NamedTuple):
         return self.inspection is not None and self.inspection.disqualified
 
     @property
-    def set_aside(self) -> bool:
+    def skipped(self) -> bool:
         return self.episode.outcome == OUTCOME_SET_ASIDE
 
     @property

@@ -119,7 +119,7 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SubmitAct(self, request, context):
-        """Record an act that a principal or an approver has signed, if the fold accepts it.
+        """Record an act that a principal or an approver has signed, if the state accepts it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -182,7 +182,7 @@ class ControllerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReadLog(self, request, context):
-        """A mandate's records as the log stores them, for the caller to fold.
+        """A mandate's records as the log stores them, for the caller to replay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,7 @@ class ControllerServiceStub:
     GetServiceKeys: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetServiceKeysRequest, _controller_pb2.GetServiceKeysResponse]
     """The services' public keys, for a mandate to name."""
     SubmitAct: _grpc.UnaryUnaryMultiCallable[_controller_pb2.SubmitActRequest, _controller_pb2.SubmitActResponse]
-    """Record an act that a principal or an approver has signed, if the fold accepts it."""
+    """Record an act that a principal or an approver has signed, if the state accepts it."""
     ListMandates: _grpc.UnaryStreamMultiCallable[_controller_pb2.ListMandatesRequest, _controller_pb2.ListMandatesResponse]
     """Every mandate, oldest first."""
     StartRun: _grpc.UnaryUnaryMultiCallable[_controller_pb2.StartRunRequest, _controller_pb2.StartRunResponse]
@@ -54,7 +54,7 @@ class ControllerServiceStub:
     ListRuns: _grpc.UnaryStreamMultiCallable[_controller_pb2.ListRunsRequest, _controller_pb2.ListRunsResponse]
     """Every run, oldest first."""
     ReadLog: _grpc.UnaryStreamMultiCallable[_controller_pb2.ReadLogRequest, _controller_pb2.ReadLogResponse]
-    """A mandate's records as the log stores them, for the caller to fold."""
+    """A mandate's records as the log stores them, for the caller to replay."""
     GetCheckpoint: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetCheckpointRequest, _controller_pb2.GetCheckpointResponse]
     """Have the authority sign a checkpoint."""
     PutArtifact: _grpc.StreamUnaryMultiCallable[_controller_pb2.PutArtifactRequest, _controller_pb2.PutArtifactResponse]
@@ -70,7 +70,7 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
     GetServiceKeys: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetServiceKeysRequest, _controller_pb2.GetServiceKeysResponse]  # type: ignore[assignment]
     """The services' public keys, for a mandate to name."""
     SubmitAct: _aio.UnaryUnaryMultiCallable[_controller_pb2.SubmitActRequest, _controller_pb2.SubmitActResponse]  # type: ignore[assignment]
-    """Record an act that a principal or an approver has signed, if the fold accepts it."""
+    """Record an act that a principal or an approver has signed, if the state accepts it."""
     ListMandates: _aio.UnaryStreamMultiCallable[_controller_pb2.ListMandatesRequest, _controller_pb2.ListMandatesResponse]  # type: ignore[assignment]
     """Every mandate, oldest first."""
     StartRun: _aio.UnaryUnaryMultiCallable[_controller_pb2.StartRunRequest, _controller_pb2.StartRunResponse]  # type: ignore[assignment]
@@ -88,7 +88,7 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
     ListRuns: _aio.UnaryStreamMultiCallable[_controller_pb2.ListRunsRequest, _controller_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Every run, oldest first."""
     ReadLog: _aio.UnaryStreamMultiCallable[_controller_pb2.ReadLogRequest, _controller_pb2.ReadLogResponse]  # type: ignore[assignment]
-    """A mandate's records as the log stores them, for the caller to fold."""
+    """A mandate's records as the log stores them, for the caller to replay."""
     GetCheckpoint: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetCheckpointRequest, _controller_pb2.GetCheckpointResponse]  # type: ignore[assignment]
     """Have the authority sign a checkpoint."""
     PutArtifact: _aio.StreamUnaryMultiCallable[_controller_pb2.PutArtifactRequest, _controller_pb2.PutArtifactResponse]  # type: ignore[assignment]
@@ -113,7 +113,7 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.SubmitActRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.SubmitActResponse, _abc.Awaitable[_controller_pb2.SubmitActResponse]]:
-        """Record an act that a principal or an approver has signed, if the fold accepts it."""
+        """Record an act that a principal or an approver has signed, if the state accepts it."""
 
     @_abc_1.abstractmethod
     def ListMandates(
@@ -185,7 +185,7 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.ReadLogRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_controller_pb2.ReadLogResponse], _abc.AsyncIterator[_controller_pb2.ReadLogResponse]]:
-        """A mandate's records as the log stores them, for the caller to fold."""
+        """A mandate's records as the log stores them, for the caller to replay."""
 
     @_abc_1.abstractmethod
     def GetCheckpoint(

@@ -282,8 +282,7 @@ class Event(_message.Message):
         and a resume alters nothing that results rest on. Under a written mandate, a study uses only
         that mandate's promoted weights, and no workflow. Only a moving run is paused, and a
         completed one is not cancelled. A pause, resume or cancellation has as `cause` the run's
-        previous pause, resume or stop, or 0. A stop's reason is the one that is due. Nothing of the
-        controller's follows a cancellation.
+        previous pause, resume or stop, or 0. Nothing of the controller's follows a cancellation.
         """
 
     @_builtins.property
@@ -298,8 +297,8 @@ class Event(_message.Message):
     def run_cancelled(self) -> Global___RunCancelled: ...
     @_builtins.property
     def work_assigned(self) -> Global___WorkAssigned:
-        """The controller. The run is moving, the work is due, the attempt is the next, and the budgets
-        cover its reservation.
+        """The controller. The run is moving, the work has no result yet, the attempt is the next, its
+        workflow and weights have consent, and the budgets cover its reservation.
         """
 
     @_builtins.property
@@ -314,7 +313,10 @@ class Event(_message.Message):
 
     @_builtins.property
     def incumbent_chosen(self) -> Global___IncumbentChosen:
-        """The controller. The run is moving, and this is the decision that is due."""
+        """The controller. The run is moving, and nothing since `seen` has settled the same question.
+        A change takes effect only with consent, and no held-out or disqualified episode is chosen.
+        Whether the method would decide so is for the audit to check.
+        """
 
     @_builtins.property
     def search_closed(self) -> Global___SearchClosed: ...

@@ -44,7 +44,7 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     OUTCOME_EMPTY: _Outcome.ValueType  # 9
     """The model gave no reply at all."""
     OUTCOME_SET_ASIDE: _Outcome.ValueType  # 10
-    """It kept killing its executor. No service reports this: the fold concludes it."""
+    """It kept killing its executor. No service reports this: the state concludes it."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """What ended an episode. Each of these is a result; an outage is a WorkFailed."""
@@ -66,7 +66,7 @@ OUTCOME_WORKSPACE_FULL: Outcome.ValueType  # 8
 OUTCOME_EMPTY: Outcome.ValueType  # 9
 """The model gave no reply at all."""
 OUTCOME_SET_ASIDE: Outcome.ValueType  # 10
-"""It kept killing its executor. No service reports this: the fold concludes it."""
+"""It kept killing its executor. No service reports this: the state concludes it."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _Winner:

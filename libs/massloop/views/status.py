@@ -64,7 +64,7 @@ def status_of(state: State, run: Run) -> RunStatus:
         serving=run.serving,
         served_as=served_name(run.settings.model, run.generations[run.serving].weights.adapter),
         judge=judge_status(run),
-        set_aside=run.set_aside,
+        set_aside=run.skipped,
         changes_waiting=[
             name
             for name, change in run.waiting.items()

@@ -167,10 +167,10 @@ def test_the_thread_that_writes_a_snapshot_takes_the_live_readers_word(log, ours
 @pytest.mark.parametrize("forgery", [None, "result"])
 def test_the_replay_command_takes_its_sources_word(forgery, tmp_path, checks):
     world, home = history(forgery), Home(tmp_path / "home")
-    shelf = home.key_values("snapshots", sealed=True)
+    store = home.key_values("snapshots", sealed=True)
     with closing(home.open_log()) as log:
         log.append(world.state.id, *world.log)
-        restarted(log, Snapshots(shelf, "controller", home.key("controller")))
+        restarted(log, Snapshots(store, "controller", home.key("controller")))
     checks.clear()
     assert History(LocalSource(home), world.status).replay(None) == world.status
     assert len(checks) > len(world.log) if forgery else len(checks) == 2

@@ -13,7 +13,7 @@ from massloop.adapters.log.sqlite.log import SqliteLog
 from massloop.admin.backup import restoring, saving
 from massloop.admin.backup.restoring import restore
 from massloop.admin.backup.saving import back_up
-from massloop.audit.saved_checkpoints import read_kept
+from massloop.audit.saved_checkpoints import read_saved
 from massloop.errors import FatalError, OutageError, UpgradeError
 from massloop.state import control
 from massloop.state.run import State
@@ -123,7 +123,7 @@ def test_a_restore_that_was_cut_off_keeps_services_out_and_goes_on(world, place,
     monkeypatch.setattr(SqliteLog, "append", failing)
     with pytest.raises(OutageError):
         plain(new, place)
-    assert read_kept(checkpoints(new), world.state.id).events == world.state.sequence
+    assert read_saved(checkpoints(new), world.state.id).events == world.state.sequence
     assert plain(new, place).records == len(world.log) - 8
     assert contents(new) == contents(world.home)
 
@@ -270,7 +270,7 @@ def test_a_lost_log_is_restored_behind_its_checkpoint_only_knowingly(world, plac
     with pytest.raises(FatalError, match=f"it has {events} events, and once had {events + 1}"):
         plain(world.home, place)
     assert plain(world.home, place, accept_loss=True).lost
-    assert read_kept(checkpoints(world.home), name).events == events
+    assert read_saved(checkpoints(world.home), name).events == events
     assert checkpoints(world.home).get(f"lost/{name}-{events + 1}")
     with pytest.raises(FatalError, match="that this log lacks, so it is left as it was"):
         back_up(world.home, latest)
@@ -282,7 +282,7 @@ def test_a_shortened_log_can_be_kept_as_it_is(world, place, new):
     shutil.copytree(world.home.path / "checkpoints", new.path / "checkpoints")
     assert "was shortened" in back_up(new, place).problems[0]
     assert plain(new, place, accept_loss=True).records == 0
-    assert read_kept(checkpoints(new), world.state.id).events == 0
+    assert read_saved(checkpoints(new), world.state.id).events == 0
 
 
 def test_a_target_that_differs_or_is_in_use_is_refused(world, place, new, tmp_path):

@@ -15,7 +15,7 @@ from massloop.admin.backup.archive import Archive, Manifest, part_of, records_of
 from massloop.admin.backup.copying import Copier, is_intact, listed
 from massloop.admin.backup.ledger import BackupLedger
 from massloop.admin.backup.saving import described
-from massloop.audit.saved_checkpoints import SavedCheckpoint, all_kept, kept_in
+from massloop.audit.saved_checkpoints import SavedCheckpoint, all_saved, saved_in
 from massloop.errors import FatalError, InputError
 from massloop.views.documents import View
 
@@ -83,9 +83,9 @@ class _Restore:
         self._parts, self._lost = archive.store("log"), list[str]()
         self._entries = {entry.mandate: entry for entry in manifest.mandates}
         self._checkpoints = home.key_values("checkpoints", sealed=True)
-        self._ours = all_kept(self._checkpoints)
+        self._ours = all_saved(self._checkpoints)
         self._theirs = {
-            mandate: kept_in(self._checkpoints, mandate, bytes.fromhex(record))
+            mandate: saved_in(self._checkpoints, mandate, bytes.fromhex(record))
             for mandate, record in manifest.checkpoints.items()
         }
 

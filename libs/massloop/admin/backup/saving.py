@@ -17,7 +17,7 @@ from massloop.adapters.log.replay import read
 from massloop.admin.backup.archive import PARTS, Archive, Entry, Manifest, framed
 from massloop.admin.backup.copying import Copier, listed
 from massloop.admin.backup.ledger import BackupLedger
-from massloop.audit.saved_checkpoints import all_kept
+from massloop.audit.saved_checkpoints import all_saved
 from massloop.errors import FatalError, InputError
 from massloop.state.run import State
 from massloop.views.documents import View
@@ -106,7 +106,7 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
         raise InputError(f"{home.path} has no log to back up; check --home and MASSLOOP_LOG")
     archive, copier = Archive(place), Copier()
     _require_own_place(home, archive)
-    kept = all_kept(home.key_values("checkpoints", sealed=True))
+    kept = all_saved(home.key_values("checkpoints", sealed=True))
     pairs = [
         (home.artifacts(), archive.store("artifacts")),
         (home.sealed(), archive.store("sealed")),

@@ -13,7 +13,7 @@ SHARE = {work.TRIAL_RESULT_WON: 1.0, work.TRIAL_RESULT_TIED: 0.5, work.TRIAL_RES
 
 
 def unopposed(rollout: Rollout) -> Feedback:
-    if rollout.set_aside:
+    if rollout.skipped:
         return Feedback(result=work.TRIAL_RESULT_SET_ASIDE)
     if rollout.disqualified:
         return Feedback(result=work.TRIAL_RESULT_DISQUALIFIED)
@@ -22,7 +22,7 @@ def unopposed(rollout: Rollout) -> Feedback:
 
 def contest(cycle: TaskCycle, label: str, challenger: Rollout, defender: Rollout) -> Asks[Feedback]:
     """How the challenger fares: by the facts where they differ, else by the judge."""
-    if challenger.disqualified or challenger.set_aside:
+    if challenger.disqualified or challenger.skipped:
         return unopposed(challenger)
     ours, theirs = _facts(cycle, challenger), _facts(cycle, defender)
     if ours != theirs:
@@ -48,7 +48,7 @@ def contest(cycle: TaskCycle, label: str, challenger: Rollout, defender: Rollout
 def _facts(cycle: TaskCycle, rollout: Rollout) -> tuple[bool, bool, int]:
     met = rollout.episode.checks_passed if cycle.settings.judge.facts_first else 0
     return (
-        not (rollout.disqualified or rollout.set_aside),
+        not (rollout.disqualified or rollout.skipped),
         rollout.episode.outcome != results.OUTCOME_EMPTY,
         met,
     )

@@ -178,7 +178,7 @@ def _meet(cycle: TaskCycle, label: str, workflow: str, opponents: list[str]) -> 
     if trial is None or None in meetings:
         return None
     trial.workflow, trial.episode, trial.episode_id = workflow, rollout.episode.episode, rollout.id
-    if rollout.disqualified or rollout.set_aside:
+    if rollout.disqualified or rollout.skipped:
         return _Tried(trial)
     shares = {
         opponent: SHARE[meeting.result]

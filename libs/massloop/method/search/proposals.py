@@ -41,7 +41,7 @@ def propose(
         request = ProposalWork(
             incumbent=parent,
             last=next((trial.workflow for trial in reversed(track.history) if trial.episode), ""),
-            history=most_telling(track.history, MAX_HISTORY),
+            history=most_informative(track.history, MAX_HISTORY),
             lessons=track.lessons,
             iteration=iteration,
             design=design,
@@ -50,7 +50,7 @@ def propose(
     return proposed
 
 
-def most_telling(trials: Sequence[Feedback], most: int) -> list[Feedback]:
+def most_informative(trials: Sequence[Feedback], most: int) -> list[Feedback]:
     """At most `most`, in order: up to half of them the latest wins, the rest the latest of all."""
     latest = range(len(trials) - 1, -1, -1)
     wins = [place for place in latest if trials[place].result == work.TRIAL_RESULT_WON]

@@ -20,7 +20,7 @@ class Scored:
 
     @property
     def sound(self) -> bool:
-        return not any(rollout.disqualified or rollout.set_aside for rollout in self.episodes)
+        return not any(rollout.disqualified or rollout.skipped for rollout in self.episodes)
 
 
 def scoring_tasks(cycle: TaskCycle) -> list[GrantedTask]:
@@ -54,7 +54,7 @@ def _point(
     rollout = yield from cycle.play(label, workflow)
     if rollout is None:
         return None
-    if rollout.disqualified or rollout.set_aside:
+    if rollout.disqualified or rollout.skipped:
         return 0.0, rollout
     if cycle.search.staged.score == "checks":
         return rollout.episode.checks_passed / max(rollout.episode.checks_total, 1), rollout

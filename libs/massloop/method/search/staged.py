@@ -115,7 +115,7 @@ def _try(
     trial.workflow, trial.score = workflow, scored.score
     trial.episode, trial.episode_id = worst.episode.episode, worst.id
     if stand.incumbent and not scored.sound:
-        lost = any(rollout.set_aside for rollout in scored.episodes)
+        lost = any(rollout.skipped for rollout in scored.episodes)
         trial.result = work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
         return trial, None
     fit = [rollout.episode.trajectory for rollout in scored.episodes if rollout.fit]
