@@ -1,22 +1,27 @@
-"""How long the console's pages take to open with 100,000 events, beside 1,000.
+"""How long the console takes to start, and its pages to open, with 100,000 events beside 1,000.
 
     python -m benchmarks.console [tasks|generations]
 
 The large log has over a hundred times the tasks, or the generations, of the small one, and its
-episodes have a transcript of 10 MB in place of 100 kB.
-Times are CPU time, with no socket and no browser.
+episodes have a transcript of 10 MB in place of 100 kB. With no shape named, it takes both.
+A start is the wall time from launching `massloop console` until it has served a run's overview.
+A page's time is CPU time, with no socket and no browser. Exits with 1 if a target is missed.
 """
 
+import argparse
 import asyncio
 import json
+import os
 import random
 import statistics
 import sys
 import tempfile
 import time
+import urllib.request
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.error import HTTPError
 
 import psutil
 
@@ -27,10 +32,11 @@ from massloop_console.console import Console
 from massloop_console.drawing.charts import estimates_chart, loss_chart
 from massloop_console.guard import Secret
 from tests.support.console_scene import Scene, trajectory
+from tests.support.project import Cli
 
-TARGET = 2
-ROUNDS = 15
-SHAPES = {"tasks": (1_600, 2), "generations": (13, 250)}
+START_TARGET, PAGE_TARGET = 3, 2
+STARTS, ROUNDS = 5, 15
+SHAPES = {"tasks": (1_600, 2), "generations": (13, 325)}
 """The large log's tasks and generations."""
 SECRET = Secret("benchmark")
 EPISODE = "/runs/r/episodes/g1/task-1/trial-0"
@@ -58,7 +64,7 @@ PAGES = {
 
 
 def simulate(folder, scale, shape):
-    """Runs in a process of its own, so that its memory is not taken for the console's."""
+    """Runs in a process of its own, so that its garbage does not slow the pages."""
     tasks, generations = SHAPES[shape] if scale > 1 else (13, 2)
     splits = {f"task-{n}": "train" if n % 3 else "holdout" for n in range(tasks)}
     exchanges, home = 30 * scale, Home(Path(folder) / "home")
@@ -74,18 +80,60 @@ def simulate(folder, scale, shape):
     return {"events": len(scene.log), "transcript_bytes": len(long), "turns": 2 * exchanges}
 
 
-def start(stack, folder):
-    """The application once it has read the log, and what that cost."""
-    memory, began = psutil.Process().memory_info().rss, time.process_time()
+def start(folder):
+    """The command's seconds until a page of the run, and its private memory then, in MB."""
+    began = time.monotonic()
+    process = Cli(folder).start("console", "--home", "home", "--listen", "127.0.0.1:0")
+    try:
+        link = process.stdout.readline().strip()
+        assert link, process.stderr.read()
+        direct, cookies = urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
+        browser = urllib.request.build_opener(direct, cookies)
+        while True:
+            try:
+                browser.open(link.replace("/?", "/runs/r?")).read()
+                break
+            except HTTPError as error:
+                if error.code != 503 or b'role="alert"' in error.read():
+                    raise
+                time.sleep(0.05)
+        seconds, memory = time.monotonic() - began, psutil.Process(process.pid).memory_info()
+        return seconds, (memory.rss - memory.shared) / 1e6
+    finally:
+        process.terminate()
+        process.communicate()
+
+
+def measure_starts(folders, sizes):
+    first = [start(folder)[0] for folder in folders]
+    rounds = [[start(folder) for folder in folders] for _ in range(STARTS)]
+    medians = []
+    for folder, size, cold, again in zip(
+        folders, sizes, first, zip(*rounds, strict=True), strict=True
+    ):
+        seconds, memory = map(statistics.median, zip(*again, strict=True))
+        saved = sum(file.stat().st_size for file in Path(folder).glob("home/cache/console/*"))
+        costs = {
+            "first_start_s": cold,
+            "start_s": seconds,
+            "memory_mb": memory,
+            "index_mb": saved / 1e6,
+        }
+        print(json.dumps(size | {name: round(cost, 2) for name, cost in costs.items()}), flush=True)
+        medians.append(seconds)
+    return medians[1] / medians[0]
+
+
+def opened(stack, folder):
+    """The application once it has read the log, and the CPU seconds of that alone."""
+    began = time.process_time()
     console = Console(stack.enter_context(Backend(Path(folder) / "home")), SECRET)
     console.follower.start()
-    while console.follower.snapshot is None:
-        assert not console.follower.trouble, console.follower.trouble
-        time.sleep(0.05)
+    while console.follower.view is None:
+        assert not console.follower.error, console.follower.error
+        time.sleep(0.01)
     console.follower.stop()
-    grown = psutil.Process().memory_info().rss - memory
-    seconds = time.process_time() - began
-    return application(console), {"start_seconds": round(seconds, 1), "index_mb": grown >> 20}
+    return application(console), round(time.process_time() - began, 2)
 
 
 async def milliseconds(app, address):
@@ -101,7 +149,7 @@ async def milliseconds(app, address):
     return 1000 * (time.process_time() - began)
 
 
-async def measure(apps, sizes):
+async def measure_pages(apps, sizes):
     dice, ratios = random.Random(0), []
 
     def somewhere(address, size):
@@ -124,24 +172,34 @@ async def measure(apps, sizes):
         result = {"page": name, "small_ms": round(small, 1), "large_ms": round(large, 1)}
         first = [round(spent, 1) for spent in rounds[0][1:]]
         print(json.dumps(result | {"ratio": round(ratios[-1], 2), "first_ms": first}), flush=True)
-    print(f"The target of {TARGET} is {'missed' if max(ratios) > TARGET else 'met'}.")
+    return max(ratios)
+
+
+def meets_targets(shape):
+    with ExitStack() as stack:
+        folders = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
+        os.environ["XDG_STATE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
+        with ProcessPoolExecutor(1) as pool:
+            sizes = list(pool.map(simulate, folders, (1, 100), [shape] * 2))
+        starts = measure_starts(folders, sizes)
+        # The first console only compiles the templates, which would count against the small log.
+        apps, seconds = zip(*(opened(stack, one) for one in (folders[0], *folders)), strict=True)
+        print(json.dumps({"opening_the_saved_index_s": seconds[1:]}), flush=True)
+        pages = asyncio.run(measure_pages(apps, [sizes[0], *sizes]))
+    results = {"A start": (starts, START_TARGET), "The slowest page": (pages, PAGE_TARGET)}
+    for name, (ratio, target) in results.items():
+        outcome = "missed" if ratio > target else "met"
+        print(f"{name}, with many {shape}: {ratio:.2f} times. The target of {target} is {outcome}.")
+    return all(ratio <= target for ratio, target in results.values())
 
 
 def main():
-    shape = sys.argv[1] if sys.argv[1:] else "tasks"
-    with ExitStack() as stack:
-        folders = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
-        with ProcessPoolExecutor(1) as pool:
-            sizes = list(pool.map(simulate, folders, (1, 100), [shape] * 2))
-        # The first console only compiles the templates, which would count against the small log.
-        apps, sizes = [], [sizes[0], *sizes]
-        for folder, size in zip([folders[0], *folders], sizes, strict=True):
-            app, cost = start(stack, folder)
-            apps.append(app)
-            if len(apps) > 1:
-                print(json.dumps(size | cost), flush=True)
-        asyncio.run(measure(apps, sizes))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shape", nargs="?", choices=SHAPES)
+    shapes = [shape] if (shape := parser.parse_args().shape) else SHAPES
+    met = [meets_targets(shape) for shape in shapes]
+    return int(not all(met))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -16,9 +16,9 @@ from massloop.errors import InputError, MassloopError, OutageError
 from massloop_console.console import Console
 from massloop_console.guard import Guard, form_of, is_public
 from massloop_console.pages import approvals, audit, episodes, generations, ranking, runs, search
-from massloop_console.visit import Visit
+from massloop_console.request import PageRequest
 
-Page = Callable[[Visit], Response]
+Page = Callable[[PageRequest], Response]
 
 _RUN_PAGES: dict[str, Page] = {
     "": runs.overview,
@@ -37,7 +37,7 @@ _RUN_PAGES: dict[str, Page] = {
     "/approvals": approvals.changes,
     "/approvals/{id}": approvals.change,
     "/audit": audit.audit,
-    "/set-aside": audit.set_aside,
+    "/rejected": audit.rejected,
     "/history": audit.history,
 }
 _WITH_FORMS = (approvals.change, audit.audit)
@@ -48,7 +48,7 @@ def application(console: Console, local: bool = True) -> ASGIApp:
     def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def answer(request: Request) -> Response:
             form = await form_of(request) if request.method == "POST" else {}
-            return await run_in_threadpool(_opened, page, Visit(console, request, form))
+            return await run_in_threadpool(_opened, page, PageRequest(console, request, form))
 
         return answer
 
@@ -58,17 +58,17 @@ def application(console: Console, local: bool = True) -> ASGIApp:
         message = (
             "There is no page at this address." if error.detail == "Not Found" else error.detail
         )
-        return _failure(Visit(console, request, {}), error.status_code, message)
+        return _failure(PageRequest(console, request, {}), error.status_code, message)
 
     async def alive(_: Request) -> Response:
         return PlainTextResponse("ok")
 
     async def ready(_: Request) -> Response:
-        has_read = console.follower.snapshot is not None
+        has_read = console.follower.view is not None
         return PlainTextResponse("ok" if has_read else "reading the log", 200 if has_read else 503)
 
-    async def pulse(_: Request) -> Response:
-        return PlainTextResponse(console.pulse)
+    async def revision(_: Request) -> Response:
+        return PlainTextResponse(console.revision)
 
     routes = [
         Route("/", endpoint(runs.runs)),
@@ -82,26 +82,26 @@ def application(console: Console, local: bool = True) -> ASGIApp:
         ),
         Route("/healthz", alive),
         Route("/readyz", ready),
-        Route("/pulse", pulse),
+        Route("/revision", revision),
         Mount("/static", StaticFiles(packages=[("massloop_console", "static")])),
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: failed, Exception: failed})
     return Guard(app, console.secret, local, signs=console.key is not None)
 
 
-def _opened(page: Page, visit: Visit) -> Response:
-    if visit.console.follower.snapshot is None:
-        return visit.page("reading", 503)
+def _opened(page: Page, request: PageRequest) -> Response:
+    if not request.has_view:
+        return request.page("reading", 503)
     try:
-        return page(visit)
+        return page(request)
     except MassloopError as error:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
         text = str(error)
-        return _failure(visit, status, f"{text[:1].upper()}{text[1:].rstrip('.')}.")
+        return _failure(request, status, f"{text[:1].upper()}{text[1:].rstrip('.')}.")
 
 
-def _failure(visit: Visit, status: int, message: str) -> Response:
+def _failure(request: PageRequest, status: int, message: str) -> Response:
     # A page tells where the log is.
-    if is_public(visit.request.scope["path"]):
+    if is_public(request.http.scope["path"]):
         return PlainTextResponse(message, status)
-    return visit.page("error", status, code=status, message=message)
+    return request.page("error", status, code=status, message=message)

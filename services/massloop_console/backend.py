@@ -1,29 +1,29 @@
 """The console's way to a home or a controller."""
 
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Collection
+from contextlib import ExitStack
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.keys import read_public_key
-from massloop.adapters.log.port import Record
+from massloop.adapters.log.port import ReadableLog
+from massloop.adapters.log.replay import Heads
 from massloop.analysis.summaries import Summary, summarize_comparison, summarize_measurement
 from massloop.audit.report import Audit
+from massloop.audit.saved_checkpoints import saved_heads
 from massloop.client.arguments import AnyPath, located
 from massloop.client.auditing import Auditing
 from massloop.client.connection import Connection
 from massloop.client.measuring import Measuring
 from massloop.client.signing import Signer
 from massloop.client.source import Source
-from massloop.errors import MassloopError, OutageError
-from massloop.v1.controller_pb2 import ReadLogRequest
+from massloop.errors import MassloopError
 from massloop.v1.governance_pb2 import ChangeApproved, ChangeRejected
 from massloop.views.documents import RunStatus
+from massloop_console.index.cache import IndexCache
 from massloop_console.index.store import Fact
-
-_POLL_SECONDS = 0.25
+from massloop_console.remote_log import RemoteLog
 
 
 class Backend(Measuring, Auditing):
@@ -58,20 +58,17 @@ class Backend(Measuring, Auditing):
         path = self._home.path / "keys" / "principal.pub"
         return [read_public_key(path)] if path.is_file() else []
 
-    def feed(self) -> Iterator[Record | None]:
-        if isinstance(source := self.source, Connection):
-            for reply in source.stream(source.stub.ReadLog, ReadLogRequest(follow=True)):
-                yield Record(reply.mandate, reply.record) if reply.record else None
-            raise OutageError(f"the server at {self.place} has stopped")
-        while not self._home.has_log:
-            yield None
-            time.sleep(_POLL_SECONDS)
-        with closing(self._home.open_log("read")) as log, closing(log.reader()) as reader:
-            while True:
-                if not (records := reader.poll(0)):
-                    yield None
-                    records = reader.poll(_POLL_SECONDS)
-                yield from records
+    def open_log(self) -> ReadableLog | None:
+        if isinstance(self.source, Connection):
+            return RemoteLog(self.source, self.place)
+        return self._home.open_log("read") if self._home.has_log else None
+
+    def checkpoints(self) -> Heads:
+        """A controller holds its log to them itself."""
+        return {} if self.served else saved_heads(self._home.key_values("checkpoints", sealed=True))
+
+    def index_cache(self, trusted: Collection[str]) -> IndexCache | None:
+        return None if self.served else IndexCache(self._home, trusted)
 
     def summary(self, status: RunStatus) -> Summary:
         """What `compare` or `measure` prints of a study. Each one replays the log, and is final."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from massloop.state.events import enum_word
 from massloop.v1.governance_pb2 import ChangeClass
 from massloop_console.index.store import Fact
-from massloop_console.index.tags import about_change, task_id_of
+from massloop_console.index.tags import about_change
 from massloop_console.index.views import RunView, last_of
 
 ASPECTS = {
@@ -59,14 +59,14 @@ def change_in(run: RunView, id: str) -> Change | None:
         assigned = last_of(run.work(work), "work_assigned")
         assert assigned is not None
         review = assigned.event.work_assigned.work.review
-        change_class, origin = enum_word(ChangeClass, found.change_class), work.rpartition("-")[0]
+        change_class, origin = enum_word(ChangeClass, found.change_class), classified.about
         summary, aspects, before, subject = (
             found.summary,
             found.aspects,
             review.before,
             review.after,
         )
-        status = _UNREQUESTED.get(change_class) or _unasked(run, classified, task_id_of(origin))
+        status = _UNREQUESTED.get(change_class) or _unasked(run, classified)
     else:
         return None
     return Change(
@@ -77,7 +77,7 @@ def change_in(run: RunView, id: str) -> Change | None:
         summary=summary,
         aspects=list(aspects),
         generation=facts[0].event.generation,
-        task_id=task_id_of(origin),
+        task_id=facts[0].task_id,
         origin=origin,
         before=before,
         subject=subject,
@@ -86,10 +86,10 @@ def change_in(run: RunView, id: str) -> Change | None:
     )
 
 
-def _unasked(run: RunView, classified: Fact, task_id: str) -> str:
+def _unasked(run: RunView, classified: Fact) -> str:
     """Of one that is put to an approver only if it wins, in the words of `changes list`."""
     number = classified.event.generation
-    if (row := run.task_states[number].by_id.get(task_id)) and row.searched:
+    if (row := run.task_rows(number).by_id.get(classified.task_id)) and row.searched:
         return "not_adopted"
     over = run.status.status == "revoked" or run.status.generations[number].status in _ENDED
     return "void" if over else "on_trial"

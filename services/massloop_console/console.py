@@ -22,18 +22,17 @@ class Console:
         trusted: Sequence[str] = (),
     ) -> None:
         self.backend, self.secret, self.key = backend, secret, key
-        self.follower = Follower(
-            backend.feed, [*trusted, *backend.own_principal()] if trusted else ()
-        )
+        shown = [*trusted, *backend.own_principal()] if trusted else []
+        self.follower = Follower(backend, backend.index_cache(shown), shown)
         self.documents = Documents(backend.artifacts, self._erased)
         self.verifier = Verifier(backend, trusted)
 
     @property
-    def pulse(self) -> str:
+    def revision(self) -> str:
         """Changes whenever a page may have."""
-        follower = self.follower
-        read = follower.snapshot.records if follower.snapshot else -1 - follower.records_read
-        return f"{read}.{self.verifier.finished}.{len(follower.trouble)}"
+        follower, view = self.follower, self.follower.view
+        read = (view.records, len(view.errors)) if view else (follower.records_read,)
+        return ".".join(map(str, (*read, self.verifier.finished, len(follower.error))))
 
     def approver_in(self, terms: Mandate) -> str:
         """The name that a mandate gives this console's key, if it has both."""
@@ -41,5 +40,5 @@ class Console:
         return next((name for name, key in terms.approvers.items() if key == own), "")
 
     def _erased(self) -> frozenset[str]:
-        snapshot = self.follower.snapshot
-        return snapshot.erased if snapshot else frozenset()
+        view = self.follower.view
+        return view.erased if view else frozenset()

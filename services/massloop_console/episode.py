@@ -34,6 +34,7 @@ class RolloutView:
         if assigned is None or not assigned.event.work_assigned.work.HasField("episode"):
             raise HTTPException(404, f"This run has no episode {id}.")
         self.work, self.generation = assigned.event.work_assigned.work, assigned.event.generation
+        self.scope = assigned.task_id
         ended, inspected = (
             last_of(self.facts, k) for k in ("episode_finished", "episode_inspected")
         )

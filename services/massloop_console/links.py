@@ -1,9 +1,8 @@
-"""The console's addresses. They are public: people keep them in mail and tickets."""
+"""The console's addresses."""
 
 from urllib.parse import quote, urlencode
 
 from massloop_console.index.store import Fact
-from massloop_console.index.tags import change_of, task_of, work_of
 
 
 def link(run: str, *parts: object, **query: object) -> str:
@@ -14,14 +13,14 @@ def link(run: str, *parts: object, **query: object) -> str:
 
 def subject_of(run: str, fact: Fact) -> str:
     """The page of what an event is about, if there is one."""
-    event, work, task_id = fact.event, work_of(fact.event), task_of(fact.event)
-    if change := change_of(event):
-        return link(run, "approvals", change)
+    event, work, task_id = fact.event, fact.work, fact.task_id
+    if fact.change:
+        return link(run, "approvals", fact.change)
     if event.work_assigned.work.HasField("episode") or (work and event.emitter == "executor"):
         return link(run, "episodes", work)
     match fact.type:
         case "episode_inspected":
-            return link(run, "episodes", work.removesuffix("-inspection"))
+            return link(run, "episodes", fact.about)
         case "verdict_reached":
             return link(run, "verdicts", work)
         case "incumbent_chosen" | "search_closed" | "workflow_proposed":

@@ -10,7 +10,6 @@ from massloop.domain.documents import clip
 from massloop.state.events import as_json, enum_word
 from massloop.v1 import governance_pb2, results_pb2, work_pb2
 from massloop_console import links, wording
-from massloop_console.index.tags import task_id_of, work_of
 from massloop_console.transcript import arguments_of
 
 _ENUMS = {
@@ -46,9 +45,6 @@ def _environment() -> Environment:
         "size": decimal,
         "as_json": as_json,
         "arguments": arguments_of,
-        "task_id": task_id_of,
-        "work": work_of,
-        "last_part": lambda id: id.rpartition("/")[2],
     }
     environment.globals |= {"link": links.link, "subject_of": links.subject_of}
     return environment

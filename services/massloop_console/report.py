@@ -13,15 +13,15 @@ from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.export import drafted, require_new
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
-from massloop.errors import UpgradeError
+from massloop.state.ledger import Ledger
 from massloop_console.backend import Backend
 from massloop_console.changes import change_in
 from massloop_console.documents import Documents
 from massloop_console.drawing.charts import estimates_chart, loss_chart
 from massloop_console.drawing.graph import graph_of
 from massloop_console.drawing.lineage import COLUMNS, lineage_of
-from massloop_console.index.fold import Index
-from massloop_console.index.tags import CHANGES, change_of
+from massloop_console.index.indexer import Index
+from massloop_console.index.tags import CHANGES
 from massloop_console.index.views import RunView
 from massloop_console.losses import losses_of
 from massloop_console.rendering import render
@@ -35,18 +35,17 @@ _ACTS = ("amended", "suspended", "resumed", "revoked")
 def write_report(backend: Backend, name: str, path: Path, trusted: Sequence[str]) -> Verification:
     require_new(path)
     with backend:
-        status, index = backend.source.status(name), Index()
+        status, index = backend.source.status(name), Index(Ledger(backend.source.records))
         for record in backend.source.records(status.mandate):
             index.land(status.mandate, record)
-        snapshot = index.snapshot()
-        run, mandate = snapshot.runs[status.run], snapshot.mandates[status.mandate]
-        if mandate.halted:
-            raise UpgradeError(mandate.halted)
-        documents = Documents(backend.artifacts, lambda: snapshot.erased)
+        index.ledger.require_whole()
+        view = index.view()
+        run, mandate = view.runs[status.run], view.mandates[status.mandate]
+        documents = Documents(backend.artifacts, lambda: view.erased)
         verification = verify(backend, mandate.status, trusted)
         generations = run.status.generations
         trained = [one.number for one in generations if one.training][-_LOSS_CHARTS:]
-        changes = [change_in(run, change_of(f.event)) for f in reversed(run.tagged(CHANGES))]
+        changes = [change_in(run, f.change) for f in reversed(run.tagged(CHANGES))]
         kinds = [*(f"mandate_{act}" for act in _ACTS), "generation_rolled_back", "artifact_erased"]
         acts = [
             f for kind in kinds for f in mandate.search("", [kind], mandate.status.events + 1, -1)
@@ -68,7 +67,7 @@ def write_report(backend: Backend, name: str, path: Path, trusted: Sequence[str]
             acts=sorted(acts, key=lambda fact: fact.sequence),
             lineage=lineage_of(
                 run,
-                snapshot.runs,
+                view.runs,
                 range(max(len(generations) - COLUMNS, 0), max(len(generations), COLUMNS)),
             ),
             losses={number: losses_of(run, number) for number in trained},

@@ -16,12 +16,18 @@ _TONES = {
     "good": "completed promoted searched approved won active passed went_ahead train "
     "better_than_chance",
     "busy": "running searching collecting training measuring first validation",
-    "warn": "waiting paused suspended scope_affecting rolled_back recalled diverged max_tokens "
+    "warn": "waiting paused suspended scope_affecting rolled_back retried diverged max_tokens "
     "max_turns timeout loop malformed context_full workspace_full",
     "bad": "failed revoked rejected refused disqualified invalid mandate_exceeding empty skipped "
-    "at_chance",
+    "set_aside at_chance",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+_ON_SCREEN = {
+    "incumbent_chosen": "best so far chosen",
+    "recall_issued": "sent back",
+    "set_aside": "skipped",
+}
+"""For names that stored events keep."""
 # Controls, half a surrogate pair, and what reorders or hides text: an approver must see them.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff"
@@ -38,7 +44,7 @@ def tone(word: str) -> str:
 
 
 def label(word: str) -> str:
-    return word.replace("_", " ").capitalize()
+    return _ON_SCREEN.get(word, word).replace("_", " ").capitalize()
 
 
 def task_name(task_id: str) -> str:
@@ -90,7 +96,7 @@ def sentence(fact: Fact) -> str:
             return f"attempt {said.attempt}, on {said.replica}"
         case results.EpisodeFinished():
             met = f", {said.checks_passed} of {said.checks_total} checks" * bool(said.checks_total)
-            return enum_word(results.Outcome, said.outcome).replace("_", " ") + met
+            return label(enum_word(results.Outcome, said.outcome)).lower() + met
         case results.HandoffChecked():
             return f"{said.agent} {'passed' if said.passed else 'failed'} its gate"
         case results.RecallIssued():

@@ -40,7 +40,7 @@ def test_a_change_on_trial_is_void_once_its_run_is_cancelled(tmp_path):
 def on_its_page(world):
     (change,) = world.saved().changes("r")
     with browsing(world.home.path) as browser:
-        return change_in(browser.console.follower.snapshot.runs["r"], change.id).status
+        return change_in(browser.console.follower.view.runs["r"], change.id).status
 
 
 def test_a_change_can_be_listed_though_the_episode_that_speaks_for_it_was_set_aside(tmp_path):

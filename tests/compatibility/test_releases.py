@@ -29,6 +29,7 @@ from massloop.v1.events_pb2 import SignedEvent
 from massloop.views.status import status_of
 from massloop_executor.state import Snapshot
 from tests.compatibility.releases import FOLDER, approving, lost, printed, unpacked
+from tests.support.browsing import Parsed, browsing, text_of
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, capable_model
 
@@ -160,3 +161,17 @@ def test_its_generation_is_rebuilt_and_trained_on(old, served, monkeypatch):
     fork = served.fork(old.trained, halfway, at=saved.sequence, detach=True)
     assert approving(served, fork.run, old.approver).generations[1].status == "promoted"
     assert_audit_holds(served, old)
+
+
+def test_the_console_shows_each_run_and_the_same_from_its_saved_index(old):
+    def pages():
+        with browsing(home) as browser:
+            shown = {run.id: run.status for run in browser.console.follower.view.runs.values()}
+            assert shown == {status.run: status for status in Client(home).runs()}
+            links = (Parsed(browser.get(f"/runs/{run}").text).values("href") for run in shown)
+            found = {at: browser.get(at) for page in links for at in page if "/runs/" in at}
+        assert {page.status_code for page in found.values()} == {200}
+        return {address: text_of(page) for address, page in found.items()}
+
+    home = old.folder / ".massloop"
+    assert pages() == pages()

@@ -36,7 +36,7 @@ def test_links_reach_every_kind_of_page(pages):
     kinds = [
         *("/mandate", "/generations/", "/search/", "against=", "/verdicts/", "/compare?a="),
         *("turn=", "view=files", "file=", "view=tokens", "/ranking/", "/approvals/", "history?at"),
-        "/set-aside",
+        "/rejected",
     ]
     assert [kind for kind in kinds if not any(kind in address for address in pages)] == []
 
@@ -47,6 +47,15 @@ def test_hostile_text_stays_text_and_nothing_comes_from_elsewhere(pages):
         assert {a.get("src", a.get("href")) for _, a in parsed.active()} == OWN_FILES, address
         assert all(href.startswith(("/", "#")) for href in parsed.values("href")), address
     assert sum(HOSTILE in text_of(response) for response in pages.values()) > 20
+
+
+def test_no_page_has_a_word_of_our_own_where_the_field_has_one(pages):
+    ours = re.compile(
+        r"(?<![/\w])(fold(ed)?|set.aside|recall(ed)?|incumbent|bare|in hand)\b", re.IGNORECASE
+    )
+    # The history shows an event as it is stored, and a work id is shown as it was written.
+    texts = (text_of(page) for address, page in pages.items() if "/history" not in address)
+    assert {found[0] for text in texts for found in ours.finditer(text)} == set()
 
 
 def test_a_staged_search_shows_its_shared_track_and_its_stages(tmp_path):

@@ -78,8 +78,8 @@ def test_no_edit_of_an_agent_goes_unmarked(edit):
     assert [part.name for part in parts_of(before, after) if part.mark] == list(edit)
 
 
-def test_a_recalled_worker_starts_again_where_its_gate_failed(console):
-    run = console.console.follower.snapshot.runs["r"]
+def test_a_worker_that_is_sent_back_starts_again_where_its_gate_failed(console):
+    run = console.console.follower.view.runs["r"]
     rollout = RolloutView(run, console.console.documents, "g1/a/trial-0")
     transcript = rollout.transcript
     _, first, second = timeline_of(

@@ -13,7 +13,7 @@ def stranger(console):
 
 
 @pytest.mark.parametrize(
-    "path", ["/", "/runs/r", "/pulse", "/nowhere", "/?secret=guess", "/static"]
+    "path", ["/", "/runs/r", "/revision", "/nowhere", "/?secret=guess", "/static"]
 )
 def test_without_the_secret_nothing_is_summary(stranger, scene, path):
     response = stranger.get(path)

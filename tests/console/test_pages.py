@@ -107,7 +107,7 @@ def test_rollbacks_erasures_and_revocations_show_as_they_land(finished):
     scene, browser = finished
     assert "Promoted in service" in text_of(browser.get("/runs/r/generations"))
     assert browser.get(f"{EPISODE}?conversation=1").status_code == 200
-    transcript = browser.console.follower.snapshot.runs["r"].work("g1/a/trial-0")[-1].payload
+    transcript = browser.console.follower.view.runs["r"].work("g1/a/trial-0")[-1].payload
     scene.act(acts.GenerationRolledBack(to=0), run="r")
     scene.act(acts.ArtifactErased(digest=transcript.trajectory))
     caught_up(browser, scene)
@@ -152,7 +152,7 @@ def test_a_study_shows_its_results_once_it_has_ended(tmp_path, subject, words):
     scene = Scene(tmp_path, generations=1, search={"iterations": 0}).finish()
     study = Study(subject=subject, arms=(Arm(name="a"), Arm(name=HOSTILE, generation=1)), repeats=1)
     started = RunStarted(
-        goal=GOAL_STUDY, rules=1, settings_json=scene.settings.to_json(), study_json=study.to_json()
+        goal=GOAL_STUDY, settings_json=scene.settings.to_json(), study_json=study.to_json()
     )
     scene.focus = "study"
     assert not scene.land(scene.record(started))
@@ -171,5 +171,5 @@ def test_an_untrusted_mandate_is_not_shown_and_its_tombstones_hide_nothing(tmp_p
     intrude(scene.home, *(one.trajectory for one in scene.payloads("episode_finished")))
     with browsing(scene.home.path, trusted=[scene.state.founder]) as browser:
         assert "Not shown: 1 mandate" in text_of(browser.get("/"))
-        assert list(browser.console.follower.snapshot.mandates) == [scene.state.id]
+        assert list(browser.console.follower.view.mandates) == [scene.state.id]
         assert browser.get(EPISODE, params={"conversation": 1}).status_code == 200

@@ -23,7 +23,7 @@ def browsing(home, server=None, key=None, trusted=(), signed_in=True):
         console = Console(backend, Secret(SECRET), key, trusted)
         console.follower.start()
         try:
-            wait_for(lambda: console.follower.snapshot)
+            wait_for(lambda: console.follower.view)
             with TestClient(application(console), ORIGIN) as browser:
                 browser.console = console
                 if signed_in:
@@ -35,7 +35,7 @@ def browsing(home, server=None, key=None, trusted=(), signed_in=True):
 
 def caught_up(browser, scene):
     scene.save()
-    wait_for(lambda: browser.console.follower.snapshot.records >= len(scene.log))
+    wait_for(lambda: browser.console.follower.view.records >= len(scene.log))
 
 
 def submit(browser, path, **fields):

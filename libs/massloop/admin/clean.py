@@ -76,8 +76,8 @@ def clean(
             files[kind], sizes[kind] = files[kind] + 1, sizes[kind] + size
             if not dry_run:
                 store.delete(digest)
-        for unpacked in ("adapters", "bases"):
-            for size in _clear(home.path / "cache" / unpacked, dry_run):
+        for cache in ("adapters", "bases", "console"):
+            for size in _clear(home.path / "cache" / cache, dry_run):
                 files["cache"], sizes["cache"] = files["cache"] + 1, sizes["cache"] + size
     removed = {kind: Removed(files=files[kind], bytes=sizes[kind]) for kind in sorted(files)}
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)

@@ -1,1 +1,1 @@
-"""A cache of the fold that follows the log, so that no page folds it again."""
+"""An index that follows the log, so that no page replays it."""

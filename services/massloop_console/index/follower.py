@@ -1,82 +1,165 @@
-"""Keeps an index in step with the log. One thread folds, and another takes the snapshots."""
+"""Keeps an index in step with the log, on a thread of its own."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import takewhile
+from typing import Protocol
 
-from massloop.adapters.log.port import Record
-from massloop.errors import MassloopError
-from massloop_console.index.fold import Index, Snapshot
+from massloop.adapters.log.port import ReadableLog
+from massloop.adapters.log.replay import Heads, Replay, read
+from massloop.errors import DamagedLogError, MassloopError, OutageError
+from massloop.state.ledger import TreeHead
+from massloop.state.run import State
+from massloop_console.index.cache import IndexCache
+from massloop_console.index.indexer import Catalog, Index
+from massloop_console.index.views import LogView
 
 logger = logging.getLogger(__name__)
 
-Feed = Callable[[], Iterator[Record | None]]
-"""Every record of the log from the first, and None whenever it has reached the end."""
-
 _RETRY_SECONDS = 2.0
-_LEAST_REST_SECONDS = 0.2
+_POLL_SECONDS = 0.2
+_SAVE_SECONDS = 60.0
+_CHECK_SECONDS = 10.0
+_STOP_SECONDS = 20.0
+
+
+class LogSource(Protocol):
+    def open_log(self) -> ReadableLog | None:
+        """None while there is no log."""
+
+    def checkpoints(self) -> Heads: ...
+
+
+class _Timer:
+    """For a task that is due every so often, but may take only a share of the time."""
+
+    def __init__(self, seconds: float, share: float, due_now: bool = False) -> None:
+        self._seconds, self._share = seconds, share
+        self._next = time.monotonic() + (0 if due_now else seconds)
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._next = began + max(self._seconds, (time.monotonic() - began) / self._share)
 
 
 class Follower:
-    def __init__(self, feed: Feed, trusted: Collection[str] = ()) -> None:
-        self.snapshot: Snapshot | None = None
+    def __init__(
+        self, source: LogSource, cache: IndexCache | None = None, trusted: Collection[str] = ()
+    ) -> None:
+        """With a `cache`, the log is at hand, and what was read of it is checked now and then."""
+        self.view: LogView | None = None
         """None until the log has been read to its end."""
-        self.trouble = ""
-        """Why the snapshot may be out of date."""
-        self._feed, self._trusted, self._index = feed, trusted, Index(trusted)
-        self._whole = False
-        """Whether this index has reached the end of the log."""
-        self._lock, self._stop = threading.Lock(), threading.Event()
+        self.error = ""
+        """Why there is no view, or why it may be out of date."""
+        self._source, self._cache, self._trusted = source, cache, trusted
+        self._index: Index | None = None
+        self._saved = 0
+        """How many records the saved index has."""
+        self._heads: dict[str, Heads] = {}
+        """By a log's label: what it once held, and so must still hold."""
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="massloop-index", daemon=True)
 
     @property
     def records_read(self) -> int:
-        return self._index.records
+        return self._index.catalog.records if self._index else 0
 
     def start(self) -> None:
-        for work in (self._keep_folding, self._keep_publishing):
-            threading.Thread(target=work, daemon=True).start()
+        self._thread.start()
 
     def stop(self) -> None:
+        """Waits for the index to be saved."""
         self._stop.set()
+        if self._cache and self._thread.is_alive():
+            self._thread.join(_STOP_SECONDS)
 
-    def _keep_folding(self) -> None:
-        while not self._stop.is_set():
-            with self._noting_trouble():
-                self._fold()
-            # The log that comes back may have been restored from a backup, so it is read afresh.
-            with self._lock:
-                self._index, self._whole = Index(self._trusted), False
+    def _wanted(self) -> bool:
+        return not self._stop.is_set()
+
+    def _run(self) -> None:
+        while self._wanted():
+            try:
+                if log := self._source.open_log():
+                    with closing(log), closing(Replay(log, None)) as replay:
+                        self._follow(log, replay)
+                else:
+                    self.view, self.error = LogView(), ""
+                    self._stop.wait(_POLL_SECONDS)
+                continue
+            except OutageError as error:
+                self.error = str(error)
+            except MassloopError as error:
+                self.view, self.error = None, str(error)
+            except Exception as error:
+                if self._wanted():
+                    logger.exception("cannot follow the log")
+                    self.view, self.error = None, f"the console failed to read the log: {error}"
             self._stop.wait(_RETRY_SECONDS)
 
-    def _fold(self) -> None:
-        for record in self._feed():
-            if self._stop.is_set():
+    def _follow(self, log: ReadableLog, replay: Replay) -> None:
+        """Until the console stops."""
+        label, checkpoints = replay.reader.mark().log, self._source.checkpoints()
+        index = self._index = self._resume(log, replay) or Index(replay.ledger, self._trusted)
+        for mandate, head in self._heads.get(label, {}).items():
+            replay.ledger.expect(mandate, head)
+        self._saved = index.catalog.records
+        saving, checking = _Timer(_SAVE_SECONDS, 0.05, due_now=True), _Timer(_CHECK_SECONDS, 0.02)
+        while True:
+            replay.advance(checkpoints, self._wanted, index.land)
+            if not self._wanted():
                 return
-            with self._lock:
-                if record:
-                    self._index.land(record.mandate, record.data)
-                elif not self._whole:
-                    self.snapshot, self.trouble, self._whole = self._index.snapshot(), "", True
+            began, view = time.thread_time(), index.view()
+            if view is not self.view and not view.errors:
+                self._remember(label, replay.ledger.states.values())
+            self.view, self.error, checkpoints = view, "", {}
+            # A view walks every task of a run that moved, so a large run gets fewer.
+            rest = max(_POLL_SECONDS, 10 * (time.thread_time() - began))
+            if saving.due and view.records > self._saved:
+                with saving.running():
+                    self._save(index, replay)
+            if self._stop.wait(rest):
+                self._save(index, replay)
+                return
+            if self._cache and checking.due:
+                with checking.running():
+                    if not self._still_holds(log, index.catalog) and self._wanted():
+                        raise DamagedLogError("records have changed since the console read them")
+                    checkpoints = self._source.checkpoints()
 
-    def _keep_publishing(self) -> None:
-        rest = _LEAST_REST_SECONDS
-        while not self._stop.wait(rest):
-            with self._noting_trouble(), self._lock:
-                began = time.thread_time()
-                if self._whole:
-                    self.snapshot = self._index.snapshot()
-                # A snapshot walks every task of a run that moved, so a large run gets fewer.
-                rest = max(_LEAST_REST_SECONDS, 10 * (time.thread_time() - began))
+    def _resume(self, log: ReadableLog, replay: Replay) -> Index | None:
+        """From a saved index, if the log still begins with every record that it was built from."""
+        if not self._cache or not (saved := self._cache.load()):
+            return None
+        mark, catalog, states = saved.position.mark, saved.position.catalog, saved.position.states
+        if mark.log not in self._heads:
+            self._remember(mark.log, states, f"the console's index {saved.path}")
+        with suppress(DamagedLogError):
+            if self._still_holds(log, catalog):
+                replay.resume(mark, states)
+                return Index(replay.ledger, self._trusted, (saved.store, catalog))
+        logger.info("replaying the whole log: it is not the one that %s was made from", saved.path)
+        return None
 
-    @contextmanager
-    def _noting_trouble(self) -> Iterator[None]:
-        try:
-            yield
-        except MassloopError as error:
-            self.trouble = str(error)
-        except Exception as error:
-            if not self._stop.is_set():
-                logger.exception("cannot follow the log")
-            self.trouble = f"the console failed to read the log: {error}"
+    def _save(self, index: Index, replay: Replay) -> None:
+        if self._cache and index.catalog.records > self._saved and not index.view().errors:
+            self._cache.save(index, replay.reader.mark())
+            self._saved = index.catalog.records
+
+    def _still_holds(self, log: ReadableLog, catalog: Catalog) -> bool:
+        return catalog.matches(takewhile(lambda _: self._wanted(), read(log, None)))
+
+    def _remember(self, label: str, states: Iterable[State], source: str = "") -> None:
+        """A controller's stream has no label, and may come back as a log that was restored."""
+        if label:
+            self._heads[label] = {
+                one.id: TreeHead.of(one)._replace(source=source) for one in states
+            }

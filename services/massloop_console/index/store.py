@@ -1,43 +1,48 @@
 """Events on disk, found by number, by tag or by their words.
 
-The database is SQLite's private temporary one: it has no name, and goes with the process. Every
-query walks an index for one page of rows, and none counts, so none slows as the log grows.
+A store is an unlinked temporary file, which goes with the process. Every query walks an index for
+one page of rows, and none counts, so none slows as the log grows.
 """
 
-import heapq
 import re
 import sqlite3
 import threading
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from google.protobuf.message import Message
 
+from massloop.governance.changes import change_id
 from massloop.state.events import payload_of
 from massloop.v1.events_pb2 import Event, SignedEvent
 
 SPAN = 1 << 40
 """An event's row is its mandate's number times this, plus its sequence number."""
 
+_SETTINGS = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;"
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
-PRAGMA cache_size = -16000;
-CREATE TABLE events (row INTEGER PRIMARY KEY, signer TEXT, record BLOB);
-CREATE TABLE aside (row INTEGER PRIMARY KEY, after INTEGER, reason TEXT, record BLOB);
+CREATE TABLE events (row INTEGER PRIMARY KEY, signer TEXT, task TEXT, about TEXT, record BLOB);
+CREATE TABLE rejected (row INTEGER PRIMARY KEY, after INTEGER, reason TEXT);
 CREATE TABLE tags (run, tag, row, PRIMARY KEY (run, tag, row)) WITHOUT ROWID;
-CREATE TABLE moments (run, row, moment, PRIMARY KEY (run, row)) WITHOUT ROWID;
+CREATE TABLE counters (run, row, json, PRIMARY KEY (run, row)) WITHOUT ROWID;
+CREATE TABLE generations (run, row, json, PRIMARY KEY (run, row)) WITHOUT ROWID;
+CREATE TABLE attachment (id INTEGER PRIMARY KEY, data BLOB);
 CREATE VIRTUAL TABLE words USING fts5(filters, text, content='', columnsize=0);
 """
 _INSERTS = {
-    "events": "INSERT INTO events VALUES (?, ?, ?)",
-    "aside": "INSERT INTO aside VALUES (?, ?, ?, ?)",
+    "events": "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
+    "rejected": "INSERT INTO rejected VALUES (?, ?, ?)",
     "tags": "INSERT OR IGNORE INTO tags VALUES (?, ?, ?)",
-    "moments": "INSERT OR REPLACE INTO moments VALUES (?, ?, ?)",
+    "counters": "INSERT INTO counters VALUES (?, ?, ?)",
+    "generations": "INSERT INTO generations VALUES (?, ?, ?)",
     "words": "INSERT INTO words (rowid, filters, text) VALUES (?, ?, ?)",
 }
-_BATCH = 500
+_BATCH = 2_000
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,21 @@ class Fact:
     signer: str
     """An approver's name, or else the role."""
     key: str
+    task_id: str
+    """The scope of its work, or else the task that it names."""
+    about: str
+    """The work id of the episode that its work inspects, or of the proposal that it reviews."""
+
+    @property
+    def work(self) -> str:
+        event = self.event
+        return event.attempt.work or event.work_assigned.work.id or event.work_abandoned.work
+
+    @property
+    def change(self) -> str:
+        if self.event.HasField("change_classified"):
+            return change_id(self.event.run, self.about)
+        return getattr(self.payload, "change", "")
 
     @property
     def type(self) -> str:
@@ -62,15 +82,28 @@ class Fact:
 class Store:
     """One thread writes, and any may read. A write shows after `flush`."""
 
-    def __init__(self) -> None:
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+    def __init__(self, saved: Path | None = None) -> None:
+        """A new one; or one that writes on in a `saved` file, which may be unlinked at once."""
+        self._db = sqlite3.connect(saved or "", check_same_thread=False)
+        weakref.finalize(self, self._db.close)  # Pages may hold it long after its index has gone.
+        self._db.executescript(_SETTINGS if saved else _SETTINGS + _SCHEMA)
         self._lock = threading.Lock()
         self._pending: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
 
+    def save_as(self, path: Path, attachment: bytes) -> None:
+        self.flush()
+        with closing(sqlite3.connect(path)) as copy, copy:
+            copy.executescript(_SETTINGS)
+            with self._lock:
+                self._db.backup(copy)
+            copy.execute("INSERT OR REPLACE INTO attachment VALUES (0, ?)", (attachment,))
+
+    def attachment(self) -> bytes:
+        return bytes(self._rows("SELECT data FROM attachment", ())[0][0])
+
     def add(self, table: str, *row: object) -> None:
         self._pending[table].append(row)
-        if len(self._pending[table]) >= 4 * _BATCH:
+        if len(self._pending[table]) >= _BATCH:
             self.flush()
 
     def flush(self) -> None:
@@ -86,21 +119,8 @@ class Store:
             (run, parent, last_row),
         )
 
-    def records(self, base: int) -> Iterator[bytes]:
-        """A mandate's records in the log's order, with those set aside. For the writer."""
-        self.flush()
-        accepted = ((row - base, 0, record) for row, _, record in self._all("events", base))
-        aside = ((after, row, record) for row, after, _, record in self._all("aside", base))
-        return (record for _, _, record in heapq.merge(accepted, aside))
-
-    def _all(self, table: str, base: int) -> Iterator[Any]:
-        query, last = f"SELECT * FROM {table} WHERE row > ? AND row < ? ORDER BY row LIMIT ?", base
-        while rows := self._rows(query, (last, base + SPAN, _BATCH)):
-            yield from rows
-            last = rows[-1][0]
-
     def between(self, low: int, high: int, limit: int) -> list[Fact]:
-        """Newest first, as are `tagged`, `matching` and `set_aside`. Neither end is included."""
+        """Newest first, as are `tagged`, `matching` and `rejected`. Neither end is included."""
         query = "SELECT * FROM events WHERE row > ? AND row < ? ORDER BY row DESC LIMIT ?"
         return _facts(self._rows(query, (low, high, limit)))
 
@@ -125,14 +145,14 @@ class Store:
             ORDER BY rowid DESC LIMIT ?) ORDER BY row DESC"""
         return _facts(self._rows(query, (" AND ".join(terms), low, high, limit)))
 
-    def set_aside(self, low: int, high: int, limit: int) -> list[tuple[int, int, str]]:
-        """Each one's number among those set aside, the event that it came after, and why."""
-        query = """SELECT row - ?1, after, reason FROM aside WHERE row > ?1 AND row < ?2
+    def rejected(self, low: int, high: int, limit: int) -> list[tuple[int, int, str]]:
+        """Each one's number among those rejected, the event that it came after, and why."""
+        query = """SELECT row - ?1, after, reason FROM rejected WHERE row > ?1 AND row < ?2
             ORDER BY row DESC LIMIT ?3"""
         return self._rows(query, (low, high, limit))
 
-    def moment(self, run: int, row: int) -> str:
-        query = "SELECT moment FROM moments WHERE run = ? AND row <= ? ORDER BY row DESC LIMIT 1"
+    def as_of(self, table: Literal["counters", "generations"], run: int, row: int) -> str:
+        query = f"SELECT json FROM {table} WHERE run = ? AND row <= ? ORDER BY row DESC LIMIT 1"
         return next((found for (found,) in self._rows(query, (run, row))), "")
 
     def _rows(self, query: str, values: tuple[object, ...]) -> list[Any]:
@@ -145,9 +165,10 @@ def as_filter(name: str) -> str:
     return name.encode().hex()
 
 
-def _facts(rows: Iterable[tuple[int, str, bytes]]) -> list[Fact]:
-    opened = ((row, signer, SignedEvent.FromString(record)) for row, signer, record in rows)
-    return [
-        Fact(row % SPAN, Event.FromString(signed.body), signer, signed.key.hex())
-        for row, signer, signed in opened
-    ]
+def _facts(rows: Iterable[tuple[int, str, str, str, bytes]]) -> list[Fact]:
+    facts = []
+    for row, signer, task_id, about, record in rows:
+        signed = SignedEvent.FromString(record)
+        event = Event.FromString(signed.body)
+        facts.append(Fact(row % SPAN, event, signer, signed.key.hex(), task_id, about))
+    return facts

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from google.protobuf.message import Message
 
-from massloop.governance.changes import change_id
-from massloop.state.events import enum_word, payload_of
-from massloop.v1.events_pb2 import Event
+from massloop.state.events import enum_word
+from massloop.v1.work_pb2 import PURPOSE_COLLECTION, Work
+from massloop_console.index.store import Fact
 
-NEWS = "news"
+NOTABLE = "notable"
 """What is worth a line on a run's first page."""
 CHANGES = "changes"
 """The first event of each change."""
@@ -22,25 +22,13 @@ _ROUTINE = {
     "training_progressed",
     "pairs_chosen",
     "change_classified",
+    "task_finished",
 }
-_BY_TRACK = {"incumbent_chosen", "search_closed", "episodes_ranked"}
+_BY_TASK = {"incumbent_chosen", "search_closed", "episodes_ranked", "dataset_built"}
 
 
-def task_id_of(work: str) -> str:
-    """The middle of a work id: a task, or the search that all tasks share."""
-    return work.partition("/")[2].partition("/")[0] if work.count("/") > 1 else ""
-
-
-def work_of(event: Event) -> str:
-    return event.attempt.work or event.work_assigned.work.id or event.work_abandoned.work
-
-
-def task_of(event: Event) -> str:
-    return task_id_of(work_of(event)) or getattr(payload_of(event), "task_id", "")
-
-
-def listed(kind: str, generation: int | None = None, track: str = "") -> str:
-    return f"{kind} {'' if generation is None else generation} {track}"
+def listed(kind: str, generation: int | None = None, task: str = "") -> str:
+    return f"{kind} {'' if generation is None else generation} {task}"
 
 
 def about_work(work: str) -> str:
@@ -51,33 +39,28 @@ def about_change(change: str) -> str:
     return f"change {change}"
 
 
-def change_of(event: Event) -> str:
-    if event.HasField("change_classified"):
-        return change_id(event.run, event.attempt.work.rpartition("-")[0])
-    return getattr(payload_of(event), "change", "")
-
-
-def tags_of(event: Event, kind: str, tests_judge: bool) -> Iterator[str]:
-    work, generation, track = work_of(event), event.generation, task_of(event)
+def tags_of(fact: Fact, work: Work) -> Iterator[str]:
+    """`work` is what the event is about, or blank."""
+    kind, generation, task = fact.type, fact.event.generation, fact.task_id
     if kind not in _ROUTINE:
-        yield NEWS
-    if kind == "training_progressed" and not event.training_progressed.waiting:
+        yield NOTABLE
+    if kind == "training_progressed" and not fact.event.training_progressed.waiting:
         yield listed(kind, generation)
-    elif work:
-        yield about_work(work)
-    if change := change_of(event):
-        yield about_change(change)
+    elif fact.work:
+        yield about_work(fact.work)
+    if fact.change:
+        yield about_change(fact.change)
     if kind == "episode_finished":
-        yield from (listed(kind, g, t) for g in (None, generation) for t in ("", track))
-    elif kind == "episode_inspected":
-        yield about_work(work.removesuffix("-inspection"))
-    elif kind == "verdict_reached" and tests_judge:
+        yield from (listed(kind, g, t) for g in (None, generation) for t in ("", task))
+    elif kind in ("episode_inspected", "change_classified"):
+        yield about_work(fact.about)
+    elif kind == "verdict_reached" and work.verdict.damage:
         yield JUDGE_TESTS
     elif kind == "verdict_reached":
-        ranks = work.rpartition("/")[2].startswith("verdict-")
-        yield listed("ranking verdict" if ranks else "search verdict", generation, track)
-    elif kind in _BY_TRACK:
-        yield listed(kind, generation, track)
+        ranks = work.purpose == PURPOSE_COLLECTION
+        yield listed("ranking verdict" if ranks else "search verdict", generation, task)
+    elif kind in _BY_TASK:
+        yield listed(kind, generation, task)
 
 
 def words_of(message: Message) -> Iterator[str]:

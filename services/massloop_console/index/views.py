@@ -1,9 +1,10 @@
-"""What pages know of a run. The follower makes a new one when the run moves, and none changes."""
+"""What pages know of the log. The index makes new views when it moves, and changes none."""
 
 import json
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,10 +12,9 @@ from massloop.analysis.series import Series
 from massloop.state.events import enum_word
 from massloop.state.generation import Generation
 from massloop.state.run import Run
-from massloop.state.work import kind_of
 from massloop.v1.work_pb2 import TrialResult
 from massloop.views.documents import MandateStatus, RunStatus
-from massloop_console.index.moments import Moment, Stages
+from massloop_console.index.history import Counters, GenerationRow
 from massloop_console.index.store import SPAN, Fact, Store
 from massloop_console.index.tags import about_work
 
@@ -31,7 +31,7 @@ class TaskRow(NamedTuple):
     workflow: str
     rounds: int
     searched: bool
-    against_bare: str
+    against_baseline: str
     chosen: int | None
     measured: str
     scores: dict[str, float]
@@ -49,25 +49,36 @@ class TaskRows:
         rows = [
             TaskRow(
                 id=name,
-                split=track.task.split,
-                task=track.task.task,
-                first_workflow=track.first_workflow,
-                workflow=(track.search or track.incumbent).workflow,
-                rounds=track.rounds,
-                searched=track.search is not None,
-                against_bare=enum_word(TrialResult, track.search.against_bare)
-                if track.search
+                split=task.task.split,
+                task=task.task.task,
+                first_workflow=task.first_workflow,
+                workflow=(task.search or task.incumbent).workflow,
+                rounds=task.rounds,
+                searched=task.search is not None,
+                against_baseline=enum_word(TrialResult, task.search.against_bare)
+                if task.search
                 else "",
-                chosen=len(track.chosen.train) if track.chosen else None,
-                measured=track.measured.id if track.measured else "",
-                scores=dict(track.scores),
-                done=track.done,
+                chosen=len(task.chosen.train) if task.chosen else None,
+                measured=task.measured.id if task.measured else "",
+                scores=dict(task.scores),
+                done=task.done,
             )
-            for name, track in generation.task_states.items()
+            for name, task in generation.task_states.items()
         ]
         searched = {row.id: row for row in rows if row.split == "train" and generation.number}
         measured = [row for row in rows if row.id not in searched]
         return cls({row.id: row for row in rows}, list(searched.values()), measured)
+
+    @classmethod
+    def by_generation(cls, run: Run) -> Callable[[int], "TaskRows"]:
+        """As they are now. A packed generation's tasks do not change, so they wait to be asked."""
+        now = [replace(one) if one.packed else cls.of(one) for one in run.generations]
+
+        @cache
+        def rows(number: int) -> TaskRows:
+            return found if isinstance(found := now[number], TaskRows) else cls.of(found)
+
+        return rows
 
 
 class Load(NamedTuple):
@@ -76,7 +87,7 @@ class Load(NamedTuple):
     replicas: int
 
 
-class InHand(NamedTuple):
+class RunningWork(NamedTuple):
     id: str
     kind: str
     replica: str
@@ -90,10 +101,10 @@ def loads_of(run: Run) -> list[Load]:
     return [Load(name, count, replicas[name]) for name, count in running.items()]
 
 
-def in_hand(run: Run) -> list[InHand]:
+def oldest_running(run: Run) -> list[RunningWork]:
     """The work that has been running longest."""
     return [
-        InHand(held.work.id, kind_of(held.work), held.replica, held.attempt)
+        RunningWork(held.work.id, held.kind, held.replica, held.attempt)
         for held in islice(run.running.values(), _SHOWN_WORK)
     ]
 
@@ -101,10 +112,9 @@ def in_hand(run: Run) -> list[InHand]:
 @dataclass(frozen=True)
 class MandateView:
     status: MandateStatus
-    store: Store
     base: int
-    set_aside: int
-    halted: str
+    rejected: int
+    store: Store
 
     def event(self, sequence: int) -> Fact:
         return self.store.between(self.base + sequence - 1, self.base + sequence + 1, 1)[0]
@@ -124,7 +134,6 @@ class MandateView:
 @dataclass(frozen=True)
 class RunView:
     status: RunStatus
-    store: Store
     number: int
     base: int
     first: int
@@ -133,11 +142,12 @@ class RunView:
     """Its first generation that is not inherited whole."""
     last_ms: int
     loads: list[Load]
-    in_hand: list[InHand]
+    oldest_running: list[RunningWork]
     waiting: frozenset[str]
-    task_states: list[TaskRows]
     series: list[Series]
-    stages: Stages
+    store: Store
+    task_rows: Callable[[int], TaskRows]
+    """By a generation's number."""
 
     @property
     def id(self) -> str:
@@ -151,9 +161,28 @@ class RunView:
         """All that happened to a piece of work, oldest first."""
         return self.tagged(about_work(id))[::-1]
 
-    def moment(self, sequence: int) -> Moment | None:
-        found = self.store.moment(self.number, self.base + sequence)
-        return Moment(*json.loads(found)) if found else None
+    def counters_at(self, sequence: int) -> Counters | None:
+        found = self.store.as_of("counters", self.number, self.base + sequence)
+        return Counters(*json.loads(found)) if found else None
+
+    def generations_at(self, sequence: int) -> list[GenerationRow]:
+        found = self.store.as_of("generations", self.number, self.base + sequence)
+        return [GenerationRow(*row) for row in json.loads(found or "[]")]
+
+
+@dataclass(frozen=True)
+class LogView:
+    """The whole log at one point."""
+
+    mandates: dict[str, MandateView] = field(default_factory=dict)
+    runs: dict[str, RunView] = field(default_factory=dict)
+    """Oldest first."""
+    errors: dict[str, str] = field(default_factory=dict)
+    """For each mandate that is left out since it cannot be read to its end: why."""
+    erased: frozenset[str] = frozenset()
+    records: int = 0
+    untrusted: int = 0
+    """How many mandates are left out, since their principals are not trusted."""
 
 
 def last_of(facts: list[Fact], kind: str, work: str = "") -> Fact | None:

@@ -13,41 +13,41 @@ from massloop_console.changes import ASPECTS, Change, change_in
 from massloop_console.difference import parts_of
 from massloop_console.drawing.graph import graph_of
 from massloop_console.episode import RolloutView
-from massloop_console.index.tags import CHANGES, change_of, listed
+from massloop_console.index.tags import CHANGES, listed
 from massloop_console.index.views import last_of
 from massloop_console.links import link
+from massloop_console.request import PageRequest
 from massloop_console.verdicts import judged
-from massloop_console.visit import Visit
 
 _SETTLING_SECONDS = 10
 _VERDICTS_SEARCHED = 40
 
 
-def changes(visit: Visit) -> Response:
-    run = visit.run
-    waiting, record = visit.paged(run.status.changes_waiting, size=10), visit.tagged(CHANGES)
-    return visit.page(
+def changes(request: PageRequest) -> Response:
+    run = request.run
+    waiting, record = request.paged(run.status.changes_waiting, size=10), request.tagged(CHANGES)
+    return request.page(
         "approvals",
         waiting=waiting,
         record=record,
         waiting_changes=[change_in(run, id) for id in waiting.rows],
-        changes=[change_in(run, change_of(fact.event)) for fact in record.rows],
+        changes=[change_in(run, fact.change) for fact in record.rows],
     )
 
 
-def change(visit: Visit) -> Response:
-    if (found := change_in(visit.run, visit.named("id"))) is None:
-        raise HTTPException(404, f"This run has no change {visit.named('id')}.")
-    if visit.request.method != "POST":
-        return _shown(visit, found)
-    visit.require_token(*_terms(found))
+def change(request: PageRequest) -> Response:
+    if (found := change_in(request.run, request.named("id"))) is None:
+        raise HTTPException(404, f"This run has no change {request.named('id')}.")
+    if request.http.method != "POST":
+        return _shown(request, found)
+    request.require_token(*_terms(found))
     try:
-        warnings = _answer(visit, found)
+        warnings = _answer(request, found)
     except MassloopError as error:
-        return _shown(visit, found, 409, f"Nothing was signed: {error}.")
+        return _shown(request, found, 409, f"Nothing was signed: {error}.")
     if warnings:
         raise HTTPException(502, f"Your answer is on record, but: {'; '.join(warnings)}")
-    return RedirectResponse(link(visit.run.id, "approvals", found.id), 303)
+    return RedirectResponse(link(request.run.id, "approvals", found.id), 303)
 
 
 def _terms(found: Change) -> tuple[str, ...]:
@@ -55,8 +55,8 @@ def _terms(found: Change) -> tuple[str, ...]:
     return found.id, found.before, found.subject
 
 
-def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") -> Response:
-    run, documents = visit.run, visit.documents
+def _shown(request: PageRequest, found: Change, status: int = 200, problem: str = "") -> Response:
+    run, documents = request.run, request.documents
     graph, parts, missing = None, [], ""
     if found.task_id:
         try:
@@ -66,16 +66,16 @@ def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") ->
         except MassloopError as error:
             missing = str(error)
     proposed = last_of(run.work(found.origin), "workflow_proposed")
-    request = found.request.event.change_requested if found.request else None
-    episodes = list(request.episodes) if request else []
+    asked = found.request.event.change_requested if found.request else None
+    episodes = list(asked.episodes) if asked else []
     tag = listed("search verdict", found.generation, found.task_id)
     facts = run.tagged(tag, _VERDICTS_SEARCHED, found.facts[-1].sequence) if episodes else []
     verdicts = filter(None, (judged(run, documents, fact.event.attempt.work) for fact in facts))
-    return visit.page(
+    return request.page(
         "change",
         status,
         change=found,
-        request=request,
+        asked=asked,
         aspects=ASPECTS,
         graph=graph,
         parts=parts,
@@ -83,16 +83,16 @@ def _shown(visit: Visit, found: Change, status: int = 200, problem: str = "") ->
         proposal=proposed and documents.find(proposed.event.workflow_proposed.proposal, Proposal),
         episodes=[RolloutView(run, documents, id) for id in episodes],
         judged=[one for one in verdicts if episodes[0] in (one.asked.pair.a, one.asked.pair.b)][:8],
-        approver=visit.console.approver_in(visit.mandate.status.terms),
-        token=visit.token(*_terms(found)),
+        approver=request.console.approver_in(request.mandate.status.terms),
+        token=request.token(*_terms(found)),
         problem=problem,
         max_reason=MAX_REASON_CHARS,
     )
 
 
-def _answer(visit: Visit, found: Change) -> list[str]:
-    console, form = visit.console, visit.form
-    if console.key is None or not console.approver_in(visit.mandate.status.terms):
+def _answer(request: PageRequest, found: Change) -> list[str]:
+    console, form = request.console, request.form
+    if console.key is None or not console.approver_in(request.mandate.status.terms):
         raise HTTPException(403, "Only a console started with an approver's --key can sign.")
     if not console.secret.is_given(form.get("secret", "")):
         raise InputError("the console's secret is wrong. It ends the link that the console printed")
@@ -106,13 +106,13 @@ def _answer(visit: Visit, found: Change) -> list[str]:
     approve = form["answer"] == "approve"
     if approve and found.task_id:
         for digest in filter(None, (found.before, found.subject)):
-            visit.documents.get(digest, Workflow)  # What cannot be shown cannot be approved.
+            request.documents.get(digest, Workflow)  # What cannot be shown cannot be approved.
     warnings = console.backend.answer(found.request, console.key, approve, reason)
 
     # The next page must not offer the same change again.
     deadline = time.monotonic() + _SETTLING_SECONDS
-    while (now := console.follower.snapshot) and time.monotonic() < deadline:
-        if (run := now.runs.get(visit.run.id)) and found.id not in run.waiting:
+    while (now := console.follower.view) and time.monotonic() < deadline:
+        if (run := now.runs.get(request.run.id)) and found.id not in run.waiting:
             break
         time.sleep(0.05)
     return warnings

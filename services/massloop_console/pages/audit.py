@@ -14,7 +14,7 @@ from massloop.state.events import as_json
 from massloop.v1.events_pb2 import Event
 from massloop_console.index.store import SPAN
 from massloop_console.links import link
-from massloop_console.visit import PAGE, Visit
+from massloop_console.request import PAGE, PageRequest
 from massloop_console.wording import pretty
 
 MAX_QUERY_CHARS = 200
@@ -23,63 +23,63 @@ _TYPES = sorted(field.name for field in Event.DESCRIPTOR.oneofs_by_name["payload
 _TYPES.remove("checkpoint_signed")
 
 
-def audit(visit: Visit) -> Response:
-    if visit.request.method == "POST":
-        visit.require_token("audit")
-        if visit.form.get("action") != "verify":
-            return _bundle(visit, without_bulk=visit.form.get("action") == "light")
-        visit.console.verifier.start(visit.mandate.status)
-        return RedirectResponse(link(visit.run.id, "audit"), 303)
+def audit(request: PageRequest) -> Response:
+    if request.http.method == "POST":
+        request.require_token("audit")
+        if request.form.get("action") != "verify":
+            return _bundle(request, without_bulk=request.form.get("action") == "light")
+        request.console.verifier.start(request.mandate.status)
+        return RedirectResponse(link(request.run.id, "audit"), 303)
 
-    mandate, text = visit.mandate, visit.named("q")
+    mandate, text = request.mandate, request.named("q")
     if len(text) > MAX_QUERY_CHARS:
         raise HTTPException(400, f"A search has at most {MAX_QUERY_CHARS} characters.")
-    filters = list(filter(None, (visit.named("type"), visit.named("own") and visit.run.id)))
-    return visit.page(
+    filters = list(filter(None, (request.named("type"), request.named("own") and request.run.id)))
+    return request.page(
         "audit",
-        events=visit.recent(lambda limit, before: mandate.search(text, filters, before, limit)),
+        events=request.recent(lambda limit, before: mandate.search(text, filters, before, limit)),
         types=_TYPES,
-        verification=visit.console.verifier.results.get(mandate.status.mandate),
-        token=visit.token("audit"),
+        verification=request.console.verifier.results.get(mandate.status.mandate),
+        token=request.token("audit"),
     )
 
 
-def set_aside(visit: Visit) -> Response:
-    mandate = visit.mandate
-    shown = visit.paged(range(mandate.set_aside, 0, -1))
+def rejected(request: PageRequest) -> Response:
+    mandate = request.mandate
+    shown = request.paged(range(mandate.rejected, 0, -1))
     high = mandate.base + shown.rows[0] + 1 if shown.rows else mandate.base + SPAN
-    rows = mandate.store.set_aside(mandate.base, high, PAGE)
-    return visit.page("set_aside", shown=shown, rows=rows)
+    rows = mandate.store.rejected(mandate.base, high, PAGE)
+    return request.page("rejected", shown=shown, rows=rows)
 
 
-def history(visit: Visit) -> Response:
-    mandate, run = visit.mandate, visit.run
+def history(request: PageRequest) -> Response:
+    mandate, run = request.mandate, request.run
     last = mandate.status.events
-    if not 1 <= (at := visit.number("at", last)) <= last:
+    if not 1 <= (at := request.number("at", last)) <= last:
         raise HTTPException(404, f"This mandate has events 1 to {last:,}.")
     # Before its start a fork's state is that of the run that it has the event from.
     line = [id for id, until in run.status.inherits.items() if at <= until]
-    then = run if at >= run.first or not line else visit.snapshot.runs[line[0]]
+    then = run if at >= run.first or not line else request.view.runs[line[0]]
     fact = mandate.event(at)
     payload = pretty(as_json(fact.payload))
-    part = visit.paged(range(len(payload)), size=_PAYLOAD_CHARS)
-    return visit.page(
+    part = request.paged(range(len(payload)), size=_PAYLOAD_CHARS)
+    return request.page(
         "history",
         at=at,
         fact=fact,
         then=then,
-        moment=then.moment(at),
-        stages=then.stages.at(at),
+        counters=then.counters_at(at),
+        generations=then.generations_at(at),
         payload=payload[part.start : part.start + _PAYLOAD_CHARS],
         part=part,
     )
 
 
-def _bundle(visit: Visit, without_bulk: bool) -> Response:
-    name = f"massloop-{visit.run.status.mandate[:12]}.zip"
+def _bundle(request: PageRequest, without_bulk: bool) -> Response:
+    name = f"massloop-{request.run.status.mandate[:12]}.zip"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
-        made = visit.console.backend.audit_export(visit.run.id, path, without_bulk=without_bulk)
+        made = request.console.backend.audit_export(request.run.id, path, without_bulk=without_bulk)
         if made.missing:
             problem = made.missing[0].message
             raise HTTPException(409, f"The bundle would not verify: {problem}.")

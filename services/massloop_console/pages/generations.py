@@ -4,39 +4,42 @@ from starlette.responses import Response
 
 from massloop_console.drawing.charts import estimates_chart, loss_chart
 from massloop_console.drawing.lineage import COLUMNS, lineage_of
+from massloop_console.index.tags import listed
 from massloop_console.losses import losses_of
-from massloop_console.visit import Visit
+from massloop_console.request import PageRequest
 
 _LOSS_CHARTS = 4
 
 
-def generations(visit: Visit) -> Response:
-    run, mandates = visit.run, visit.snapshot.mandates.values()
+def generations(request: PageRequest) -> Response:
+    run, mandates = request.run, request.view.mandates.values()
     every = run.status.generations
-    shown = visit.paged(every, size=COLUMNS, default=len(every))
+    shown = request.paged(every, size=COLUMNS, default=len(every))
     trained = [one.number for one in shown.rows if one.training][-_LOSS_CHARTS:]
-    heirs = [one.status for one in mandates if one.status.terms.ancestor]
-    return visit.page(
+    successors = [one.status for one in mandates if one.status.terms.ancestor]
+    return request.page(
         "generations",
         generations=shown,
-        lineage=lineage_of(run, visit.snapshot.runs, range(shown.start, shown.start + COLUMNS)),
-        heirs=[one for one in heirs if one.terms.ancestor and one.terms.ancestor.run == run.id],
+        lineage=lineage_of(run, request.view.runs, range(shown.start, shown.start + COLUMNS)),
+        successors=[
+            one for one in successors if one.terms.ancestor and one.terms.ancestor.run == run.id
+        ],
         losses={number: losses_of(run, number) for number in trained},
         chart=estimates_chart,
         loss_chart=loss_chart,
     )
 
 
-def generation(visit: Visit) -> Response:
-    run, one = visit.run, visit.generation()
-    task_rows = run.task_states[one.number]
-    built = [f for f in run.work(f"g{one.number}/dataset") if f.type == "dataset_built"]
-    return visit.page(
+def generation(request: PageRequest) -> Response:
+    run, one = request.run, request.generation()
+    task_rows = run.task_rows(one.number)
+    built = run.tagged(listed("dataset_built", one.number), 1)
+    return request.page(
         "generation",
         generation=one,
-        searched=visit.paged(task_rows.searched, size=10),
-        measured=visit.paged(task_rows.measured, "measured", 10),
-        dataset=built[-1].event.dataset_built if built else None,
+        searched=request.paged(task_rows.searched, size=10),
+        measured=request.paged(task_rows.measured, "measured", 10),
+        dataset=built[0].event.dataset_built if built else None,
         losses=losses_of(run, one.number),
         loss_chart=loss_chart,
     )

@@ -6,8 +6,8 @@ from massloop.v1.results_pb2 import EpisodesRanked
 from massloop_console.drawing.charts import strengths_chart
 from massloop_console.index.tags import JUDGE_TESTS, listed
 from massloop_console.index.views import RunView
+from massloop_console.request import PageRequest
 from massloop_console.verdicts import judged
-from massloop_console.visit import Visit
 
 
 def ranking_of(run: RunView, generation: int, task: str) -> EpisodesRanked | None:
@@ -15,31 +15,31 @@ def ranking_of(run: RunView, generation: int, task: str) -> EpisodesRanked | Non
     return facts[0].event.episodes_ranked if facts else None
 
 
-def tasks(visit: Visit) -> Response:
-    run, one = visit.run, visit.generation()
-    task_rows = visit.paged(run.task_states[one.number].searched, size=15)
-    tests = visit.tagged(JUDGE_TESTS, size=5)
-    return visit.page(
+def tasks(request: PageRequest) -> Response:
+    run, one = request.run, request.generation()
+    task_rows = request.paged(run.task_rows(one.number).searched, size=15)
+    tests = request.tagged(JUDGE_TESTS, size=5)
+    return request.page(
         "ranking",
         generation=one,
         task_rows=task_rows,
         rankings={row.id: ranking_of(run, one.number, row.id) for row in task_rows.rows},
         tests=tests,
-        judged=[judged(run, visit.documents, fact.event.attempt.work) for fact in tests.rows],
+        judged=[judged(run, request.documents, fact.event.attempt.work) for fact in tests.rows],
     )
 
 
-def task(visit: Visit) -> Response:
-    run, number, task_row = visit.run, visit.generation().number, visit.task_row()
+def task(request: PageRequest) -> Response:
+    run, number, task_row = request.run, request.generation().number, request.task_row()
     ranked = ranking_of(run, number, task_row.id) or EpisodesRanked()
-    shown = visit.paged(ranked.standings)
+    shown = request.paged(ranked.standings)
     figures = tuple(
         (one.strength, one.uncertainty if one.HasField("uncertainty") else None)
         for one in shown.rows
     )
     places = (shown.start + 1, len(ranked.train), len(ranked.validation))
-    verdicts = visit.tagged(listed("ranking verdict", number, task_row.id), size=10)
-    return visit.page(
+    verdicts = request.tagged(listed("ranking verdict", number, task_row.id), size=10)
+    return request.page(
         "ranking_task",
         number=number,
         task_row=task_row,
@@ -47,5 +47,5 @@ def task(visit: Visit) -> Response:
         standings=shown,
         chart=strengths_chart(figures, *places) if figures else None,
         verdicts=verdicts,
-        judged=[judged(run, visit.documents, fact.event.attempt.work) for fact in verdicts.rows],
+        judged=[judged(run, request.documents, fact.event.attempt.work) for fact in verdicts.rows],
     )

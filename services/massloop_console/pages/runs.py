@@ -3,30 +3,30 @@
 from starlette.responses import Response
 
 from massloop_console.drawing.charts import estimates_chart
-from massloop_console.index.tags import NEWS
-from massloop_console.visit import Visit
+from massloop_console.index.tags import NOTABLE
+from massloop_console.request import PageRequest
 
 
-def runs(visit: Visit) -> Response:
-    newest_first = [*visit.snapshot.runs.values()][::-1]
-    return visit.page(
+def runs(request: PageRequest) -> Response:
+    newest_first = [*request.view.runs.values()][::-1]
+    return request.page(
         "runs",
-        runs=visit.paged(newest_first),
+        runs=request.paged(newest_first),
         waiting=[run for run in newest_first if run.status.changes_waiting][:5],
     )
 
 
-def overview(visit: Visit) -> Response:
-    run = visit.run
+def overview(request: PageRequest) -> Response:
+    run = request.run
     sealed = [series for series in run.series if series.sealed]
-    return visit.page(
+    return request.page(
         "overview",
-        summary=visit.console.backend.summary(run.status),
-        news=run.tagged(NEWS, 8),
+        summary=request.console.backend.summary(run.status),
+        notable=run.tagged(NOTABLE, 8),
         headline=next(iter(sealed or run.series), None),
         chart=estimates_chart,
     )
 
 
-def mandate(visit: Visit) -> Response:
-    return visit.page("mandate", tasks=visit.paged(visit.mandate.status.terms.tasks))
+def mandate(request: PageRequest) -> Response:
+    return request.page("mandate", tasks=request.paged(request.mandate.status.terms.tasks))

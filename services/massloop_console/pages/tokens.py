@@ -6,19 +6,19 @@ from starlette.responses import Response
 
 from massloop.domain.dataset import DecodedWindow
 from massloop_console.episode import RolloutView
-from massloop_console.visit import Visit
+from massloop_console.request import PageRequest
 
 _WINDOWS_A_PAGE = 4
 _CHARS_A_PAGE = 20_000
 
 
-def tokens(visit: Visit, rollout: RolloutView) -> Response:
+def tokens(request: PageRequest, rollout: RolloutView) -> Response:
     decoded = rollout.windows()
-    shown = visit.paged(decoded.windows if decoded else (), size=_WINDOWS_A_PAGE)
+    shown = request.paged(decoded.windows if decoded else (), size=_WINDOWS_A_PAGE)
     length = max((sum(len(each.text) for each in w.stretches) for w in shown.rows), default=0)
-    part = visit.paged(range(length), "part", _CHARS_A_PAGE)
+    part = request.paged(range(length), "part", _CHARS_A_PAGE)
     texts = [list(_cut(window, part.start, part.start + _CHARS_A_PAGE)) for window in shown.rows]
-    return visit.page(
+    return request.page(
         "tokens", rollout=rollout, decoded=decoded, windows=shown, texts=texts, part=part
     )
 

@@ -85,7 +85,7 @@ async function refresh() {
     slider.max = max;
     if (!location.search) slider.value = defaultValue;
   }
-  if (whole) document.body.dataset.pulse = page.body.dataset.pulse;
+  if (whole) document.body.dataset.revision = page.body.dataset.revision;
   dress();
 }
 
@@ -97,8 +97,8 @@ function say(state, text) {
 async function follow() {
   if (!document.hidden) {
     try {
-      const response = await fetch("/pulse");
-      if (response.ok && (await response.text()) !== document.body.dataset.pulse) await refresh();
+      const response = await fetch("/revision");
+      if (response.ok && (await response.text()) !== document.body.dataset.revision) await refresh();
       say(response.ok ? "good" : "bad", response.ok ? "Live" : "Signed out");
       dress();
     } catch {
@@ -128,7 +128,7 @@ function scrub(slider) {
 }
 
 addEventListener("DOMContentLoaded", () => {
-  if (!document.body.dataset.pulse) return;
+  if (!document.body.dataset.revision) return;
   for (const region of document.querySelectorAll("[data-live]")) sent.set(region.id, region.innerHTML);
   byId("theme").hidden = false;
   byId("theme").addEventListener("click", () => {

@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import subprocess
 import sys
@@ -26,6 +27,17 @@ def contents(path):
 def execute(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute(statement)
+
+
+def test_a_log_in_a_read_only_folder_is_read_and_so_is_what_a_writer_adds_later(path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with closing(SqliteLog(path)) as log, closing(log.reader()) as reader:
+        assert [record.data for record in reader.poll(0)] == [b"first"]
+        assert list(path.parent.iterdir()) == [path]
+        with pytest.raises(FatalError, match="its folder can be written"):
+            log.append("m", b"refused")
+        execute(path, "INSERT INTO records (mandate, data) VALUES ('m', x'01')")
+        assert [record.data for record in reader.poll(0)] == [b"\1"]
 
 
 @pytest.mark.parametrize(

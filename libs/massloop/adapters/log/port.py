@@ -66,7 +66,17 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class EventLog(Protocol):
+class ReadableLog(Protocol):
+    def reader(self, mandate: str | None = None, after: Mark | None = None) -> Reader:
+        """Reads one mandate's records, or all, from the first or from a like reader's mark.
+
+        Raises DamagedLogError if the log does not hold what was marked.
+        """
+
+    def close(self) -> None: ...
+
+
+class EventLog(ReadableLog, Protocol):
     """Append-only. Every reader sees one mandate's records in the same order.
 
     A log that is down raises OutageError; a full disk or a refused record, FatalError.
@@ -77,11 +87,3 @@ class EventLog(Protocol):
 
         After an OutageError, any of them may still have landed.
         """
-
-    def reader(self, mandate: str | None = None, after: Mark | None = None) -> Reader:
-        """Reads one mandate's records, or all, from the first or from a like reader's mark.
-
-        Raises DamagedLogError if the log does not hold what was marked.
-        """
-
-    def close(self) -> None: ...

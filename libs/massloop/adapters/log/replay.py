@@ -1,26 +1,29 @@
 """Reading a log to its present end, from a snapshot where there is a good one. All of it blocks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 
-from massloop.adapters.log.port import EventLog, Reader, Record
+from massloop.adapters.log.port import Mark, ReadableLog, Reader, Record
 from massloop.adapters.log.snapshots import Snapshot, Snapshots
 from massloop.errors import DamagedLogError
 from massloop.state.ledger import Ledger, TreeHead
+from massloop.state.run import State
 
 SNAPSHOT_RECORDS = 2_000
 """A tail of this many is worth a new snapshot."""
 Heads = Mapping[str, TreeHead]
 """By mandate."""
+Land = Callable[[str, bytes], object]
+"""Gives a mandate's next record to the ledger, as `Ledger.land` does."""
 
 
-def read(log: EventLog, mandate: str | None, follow: bool = False) -> Iterator[Record]:
+def read(log: ReadableLog, mandate: str | None, follow: bool = False) -> Iterator[Record]:
     with closing(log.reader(mandate)) as reader:
         while (records := reader.poll(1 if follow else 0)) or follow:
             yield from records
 
 
-def ledger_over(log: EventLog) -> Ledger:
+def ledger_over(log: ReadableLog) -> Ledger:
     """An empty ledger that can look back in `log`."""
     return Ledger(lambda mandate: (record.data for record in read(log, mandate)))
 
@@ -34,7 +37,7 @@ class Replay:
     """How many records have been read since the snapshot."""
 
     def __init__(
-        self, log: EventLog, snapshots: Snapshots | None, verified: Heads | None = None
+        self, log: ReadableLog, snapshots: Snapshots | None, verified: Heads | None = None
     ) -> None:
         self._log, self._snapshots = log, snapshots
         self._verified = {**self._begin().verified, **(verified or {})}
@@ -42,22 +45,36 @@ class Replay:
     def close(self) -> None:
         self.reader.close()
 
+    def resume(self, mark: Mark, states: Iterable[State]) -> None:
+        """Before `advance`: go on from the `states` that a reading as far as `mark` gave.
+
+        Raises DamagedLogError, and changes nothing, if the log does not hold what was marked.
+        """
+        reader = self._log.reader(after=mark)
+        self.reader.close()
+        self.reader = reader
+        self.ledger.adopt(states)
+
     def advance(
-        self, checkpoints: Heads | None = None, wanted: Callable[[], bool] = lambda: True
+        self,
+        checkpoints: Heads | None = None,
+        wanted: Callable[[], bool] = lambda: True,
+        land: Land | None = None,
     ) -> None:
         """Read to the end, and write a snapshot if one is due. Read `checkpoints` before this.
 
-        It gives up once it is no longer `wanted`, and its ledger is then of no use.
+        It gives up once it is no longer `wanted`, and its ledger is then of no use. `land` is for a
+        replay with no snapshots and no verified heads, which never begins again.
         """
         verified, self._verified = self._verified, {}
         ahead = {
             m: head for m, head in verified.items() if head.events > self.ledger.state(m).sequence
         }
-        if not self._read(checkpoints or {}, ahead, wanted) and ahead and wanted():
+        if not self._read(checkpoints or {}, ahead, wanted, land) and ahead and wanted():
             # What went wrong may be a forgery, which a check of its signature would have rejected.
             self.close()
             self._begin()
-            self._read(checkpoints or {}, {}, wanted)
+            self._read(checkpoints or {}, {}, wanted, land)
         sound = not self.ledger.crashed and not any(s.damaged for s in self.ledger.states.values())
         if self._snapshots and self.tail >= SNAPSHOT_RECORDS and sound and wanted():
             self._snapshots.save(self.reader.mark(), self.ledger.states.values())
@@ -80,16 +97,18 @@ class Replay:
         self.ledger.adopt(snapshot.states)
         return reader
 
-    def _read(self, checkpoints: Heads, verified: Heads, wanted: Callable[[], bool]) -> bool:
+    def _read(
+        self, checkpoints: Heads, verified: Heads, wanted: Callable[[], bool], land: Land | None
+    ) -> bool:
         """Whether the `verified` mandates came out as they should."""
-        ledger = self.ledger
+        ledger, land = self.ledger, land or self.ledger.land
         for mandate, head in checkpoints.items():
             ledger.expect(mandate, head)
         for mandate, head in verified.items():
             ledger.expect(mandate, head, verified=True)
         while wanted() and (records := self.reader.poll(0)):
             for mandate, data in records:
-                ledger.land(mandate, data)
+                land(mandate, data)
             self.tail += len(records)
         ledger.finish()
         return not any(ledger.state(mandate).halted for mandate in verified)

@@ -35,13 +35,13 @@ _SIGNED_FROM = len(_FORMAT) + 64
 
 
 @cache
-def fingerprint() -> bytes:
-    """Of all that decides what a state holds and how it is stored."""
+def fingerprint(*more: str) -> bytes:
+    """Of all that decides what a state holds and how it is stored, and of `more` code folders."""
     versions = (sys.version_info[:2], pydantic.VERSION, google.protobuf.__version__)
     hasher = hashlib.sha256(repr(versions).encode())
-    places = [
-        files("massloop") / name for name in ("domain", "governance", "state", "v1", "adapters/log")
-    ]
+    own = (f"massloop/{name}" for name in ("domain", "governance", "state", "v1", "adapters/log"))
+    parts = (folder.partition("/") for folder in (*own, *more))
+    places = [files(package) / name for package, _, name in parts]
     while places:
         place = places.pop()
         if place.is_dir():

@@ -1,5 +1,6 @@
 """Connecting to the file, and saying what is wrong with it."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,19 @@ from massloop.errors import FatalError, MassloopError, OutageError
 BUSY_SECONDS = 30.0
 
 
+def is_frozen(path: Path) -> bool:
+    """Whether no writer has it open, and SQLite could not make the files that a reader needs."""
+    return not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+
+
 def connect(path: Path) -> sqlite3.Connection:
+    """A connection to a frozen file will not see what a writer adds later."""
     return sqlite3.connect(
-        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        path.as_uri() + "?immutable=1" * is_frozen(path),
+        timeout=BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=True,
     )
 
 

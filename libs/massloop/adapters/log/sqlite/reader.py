@@ -5,13 +5,15 @@ import time
 from pathlib import Path
 
 from massloop.adapters.log.port import Mark, Place, Record
-from massloop.adapters.log.sqlite.file import connect, explained
+from massloop.adapters.log.sqlite.file import connect, explained, is_frozen
 from massloop.errors import DamagedLogError
 
 BATCH_RECORDS = 500
 BATCH_BYTES = 8_000_000
 POLL_SECONDS = 0.05
 """How soon a waiting reader sees what another process appended."""
+_CACHE_KIB = 64
+"""A reader passes each page once. SQLite's 2 MB would stay behind in its thread's malloc arena."""
 
 
 class _Bell:
@@ -42,7 +44,7 @@ class SqliteReader:
         self.lag = 0
         with explained(path):
             self._file = path.stat().st_ino
-            self._db = connect(path)
+            self._connect()
             try:
                 if after:
                     self._require_last()
@@ -71,6 +73,14 @@ class SqliteReader:
     def close(self) -> None:
         self._db.close()
 
+    def _connect(self) -> None:
+        self._frozen, self._db = is_frozen(self._path), connect(self._path)
+        try:
+            self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        except BaseException:
+            self._db.close()
+            raise
+
     def _require_last(self) -> None:
         if _inode(self._path) != self._file:
             raise DamagedLogError(f"the event log {self._path} was removed or replaced in use")
@@ -86,6 +96,9 @@ class SqliteReader:
         )
 
     def _next_batch(self) -> list[Record]:
+        if self._frozen:  # It may be read-only here alone, as through a mount.
+            self._db.close()
+            self._connect()
         self._require_last()
         only = "" if self._mandate is None else "AND mandate = :mandate"
         rows = self._db.execute(

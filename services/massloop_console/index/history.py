@@ -1,7 +1,6 @@
-"""A run as it stood after each event, noted as the fold passes."""
+"""A run as it stood after each event, noted as the log is read."""
 
 import json
-from bisect import bisect_right
 from typing import NamedTuple
 
 from massloop.state.run import Run
@@ -10,8 +9,8 @@ from massloop.views.status import generation_status, standing_of
 SHOWN_GENERATIONS = 12
 
 
-class Moment(NamedTuple):
-    """What the fold knows without walking the run's tasks."""
+class Counters(NamedTuple):
+    """What the state knows without walking the run's tasks."""
 
     status: str
     stop_reason: str
@@ -26,7 +25,7 @@ class Moment(NamedTuple):
     waiting: int
 
     @classmethod
-    def of(cls, run: Run) -> "Moment":
+    def of(cls, run: Run) -> "Counters":
         return cls(
             *standing_of(run)[:2],
             serving=run.serving,
@@ -44,43 +43,37 @@ class Moment(NamedTuple):
         return json.dumps(self, separators=(",", ":"))
 
 
-class Stage(NamedTuple):
+class GenerationRow(NamedTuple):
     number: int
     status: str
     parent: int | None
     adapter: str | None
 
 
-class Stages:
+class GenerationChanges:
     """The latest generations' statuses, worked out again only when one can have changed."""
 
     def __init__(self) -> None:
-        self._history: list[tuple[int, tuple[Stage, ...]]] = []
-        self._known: dict[int, tuple[object, Stage]] = {}
+        self._known: dict[int, tuple[object, GenerationRow]] = {}
         self._searching = True
 
-    def note(self, run: Run, sequence: int, kind: str) -> None:
-        latest = run.generations[-1]
+    def after(self, run: Run, kind: str) -> str:
+        """Their rows as JSON, or an empty string if that kind of event has changed none."""
+        latest, shown = run.generations[-1], run.generations[-SHOWN_GENERATIONS:]
         if kind == "search_closed" or latest.number not in self._known:
-            tracks = (track for track in latest.task_states.values() if track.task.split == "train")
-            self._searching = any(track.search is None for track in tracks)
+            tasks = (task for task in latest.task_states.values() if task.task.split == "train")
+            self._searching = any(task.search is None for task in tasks)
         changed = False
-        for one in run.generations[-SHOWN_GENERATIONS:]:
-            signs = one.outcome or (
+        for one in shown:
+            inputs = one.outcome or (
                 self._searching,
                 any(change.approved is None for change in one.changes.values()),
                 bool(one.unfinished["train"]),
                 bool(one.episodes_chosen),
                 one.trained is None,
             )
-            if self._known.get(one.number, (None,))[0] != signs:
+            if self._known.get(one.number, (None,))[0] != inputs:
                 now = generation_status(run, one)
-                stage = Stage(now.number, now.status, now.parent, now.adapter_digest)
-                self._known[one.number], changed = (signs, stage), True
-        if changed:
-            shown = run.generations[-SHOWN_GENERATIONS:]
-            self._history.append((sequence, tuple(self._known[one.number][1] for one in shown)))
-
-    def at(self, sequence: int) -> tuple[Stage, ...]:
-        place = bisect_right(self._history, sequence, key=lambda entry: entry[0])
-        return self._history[place - 1][1] if place else ()
+                row = GenerationRow(now.number, now.status, now.parent, now.adapter_digest)
+                self._known[one.number], changed = (inputs, row), True
+        return json.dumps([self._known[one.number][1] for one in shown]) if changed else ""

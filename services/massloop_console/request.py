@@ -12,9 +12,8 @@ from starlette.responses import HTMLResponse
 
 from massloop.views.documents import GenerationStatus
 from massloop_console.console import Console
-from massloop_console.index.fold import Snapshot
 from massloop_console.index.store import SPAN, Fact
-from massloop_console.index.views import MandateView, RunView, TaskRow
+from massloop_console.index.views import LogView, MandateView, RunView, TaskRow
 from massloop_console.rendering import render
 
 T = TypeVar("T")
@@ -31,22 +30,26 @@ class Paged(Generic[T]):
     """Each one's text and address."""
 
 
-class Visit:
-    def __init__(self, console: Console, request: Request, form: dict[str, str]) -> None:
-        self.console, self.request, self.form = console, request, form
+class PageRequest:
+    def __init__(self, console: Console, http: Request, form: dict[str, str]) -> None:
+        self.console, self.http, self.form = console, http, form
         self.documents = console.documents
         # Taken first, so that a page never claims to be newer than it is.
-        self.pulse = console.pulse
-        self.snapshot = console.follower.snapshot or Snapshot()
+        self.revision = console.revision
+        view = console.follower.view
+        self.view, self.has_view = view or LogView(), view is not None
 
     @cached_property
     def run(self) -> RunView:
-        name, runs = self.request.path_params["run"], self.snapshot.runs
+        name, runs = self.http.path_params["run"], self.view.runs
         if name in runs:
             return runs[name]
         fitting = [id for id in runs if id.startswith(name)]
         if name == "last":
             fitting = [id for id, run in runs.items() if run.status.goal != "measurement"][-1:]
+        # The run that is meant may lie in the part of the log that cannot be read.
+        if self.view.errors and (name == "last" or not fitting):
+            raise HTTPException(500, "No run is shown from a log that cannot be read to its end.")
         if len(fitting) != 1:
             problem = "Several runs fit" if fitting else "No run is named"
             raise HTTPException(404, f"{problem} {name}.")
@@ -54,11 +57,11 @@ class Visit:
 
     @property
     def mandate(self) -> MandateView:
-        return self.snapshot.mandates[self.run.status.mandate]
+        return self.view.mandates[self.run.status.mandate]
 
     def named(self, name: str) -> str:
         """A part of the path, or else of the query."""
-        return str(self.request.path_params.get(name, self.request.query_params.get(name, "")))
+        return str(self.http.path_params.get(name, self.http.query_params.get(name, "")))
 
     def number(self, name: str, default: int) -> int:
         text = self.named(name).strip()
@@ -75,15 +78,15 @@ class Visit:
 
     def task_row(self) -> TaskRow:
         number, name = self.generation().number, self.named("task")
-        if (found := self.run.task_states[number].by_id.get(name)) is None:
+        if (found := self.run.task_rows(number).by_id.get(name)) is None:
             raise HTTPException(404, f"Generation {number} has no task {name}.")
         return found
 
     def here(self, **changes: object) -> str:
         """This page's address, with other values in its query."""
-        query = {**self.request.query_params, **changes}
+        query = {**self.http.query_params, **changes}
         text = urlencode({k: v for k, v in query.items() if v not in (None, "")}, safe="/@:")
-        return f"{quote(self.request.scope['path'], safe='/@:')}{'?' * bool(text)}{text}"
+        return f"{quote(self.http.scope['path'], safe='/@:')}{'?' * bool(text)}{text}"
 
     def paged(
         self, rows: Sequence[T], name: str = "page", size: int = PAGE, default: int = 1
@@ -123,9 +126,9 @@ class Visit:
 
     def page(self, template: str, /, status: int = 200, **values: object) -> HTMLResponse:
         try:
-            run = self.run if "run" in self.request.path_params else None
+            run = self.run if "run" in self.http.path_params else None
         except HTTPException:
             run = None
         mandate = self.mandate if run else None
-        text = render(f"{template}.html", visit=self, run=run, mandate=mandate, **values)
+        text = render(f"{template}.html", request=self, run=run, mandate=mandate, **values)
         return HTMLResponse(text, status)
