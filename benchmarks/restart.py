@@ -16,7 +16,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -81,9 +80,7 @@ async def driven(long, events):
             log.append(run.state.id, *world.reports())
             others += time.thread_time() - paused
             await journal.catch_up()
-        for thread in threading.enumerate():
-            if thread.name == "massloop-snapshot":
-                thread.join()
+        await journal.wait_for_snapshot()
         assert not journal.set_aside
     each = (time.process_time() - began - others) / journal.accepted
     return each * 1e6, statistics.fmean(deciding) * 1e6

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 from contextlib import closing
 from functools import cache
 
@@ -155,11 +154,9 @@ def test_the_thread_that_writes_a_snapshot_takes_the_live_readers_word(log, ours
         log.append(world.state.id, *world.log)
         checks.clear()
         await following.catch_up()
+        await following.wait_for_snapshot()
 
     asyncio.run(follow())
-    for thread in threading.enumerate():
-        if thread.name == "massloop-snapshot":
-            thread.join()
     assert len(checks) == len(world.log) + 2
     assert ours.load().verified == {world.state.id: TreeHead.of(world.state)}
 

@@ -132,11 +132,9 @@ def test_the_controller_writes_one_as_it_goes_and_status_reads_it_but_the_audit_
         journal = Journal(log, home.key("controller"), None, shelf)
         await journal.append(world.state.id, b"rubbish", *world.log)
         assert (journal.accepted, journal.set_aside, journal.lag) == (len(world.log), 1, 0)
+        await journal.wait_for_snapshot()
 
     asyncio.run(follow())
-    for thread in threading.enumerate():
-        if thread.name == "massloop-snapshot":
-            thread.join()
     assert [item.name for item in shelf.list()] == ["controller"]
     applied, evolve = [], ledgers.evolve
     monkeypatch.setattr(ledgers, "evolve", lambda *given: applied.append(1) or evolve(*given))

@@ -1,12 +1,13 @@
 """Keeping the state up to date on an event loop, without ever holding that loop for long."""
 
 import asyncio
+import ctypes
 import gc
 import logging
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 from google.protobuf.message import DecodeError
@@ -52,6 +53,8 @@ class Follower:
         self._reading = asyncio.Lock()
         self._next_round: asyncio.Task[None] | None = None
         self._tail, self._snapshot_after = 0, 0.0
+        # Always the same thread: glibc keeps about a snapshot's worth in each thread's arena.
+        self._snapshotter = ThreadPoolExecutor(1, "massloop-snapshot")
         self._moved: set[str] = set()
         """The mandates that have accepted a record since the last snapshot."""
 
@@ -66,6 +69,10 @@ class Follower:
         if self._next_round is None or self._next_round.done():
             self._next_round = asyncio.create_task(self._round())
         await asyncio.shield(self._next_round)
+
+    async def wait_for_snapshot(self) -> None:
+        """One that is being written when the event loop ends is given up."""
+        await asyncio.wrap_future(self._snapshotter.submit(bool))
 
     def began(self) -> None:
         """The ledger holds what the log held at the start."""
@@ -160,21 +167,31 @@ class Follower:
             self._tail, self._snapshot_after = 0, float("inf")
             verified = {name: TreeHead.of(self.ledger.state(name)) for name in self._moved}
             self._moved.clear()
-            threading.Thread(
-                target=self._snapshot, args=[verified], name="massloop-snapshot"
-            ).start()
+            wanted = asyncio.get_running_loop().is_running
+            self._snapshotter.submit(self._snapshot, verified, wanted)
 
-    def _snapshot(self, verified: Heads) -> None:
+    def _snapshot(self, verified: Heads, wanted: Callable[[], bool]) -> None:
         """From a reading of its own, so that the live one never has to stand still."""
         began = time.monotonic()
         try:
             with closing(Replay(self.log, self._snapshots, verified)) as shadow:
                 shadow.tail = replay.SNAPSHOT_RECORDS
-                shadow.advance(wanted=threading.main_thread().is_alive)
-            # A state and its runs refer to each other, so copies would pile up until a full pass.
+                shadow.advance(wanted=wanted)
             del shadow
-            gc.collect()
+            _release_memory()
         except MassloopError as error:
             logger.info("no snapshot was written: %s", error)
+        except Exception:
+            logger.exception("no snapshot was written")
         finally:
             self._snapshot_after = began + (time.monotonic() - began) / _SNAPSHOT_SHARE
+
+
+def _release_memory() -> None:
+    """Give a copy of the state back to the system, which glibc would not do by itself.
+
+    A state and its runs refer to each other, so only a full collection frees it.
+    """
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
