@@ -143,6 +143,32 @@ def test_the_controller_writes_one_as_it_goes_and_status_reads_it_but_the_audit_
     assert len(applied) == len(world.log) + 1
 
 
+def test_a_running_service_decodes_only_the_mandates_that_have_moved(log, ours, monkeypatch):
+    idle, quiet, moving = (World([task(name)], generations=1).finish() for name in "xyz")
+    for world, records in ((idle, idle.log), (quiet, quiet.log), (moving, moving.log[:CUT])):
+        log.append(world.state.id, *records)
+    decoded, decode = [], snapshots.Snapshot.state
+
+    def noting(snapshot, mandate):
+        decoded.append(mandate)
+        return decode(snapshot, mandate)
+
+    async def follow():
+        following = Follower(log, ours)
+        await following.catch_up()
+        monkeypatch.setattr(snapshots.Snapshot, "state", noting)
+        log.append(quiet.state.id, b"rubbish")
+        log.append(moving.state.id, *moving.log[CUT:])
+        log.append(history().state.id, *history().log)
+        await following.catch_up()
+        await following.wait_for_snapshot()
+
+    asyncio.run(follow())
+    assert sorted(decoded) == sorted([quiet.state.id, moving.state.id])
+    assert restart(log, ours) == (0, restart(log, None)[1])
+    assert ours.load().state(quiet.state.id).records == len(quiet.log) + 1
+
+
 def test_a_fork_is_replayed_off_the_event_loop_and_outlives_an_outage(log, monkeypatch):
     world, threads, read = history(), [], replay.read
 

@@ -174,7 +174,7 @@ class Follower:
         """From a reading of its own, so that the live one never has to stand still."""
         began = time.monotonic()
         try:
-            with closing(Replay(self.log, self._snapshots, verified)) as shadow:
+            with closing(Replay(self.log, self._snapshots, verified, lazy=True)) as shadow:
                 shadow.tail = replay.SNAPSHOT_RECORDS
                 shadow.advance(wanted=wanted)
             del shadow

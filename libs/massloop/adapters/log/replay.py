@@ -37,9 +37,14 @@ class Replay:
     """How many records have been read since the snapshot."""
 
     def __init__(
-        self, log: ReadableLog, snapshots: Snapshots | None, verified: Heads | None = None
+        self,
+        log: ReadableLog,
+        snapshots: Snapshots | None,
+        verified: Heads | None = None,
+        lazy: bool = False,
     ) -> None:
-        self._log, self._snapshots = log, snapshots
+        """A `lazy` one is only for writing a snapshot: its ledger lacks the idle mandates."""
+        self._log, self._snapshots, self._lazy = log, snapshots, lazy
         self._verified = {**self._begin().verified, **(verified or {})}
 
     def close(self) -> None:
@@ -67,9 +72,7 @@ class Replay:
         replay with no snapshots and no verified heads, which never begins again.
         """
         verified, self._verified = self._verified, {}
-        ahead = {
-            m: head for m, head in verified.items() if head.events > self.ledger.state(m).sequence
-        }
+        ahead = {m: head for m, head in verified.items() if head.events > self._sequence(m)}
         if not self._read(checkpoints or {}, ahead, wanted, land) and ahead and wanted():
             # What went wrong may be a forgery, which a check of its signature would have rejected.
             self.close()
@@ -77,11 +80,11 @@ class Replay:
             self._read(checkpoints or {}, {}, wanted, land)
         sound = not self.ledger.crashed and not any(s.damaged for s in self.ledger.states.values())
         if self._snapshots and self.tail >= SNAPSHOT_RECORDS and sound and wanted():
-            self._snapshots.save(self.reader.mark(), self.ledger.states.values())
+            self._snapshots.save(self.reader.mark(), self.ledger.states.values(), self._earlier)
             self.tail = 0
 
     def _begin(self) -> Snapshot:
-        self.ledger, self.tail = ledger_over(self._log), 0
+        self.ledger, self.tail, self._earlier = ledger_over(self._log), 0, Snapshot()
         snapshot = self._snapshots.load() if self._snapshots else Snapshot()
         self.reader = self._resumed(snapshot) or self._log.reader()
         return snapshot
@@ -90,23 +93,43 @@ class Replay:
         if not self._snapshots or not snapshot.mark:
             return None
         try:
+            states = [] if self._lazy else [*map(snapshot.state, snapshot.encoded)]
+        except Exception as error:
+            self._snapshots.pass_over(f"it cannot be read ({error})")
+            return None
+        try:
             reader = self._log.reader(after=snapshot.mark)
         except DamagedLogError:
             self._snapshots.pass_over("it is ahead of this log, or of another")
             return None
-        self.ledger.adopt(snapshot.states)
+        self.ledger.adopt(states)
+        if self._lazy:
+            self._earlier = snapshot
         return reader
+
+    def _is_encoded(self, mandate: str) -> bool:
+        return mandate in self._earlier.encoded and mandate not in self.ledger.states
+
+    def _sequence(self, mandate: str) -> int:
+        if self._is_encoded(mandate):
+            return self._earlier.verified[mandate].events
+        return self.ledger.state(mandate).sequence
+
+    def _decode(self, mandates: Iterable[str]) -> None:
+        self.ledger.adopt(map(self._earlier.state, filter(self._is_encoded, mandates)))
 
     def _read(
         self, checkpoints: Heads, verified: Heads, wanted: Callable[[], bool], land: Land | None
     ) -> bool:
         """Whether the `verified` mandates came out as they should."""
         ledger, land = self.ledger, land or self.ledger.land
+        self._decode({*checkpoints, *verified})
         for mandate, head in checkpoints.items():
             ledger.expect(mandate, head)
         for mandate, head in verified.items():
             ledger.expect(mandate, head, verified=True)
         while wanted() and (records := self.reader.poll(0)):
+            self._decode({record.mandate for record in records})
             for mandate, data in records:
                 land(mandate, data)
             self.tail += len(records)

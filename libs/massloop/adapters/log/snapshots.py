@@ -10,10 +10,11 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from itertools import accumulate, pairwise
 
 import google.protobuf
 import pydantic
@@ -56,7 +57,11 @@ class Snapshot:
     verified: dict[str, TreeHead] = field(default_factory=dict)
     mark: Mark | None = None
     """None if there are no states that this build can use."""
-    states: list[State] = field(default_factory=list)
+    encoded: dict[str, memoryview] = field(default_factory=dict)
+    """Each mandate's state apart, so that the next snapshot can copy those that have not moved."""
+
+    def state(self, mandate: str) -> State:
+        return decode(io.BytesIO(self.encoded[mandate]), State)
 
 
 @dataclass(frozen=True)
@@ -78,22 +83,36 @@ class Snapshots:
                 claims = json.loads(stream.readline())
                 verified = {name: TreeHead(*claim) for name, claim in claims.items()}
                 if stream.read(len(fingerprint())) == fingerprint():
-                    mark = decode(stream, Mark)
-                    return Snapshot(verified, mark, [decode(stream, State) for _ in verified])
+                    mark, sizes = decode(stream, Mark), json.loads(stream.readline())
+                    spans = pairwise(accumulate(sizes, initial=stream.tell()))
+                    parts = (memoryview(stored)[start:end] for start, end in spans)
+                    return Snapshot(verified, mark, dict(zip(verified, parts, strict=True)))
                 self.pass_over("another build of massloop wrote it")
                 return Snapshot(verified)
         except Exception as error:
             self.pass_over(f"it cannot be read ({error})")
         return Snapshot()
 
-    def save(self, mark: Mark, states: Collection[State]) -> None:
-        """A failure is logged. The log is still whole, and the next restart slower."""
+    def save(self, mark: Mark, states: Collection[State], earlier: Snapshot) -> None:
+        """Mandates that are not among `states` stay as they were in the `earlier` one.
+
+        A failure is logged. The log is still whole, and the next restart slower.
+        """
         if not isinstance(self.key, Ed25519PrivateKey):
             return
         try:
-            line = json.dumps({state.id: TreeHead.of(state)[:2] for state in states}).encode()
-            signed = b"".join([line, b"\n", fingerprint(), encode(mark), *map(encode, states)])
-            self.shelf.put(self.service, _FORMAT + self.key.sign(_summary(signed)) + signed)
+            heads = earlier.verified | {state.id: TreeHead.of(state) for state in states}
+            parts = earlier.encoded | {state.id: memoryview(encode(state)) for state in states}
+            claims, sizes = {name: heads[name][:2] for name in parts}, [*map(len, parts.values())]
+            signed: list[bytes | memoryview] = [
+                _line(claims),
+                fingerprint(),
+                encode(mark),
+                _line(sizes),
+                *parts.values(),
+            ]
+            signature = self.key.sign(_summary(signed))
+            self.shelf.put(self.service, b"".join([_FORMAT, signature, *signed]))
         except (MassloopError, TypeError) as error:
             logger.warning("no snapshot was written: %s", error)
 
@@ -104,12 +123,19 @@ class Snapshots:
         key = self.key.public_key() if isinstance(self.key, Ed25519PrivateKey) else self.key
         signature = stored[:_SIGNED_FROM].removeprefix(_FORMAT)
         try:
-            key.verify(signature, _summary(memoryview(stored)[_SIGNED_FROM:]))
+            key.verify(signature, _summary([memoryview(stored)[_SIGNED_FROM:]]))
         except InvalidSignature:
             self.pass_over(f"it is damaged, or not signed by this {self.service}")
             return False
         return True
 
 
-def _summary(signed: bytes | memoryview) -> bytes:
-    return _FORMAT + hashlib.sha256(signed).digest()
+def _line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"
+
+
+def _summary(signed: Iterable[bytes | memoryview]) -> bytes:
+    hasher = hashlib.sha256()
+    for part in signed:
+        hasher.update(part)
+    return _FORMAT + hasher.digest()
