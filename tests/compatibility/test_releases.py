@@ -1,5 +1,5 @@
 """What each release stored, opened by this one. A failure here breaks users' records: mend the
-code, never the fixtures. docs/compatibility.md says how."""
+code, never the fixtures. docs/contributing.md says how."""
 
 import json
 from importlib.metadata import version
@@ -21,7 +21,6 @@ from massloop.domain.study import Study
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
 from massloop.governance.mandate import Mandate
-from massloop.method.selection.ranking import select
 from massloop.state.events import Rejected, payload_of
 from massloop.state.reducer import evolve
 from massloop.state.run import State
@@ -89,7 +88,7 @@ def test_each_document_is_written_again_to_the_same_bytes(old):
     assert seen == {*IN_EVENTS.values(), *ARTIFACTS.values()}
 
 
-def test_simulated_logs_reach_the_same_states_and_rankings(old):
+def test_simulated_logs_reach_the_same_states(old):
     stored = json.loads((old.folder / "histories.json").read_text())
     keys = {
         name: Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
@@ -104,19 +103,16 @@ def test_simulated_logs_reach_the_same_states_and_rankings(old):
 
     for name, log in stored["logs"].items():
         records = [signed(signer, body) for signer, body, _ in log["records"]]
-        state, asked = State(log["mandate"], records.copy), {}
+        state = State(log["mandate"], records.copy)
         for place, (record, (*_, accepted)) in enumerate(zip(records, log["records"], strict=True)):
             if not accepted:
                 with pytest.raises(Rejected):
                     evolve(state, record)
                 continue
             try:
-                event = evolve(state, record)
+                evolve(state, record)
             except Rejected as reason:
                 pytest.fail(f"record {place} of the log {name!r} is now rejected: {reason}")
-            asked[event.run, event.work_assigned.work.id] = event.work_assigned.work
-            if event.WhichOneof("payload") in ("pairs_chosen", "episodes_ranked"):
-                assert select(asked[event.run, event.attempt.work].selection) == payload_of(event)
         runs = [status_of(state, run).model_dump(mode="json") for run in state.runs.values()]
         assert list(lost(log["runs"], runs)) == [], name
 

@@ -184,7 +184,7 @@ async def test_budget_is_not_promised_to_work_for_slots_that_the_run_may_not_use
     limits = {"executors": {"slots": 2}, "budget": {"tokens": 500}}
     run = await rig.start(tasks=10, goal=events.GOAL_LOOP, **limits)
     await until(lambda: any(job.work.HasField("proposal") for job in rig.jobs))
-    assert len(run.queued["executor"]) > 10
+    assert len(rig.driver.roster.queues(run)["executor"]) > 10
 
 
 @on_a_rig

@@ -1,4 +1,5 @@
 import asyncio
+import re
 from contextlib import closing
 from functools import cache
 
@@ -21,7 +22,7 @@ from massloop.v1.results_pb2 import HandoffChecked
 from tests.support.likeness import likeness
 from tests.support.world import KEYS, World, task
 
-FORGERIES = ["result", "late tokens", "later release"]
+FORGERIES = ["result", "late tokens", "later release", "stranger's result", "stranger's tokens"]
 
 
 def forged(record, change):
@@ -33,7 +34,7 @@ def forged(record, change):
 
 @cache
 def history(forgery=None):
-    """A run whose log has one record that only its signature speaks against."""
+    """A run whose log has one record that only its signature or its key speaks against."""
     world = World([task("a")], generations=1)
     world.control(world.due())
     lost, _ = world.run.running.values()
@@ -44,8 +45,10 @@ def history(forgery=None):
         "late tokens": forged(late, lambda event: setattr(event.attempt, "input_tokens", 9_999)),
         "later release": forged(late, lambda event: setattr(event, "format", 99)),
     }
+    for name, like in (("result", "result"), ("tokens", "late tokens")):
+        fakes[f"stranger's {name}"] = events.sign(events.event_of(fakes[like]), KEYS["stranger"])
     if forgery:
-        assert world.land(fakes[forgery]) == "its signature does not match"
+        assert re.search("its signature does not match|name its key", world.land(fakes[forgery]))
     assert world.land(late) == "that attempt is over"
     assert world.finish().run.late.input == 100
     return world
@@ -106,7 +109,7 @@ def upgrade(monkeypatch):
     monkeypatch.setattr(snapshots, "fingerprint", lambda: bytes(32))
 
 
-def test_after_an_upgrade_only_the_tail_and_late_reports_are_checked(
+def test_after_an_upgrade_only_the_grant_the_tail_and_late_reports_are_checked(
     log, ours, checks, monkeypatch
 ):
     world = history()
@@ -117,7 +120,7 @@ def test_after_an_upgrade_only_the_tail_and_late_reports_are_checked(
     expected = checked(world.state.id, world.log)
     checks.clear()
     assert restarted(log, ours) == [expected]
-    assert len(checks) == 3 + 2
+    assert len(checks) == 3 + 3
 
 
 @pytest.mark.parametrize("forgery", FORGERIES)
@@ -157,7 +160,7 @@ def test_the_thread_that_writes_a_snapshot_takes_the_live_readers_word(log, ours
         await following.wait_for_snapshot()
 
     asyncio.run(follow())
-    assert len(checks) == len(world.log) + 2
+    assert len(checks) == len(world.log) + 3
     assert ours.load().verified == {world.state.id: TreeHead.of(world.state)}
 
 
@@ -170,4 +173,4 @@ def test_the_replay_command_takes_its_sources_word(forgery, tmp_path, checks):
         restarted(log, Snapshots(store, "controller", home.key("controller")))
     checks.clear()
     assert History(LocalSource(home), world.status).replay(None) == world.status
-    assert len(checks) > len(world.log) if forgery else len(checks) == 2
+    assert len(checks) > len(world.log) if forgery else len(checks) == 3

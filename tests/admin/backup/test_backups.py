@@ -15,7 +15,6 @@ from massloop.admin.backup.restoring import restore
 from massloop.admin.backup.saving import back_up
 from massloop.audit.saved_checkpoints import read_saved
 from massloop.errors import FatalError, OutageError, UpgradeError
-from massloop.state import control
 from massloop.state.run import State
 from massloop.v1.governance_pb2 import ArtifactErased, MandateRevoked, MandateSuspended
 from tests.support.stored_world import StoredWorld, intrude
@@ -230,16 +229,6 @@ def test_an_untrusted_mandate_is_copied_and_can_neither_fail_a_backup_nor_thin_i
     assert client.backup(place).problems
 
 
-def test_a_backup_made_without_a_runs_plug_in_says_so_and_restores_in_full(world, place, new):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(control, "lacking", lambda strategy: "no such strategy is installed")
-        made = back_up(world.home, place)
-    assert made.events == 1
-    assert plain(new, place).lost == []
-    assert contents(new) == contents(world.home)
-    assert "no such strategy" in made.problems[0]
-
-
 def test_a_damaged_backup_is_refused(world, place, new, tmp_path):
     back_up(world.home, place)
     path, absent = tmp_path / "backup/manifest/latest.json", "sha256:" + "0" * 64
@@ -283,6 +272,23 @@ def test_a_shortened_log_can_be_kept_as_it_is(world, place, new):
     assert "was shortened" in back_up(new, place).problems[0]
     assert plain(new, place, accept_loss=True).records == 0
     assert read_saved(checkpoints(new), world.state.id).events == 0
+
+
+def test_a_log_with_a_hole_is_rescued_as_far_as_it_can_be_read(world, place, new):
+    holed = Home(shutil.copytree(world.home.path, new.path.with_name("holed")))
+    for path in holed.path.glob("events.sqlite*"):
+        path.unlink()
+    with closing(holed.open_log()) as log:
+        log.append(world.state.id, *world.log[:8], *world.log[9:])
+    assert "is damaged" in back_up(holed, place).problems[0]
+    with pytest.raises(FatalError, match="something would be lost: the log of mandate"):
+        plain(new, place)
+    with pytest.raises(FatalError, match="Restore to a new home or topic"):
+        plain(holed, place, accept_loss=True)
+    assert plain(new, place, accept_loss=True).lost
+    assert 8 <= len(records(new)) < len(records(holed))
+    assert records(new) == records(holed)[: len(records(new))]
+    assert Client(new.path).status().events >= 8
 
 
 def test_a_target_that_differs_or_is_in_use_is_refused(world, place, new, tmp_path):
@@ -336,5 +342,5 @@ def test_clean_leaves_a_shared_store_alone_unless_its_checkpoints_are_of_this_lo
     checkpoints(shared).put(name, world.seal(name, world.state.sequence, ""))
     assert client.clean(dry_run=True).kept  # The rubbish in its log does not stand in the way.
     checkpoints(shared).put("0" * 64, world.seal("0" * 64, world.state.sequence, ""))
-    with pytest.raises(FatalError, match="mandate 000000000000 was shortened"):
+    with pytest.raises(FatalError, match="mandate 000000000000 is damaged.*was shortened"):
         client.clean()

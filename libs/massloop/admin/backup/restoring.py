@@ -17,6 +17,7 @@ from massloop.admin.backup.ledger import BackupLedger
 from massloop.admin.backup.saving import described
 from massloop.audit.saved_checkpoints import SavedCheckpoint, all_saved, saved_in
 from massloop.errors import FatalError, InputError
+from massloop.state.run import State
 from massloop.views.documents import View
 
 _BATCH = 200
@@ -122,7 +123,8 @@ class _Restore:
         )
 
     def _records(self, mandate: str) -> Iterator[bytes]:
-        return records_of(self._parts, self._entries[mandate])
+        entry = self._entries[mandate]
+        return islice(records_of(self._parts, entry), entry.records)
 
     def _dry_run(self) -> tuple[BackupLedger, Counter[str]]:
         """Replay the log as it will be. Also says how many of each mandate's records it has now."""
@@ -155,6 +157,8 @@ class _Restore:
         in_use = {state.terms.services.get("controller") for state in others}
         in_use |= {self._home.service_keys()["controller"]} if self._home.keys else set()
         for mandate, entry in self._entries.items():
+            if (there := ledger.state(mandate)).damaged:
+                raise FatalError(f"{there.halted}. Restore to a new home or topic")
             if present[mandate] >= entry.records:
                 continue
             for record in islice(self._records(mandate), present[mandate], None):
@@ -165,12 +169,21 @@ class _Restore:
                     f"nothing was restored: the backup's records of mandate {mandate[:12]} do not "
                     f"give its {entry.events:,} events. {state.halted or 'Use another backup'}"
                 )
+            if state.damaged:
+                self._cut_short(state)
             if self._live and state.mandate and state.terms.services.get("controller") in in_use:
                 raise FatalError(
                     f"nothing was restored: mandate {mandate[:12]} names the running controller's "
                     "key, so it would act on half a log. Stop the services first"
                 )
         return ledger, present
+
+    def _cut_short(self, state: State) -> None:
+        """Leave out the record at which the damage showed, and all after it."""
+        self._lose([state.halted])
+        entry = self._entries[state.id]
+        self._entries[state.id] = entry.model_copy(update={"records": state.damaged - 1})
+        state.halted, state.damaged = "", 0
 
     def _compare(self, ledger: BackupLedger | None) -> Counter[str]:
         """Count the log's records of the backup's mandates. One must begin as the other does."""
