@@ -3,9 +3,9 @@
 
 # The targets of deploy/Dockerfile. Each needs a tag other than `latest`, or a digest.
 images:
-  light: massloop:0.1.0
-  train: massloop-train:0.1.0
-  vllm: massloop-vllm:0.1.0
+  light: massloop:0.2.0.dev0
+  train: massloop-train:0.2.0.dev0
+  vllm: massloop-vllm:0.2.0.dev0
   pullPolicy: IfNotPresent
   pullSecrets: []
 

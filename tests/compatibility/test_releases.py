@@ -62,8 +62,9 @@ def assert_audit_holds(client, old):
     assert (found.ok, found.problems) == (True, [])
 
 
-def test_this_version_has_its_fixtures():
-    assert version("massloop") in RELEASES, "run python -m tests.compatibility.make_release"
+def test_a_released_version_has_its_fixtures():
+    ours = version("massloop")
+    assert ".dev" in ours or ours in RELEASES, "run python -m tests.compatibility.make_release"
 
 
 def test_commands_still_print_all_that_they_printed(old, monkeypatch):
