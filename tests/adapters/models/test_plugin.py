@@ -1,6 +1,7 @@
 """The plugin's guard, with vLLM's modules left out. `make replicas` tries the rest on vLLM."""
 
 import asyncio
+import json
 import runpy
 import sys
 from unittest.mock import MagicMock
@@ -8,6 +9,13 @@ from unittest.mock import MagicMock
 import pytest
 
 from massloop.adapters.models.vllm import PLUGIN_FOLDER
+
+
+@pytest.fixture
+def plugin(monkeypatch):
+    for name in ("vllm", "vllm.logger", "vllm.lora", "vllm.lora.request", "vllm.lora.resolver"):
+        monkeypatch.setitem(sys.modules, name, MagicMock(LoRAResolver=object))
+    return runpy.run_path(str(PLUGIN_FOLDER / "massloop_vllm.py"))
 
 
 @pytest.mark.parametrize(
@@ -20,9 +28,9 @@ from massloop.adapters.models.vllm import PLUGIN_FOLDER
         ("", "/invocations", b"", 200),
     ],
 )
-def test_the_routes_that_vllm_leaves_open_need_the_key(monkeypatch, key, path, shown, status):
-    for name in ("vllm", "vllm.logger", "vllm.lora", "vllm.lora.request", "vllm.lora.resolver"):
-        monkeypatch.setitem(sys.modules, name, MagicMock(LoRAResolver=object))
+def test_the_routes_that_vllm_leaves_open_need_the_key(
+    plugin, monkeypatch, key, path, shown, status
+):
     monkeypatch.setenv("VLLM_API_KEY", key)
     sent = []
 
@@ -32,7 +40,7 @@ def test_the_routes_that_vllm_leaves_open_need_the_key(monkeypatch, key, path, s
     async def vllm(scope, receive, send):
         await send({"status": 200})
 
-    middleware = runpy.run_path(str(PLUGIN_FOLDER / "massloop_vllm.py"))["Middleware"](vllm)
+    middleware = plugin["Middleware"](vllm)
     scope = {
         "type": "http",
         "path": path,
@@ -41,3 +49,10 @@ def test_the_routes_that_vllm_leaves_open_need_the_key(monkeypatch, key, path, s
     }
     asyncio.run(middleware(scope, None, send))
     assert sent[0]["status"] == status
+
+
+def test_a_fetcher_that_dies_is_an_outage_with_its_status(plugin, monkeypatch):
+    dying = [sys.executable, "-c", "input(); raise SystemExit(3)"]
+    monkeypatch.setenv("MASSLOOP_FETCHER", json.dumps(dying))
+    with pytest.raises(OSError, match="ended with status 3"):
+        asyncio.run(plugin["resolver"].ask(""))

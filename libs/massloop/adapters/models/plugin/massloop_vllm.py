@@ -57,7 +57,7 @@ class Resolver(LoRAResolver):
             print(line, file=self._fetcher.stdin, flush=True)
             if answer := self._fetcher.stdout.readline():
                 return json.loads(answer)
-            raise OSError(f"massloop's fetch_adapters ended with status {self._stock.wait()}")
+            raise OSError(f"massloop's fetch_adapters ended with status {self._fetcher.wait()}")
 
 
 resolver = Resolver()
