@@ -1,1 +1,1 @@
-"""The `massloop` command: the one place that wires the services together."""
+"""The `massloop` command: it calls the client, and prints what that returns."""

@@ -74,7 +74,7 @@ class _Writer:
         if not self.windows["train"]:
             raise FatalError(
                 "the episodes chosen for training have no supervised token: each of their turns "
-                "was malformed, recalled or written by the harness. Read them with `massloop show`."
+                "was malformed, sent back or written by the harness. See `massloop show`."
             )
         manifest = DatasetManifest(
             model=self.job.settings.model.weights,

@@ -3,8 +3,8 @@ import pytest
 
 from massloop.analysis.comparison import comparison_of, decide
 from massloop.analysis.costs import Spending
+from massloop.analysis.cycles import knowledge_in
 from massloop.analysis.figures import mean_of, rate_of, ratio_of, share_of
-from massloop.analysis.knowledge import knowledge_in
 from massloop.analysis.observations import Observation
 from massloop.domain.settings import CompareSettings
 from massloop.domain.study import Arm, Study

@@ -2,7 +2,7 @@ import pytest
 
 from massloop import InputError
 from massloop.client.history import index_of
-from massloop.client.recipe import recipe_of
+from massloop.client.rebuild import recipe_of
 from massloop.client.source import LocalSource
 from massloop.domain.settings import Settings
 from massloop.method.selection.ranking import select

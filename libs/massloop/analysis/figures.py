@@ -87,11 +87,9 @@ def _bootstrap(above: Sequence[float], below: Sequence[float]) -> tuple[float, f
     return float(low), float(high)
 
 
-def sign_test(differences: Sequence[float], alternative: str = "two-sided") -> float:
+def sign_test(differences: Sequence[float]) -> float:
     rose, fell = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
-    return _p(
-        stats.binomtest(rose, rose + fell, alternative=alternative).pvalue if rose + fell else 1
-    )
+    return _p(stats.binomtest(rose, rose + fell).pvalue if rose + fell else 1)
 
 
 def flip_test(differences: Sequence[float]) -> float:

@@ -9,8 +9,7 @@ from massloop.admin.backup.saving import BackedUp, back_up
 from massloop.admin.clean import Cleaned, clean
 from massloop.admin.secrets import Secrets
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
-from massloop.client.rebuild import Rebuilt, rebuild
-from massloop.client.rebuildable import rebuildable
+from massloop.client.rebuild import Rebuilt, rebuild, rebuildable
 from massloop.client.session import Session
 from massloop.errors import InputError, explaining
 
@@ -50,7 +49,7 @@ class Administration(Session):
             return clean(self._home, rebuildable if derived else None, dry_run, trusted_keys(trust))
 
     def rebuild(self, run: str, *, generation: int) -> Rebuilt:
-        """Derive a generation's ranking, dataset and adapter again, and compare with the record."""
+        """Make a generation's dataset and adapter again, and compare with the record."""
         local = not self._server and self._home.has_log
         with self._source() as source, self._home.in_use() if local else nullcontext():
             return rebuild(source, run, generation)

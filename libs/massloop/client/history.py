@@ -258,7 +258,7 @@ def index_of(source: Source, run: str) -> RunIndex:
     return index
 
 
-def ancestor_of(source: Source, index: RunIndex) -> tuple[RunIndex, int] | None:
+def ancestor_index(source: Source, index: RunIndex) -> tuple[RunIndex, int] | None:
     """The run and generation that a mandate starts from, if it has one and this log holds it."""
     pin = index.run.mandate.ancestor
     found = read_index(source, pin.mandate, pin.run) if pin else None

@@ -1,6 +1,6 @@
 """Traces a generation back through its run's events."""
 
-from massloop.client.history import Fact, RunIndex, ancestor_of, time_of
+from massloop.client.history import Fact, RunIndex, ancestor_index, time_of
 from massloop.client.source import Source
 from massloop.governance.mandate import PRINCIPAL, GrantedTask
 from massloop.state.events import enum_word
@@ -36,7 +36,7 @@ def lineage_of(source: Source, index: RunIndex, number: int) -> Lineage:
     chain = [index.generation(number)]
     while chain[0].number:
         chain.insert(0, index.generation(chain[0].parent_number))
-    terms, start = index.run.mandate, ancestor_of(source, index)
+    terms, start = index.run.mandate, ancestor_index(source, index)
     ancestor = lineage_of(source, *start) if start else None
     # An ancestor's revocation counts even before a controller has copied it into this log.
     revoked = bool(index.state.revocation or (ancestor and ancestor.status == "revoked"))

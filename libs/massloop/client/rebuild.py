@@ -1,17 +1,78 @@
-"""Makes a generation's dataset and adapter again from its recorded selection, and compares."""
+"""Makes a generation's dataset and adapter again from its recorded selection, and compares.
+
+What can be made again is also what `clean --derived` may remove.
+"""
 
 import tempfile
 from dataclasses import dataclass, field
 
-from massloop.adapters.artifacts.references import Reference, reached
+from massloop.adapters.artifacts.references import Reference, is_whole, reached
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
-from massloop.client.history import RunIndex, ancestor_of, erasures, index_of
-from massloop.client.recipe import Recipe, recipe_of
-from massloop.client.source import Source
-from massloop.errors import FatalError
+from massloop.adapters.home import Home
+from massloop.client.history import Fact, RunIndex, ancestor_index, erasures, index_of
+from massloop.client.source import LocalSource, Source
+from massloop.errors import FatalError, InputError
+from massloop.state.generation import Generation
+from massloop.state.ledger import Ledger
+from massloop.state.run import Run
+from massloop.v1.results_pb2 import AdapterTrained
 from massloop.v1.work_pb2 import Assignment
 from massloop.views.documents import View
 from massloop_host.retraining import Answer, Retrainer, WeightDifference, open_retrainer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    misranked: list[str]
+    """The tasks whose chosen episodes are not those of their recorded ranking."""
+    trajectories: dict[str, str]
+    """By episode: those that were chosen."""
+    building: Assignment
+    training: Assignment
+    """Each with the settings that it was done under, which in a fork may be another run's."""
+    trained: AdapterTrained
+
+    @property
+    def dataset(self) -> str:
+        return self.training.work.training.dataset
+
+
+def recipe_of(index: RunIndex, number: int) -> Recipe:
+    generation = index.generation(number)
+    if generation.trained is None:
+        have = ", ".join(str(g.number) for g in index.run.generations if g.trained) or "none"
+        raise InputError(
+            f"run {index.run.id} trained no adapter for generation {number}, so there is nothing "
+            f"to rebuild; those with one: {have}"
+        )
+    building = _assignment(index, index.of(number, "dataset_built")[0])
+    misranked, used = [], dict[str, str]()
+    for task_id, task in sorted(generation.task_states.items()):
+        if not (chosen := task.chosen) or not chosen.train:
+            continue
+        building.chosen.append(chosen)
+        made = {
+            fact.event.attempt.work: fact.event.episode_finished.trajectory
+            for fact in index.of(number, "episode_finished", task_id)
+        }
+        used |= {
+            name: one for name, one in made.items() if one in (*chosen.train, *chosen.validation)
+        }
+        for fact in index.of(number, "episodes_ranked", task_id)[-1:]:
+            ranked = fact.event.episodes_ranked
+            picks = [[made[name] for name in part] for part in (ranked.train, ranked.validation)]
+            if picks != [chosen.train, chosen.validation]:
+                misranked.append(task_id)
+    training = _assignment(index, index.of(number, "adapter_trained")[0])
+    return Recipe(misranked, used, building, training, generation.trained)
+
+
+def _assignment(index: RunIndex, result: Fact) -> Assignment:
+    assigned = index.facts[result.event.cause]
+    assert assigned.settings is not None
+    return Assignment(
+        work=assigned.event.work_assigned.work, settings_json=assigned.settings.to_json()
+    )
 
 
 class Rebuilt(View):
@@ -116,7 +177,7 @@ class _Attempt:
         if self._fetch(wanted, "the parent's adapter"):
             return weights.adapter
         while not weights.generation:
-            start = ancestor_of(self.source, index)
+            start = ancestor_index(self.source, index)
             if start is None:
                 self.notes.append("the mandate that made it is not in this log")
                 return ""
@@ -191,3 +252,41 @@ def _copy(digest: str, origin: ArtifactStore, target: ArtifactStore) -> None:
     with tempfile.TemporaryFile() as file:
         file.writelines(origin.chunks(digest))
         target.put_file(file)
+
+
+def rebuildable(home: Home, ledger: Ledger, erased: set[str]) -> set[Reference]:
+    """The datasets and adapters that `rebuild` can make again, and that nothing is using."""
+    source, spare, needed = LocalSource(home, snapshots=False), set[Reference](), set()
+    store, again = source.artifacts, set[str]()
+    for state in ledger.granted():
+        if state.terms.ancestor:
+            needed.add(Reference("adapter", state.terms.ancestor.adapter))
+        for run in state.runs.values():
+            if run.study and not (run.completed or run.cancelled or state.revocation):
+                needed |= {Reference("adapter", a.adapter) for a in run.study.arms if a.adapter}
+            trained = [generation for generation in run.generations if generation.trained]
+            index = index_of(source, run.id) if trained else None
+            for generation in trained:
+                assert index is not None
+                recipe, parent = recipe_of(index, generation.number), generation.parent.adapter
+                made = (
+                    Reference("dataset", recipe.dataset),
+                    Reference("adapter", recipe.trained.adapter),
+                )
+                inputs = set(recipe.trajectories.values())
+                possible = (
+                    not recipe.misranked
+                    and not recipe.trained.gpu
+                    and not erased & {*inputs, *(each.digest for each in reached(store, made))}
+                    and all(map(store.has, inputs))
+                    and (parent in ("", *again) or is_whole(store, Reference("adapter", parent)))
+                )
+                if possible:
+                    again.add(recipe.trained.adapter)
+                (spare if possible and not _in_use(run, generation) else needed).update(made)
+    return spare - needed
+
+
+def _in_use(run: Run, generation: Generation) -> bool:
+    serves = generation.weights == run.generations[run.serving].weights
+    return not run.state.revocation and (serves or not run.completed)

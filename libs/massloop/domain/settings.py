@@ -108,9 +108,9 @@ class SearchSettings(Document):
     """How many earlier episodes a pooled search judges each new one against."""
     staged: StagedSettings = StagedSettings()
     start: Literal["incumbent", "first"] = "incumbent"
-    """What a later cycle starts from: the last cycle's incumbent, or the first workflow."""
+    """What a later cycle starts from: the last cycle's best workflow, or the first workflow."""
     proposals: Literal["edits", "whole"] = "edits"
-    """Whether the optimizer writes typed edits of the incumbent, or a whole workflow."""
+    """Whether the optimizer writes typed edits of the best so far, or a whole workflow."""
     max_agents: int = Field(10, ge=1, le=MAX_AGENTS)
     """The largest team, first workflows included."""
     max_tokens: int = Field(4_096, ge=32)
@@ -145,13 +145,13 @@ class JudgeSettings(Document):
 
 class CollectionSettings(Document):
     episodes: int = Field(6, ge=1, le=256)
-    """Episodes of each task's incumbent."""
+    """Episodes of each task's best workflow."""
     keep: int = Field(4, ge=1)
     """How many of the best are trained on."""
     validation: int = Field(1, ge=0)
     """How many of the next best validate."""
     reuse: bool = True
-    """Whether the incumbent's episodes from search count, but for one that won it its place."""
+    """Whether that workflow's episodes from search count, but for one that won it its place."""
     ranking: Literal["adaptive", "ring"] = "adaptive"
     """adaptive chooses each round's pairs near the cut. ring is the paper's tournament."""
     verdicts: int | None = Field(None, ge=1, le=2_048)
@@ -159,9 +159,9 @@ class CollectionSettings(Document):
     opponents: int = Field(6, ge=2, le=16, multiple_of=2)
     """How many others each episode meets in the ring."""
     against_bare: Literal["win", "not_lose", "better", "skip"] = "win"
-    """What the incumbent must do against a bare episode, for its task to be collected.
+    """What the best workflow must do against no workflow, for its task to be collected.
 
-    `better` is `not_lose`, but a task whose incumbent loses is collected bare.
+    `better` is `not_lose`, but a task whose workflow loses is collected with none.
     """
 
     @model_validator(mode="after")

@@ -12,14 +12,16 @@ from massloop.errors import InputError
 MAX_FILE_BYTES = 1_000_000
 
 
-def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+def read_text(path: Path) -> str:
     """The file's text, with every kind of line end as a line feed."""
     with reading(path):
         info = path.stat()
         if not stat.S_ISREG(info.st_mode):
             raise InputError(f"{path} is not a regular file; put a text file there")
-        if info.st_size > max_bytes:
-            raise InputError(f"{path} is over the limit of {max_bytes:,} bytes; make it smaller")
+        if info.st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes; make it smaller"
+            )
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError as error:

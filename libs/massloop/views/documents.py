@@ -69,7 +69,7 @@ class GenerationStatus(View):
     diverged: bool
     """Whether the loop rated it above its parent while a holdout measure fell."""
     parent_adapter_digest: str | None
-    """The adapter that played, judged and proposed in the cycle that made this generation."""
+    """The adapter that ran episodes, judged and proposed in the cycle that made this one."""
     dataset_digest: str | None
     adapter_digest: str | None
     rank: int
@@ -79,9 +79,9 @@ class GenerationStatus(View):
     tasks_finished: int
     episodes_chosen: int
     workflows: dict[str, str]
-    """Each task's incumbent, once its search has closed."""
+    """Each task's best workflow, once its search has closed."""
     stages: dict[str, float]
-    """For a search in stages: the incumbent's score after each, in their order."""
+    """For a search in stages: the best score so far after each, in their order."""
     judge: JudgeStatus | None
     judge_heeded: bool
     """False if its verdicts carried no weight, because it had been at chance."""

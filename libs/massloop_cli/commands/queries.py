@@ -111,7 +111,7 @@ def lineage(
 
 
 def rebuild(run: Run, generation: Generation, as_json: Json = False) -> None:
-    """Derive a ranking, dataset and adapter again. Exits with 1 unless all match the record."""
+    """Make a dataset and adapter again. Exits with 1 unless they match the record."""
     rebuilt = client().rebuild(run, generation=generation)
     if as_json:
         print_json(rebuilt)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from massloop.adapters.models.structured import record
 from massloop.domain.conversation import Tool
 from massloop.domain.documents import JsonObject
 from massloop_executor.workspace import Workspace
@@ -36,10 +37,4 @@ class WorkspaceTool(Protocol):
 
 
 def schema_of(name: str, description: str, **parameters: JsonObject) -> Tool:
-    schema: JsonObject = {
-        "type": "object",
-        "properties": {**parameters},
-        "required": [*parameters],
-        "additionalProperties": False,
-    }
-    return Tool(name=name, description=description, parameters=schema)
+    return Tool(name=name, description=description, parameters=record(**parameters))

@@ -171,7 +171,8 @@ def root_logger():
 def test_json_logs_name_the_run_and_the_work_even_from_a_thread(tmp_path, monkeypatch, capsys):
     replica, assignment, _ = replica_and_work(tmp_path)
     monkeypatch.setenv("MASSLOOP_LOG_FORMAT", "json")
-    log_to_stderr("info")
+    monkeypatch.setenv("MASSLOOP_LOG_LEVEL", "info")
+    log_to_stderr()
 
     async def play(job):
         await asyncio.to_thread(logging.getLogger("library").warning, 'two\n"lines"')

@@ -33,10 +33,10 @@ def about(work: Assignment) -> Iterator[None]:
         _subject.reset(token)
 
 
-def log_to_stderr(level: str = "warning") -> None:
+def log_to_stderr() -> None:
     """As MASSLOOP_LOG_FORMAT and MASSLOOP_LOG_LEVEL say. Libraries log only from warning up."""
     form = os.environ.get("MASSLOOP_LOG_FORMAT") or "text"
-    level = (os.environ.get("MASSLOOP_LOG_LEVEL") or level).lower()
+    level = (os.environ.get("MASSLOOP_LOG_LEVEL") or "warning").lower()
     if form not in ("text", "json"):
         raise InputError(f"MASSLOOP_LOG_FORMAT is {form!r}; set it to text or json")
     if level not in _LEVELS:
