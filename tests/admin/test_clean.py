@@ -132,9 +132,9 @@ def test_it_refuses_while_another_process_uses_the_home(tmp_path, lock):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        (lambda log: log.pop(0), "never handed out"),
-        (lambda log: log.pop(10), "never handed out"),
-        (lambda log: log.__setitem__(10, log[10][:-1]), "a damaged record"),
+        (lambda log: log.pop(0), "has not been granted"),
+        (lambda log: log.pop(10), "record 11 is the first not to follow"),
+        (lambda log: log.__setitem__(10, log[10][:-1]), "record 11, where event 11 was"),
         (list.clear, "is empty"),
     ],
 )
