@@ -4,7 +4,8 @@
 
 The large log has over a hundred times the tasks, or the generations, of the small one, and its
 episodes have a transcript of 10 MB in place of 100 kB. With no shape named, it takes both.
-A start is the wall time from launching `massloop console` until it has served a run's overview.
+A start lasts from launching `massloop console` until it has served a run's overview, and is held to
+its target in both wall and CPU time.
 A page's time is CPU time, with no socket and no browser. Exits with 1 if a target is missed.
 """
 
@@ -81,7 +82,7 @@ def simulate(folder, scale, shape):
 
 
 def start(folder):
-    """The command's seconds until a page of the run, and its private memory then, in MB."""
+    """The command's time until a page of the run, and its private memory then."""
     began = time.monotonic()
     process = Cli(folder).start("console", "--home", "home", "--listen", "127.0.0.1:0")
     try:
@@ -97,31 +98,29 @@ def start(folder):
                 if error.code != 503 or b'role="alert"' in error.read():
                     raise
                 time.sleep(0.05)
-        seconds, memory = time.monotonic() - began, psutil.Process(process.pid).memory_info()
-        return seconds, (memory.rss - memory.shared) / 1e6
+        seconds, running = time.monotonic() - began, psutil.Process(process.pid)
+        used, memory = running.cpu_times(), running.memory_info()
+        private = (memory.rss - memory.shared) / 1e6
+        return {"wall_s": seconds, "cpu_s": used.user + used.system, "memory_mb": private}
     finally:
         process.terminate()
         process.communicate()
 
 
 def measure_starts(folders, sizes):
-    first = [start(folder)[0] for folder in folders]
+    firsts = [start(folder) for folder in folders]
     rounds = [[start(folder) for folder in folders] for _ in range(STARTS)]
-    medians = []
-    for folder, size, cold, again in zip(
-        folders, sizes, first, zip(*rounds, strict=True), strict=True
-    ):
-        seconds, memory = map(statistics.median, zip(*again, strict=True))
+    medians = [
+        {name: statistics.median(one[name] for one in starts) for name in starts[0]}
+        for starts in zip(*rounds, strict=True)
+    ]
+    for folder, size, first, again in zip(folders, sizes, firsts, medians, strict=True):
         saved = sum(file.stat().st_size for file in Path(folder).glob("home/cache/console/*"))
-        costs = {
-            "first_start_s": cold,
-            "start_s": seconds,
-            "memory_mb": memory,
-            "index_mb": saved / 1e6,
-        }
-        print(json.dumps(size | {name: round(cost, 2) for name, cost in costs.items()}), flush=True)
-        medians.append(seconds)
-    return medians[1] / medians[0]
+        costs = {f"first_{name}": cost for name, cost in first.items()} | again
+        rounded = {name: round(cost, 2) for name, cost in costs.items()}
+        print(json.dumps(size | rounded | {"index_mb": round(saved / 1e6)}), flush=True)
+    small, large = medians
+    return max(large[name] / small[name] for name in ("wall_s", "cpu_s"))
 
 
 def opened(stack, folder):
