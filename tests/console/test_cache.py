@@ -15,6 +15,7 @@ from massloop.adapters.home import Home
 from massloop.state import ledger
 from massloop.v1.governance_pb2 import GenerationRolledBack
 from massloop_console.index import cache, follower
+from tests.support.broker import kafka_broker, new_topic
 from tests.support.browsing import browsing, text_of
 from tests.support.console_scene import Scene
 from tests.support.project import wait_for
@@ -135,11 +136,22 @@ def test_an_index_that_cannot_be_trusted_is_made_again(scene, applied, monkeypat
     assert (shown(home), applied) == (first, [])
 
 
-def test_an_index_made_without_trust_does_not_show_strangers_to_a_console_with_it(scene):
+def test_an_index_is_not_used_under_another_trust(scene):
     intrude(scene.finish().save().home)
-    for trusted, mandates in (((), 2), ([scene.state.founder], 1), ((), 2)):
+    for trusted in ([scene.state.founder], [], [scene.state.founder]):
         with browsing(scene.home.path, trusted=trusted) as browser:
-            assert len(browser.console.follower.view.mandates) == mandates
+            mandates = browser.console.follower.view.mandates.values()
+        assert [len(one.status.runs) for one in mandates] == ([1] if trusted else [1, 1])
+
+
+@pytest.mark.broker
+def test_the_index_of_a_kafka_log_is_used_again(scene, applied, monkeypatch):
+    with kafka_broker() as broker:
+        monkeypatch.setenv("MASSLOOP_LOG", f"kafka://{broker}/{new_topic()}")
+        scene.home = Home.at(scene.home.path)
+        first = shown(scene.finish().save().home.path)
+        applied.clear()
+        assert (shown(scene.home.path), applied) == (first, [])
 
 
 def test_the_key_is_for_its_user_alone(scene, tmp_path, monkeypatch):

@@ -169,6 +169,23 @@ def test_a_running_service_decodes_only_the_mandates_that_have_moved(log, ours, 
     assert ours.load().state(quiet.state.id).records == len(quiet.log) + 1
 
 
+def test_every_snapshot_is_written_by_the_same_thread(log, ours, monkeypatch):
+    world, threads = history(), []
+    monkeypatch.setattr(follower, "_SNAPSHOT_SHARE", float("inf"))
+    monkeypatch.setattr(Snapshots, "save", lambda *_: threads.append(threading.current_thread()))
+
+    async def follow():
+        following = Follower(log, ours)
+        await following.catch_up()
+        for records in (world.log[:CUT], world.log[CUT:]):
+            log.append(world.state.id, *records)
+            await following.catch_up()
+            await following.wait_for_snapshot()
+
+    asyncio.run(follow())
+    assert (len(threads), len(set(threads))) == (2, 1)
+
+
 def test_a_fork_is_replayed_off_the_event_loop_and_outlives_an_outage(log, monkeypatch):
     world, threads, read = history(), [], replay.read
 
