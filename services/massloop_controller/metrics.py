@@ -89,8 +89,8 @@ class ControllerMetrics(Collector):
             standing_of(run)[0] for run in runs
         )
         yield _by("runs", "Runs, by status.", "status", statuses)
-        troubles = filter(None, (diagnose(self._driver, run) for run in self._driver.roster.open))
-        causes = dict.fromkeys(get_args(Cause), 0) | Counter(found.cause for found in troubles)
+        hindrances = filter(None, (diagnose(self._driver, run) for run in self._driver.roster.open))
+        causes = dict.fromkeys(get_args(Cause), 0) | Counter(found.cause for found in hindrances)
         yield _by("runs_held_up", "Running runs whose status gives a hindrance.", "cause", causes)
         waiting = [
             change.request

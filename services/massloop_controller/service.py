@@ -25,7 +25,7 @@ from massloop_controller.streams import Streams
 class Controller(ControllerServiceServicer):
     def __init__(self, driver: Driver, home: Home) -> None:
         self.driver, self.home, self.limits = driver, home, Limits()
-        self._desk, self._streams = Requests(driver, home), Streams(driver.journal, home)
+        self._requests, self._streams = Requests(driver, home), Streams(driver.journal, home)
 
     async def GetServiceKeys(
         self, request: api.GetServiceKeysRequest, context: Context
@@ -39,7 +39,7 @@ class Controller(ControllerServiceServicer):
     ) -> api.SubmitActResponse:
         async with self._call(context):
             require_size("act", len(request.record))
-            return api.SubmitActResponse(warnings=await self._desk.submit(request.record))
+            return api.SubmitActResponse(warnings=await self._requests.submit(request.record))
 
     async def StartRun(
         self, request: api.StartRunRequest, context: Context
@@ -53,7 +53,7 @@ class Controller(ControllerServiceServicer):
                 study_json=request.study_json,
                 operator=operator(request.operator),
             )
-            return api.StartRunResponse(run=await self._desk.open_run(request.mandate, started))
+            return api.StartRunResponse(run=await self._requests.open_run(request.mandate, started))
 
     async def ForkRun(self, request: api.ForkRunRequest, context: Context) -> api.ForkRunResponse:
         async with self._call(context, request.run, request.operator):
@@ -64,14 +64,14 @@ class Controller(ControllerServiceServicer):
                 settings_json=_settings(request.settings_json or parent.settings.to_json()),
                 operator=operator(request.operator),
             )
-            return api.ForkRunResponse(run=await self._desk.open_run(state.id, forked))
+            return api.ForkRunResponse(run=await self._requests.open_run(state.id, forked))
 
     async def PauseRun(
         self, request: api.PauseRunRequest, context: Context
     ) -> api.PauseRunResponse:
         async with self._call(context, request.run, request.operator):
             _, run = await self._find(request.run)
-            await self._desk.pause(run, operator(request.operator))
+            await self._requests.pause(run, operator(request.operator))
         return api.PauseRunResponse()
 
     async def ResumeRun(
@@ -80,7 +80,7 @@ class Controller(ControllerServiceServicer):
         async with self._call(context, request.run, request.operator):
             _, run = await self._find(request.run)
             settings = _settings(request.settings_json or run.settings.to_json())
-            await self._desk.resume(run, settings, operator(request.operator))
+            await self._requests.resume(run, settings, operator(request.operator))
         return api.ResumeRunResponse()
 
     async def CancelRun(
@@ -88,7 +88,7 @@ class Controller(ControllerServiceServicer):
     ) -> api.CancelRunResponse:
         async with self._call(context, request.run, request.operator):
             _, run = await self._find(request.run)
-            await self._desk.cancel(run, operator(request.operator))
+            await self._requests.cancel(run, operator(request.operator))
         return api.CancelRunResponse()
 
     async def GetCheckpoint(

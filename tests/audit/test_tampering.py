@@ -59,6 +59,7 @@ def test_an_untouched_bundle_holds_and_says_who_approved_each_generation(world, 
         "classes": 2,
         "selections": 2,
         "datasets": 1,
+        "decisions": sum(bool(event.method) for event in world.accepted),
     }
     assert [(p.generation, p.approved_by) for p in audit.mandates[0].promotions] == [(1, "second")]
     assert verify_bundle(reseal(path, numbered(world.log)), TRUST).ok
@@ -116,7 +117,8 @@ def test_an_event_out_of_place_is_named_despite_a_new_seal(world, path, how, ren
     lines = numbered(line.record for line in lines) if renumber else lines
     sequence, message = first(verify_bundle(reseal(path, lines), TRUST))
     assert sequence == at
-    assert ("marked as accepted" if renumber else how) in message
+    hidden = "marked as accepted" if how == "repeated" else "is missing or out of place"
+    assert (hidden if renumber else how) in message
 
 
 @pytest.mark.parametrize(
@@ -150,10 +152,10 @@ def test_a_promotion_without_its_approval_is_named(world, path):
     assert world.accepted[at].HasField("generation_promoted")
     sequence, message = first(verify_bundle(reseal(path, numbered(log)), TRUST))
     assert sequence == at
-    assert "does not follow from the events before it" in message
+    assert "is missing or out of place" in message
 
 
-def test_an_event_cannot_be_hidden_by_marking_it_as_set_aside(world, path):
+def test_an_event_cannot_be_hidden_by_marking_it_as_rejected(world, path):
     lines = [*numbered(world.log[:-1]), Line(set_aside="late", record=world.log[-1])]
     sequence, message = first(verify_bundle(reseal(path, lines), TRUST))
     assert (sequence, message) == (len(lines), "it is marked as rejected, but the rules accept it")
@@ -212,7 +214,6 @@ def test_a_live_log_is_held_against_the_authoritys_checkpoint(world):
 
     log, at = list(world.log), world.place("dataset_built")
     log[at - 1] = log[at - 1].replace(b"trainer", b"trainee")
-    assert first(world.audit_live(log, latest=world.checkpoint)) == (
-        at,
-        "the record in its place was altered or forged",
-    )
+    sequence, message = first(world.audit_live(log, latest=world.checkpoint))
+    assert sequence == at
+    assert f"where event {at} was, is bad: its signature does not match" in message

@@ -8,6 +8,7 @@ from massloop.domain.settings import Settings
 from massloop.method.selection.ranking import select
 from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
+from massloop.v1.events_pb2 import TaskFinished
 from massloop.v1.results_pb2 import EpisodesRanked
 from massloop_cli.printing.provenance import lineage_lines
 from tests.support.scripted_world import killing
@@ -120,7 +121,17 @@ def test_a_recipe_takes_the_recorded_ranking_though_the_method_would_make_anothe
         recipe(world, 0)
 
 
-def test_a_task_whose_trial_of_the_shared_winner_was_set_aside_gets_no_blank_link(tmp_path):
+def test_a_recipe_names_a_task_whose_choice_is_not_its_rankings(tmp_path):
+    class Contrary(StoredWorld):
+        def record(self, payload, *arguments, **header):
+            if isinstance(payload, TaskFinished) and payload.task_id == "a":
+                payload = TaskFinished(task_id="a", train=payload.validation)
+            return super().record(payload, *arguments, **header)
+
+    assert recipe(Contrary(tmp_path, generations=1).finish(), 1).misranked == ["a"]
+
+
+def test_a_task_whose_trial_of_the_shared_winner_was_skipped_gets_no_blank_link(tmp_path):
     search = {"strategy": "staged", "staged": {"blocks": [], "rounds": 0, "repeats": 1}}
     world = StoredWorld(tmp_path, search=search, generations=1, seed=1)
     killing(world, lambda name: name == "g1/a/trial-0", rounds=40)

@@ -101,9 +101,10 @@ def assert_they_finish(old, names, **environment):
             assert (found.ok, found.problems) == (True, [])
 
 
-def test_this_version_has_its_archive():
+def test_a_released_version_has_its_archive():
     names = [path.name for path in ARCHIVES]
-    assert f"{version('massloop')}.tar.xz" in names, "run tests.compatibility.make_deployment"
+    ours = version("massloop")
+    assert ".dev" in ours or f"{ours}.tar.xz" in names, "run tests.compatibility.make_deployment"
 
 
 @pytest.mark.broker

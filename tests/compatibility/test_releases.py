@@ -70,7 +70,14 @@ def test_a_released_version_has_its_fixtures():
 def test_commands_still_print_all_that_they_printed(old, monkeypatch):
     monkeypatch.delenv("MASSLOOP_HOME", raising=False)
     for command, exact, output in old.outputs:
-        assert list(lost(output, printed(old.folder, command), exact)) == [], command
+        now = printed(old.folder, command)
+        if command.startswith("audit verify"):
+            # It has not that release's method, and must say so.
+            notes = [note for note in now["caveats"] if "not computed again" in note["message"]]
+            assert notes
+            now["caveats"] = [note for note in now["caveats"] if note not in notes]
+            now["checked"]["selections"] += now["unchecked"]["selections"]
+        assert list(lost(output, now, exact)) == [], command
 
 
 def test_each_document_is_written_again_to_the_same_bytes(old):

@@ -66,8 +66,8 @@ async def test_runs_that_fail_hang_or_break_the_driver_leave_the_others_alone(ri
         if job.assignment.run == hanging.id:
             await forever()
 
-    def decide(run, *arguments, real=slots.decide):
-        return 1 / 0 if run is broken else real(run, *arguments)
+    def decide(plan, *arguments, real=slots.decide):
+        return 1 / 0 if plan.run is broken else real(plan, *arguments)
 
     rig.script, rig.log.refusing[refused.state.id] = script, FatalError("that record is refused")
     rig.patch(slots, "decide", decide)

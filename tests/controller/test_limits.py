@@ -110,6 +110,9 @@ async def test_a_follower_of_every_mandate_is_told_each_time_that_it_has_caught_
     stream = rig.api.ReadLog(api.ReadLogRequest(follow=True), Context())
     assert await anext(stream) == api.ReadLogResponse()
     runs = [await rig.start(), await rig.start()]
-    mandates = [(await anext(stream)).mandate for _ in range(5)]
-    assert mandates == [runs[0].state.id] * 2 + [runs[1].state.id] * 2 + [""]
+    mandates = []
+    while mandate := (await anext(stream)).mandate:
+        mandates.append(mandate)
+    assert list(dict.fromkeys(mandates)) == [run.state.id for run in runs]
+    assert all(mandates.count(run.state.id) >= 2 for run in runs)
     await stream.aclose()

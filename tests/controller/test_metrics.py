@@ -17,7 +17,7 @@ async def test_pending_work_is_what_is_queued_or_running_and_needs_no_replica(ri
     metrics, rig.script = ControllerMetrics(rig.driver), forever
     assert list(reading(metrics)) == ["log_lag_seconds", "log_lag_records"]
     run = await rig.start(tasks=5)
-    await until(lambda: rig.driver.driven)
+    await until(lambda: reading(metrics).get("pending_work executor"))
     names = ["pending_work executor", "replicas executor", "slots executor", "slots_used executor"]
     assert [reading(metrics)[name] for name in names] == [5, 0, 0, 0]
     assert reading(metrics)["runs_held_up replica"] == 1

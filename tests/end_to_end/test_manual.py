@@ -67,8 +67,8 @@ def check_names(words):
             ours = rest[: rest.index("--")] if "--" in rest else rest
             flags = {word.strip("[]") for word in ours if re.match(r"\[?--\w", word)}
             assert flags <= known, f"no such flag: {words}"
-        case ["make", target, *_]:
-            tried = subprocess.run(["make", "--dry-run", target], cwd=ROOT, capture_output=True)
+        case ["make", *rest]:
+            tried = subprocess.run(["make", "--dry-run", *rest], cwd=ROOT, capture_output=True)
             assert tried.returncode == 0, f"no such target: {words}"
         case ["python", "-m", module, *_] if module.startswith("benchmarks."):
             path = ROOT / module.replace(".", "/")
@@ -128,9 +128,13 @@ def test_the_example_configs_and_workflows_load(tmp_path):
         settings = load_settings(file)
     file.write_text("model: {name: any}\n" + blocks("docs/sandbox.md", "yaml")[0])
     assert load_settings(file).sandbox.readable
+    file.write_text("model: {name: any}\nepisode: {tools: []}")
+    toolless = load_settings(file)
+    section = (ROOT / "docs/workflows.md").read_text().split("## Workflows for text")[1]
     for text in blocks("docs/workflows.md", "yaml"):
         file.write_text(text)
-        assert read_workflow(file, settings).hops
+        for_text = text in section.split("\n## ")[0]
+        assert read_workflow(file, toolless if for_text else settings).hops
 
 
 def hosted_model(request):

@@ -97,12 +97,12 @@ def test_a_snapshot_that_cannot_be_trusted_is_replaced(log, ours, how, monkeypat
             halfway(twin, ours)
         log.append(history().state.id, *history().log)
     else:
-        forger = Snapshots(ours.shelf, "controller", KEYS["executor"])
+        forger = Snapshots(ours.store, "controller", KEYS["executor"])
         halfway(log, forger if how == "forged" else ours)
-    stored = ours.shelf.get("controller")
+    stored = ours.store.get("controller")
     flipped = stored[:-9] + bytes([stored[-9] ^ 1]) + stored[-8:]
     damaged = {"cut": stored[:-1], "flipped": flipped, "empty": b""}
-    ours.shelf.put("controller", damaged.get(how, stored))
+    ours.store.put("controller", damaged.get(how, stored))
     if how == "outdated":
         monkeypatch.setattr(snapshots, "fingerprint", lambda: bytes(32))
     assert restart(log, ours) == (len(history().log), whole())
@@ -126,16 +126,16 @@ def test_a_snapshot_that_is_ahead_of_the_log_is_not_used(ours, tmp_path):
 def test_the_controller_writes_one_as_it_goes_and_status_reads_it_but_the_audit_does_not(
     home, log, monkeypatch
 ):
-    world, shelf = history(), home.key_values("snapshots", sealed=True)
+    world, store = history(), home.key_values("snapshots", sealed=True)
 
     async def follow():
-        journal = Journal(log, home.key("controller"), None, shelf)
+        journal = Journal(log, home.key("controller"), None, store)
         await journal.append(world.state.id, b"rubbish", *world.log)
         assert (journal.accepted, journal.set_aside, journal.lag) == (len(world.log), 1, 0)
         await journal.wait_for_snapshot()
 
     asyncio.run(follow())
-    assert [item.name for item in shelf.list()] == ["controller"]
+    assert [item.name for item in store.list()] == ["controller"]
     applied, evolve = [], ledgers.evolve
     monkeypatch.setattr(ledgers, "evolve", lambda *given: applied.append(1) or evolve(*given))
     assert (LocalSource(home).runs(), applied) == (whole(), [])
@@ -246,7 +246,7 @@ def test_a_bug_in_the_reducer_halts_one_mandate_and_is_not_stored(log, ours, mon
         reading.advance()
     assert "ZeroDivisionError" in reading.ledger.states[other.state.id].halted
     assert statuses(reading.ledger) == whole()
-    assert not ours.shelf.list()
+    assert not ours.store.list()
 
 
 def test_rubbish_under_new_keys_leaves_nothing_in_the_state():

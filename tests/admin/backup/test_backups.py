@@ -342,5 +342,5 @@ def test_clean_leaves_a_shared_store_alone_unless_its_checkpoints_are_of_this_lo
     checkpoints(shared).put(name, world.seal(name, world.state.sequence, ""))
     assert client.clean(dry_run=True).kept  # The rubbish in its log does not stand in the way.
     checkpoints(shared).put("0" * 64, world.seal("0" * 64, world.state.sequence, ""))
-    with pytest.raises(FatalError, match="mandate 000000000000 is damaged.*was shortened"):
+    with pytest.raises(FatalError, match=r"mandate 000000000000 is damaged.*was shortened"):
         client.clean()

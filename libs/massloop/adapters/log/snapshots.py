@@ -68,7 +68,7 @@ class Snapshot:
 class Snapshots:
     """One service's snapshot. Each trusts only its own, as each reads the log for itself."""
 
-    shelf: KeyValueStore
+    store: KeyValueStore
     service: str
     key: Ed25519PrivateKey | Ed25519PublicKey
     """With the public half, they are only read."""
@@ -76,7 +76,7 @@ class Snapshots:
     def load(self) -> Snapshot:
         try:
             fingerprint()  # Now, while the files are still the code that this process runs.
-            stored = self.shelf.get(self.service)
+            stored = self.store.get(self.service)
             if stored is not None and self._is_ours(stored):
                 stream = io.BytesIO(stored)
                 stream.seek(_SIGNED_FROM)
@@ -112,12 +112,12 @@ class Snapshots:
                 *parts.values(),
             ]
             signature = self.key.sign(_summary(signed))
-            self.shelf.put(self.service, b"".join([_FORMAT, signature, *signed]))
+            self.store.put(self.service, b"".join([_FORMAT, signature, *signed]))
         except (MassloopError, TypeError) as error:
             logger.warning("no snapshot was written: %s", error)
 
     def pass_over(self, reason: str) -> None:
-        logger.info("reading the whole log, not %s: %s", self.shelf.place(self.service), reason)
+        logger.info("reading the whole log, not %s: %s", self.store.place(self.service), reason)
 
     def _is_ours(self, stored: bytes) -> bool:
         key = self.key.public_key() if isinstance(self.key, Ed25519PrivateKey) else self.key
