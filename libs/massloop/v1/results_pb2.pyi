@@ -593,6 +593,7 @@ class AdapterTrained(_message.Message):
     SHIFT_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     MERGED_FIELD_NUMBER: _builtins.int
+    RETENTION_FIELD_NUMBER: _builtins.int
     adapter: _builtins.str
     """Digest of a PEFT folder's `Tree`: one adapter on the base, holding every cycle so far."""
     rank: _builtins.int
@@ -608,6 +609,10 @@ class AdapterTrained(_message.Message):
     """Whether it was trained on a GPU, where training again need not give the same bytes."""
     merged: _builtins.str
     """Digest of the `Tree` of the merged base that the adapter sits on; empty for the mandate's model."""
+    @_builtins.property
+    def retention(self) -> Global___Retention:
+        """Unset means not measured."""
+
     def __init__(
         self,
         *,
@@ -620,13 +625,51 @@ class AdapterTrained(_message.Message):
         shift: _builtins.float = ...,
         gpu: _builtins.bool = ...,
         merged: _builtins.str = ...,
+        retention: Global___Retention | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "validation_loss", b"validation_loss"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "retention", b"retention", "validation_loss", b"validation_loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "adapter", b"adapter", "base", b"base", "gpu", b"gpu", "loss", b"loss", "merged", b"merged", "rank", b"rank", "shift", b"shift", "step", b"step", "validation_loss", b"validation_loss"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss", "adapter", b"adapter", "base", b"base", "gpu", b"gpu", "loss", b"loss", "merged", b"merged", "rank", b"rank", "retention", b"retention", "shift", b"shift", "step", b"step", "validation_loss", b"validation_loss"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__validation_loss: _TypeAlias = _typing.Literal["validation_loss"]  # noqa: Y015
     _WhichOneofArgType__validation_loss: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__validation_loss) -> _WhichOneofReturnType__validation_loss | None: ...
 
 Global___AdapterTrained: _TypeAlias = AdapterTrained  # noqa: Y015
+
+@_typing.final
+class Retention(_message.Message):
+    """How many of the same plain questions the untouched base model and an adapter answer rightly."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUESTIONS_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    GAINED_FIELD_NUMBER: _builtins.int
+    questions: _builtins.int
+    base: _builtins.int
+    """Right answers of the base model, with no adapter of any generation."""
+    right: _builtins.int
+    """Right answers of the adapter."""
+    lost: _builtins.int
+    """Questions that the base got right and the adapter did not."""
+    gained: _builtins.int
+    """Questions that the adapter got right and the base did not."""
+    def __init__(
+        self,
+        *,
+        questions: _builtins.int = ...,
+        base: _builtins.int = ...,
+        right: _builtins.int = ...,
+        lost: _builtins.int = ...,
+        gained: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "gained", b"gained", "lost", b"lost", "questions", b"questions", "right", b"right"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Retention: _TypeAlias = Retention  # noqa: Y015
