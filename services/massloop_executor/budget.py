@@ -87,6 +87,7 @@ class Budget:
         if reply.waited_seconds:
             self._waits.append((start, min(start + reply.waited_seconds, monotonic())))
         self._spent.turns += 1
+        self._spent.truncated += reply.finish == "length"
         self._spent.input_tokens += reply.input_tokens
         self._spent.output_tokens += reply.output_tokens
         said = reply.message

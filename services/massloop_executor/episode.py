@@ -137,4 +137,5 @@ def _record(
         checks_passed=sum(check.passed for check in checks),
         checks_total=len(checks),
         model=progress.spent.model,
+        truncated=progress.spent.truncated,
     )

@@ -145,6 +145,8 @@ class Delegation(_Live):
 
 class Spent(_Live):
     turns: int = 0
+    truncated: int = Field(default=0, exclude_if=lambda count: count == 0)
+    """Replies that were cut off."""
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0

@@ -48,4 +48,4 @@ def test_a_report_says_what_its_means_leave_out(tmp_path):
     usual, cheated = scene.answer, EpisodeInspected(disqualified=True)
     scene.answer = lambda work: cheated if work.id.endswith("test-inspection") else usual(work)
     write_report(Backend(scene.finish().save().home.path), "r", path, [])
-    assert "of 1 test task: 1 disqualified" in path.read_text()
+    assert "1 test tasks were disqualified, and count as 0" in path.read_text()

@@ -9,13 +9,14 @@ from massloop.state import budget, consent, cycles
 from massloop.state.decisions import OUTDATED
 from massloop.state.events import Rejected
 from massloop.state.generation import Generation
+from massloop.state.result_counts import count, shortfall
 from massloop.state.run import Effect, Run, Streak
 from massloop.state.work import SERVICE_FOR, OpenWork
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.v1.events_pb2 import Attempt, Event
-from massloop.v1.work_pb2 import Work
+from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, Work
 
 KIND_REPORTED = {
     "handoff_checked": "episode",
@@ -127,10 +128,14 @@ def _keep(generation: Generation, held: OpenWork, result: Any) -> None:
     if (task := generation.open_task(work.scope)) is None:
         return
     task.results[name := work.id] = result
+    count(generation.counts, work, result)
     if kind in ("episode", "verdict", "review"):
         task.asked[name] = work
     if kind == "inspection":
-        task.inspections[work.inspection.episode] = result
+        task.inspections[inspected := work.inspection.episode] = result
+        learnt_from = work.purpose != PURPOSE_MEASUREMENT and inspected in task.asked
+        if result.disqualified and learnt_from and not shortfall(task.rollout(inspected).episode):
+            generation.counts["episodes"].reject(inspected, "it was disqualified")
     elif kind == "review":
         within = result.change_class == governance.CHANGE_CLASS_WITHIN_MANDATE
         if within or result.change_class == governance.CHANGE_CLASS_SCOPE_AFFECTING:

@@ -18,6 +18,7 @@ from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1.events_pb2 import Event
 from massloop.v1.results_pb2 import EpisodeFinished
+from massloop.v1.work_pb2 import TRIAL_RESULT_WON
 
 OUTDATED = "it was decided from an outdated position"
 
@@ -119,6 +120,7 @@ def apply(run: Run, number: int, decision: Message) -> None:
     match decision:
         case events.IncumbentChosen() if task:
             task.close_round(decision)
+            generation.improvements += decision.result == TRIAL_RESULT_WON
         case events.SearchClosed() if task:
             task.search = decision
             for other in generation.held.values() if task.id == SHARED else ():

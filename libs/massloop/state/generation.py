@@ -9,6 +9,7 @@ from massloop.domain.settings import SearchSettings
 from massloop.governance.mandate import GrantedTask
 from massloop.state.judge_record import JudgeRecord
 from massloop.state.packing import Packed, unpack
+from massloop.state.result_counts import ResultCount, Stage
 from massloop.state.task_state import Change, TaskState
 from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, TrainingProgressed
 from massloop.v1.work_pb2 import Weights
@@ -39,6 +40,9 @@ class Generation:
     """Whether its tasks start from the parent's workflows and lessons."""
     measuring: bool = False
     """Whether the measurement of its weights has been opened."""
+    counts: dict[Stage, ResultCount] = field(default_factory=dict)
+    improvements: int = 0
+    """How often a search replaced its best workflow so far."""
     episodes_chosen: int = 0
     dataset: DatasetBuilt | None = None
     progress: TrainingProgressed | None = None

@@ -29,6 +29,8 @@ class Measurement(BaseModel, frozen=True):
     errors: int
     """Tasks whose measure gave no reward. They are in no mean; an episode that was disqualified or
     skipped counts as 0."""
+    error: str = ""
+    """What went wrong with one of those."""
     scores: dict[str, Score]
 
 
@@ -92,6 +94,7 @@ def _measurement(tasks: list[TaskState]) -> Measurement:
         finished=sum(task.done for task in tasks),
         disqualified=sum(inspection.disqualified for inspection in inspections),
         errors=sum(bool(inspection.measure_error) for inspection in inspections),
+        error=min(filter(None, (one.measure_error for one in inspections)), default=""),
         scores={
             name: Score(
                 mean=round(math.fsum(value / len(found) for value in found), 6), count=len(found)

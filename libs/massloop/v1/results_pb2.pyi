@@ -215,6 +215,7 @@ class EpisodeFinished(_message.Message):
     CHECKS_PASSED_FIELD_NUMBER: _builtins.int
     CHECKS_TOTAL_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     episode: _builtins.str
     """Digest of its `Episode` document: the final answer, handoffs, recalls and check results."""
@@ -226,6 +227,8 @@ class EpisodeFinished(_message.Message):
     checks_total: _builtins.int
     model: _builtins.str
     """The model that answered, in the server's words."""
+    truncated: _builtins.int
+    """How many of its replies were cut off at their limit of tokens."""
     def __init__(
         self,
         *,
@@ -236,10 +239,11 @@ class EpisodeFinished(_message.Message):
         checks_passed: _builtins.int = ...,
         checks_total: _builtins.int = ...,
         model: _builtins.str = ...,
+        truncated: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "trajectory", b"trajectory", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -98,6 +98,12 @@ class MethodUsed(View):
     """The first event that it decided."""
 
 
+class RunWarning(View):
+    code: str
+    """For programs. docs/operating.md lists them."""
+    message: str
+
+
 class RunStatus(View):
     """`run`, `resume`, `fork`, `status RUN` and `replay` print this document."""
 
@@ -110,6 +116,8 @@ class RunStatus(View):
     """Empty while the run can still move."""
     detail: str
     """Why it stopped, or what it is waiting out."""
+    warnings: list[RunWarning] = []
+    """Whatever makes the result less than it seems."""
     derived_mandate: bool
     inherits: dict[str, int]
     """For a fork: each run that it descends from, and the last event that it has of it."""

@@ -25,6 +25,7 @@ from massloop.views.documents import (
     Training,
     Usage,
 )
+from massloop.views.warnings import warnings_of
 
 
 def mandate_status(state: State) -> MandateStatus:
@@ -58,6 +59,7 @@ def status_of(state: State, run: Run) -> RunStatus:
         status=standing,
         stop_reason=reason,
         detail=detail,
+        warnings=warnings_of(run, generations),
         derived_mandate=run.mandate.derived,
         inherits=dict(run.inherits),
         methods=[MethodUsed(version=version, since=since) for since, version in run.methods],

@@ -100,15 +100,16 @@ def fork(
 
 
 def _conclude(status: "RunStatus", as_json: bool) -> NoReturn:
-    from massloop_cli.printing.runs import print_next_steps, print_run
+    from massloop_cli.printing.runs import print_run
 
     if as_json:
         print_json(status)
         if status.detail:
             note(f"massloop: {status.detail}")
+        for warning in status.warnings:
+            note(f"massloop: warning: {warning.message}")
     else:
-        print_run(status)
-        print_next_steps(status)
+        print_run(status, next_steps=True)
     raise typer.Exit(EXIT_STATUS.get(status.status, 0))
 
 

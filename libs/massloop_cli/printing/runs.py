@@ -85,7 +85,8 @@ def runs_table(runs: list[RunStatus]) -> Table:
     return table
 
 
-def print_run(status: RunStatus) -> None:
+def print_run(status: RunStatus, *, next_steps: bool = False) -> None:
+    """Warnings come last, where they are read."""
     if len(status.generations) > 1:
         out.print(generations_table(status))
     say(f"Run {status.run}: {status.status}. {totals(status, status.seconds)}.")
@@ -94,14 +95,18 @@ def print_run(status: RunStatus) -> None:
             say(f"Generation {generation.number}'s search, after each stage: {', '.join(scores)}.")
     if status.judge:
         say(_judge_line(status.judge))
-    for work, cause in status.set_aside.items():
-        say(f"{work} was skipped: {cause}")
     if status.settings.model.url and status.generations[status.serving].adapter_digest:
         say(f"Generation {status.serving} is served as {status.served_as}.")
     if status.detail:
         lead = f"Stopped ({status.stop_reason})" if status.stop_reason else "Waiting"
         say(f"{lead}: {status.detail}")
     say(f"State after {status.events} events: {status.state_digest}")
+    if next_steps:
+        _print_next_steps(status)
+    if status.warnings:
+        say()
+    for warning in status.warnings:
+        say(f"Warning ({warning.code}): {warning.message}")
 
 
 def _judge_line(judge: JudgeStatus) -> str:
@@ -117,7 +122,7 @@ def _judge_line(judge: JudgeStatus) -> str:
     )
 
 
-def print_next_steps(status: RunStatus) -> None:
+def _print_next_steps(status: RunStatus) -> None:
     run, steps = status.run, {}
     if status.stop_reason == "token_budget":
         doubled = 2 * (status.settings.budget.tokens or 0) + status.settings.episode.max_tokens

@@ -1,0 +1,65 @@
+"""How many of a generation's results could be used, by stage."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from massloop.state.events import enum_word
+from massloop.v1 import results_pb2 as results
+from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, Work
+
+Stage = Literal["proposals", "verdicts", "episodes", "measured_verdicts", "measured_episodes"]
+"""The first three are of the cycle's training tasks."""
+
+
+@dataclass
+class ResultCount:
+    """The same in whatever order the results came."""
+
+    total: int = 0
+    unusable: int = 0
+    truncated: int = 0
+    """Episodes in which a reply was cut off at its limit of tokens."""
+    example: str = ""
+    cause: str = ""
+    """The least work id among the unusable, and what was wrong with that one."""
+
+    @property
+    def none_usable(self) -> bool:
+        return 0 < self.total <= self.unusable
+
+    def reject(self, name: str, cause: str) -> None:
+        self.unusable += 1
+        if not self.example or name < self.example:
+            self.example, self.cause = name, cause
+
+
+def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
+    """A proposal that is compiled with no model, like a test that is not put, is not counted."""
+    stage: Stage | None = None
+    measured, cause = work.purpose == PURPOSE_MEASUREMENT, ""
+    match result:
+        case results.EpisodeFinished():
+            stage, cause = "measured_episodes" if measured else "episodes", shortfall(result)
+        case results.VerdictReached(untestable=False):
+            stage = "measured_verdicts" if measured else "verdicts"
+            if result.winner == results.WINNER_INVALID:
+                cause = result.problem or "it names no winner"
+        case results.WorkflowProposed():
+            if work.proposal.design.instruct or not work.proposal.HasField("design"):
+                stage, cause = "proposals", "" if result.workflow else result.problem or "invalid"
+    if stage is None:
+        return
+    counted = counts.setdefault(stage, ResultCount())
+    counted.total += 1
+    counted.truncated += isinstance(result, results.EpisodeFinished) and result.truncated > 0
+    if cause:
+        counted.reject(work.id, cause)
+
+
+def shortfall(episode: results.EpisodeFinished) -> str:
+    """Why an episode left nothing to compare or learn from, or an empty string."""
+    if episode.checks_passed:
+        return ""
+    if episode.outcome != results.OUTCOME_COMPLETED:
+        return f"it ended with the outcome {enum_word(results.Outcome, episode.outcome)}"
+    return "it met none of its task's contract" if episode.checks_total else ""

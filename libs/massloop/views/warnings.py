@@ -1,0 +1,141 @@
+"""Whatever makes a run's result less than it seems.
+
+To add a warning, write a function that yields it and list that in `warnings_of`. A message may be
+sent on in a report, so it holds figures and ids, and no task's input or output.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from massloop.state.generation import Generation
+from massloop.state.result_counts import ResultCount, Stage
+from massloop.state.run import Run
+from massloop.state.task_state import SHARED
+from massloop.views.documents import GenerationStatus, RunWarning
+
+_MANY = 4
+"""One in this many is enough to warn of."""
+_UNUSABLE: dict[Stage, tuple[str, str]] = {
+    "proposals": ("invalid_proposals", "proposals were invalid"),
+    "verdicts": ("invalid_verdicts", "verdicts were invalid"),
+    "measured_verdicts": ("invalid_verdicts", "verdicts on measured episodes were invalid"),
+    "episodes": ("failed_episodes", "episodes of training tasks gave nothing usable"),
+}
+
+
+def warnings_of(run: Run, shown: Sequence[GenerationStatus]) -> list[RunWarning]:
+    """`shown` has the status of each of the run's generations."""
+    kept = [one for one in run.generations if one.outcome not in ("abandoned", "rolled_back")]
+    statuses = [shown[one.number] for one in kept]
+    return [
+        *_unusable(kept),
+        *_truncated(run, kept),
+        *_judge(run, kept),
+        *_search(kept, statuses),
+        *_measurements(statuses),
+        *_skipped(run),
+    ]
+
+
+def _unusable(generations: Sequence[Generation]) -> Iterator[RunWarning]:
+    for stage, (code, what) in _UNUSABLE.items():
+        counts = _counts(generations, stage)
+        unusable, total = sum(one.unusable for one in counts), sum(one.total for one in counts)
+        if unusable and (unusable * _MANY >= total or any(one.none_usable for one in counts)):
+            last = next(one for one in reversed(counts) if one.unusable)
+            message = f"{unusable} of {total} {what}, such as {last.example}: {last.cause}"
+            yield RunWarning(code=code, message=message)
+
+
+def _truncated(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarning]:
+    """One measured episode that was cut off is a score that the limit decided."""
+    stages: dict[Stage, str] = {"episodes": "training", "measured_episodes": "measured"}
+    for stage, word in stages.items():
+        counts = _counts(generations, stage)
+        cut, total = sum(one.truncated for one in counts), sum(one.total for one in counts)
+        if cut and (stage == "measured_episodes" or cut * _MANY >= total):
+            episode = run.settings.episode
+            yield RunWarning(
+                code="truncated_replies",
+                message=f"{cut} of {total} {word} episodes had a reply cut off; raise "
+                f"episode.max_reply_tokens ({episode.max_reply_tokens:,}) or episode.max_tokens "
+                f"({episode.max_tokens:,})",
+            )
+
+
+def _judge(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarning]:
+    if ignored := [one for one in generations if not one.heeds_judge]:
+        yield RunWarning(
+            code="judge_at_chance",
+            message=f"the judge did not beat chance on pairs with a known answer, so in "
+            f"{_named(ignored)} its verdicts did not count, and only checks chose workflows and "
+            "episodes; set roles.evaluator to a stronger model",
+        )
+    trusted = [
+        one
+        for one in generations
+        if one.heeds_judge
+        and one.judge.standing != "better_than_chance"
+        and one.counts.get("verdicts", ResultCount()).total > one.judge.pairs.total()
+    ]
+    if trusted:
+        off = "" if run.settings.judge.tests else "; judge.tests is 0"
+        yield RunWarning(
+            code="judge_untested",
+            message=f"in {_named(trusted)} the verdicts of a judge that had passed no test "
+            f"counted{off}",
+        )
+
+
+def _search(
+    generations: Sequence[Generation], statuses: Sequence[GenerationStatus]
+) -> Iterator[RunWarning]:
+    over = [one for one in generations if one.number and one.outcome]
+    if _counts(over, "proposals") and not any(one.improvements for one in over):
+        yield RunWarning(
+            code="search_unchanged",
+            message="search changed nothing: no proposal replaced a first workflow",
+        )
+    latest = next((one for one in reversed(statuses) if 0 < one.tasks == one.tasks_finished), None)
+    if latest and (lacking := latest.tasks - len(latest.workflows.keys() - {SHARED})):
+        yield RunWarning(
+            code="no_workflow",
+            message=f"{lacking} of generation {latest.number}'s {latest.tasks} training tasks "
+            "have no valid workflow",
+        )
+    if latest and latest.dataset_digest and latest.tasks_collected * 2 < latest.tasks:
+        yield RunWarning(
+            code="few_tasks_trained",
+            message=f"generation {latest.number} learnt from at most {latest.tasks_collected} of "
+            f"its {latest.tasks} training tasks; see collection.against_bare",
+        )
+
+
+def _measurements(statuses: Sequence[GenerationStatus]) -> Iterator[RunWarning]:
+    for status in statuses:
+        for split, found in status.measurements.items():
+            tasks = f"of generation {status.number}'s {found.tasks} {split} tasks"
+            if found.errors:
+                message = f"{found.errors} {tasks} could not be scored, and are in no mean"
+                yield RunWarning(code="measure_errors", message=f"{message}: {found.error}")
+            if found.disqualified:
+                message = f"{found.disqualified} {tasks} were disqualified, and count as 0"
+                yield RunWarning(code="disqualified", message=message)
+
+
+def _skipped(run: Run) -> Iterator[RunWarning]:
+    if run.skipped:
+        first, more = min(run.skipped), len(run.skipped) - 1
+        others = f"; so were {more} more" if more else ""
+        message = f"{first} was skipped: {run.skipped[first]}{others}"
+        yield RunWarning(code="skipped_work", message=message)
+
+
+def _counts(generations: Sequence[Generation], stage: Stage) -> list[ResultCount]:
+    return [one.counts[stage] for one in generations if stage in one.counts]
+
+
+def _named(generations: Sequence[Generation]) -> str:
+    numbers = [one.number for one in generations]
+    if len(numbers) > 5:
+        return f"{len(numbers)} cycles from {numbers[0]} to {numbers[-1]}"
+    return f"cycle{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
