@@ -171,6 +171,8 @@ class Deployment:
         sealed = service in ("controller", "authority")
         given = {key: value for key, value in self._shared.items() if sealed or "SEALED" not in key}
         keys = {"MASSLOOP_KEYS": str(self.keys / service)}
+        urls = (f"http://{self.address(one)}/v1" for one in ("model", "calm-model"))
+        keys["MASSLOOP_MODEL_URLS"] = " ".join(urls)
         return Process(name, command, {**os.environ, **given, **keys}, self)
 
 

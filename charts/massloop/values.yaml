@@ -144,7 +144,9 @@ model:
   server: vllm
   # With OPENAI_API_KEY. For vllm the chart makes one by default, but anew on each `helm template`.
   apiKeySecret: ""
-  apiKeyUrls: []  # the values of model.url that are sent that key, beside the chart's own vLLM
+  # Services call no model.url but the chart's own vLLM and those of these two lists.
+  urls: []  # called with no key
+  apiKeyUrls: []  # sent that key, as the chart's own vLLM is
   hubSecret: ""  # with HF_TOKEN, for a gated model
   cacheClaim: ""  # a ReadWriteMany claim for downloads; by default each pod downloads its own
   # The rest is for vllm.

@@ -6,7 +6,8 @@ generations: 1
 
 model:
   name: your-model                  # what the API calls it
-  url: https://api.example.com/v1   # any OpenAI-compatible API; the key is in OPENAI_API_KEY
+  url: https://api.example.com/v1   # any OpenAI-compatible API
+  api_key_env: MODEL_KEY            # the variable that holds its key
 
 episode:
   tools: [read_file, write_file]    # add `run` for shell commands, which need a Linux sandbox

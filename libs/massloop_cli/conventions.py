@@ -37,8 +37,10 @@ VARIABLES = {
         "The template of a training Job, and its data-parallel copies."
     ),
     "MASSLOOP_CONSOLE_SECRET": "The secret of a console beyond loopback.",
+    "MASSLOOP_MODEL_URLS": "The model servers that a deployment's services may call.",
     "OPENAI_API_KEY OPENAI_API_KEY_URLS": (
-        "A model server's key, and the URLs that are sent it. `model.api_key_env` renames both."
+        "OpenAI's key, and if set, the only URLs that are sent it. `model.api_key_env` names "
+        "another server's key, which may have such a list too."
     ),
 }
 

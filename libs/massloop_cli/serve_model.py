@@ -31,7 +31,10 @@ def serve_model(
 ) -> None:
     """Replace this process with vLLM."""
     settings = load_settings(config, overrides)
-    host, port = _address(listen, settings.model)
+    address = listen or urlsplit(settings.model.url or "").netloc or "127.0.0.1:8000"
+    if not is_loopback(address):
+        settings = settings.model_copy(update={"model": _with_key(settings.model, address)})
+    host, port = split(address)
     program = shutil.which(python or "vllm")
     if program is None:
         raise FatalError(
@@ -50,14 +53,13 @@ def serve_model(
     os.execve(program, [*arguments, *extra], {**os.environ, **environment})
 
 
-def _address(listen: str | None, model: ModelSettings) -> tuple[str, int]:
-    address = listen or urlsplit(model.url or "").netloc or "127.0.0.1:8000"
-    if not is_loopback(address) and not os.environ.get(model.api_key_env, "").strip():
+def _with_key(model: ModelSettings, address: str) -> ModelSettings:
+    if not os.environ.get(model.api_key_env, "").strip():
         raise InputError(
             f"{address} is not a loopback address, so the model server needs a key. "
-            f"Set {model.api_key_env}, here and for the services."
+            f"Set {model.api_key_env}, here and for the services, and name it in model.api_key_env."
         )
-    return split(address)
+    return model.model_copy(update={"send_api_key": True})
 
 
 def _fetch(home: Home, digest: str) -> MergedBase:

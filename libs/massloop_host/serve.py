@@ -8,7 +8,7 @@ from pathlib import Path
 
 from massloop.adapters.home import Home
 from massloop.adapters.keys import read_public_keys
-from massloop.adapters.models.server.keys import confine_keys
+from massloop.adapters.models.server.access import confine_models
 from massloop.adapters.rpc.logs import announce, log_to_stderr
 from massloop.adapters.sandbox.allowance import settle_allowance
 from massloop.errors import InputError
@@ -49,7 +49,7 @@ def serve_services(
     plan.check()
     settle_allowance(deployed=home.keys is not None)
     if home.keys:
-        confine_keys()
+        confine_models()
     log_to_stderr()
     asyncio.run(_until_signalled(plan))
 

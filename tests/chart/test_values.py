@@ -128,6 +128,14 @@ def test_the_paper_gets_several_gpus_and_time_to_start_and_to_drain():
     assert release.pods["executor"]["spec"]["terminationGracePeriodSeconds"] >= 3600 + 15
 
 
+def test_services_may_call_the_charts_own_model_server_and_those_that_are_listed():
+    release = Release("production", {"model": {"urls": ["http://a:1/v1", "http://b:1/v1"]}})
+    for name in ("executor", "evaluator", "optimizer", "trainer"):
+        variables = release.variables(name)
+        assert variables["MASSLOOP_MODEL_URLS"] == "http://a:1/v1 http://b:1/v1"
+        assert variables["OPENAI_API_KEY_URLS"] == "http://massloop-model:8000/v1"
+
+
 def test_hostile_text_stays_text(tmp_path):
     values = {
         "trust": {"lab": f"ssh-ed25519 AAAA {HOSTILE}"},

@@ -64,3 +64,4 @@ def test_it_leaves_loopback_only_with_a_key(serve, monkeypatch):
         serve("0.0.0.0:8000")
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
     assert serve("0.0.0.0:8000")[1]["VLLM_API_KEY"] == "made-up-key"
+    assert "VLLM_API_KEY" not in serve("127.0.0.1:8000")[1], "a run of this config would send none"

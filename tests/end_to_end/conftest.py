@@ -36,7 +36,7 @@ def done(tmp_path_factory):
         config = write_project(
             folder,
             model.url,
-            model={"base": str(make_tiny_model(folder / "tiny"))},
+            model={"base": str(make_tiny_model(folder / "tiny")), "api_key_env": "OPENAI_API_KEY"},
             collection={"against_bare": "skip"},
             training={"enabled": True, "steps": 2, "rank": 2},
         )

@@ -16,6 +16,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from massloop import Client, MassloopError
 from massloop.adapters.home import Home
 from massloop.adapters.rpc.dialing import Dialer
+from massloop.client.connection import Connection
+from massloop.v1.readiness_pb2 import Readiness
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, capable_model, wait_for, write_project
 from tests.support.replicas import publish
@@ -70,6 +72,7 @@ def test_a_run_gains_an_executor_drains_another_and_is_audited(tmp_path, model, 
     with own_s3() as s3, ExitStack() as stack:
         stack.callback(release.set)
         shared = s3.environment() | {"MASSLOOP_LOG": str(tmp_path / "log.sqlite")}
+        shared["MASSLOOP_MODEL_URLS"] = model.url
         code = WITH_LOCAL_NAMES.format(root=str(Path(__file__).parents[2]), hosts=str(hosts))
 
         def serve(name, folder, *arguments):
@@ -162,8 +165,8 @@ def test_one_process_serves_all_with_certificates(tmp_path, model, monkeypatch):
                 list(reflect(iter(listing)))
 
 
-def test_a_deployment_sends_a_key_only_to_the_url_listed_for_it(tmp_path, monkeypatch):
-    keys, trusted = tmp_path / "secrets", Client().keygen(tmp_path / "principal")
+def test_a_deployment_calls_only_listed_urls_and_sends_each_only_its_key(tmp_path, monkeypatch):
+    keys, trusted = tmp_path / "secrets", Client().keygen(tmp_path / ".massloop/keys/principal")
     Client().secrets(keys).init()
     with OpenAIServer(capable_model, key="made-up-key") as model:
         config = write_project(tmp_path, model.url)
@@ -174,3 +177,14 @@ def test_a_deployment_sends_a_key_only_to_the_url_listed_for_it(tmp_path, monkey
             assert admin.check(config, {"model.api_key_env": "ONE_KEY"}).ok
             with pytest.raises(MassloopError, match="OTHER_KEY was not sent"):
                 admin.check(config, {"model.api_key_env": "OTHER_KEY"})
+
+            with OpenAIServer(capable_model) as unlisted:
+                for key in ("model", "roles.evaluator"):
+                    elsewhere = {f"{key}.name": "scripted", f"{key}.url": unlisted.url}
+                    with pytest.raises(MassloopError, match="may not call"):
+                        admin.run(config, {"model.api_key_env": "ONE_KEY", **elsewhere})
+                # A caller of the API need not ask for the check that comes before a run.
+                monkeypatch.setattr(Connection, "readiness", lambda *_: Readiness())
+                stopped = admin.run(config, {"model.url": unlisted.url})
+                assert (stopped.status, "may not call" in stopped.detail) == ("failed", True)
+            assert not unlisted.headers

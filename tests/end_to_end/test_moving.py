@@ -74,6 +74,7 @@ def test_a_run_moves_to_a_cluster_in_mid_flight_and_outlives_a_brokers_restart(
             "MASSLOOP_BACKUP_AWS_SECRET_ACCESS_KEY": secret_of("keeper"),
         }
         shared = {"MASSLOOP_LOG": f"kafka://{proxy.address}/{new_topic()}", **stores, **bucket}
+        shared["MASSLOOP_MODEL_URLS"] = served.url
         cluster = Cli(tmp_path, MASSLOOP_HOME="pod", MASSLOOP_KEYS=str(keys), **shared)
         with cluster.serving("all", "--trust", trusted) as server:
             with client_with(tmp_path / "job", **shared) as job:
@@ -115,13 +116,15 @@ def test_a_run_moves_to_a_cluster_in_mid_flight_and_outlives_a_brokers_restart(
 
 
 @contextmanager
-def moved(folder, trusted):
+def moved(folder, trusted, model):
     """A client of a server with keys of its own, which has had the laptop's backup."""
     laptop, keys = folder / ".massloop", folder / "secrets"
     assert Client(laptop).backup(folder / "backup").problems == []
     Client(folder / "pod").restore(folder / "backup")
     Client().secrets(keys).init()
-    cluster = Cli(folder, MASSLOOP_HOME="pod", MASSLOOP_KEYS=str(keys))
+    cluster = Cli(
+        folder, MASSLOOP_HOME="pod", MASSLOOP_KEYS=str(keys), MASSLOOP_MODEL_URLS=model.url
+    )
     with (
         cluster.serving("all", "--trust", trusted) as server,
         client_with(laptop, server.address, MASSLOOP_KEYS=keys / "operators/admin") as remote,
@@ -137,7 +140,7 @@ def test_a_run_with_a_written_mandate_goes_on_once_its_principal_has_amended_it(
     (tmp_path / "mandate.yaml").write_text("standing: {contracts: any, agents: 5}\n")
     client.grant(config, key=key)
     assert client.run(config, ["budget.tokens=300"]).stop_reason == "token_budget"
-    with moved(tmp_path, trusted) as remote:
+    with moved(tmp_path, trusted, model) as remote:
         with pytest.raises(InputError, match="massloop mandate amend"):
             remote.resume("last", ["budget.tokens=null"])
         remote.amend(config, key=key)
@@ -163,7 +166,10 @@ def test_a_run_moves_from_the_embedded_model_to_a_served_one_and_trains_there(tm
         training={"enabled": True, "steps": 1, "rank": 2},
     )
     assert client.run(config, ["budget.tokens=1"]).stop_reason == "token_budget"
-    with OpenAIServer(capable_model, model=name) as served, moved(tmp_path, trusted) as remote:
+    with (
+        OpenAIServer(capable_model, model=name) as served,
+        moved(tmp_path, trusted, served) as remote,
+    ):
         status = remote.resume("last", ["budget.tokens=null", f"model.url={served.url}"])
         assert (status.stop_reason, status.generations[1].status) == ("completed", "promoted")
         assert served.loads

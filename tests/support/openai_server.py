@@ -15,6 +15,7 @@ import itertools
 import json
 import math
 import threading
+from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -71,11 +72,13 @@ class OpenAIServer:
         self.key, self.lora, self.lists = key, lora, lists
         self.requests = []
         """The JSON of every chat request."""
+        self.headers = deque(maxlen=100)
+        """Those of the latest requests, of any kind."""
         self.adapters = {}
         """Folders by name. Clear it to play a restart."""
         self.loads = []
         self._http = _Listener((host, port), _Handler)
-        self._http.route = self._route
+        self._http.route, self._http.headers = self._route, self.headers
         self.port = self._http.server_port
         self.url = f"http://{host}:{self.port}/v1"
 
@@ -159,6 +162,7 @@ class _Listener(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        self.server.headers.append(self.headers)
         answer = self.server.route(self.path, body, self.headers.get("Authorization"))
         status, headers = 200, {}
         if isinstance(answer, Refusal):

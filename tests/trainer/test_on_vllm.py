@@ -52,6 +52,7 @@ class Servers:
             self.port = free.getsockname()[1]
         url = f"http://models.test:{self.port}/v1"
         self.model = {"name": "tiny", "base": str(model), "context_tokens": 512, "url": url}
+        self.model["send_api_key"] = True
         config = {"model": self.model, "training": {"rank": 8, "max_rank": 8}}
         (folder / "model.yaml").write_text(yaml.safe_dump(config))
 

@@ -163,6 +163,7 @@ env:
 {{- end }}
 {{- end }}
 {{- if has "model" $needs }}
+{{ include "massloop.variable" (list "MASSLOOP_MODEL_URLS" (join " " ($values.model.urls | default list))) }}
 {{- $urls := $values.model.apiKeyUrls | default list }}
 {{- if eq $values.model.server "vllm" }}{{ $urls = append $urls (printf "http://%s-model:8000/v1" $name) }}{{ end }}
 {{ include "massloop.variable" (list "OPENAI_API_KEY_URLS" (join " " $urls)) }}

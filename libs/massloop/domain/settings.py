@@ -1,5 +1,6 @@
 """A run's settings: all of its config but where the files are."""
 
+from collections.abc import Callable
 from typing import Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ Role = Literal["executor", "evaluator", "optimizer"]
 Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
 BLOCKS: tuple[Block, ...] = get_args(Block)
 MAX_ROUND_EPISODES = 2_000
+OPENAI_KEY = "OPENAI_API_KEY"
 
 
 class ModelSettings(Document):
@@ -20,8 +22,12 @@ class ModelSettings(Document):
     url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1. Without one the model runs in
     the process. It cannot hold a key."""
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The environment variable that holds the server's key. Its name ends in _KEY."""
+    api_key_env: str = Field(OPENAI_KEY, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The environment variable that holds the server's key. Its name ends in _KEY. If it is not
+    given, only OpenAI is sent a key."""
+    send_api_key: bool = Field(False, exclude_if=lambda value: not value)
+    """Whether a server that is not OpenAI's is sent OPENAI_API_KEY. Giving that name as
+    `api_key_env` sets it."""
     base: str | None = None
     """With `url`: the hub name or folder of the served weights, if `name` is not that."""
     revision: str | None = None
@@ -39,6 +45,11 @@ class ModelSettings(Document):
     def weights(self) -> str:
         """Where the base model's files are."""
         return self.base or self.name
+
+    @property
+    def names_key(self) -> bool:
+        """Stored settings spell out the default variable, so its name alone asks for nothing."""
+        return self.send_api_key or self.api_key_env != OPENAI_KEY
 
     @field_validator("api_key_env")
     @classmethod
@@ -360,6 +371,18 @@ class Settings(Document):
         other: ModelSettings | None = getattr(self.roles, role)
         return other
 
+    def with_models(self, change: Callable[[ModelSettings], ModelSettings]) -> Self:
+        """With a change to every model: the one being trained, the roles' and the panel's."""
+        roles = {role: model and change(model) for role, model in self.roles}
+        panel = tuple(map(change, self.measure.panel))
+        return self.model_copy(
+            update={
+                "model": change(self.model),
+                "roles": self.roles.model_copy(update=roles),
+                "measure": self.measure.model_copy(update={"panel": panel}),
+            }
+        )
+
     def makes_at_most(self, cycles: int | None) -> bool:
         return cycles is None or (self.generations is not None and self.generations <= cycles)
 
@@ -374,7 +397,7 @@ class Settings(Document):
         )
 
     def _fixed(self) -> JsonObject:
-        address = {"url": True, "api_key_env": True}
+        address = {"url": True, "api_key_env": True, "send_api_key": True}
         return self.model_dump(
             mode="json",
             exclude={
@@ -384,6 +407,7 @@ class Settings(Document):
                 "executors": True,
                 "model": address,
                 "roles": dict.fromkeys(Roles.model_fields, address),
+                "measure": {"panel": {"__all__": {"api_key_env", "send_api_key"}}},
                 "training": {"device": True},
                 "sandbox": {"kind": True, "python": True},
             },

@@ -1,5 +1,6 @@
 """massloop.yaml, and the project that it describes."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pydantic import Field
 from massloop.domain.contract import Contract
 from massloop.domain.documents import AS_KEYS, AS_TEXT, BY_SHAPE
 from massloop.domain.presets import PRESETS
-from massloop.domain.settings import Settings
+from massloop.domain.settings import OPENAI_KEY, ModelSettings, Settings
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.exposure import refuse_exposure
@@ -112,13 +113,24 @@ def load_settings(config: Path, overrides: Sequence[str] = ()) -> Settings:
 
 def override_settings(settings: Settings, overrides: Sequence[str]) -> Settings:
     """`settings` with `--set` flags applied. A new path is relative to the working folder."""
-    node = with_overrides(
-        node_of(settings.model_dump(mode="json"), "the run's settings"), overrides
+    # Without the default variable, which would seem to have been named.
+    fields = json.loads(
+        settings.to_json(),
+        object_pairs_hook=lambda pairs: dict(p for p in pairs if p != ("api_key_env", OPENAI_KEY)),
     )
+    node = with_overrides(node_of(fields, "the run's settings"), overrides)
     for key in Config.model_fields.keys() - Settings.model_fields.keys():
         if given := node.get(key):
             raise InputError(f"{given.place}: a run keeps its {key}; start a new run to change it")
-    return with_absolute_paths(bind(_with_preset(node), Settings), Path(), unless_in=settings)
+    changed = bind(_with_preset(node), Settings).with_models(_with_named_key)
+    return with_absolute_paths(changed, Path(), unless_in=settings)
+
+
+def _with_named_key(model: ModelSettings) -> ModelSettings:
+    """Of a model as a person wrote it."""
+    given = model.model_fields_set
+    named = "api_key_env" in given and "send_api_key" not in given and not model.names_key
+    return model.model_copy(update={"send_api_key": True}) if named else model
 
 
 class _ConfigFile:
@@ -136,7 +148,7 @@ class _ConfigFile:
         self._config = bind(self._node, Config)
         settings = Settings(**{key: getattr(self._config, key) for key in Settings.model_fields})
         try:
-            self.settings = with_absolute_paths(settings, self._folder)
+            self.settings = with_absolute_paths(settings.with_models(_with_named_key), self._folder)
         except InputError as error:
             raise InputError(f"{self._node.place}: {error}") from None
 

@@ -24,23 +24,16 @@ def with_absolute_paths(
     earlier += unless_in.measure.panel if unless_in else ()
     placed = {model.weights for model in earlier if model}
 
-    def place(model: ModelSettings | None) -> ModelSettings | None:
-        return model if not model or model.weights in placed else _with_folder(model, folder)
+    def place(model: ModelSettings) -> ModelSettings:
+        return model if model.weights in placed else _with_folder(model, folder)
 
     python = settings.sandbox.python
     sandbox = {
         "python": str(absolute(python, folder)) if python and "/" in python else python,
         "readable": tuple(str(absolute(path, folder)) for path in settings.sandbox.readable),
     }
-    roles = {role: place(model) for role, model in settings.roles}
-    panel = tuple(map(place, settings.measure.panel))
-    return settings.model_copy(
-        update={
-            "model": place(settings.model),
-            "roles": settings.roles.model_copy(update=roles),
-            "measure": settings.measure.model_copy(update={"panel": panel}),
-            "sandbox": settings.sandbox.model_copy(update=sandbox),
-        }
+    return settings.with_models(place).model_copy(
+        update={"sandbox": settings.sandbox.model_copy(update=sandbox)}
     )
 
 

@@ -65,7 +65,7 @@ def vllm_command(
     paths = filter(None, [str(PLUGIN_FOLDER), os.environ.get("PYTHONPATH")])
     environment["PYTHONPATH"] = os.pathsep.join(paths)
     # In the environment, since any user can read a process's arguments.
-    if key := os.environ.get(model.api_key_env, "").strip():
+    if model.names_key and (key := os.environ.get(model.api_key_env, "").strip()):
         environment["VLLM_API_KEY"] = key
     if settings.training.enabled:
         rank = str(_max_rank(settings))

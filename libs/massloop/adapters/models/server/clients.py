@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
+    from httpx2 import Request
     from openai import AsyncOpenAI
 
 CALLS_EACH = 64
@@ -20,11 +21,16 @@ REPLY_SECONDS = 3_600.0
 CONNECT_SECONDS = 5.0
 IDLE_SECONDS = 3.0
 """vLLM closes an idle connection after five, and a request sent just then would be lost."""
+_PLAIN_HEADERS = ("accept", "accept-encoding", "connection", "content-length", "content-type")
 
 
 class Clients:
-    def __init__(self, url: str, key: str, address: str | None) -> None:
-        """With an `address`, that one in place of the URL's host."""
+    def __init__(self, url: str, key: str, address: str | None, account: bool = False) -> None:
+        """With an `address`, that one in place of the URL's host.
+
+        With `account`, the server also gets the headers that the client finds in the environment.
+        """
+        self._account = account
         self._url, self._key, self._address = url, key or "none", address
         self._calls: Counter[AsyncOpenAI] = Counter()
         self._opening = asyncio.Lock()
@@ -44,6 +50,11 @@ class Clients:
         for client in list(self._calls):
             await client.close()
 
+    async def _keep_own_headers(self, request: "Request") -> None:
+        for name in set(request.headers) - {*_PLAIN_HEADERS, "host", "user-agent"}:
+            del request.headers[name]
+        request.headers["authorization"] = f"Bearer {self._key}"
+
     def _open(self) -> "AsyncOpenAI":
         from openai import DEFAULT_CONNECTION_LIMITS, AsyncOpenAI, DefaultAsyncHttpxClient, Timeout
 
@@ -59,6 +70,9 @@ class Clients:
             default_headers=headers,
             http_client=DefaultAsyncHttpxClient(
                 limits=replace(DEFAULT_CONNECTION_LIMITS, keepalive_expiry=IDLE_SECONDS),
+                # A redirect would take a prompt to a server that nobody has named.
+                follow_redirects=False,
+                event_hooks={"request": [] if self._account else [self._keep_own_headers]},
                 # NO_PROXY covers the name, and need not cover its addresses.
                 trust_env=self._address is None,
             ),

@@ -16,8 +16,8 @@ from tenacity import (
     wait_random,
 )
 
+from massloop.adapters.models.server.access import advice, has_openai_account, key_for
 from massloop.adapters.models.server.clients import CONNECT_SECONDS, REPLY_SECONDS, Clients
-from massloop.adapters.models.server.keys import advice, key_for
 from massloop.domain.documents import JsonObject, clip
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
@@ -81,7 +81,7 @@ class Connection:
         self._key_name = settings.api_key_env
         self._key, self._advice = key_for(settings), advice(settings)
         self._patience = 0 if impatient else PATIENCE_SECONDS
-        self._clients = Clients(settings.url, self._key, address)
+        self._clients = Clients(settings.url, self._key, address, has_openai_account(settings))
 
     async def request(self, path: str, body: JsonObject | None, wait: Wait) -> JsonValue:
         """POST, or GET with no body. Raises RefusedError, FatalError or OutageError."""
@@ -142,6 +142,12 @@ class Connection:
             # Its own words are left out, since they may quote part of the key.
             refusal = "refused the key" if self._key else "needs a key, and got none"
             return FatalError(f"the model server {self.url} {refusal} ({status}). {self._advice}")
+        if 300 <= status < 400:
+            to = self._censored(error.response.headers.get("location", "").partition("?")[0])
+            return FatalError(
+                f"the model server {self.url} redirects to {to or 'another place'} ({status}), "
+                "which is never followed. If you trust that server, give its address as the url."
+            )
         body = error.body
         if isinstance(body, dict):
             parts = (body.get(name) for name in ("message", "detail", "param", "code"))

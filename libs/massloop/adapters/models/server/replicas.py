@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from massloop.adapters.models.port import BaseNotServedError
+from massloop.adapters.models.server.access import require_listed
 from massloop.adapters.models.server.connection import Connection, UnreachableError, Wait
 from massloop.adapters.models.server.endpoint import Endpoint
 from massloop.domain.names import base_name
@@ -59,6 +60,7 @@ class Replica:
 class Replicas:
     def __init__(self, settings: ModelSettings, *, impatient: bool = False) -> None:
         assert settings.url
+        require_listed(settings)
         self._settings, self._impatient = settings, impatient
         self._host = _host_to_resolve(settings.url)
         self._known: dict[str | None, Replica] = {}
