@@ -21,6 +21,7 @@ import time
 import urllib.request
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -178,7 +179,7 @@ def meets_targets(shape):
     with ExitStack() as stack:
         folders = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
         os.environ["XDG_STATE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
-        with ProcessPoolExecutor(1) as pool:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             sizes = list(pool.map(simulate, folders, (1, 100), [shape] * 2))
         starts = measure_starts(folders, sizes)
         # The first console only compiles the templates, which would count against the small log.
