@@ -34,11 +34,17 @@ class Client(Starting, Operating, Measuring, Governing, Auditing, Administration
     def __init__(self, home: AnyPath | None = None, server: str | None = None) -> None:
         super().__init__(*located(home, server))
 
-    def report(self, run: str, *, to: AnyPath, trust: Trust = ()) -> Path:
-        """Write a run as one self-contained HTML file. `trust` are principals' .pub files."""
+    def report(
+        self, run: str, *, to: AnyPath, trust: Trust = (), with_content: bool = False
+    ) -> Path:
+        """Write a run's figures and decisions as one HTML file. `trust` are principals' .pub files.
+
+        `with_content` adds the tasks' ids and inputs, and other text that may quote them.
+        """
         from massloop_console.backend import Backend
         from massloop_console.report import write_report
 
         with explaining():
-            write_report(Backend(self._home.path, self._server), run, Path(to), trusted_keys(trust))
+            backend = Backend(self._home.path, self._server)
+            write_report(backend, run, Path(to), trusted_keys(trust), with_content)
         return Path(to)

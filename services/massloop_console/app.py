@@ -86,7 +86,7 @@ def application(console: Console, local: bool = True) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[("massloop_console", "static")])),
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: failed, Exception: failed})
-    return Guard(app, console.secret, local, signs=console.key is not None)
+    return Guard(app, console.secret, local)
 
 
 def _opened(page: Page, request: PageRequest) -> Response:

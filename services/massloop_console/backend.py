@@ -35,7 +35,7 @@ class Backend(Measuring, Auditing):
         super().__init__(*located(home, server))
 
     def __enter__(self) -> "Backend":
-        self._open, self._summaries = ExitStack(), dict[str, Summary]()
+        self._open, self._summaries = ExitStack(), dict[tuple[str, bool], Summary]()
         self.source = self._open.enter_context(self._source())
         return self
 
@@ -70,20 +70,20 @@ class Backend(Measuring, Auditing):
     def index_cache(self, trusted: Collection[str]) -> IndexCache | None:
         return None if self.served else IndexCache(self._home, trusted)
 
-    def summary(self, status: RunStatus) -> Summary:
+    def summary(self, status: RunStatus, with_content: bool = True) -> Summary:
         """What `compare` or `measure` prints of a study. Each one replays the log, and is final."""
         if status.goal not in ("comparison", "measurement") or status.status != "completed":
             return Summary(lines=["Its results come once it has ended."])
         try:
-            if status.run not in self._summaries:
-                self._summaries[status.run] = (
-                    summarize_comparison(self.comparison(status.run))
+            if (key := (status.run, with_content)) not in self._summaries:
+                self._summaries[key] = (
+                    summarize_comparison(self.comparison(status.run), with_content)
                     if status.goal == "comparison"
-                    else summarize_measurement(self.measure(status.run))
+                    else summarize_measurement(self.measure(status.run), with_content)
                 )
         except MassloopError as error:
-            return Summary(lines=[f"Its results cannot be shown: {error}."])
-        return self._summaries[status.run]
+            return Summary(lines=[f"Its results cannot be shown{f': {error}' * with_content}."])
+        return self._summaries[key]
 
     def verify(self, mandate: str, trust: str) -> Audit:
         return self._verify_log(self.source, mandate, trust, ())

@@ -1,5 +1,6 @@
 """What one console holds: caches, and an approver's key if it was started with one."""
 
+import secrets
 from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -22,6 +23,8 @@ class Console:
         trusted: Sequence[str] = (),
     ) -> None:
         self.backend, self.secret, self.key = backend, secret, key
+        self.password = Secret(secrets.token_urlsafe(12))
+        """What signing takes. It is in no link, cookie or page, which `secret` opens."""
         shown = [*trusted, *backend.own_principal()] if trusted else []
         self.follower = Follower(backend, backend.index_cache(shown), shown)
         self.documents = Documents(backend.artifacts, self._erased)

@@ -73,7 +73,6 @@ class Guard:
     secret: Secret
     local: bool
     """Whether the console listens on loopback."""
-    signs: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -132,9 +131,6 @@ class Guard:
             [pair for pair in request.query_params.multi_items() if pair[0] != "secret"]
         )
         target = f"/{quote(request.scope['path'].lstrip('/'), safe='/@:')}{'?' * bool(rest)}{rest}"
-        if right and self.signs:
-            # The page's script moves it to storage that, unlike a cookie, no other port can read.
-            target += f"#secret={quote(self.secret.text)}"
         response = RedirectResponse(target, 303)
         secure = request.scope["scheme"] == "https"
         response.set_cookie(cookie, self.secret.seal("cookie"), httponly=True, secure=secure)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +15,8 @@ from massloop.audit.export import drafted, require_new
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
 from massloop.state.ledger import Ledger
+from massloop.state.task_state import SHARED
+from massloop_console import redaction
 from massloop_console.backend import Backend
 from massloop_console.changes import change_in
 from massloop_console.documents import Documents
@@ -26,13 +29,17 @@ from massloop_console.index.views import RunView
 from massloop_console.losses import losses_of
 from massloop_console.rendering import render
 from massloop_console.verifier import Verification, verify
+from massloop_console.wording import task_name
 
 _GRAPHS = 4
 _LOSS_CHARTS = 8
+_REMOVED = "A task since removed"
 _ACTS = ("amended", "suspended", "resumed", "revoked")
 
 
-def write_report(backend: Backend, name: str, path: Path, trusted: Sequence[str]) -> Verification:
+def write_report(
+    backend: Backend, name: str, path: Path, trusted: Sequence[str], with_content: bool = False
+) -> Verification:
     require_new(path)
     with backend:
         status, index = backend.source.status(name), Index(Ledger(backend.source.records))
@@ -45,25 +52,45 @@ def write_report(backend: Backend, name: str, path: Path, trusted: Sequence[str]
         verification = verify(backend, mandate.status, trusted)
         generations = run.status.generations
         trained = [one.number for one in generations if one.training][-_LOSS_CHARTS:]
-        changes = [change_in(run, f.change) for f in reversed(run.tagged(CHANGES))]
+        changes = [one for f in reversed(run.tagged(CHANGES)) if (one := change_in(run, f.change))]
         kinds = [*(f"mandate_{act}" for act in _ACTS), "generation_rolled_back", "artifact_erased"]
         acts = [
             f for kind in kinds for f in mandate.search("", [kind], mandate.status.events + 1, -1)
         ]
+        tasks = mandate.status.terms.tasks
+        names = {one.id: one.id if with_content else f"Task {n}" for n, one in enumerate(tasks, 1)}
+        names[SHARED] = task_name(SHARED)
+        teams = [
+            (digest, [names.get(user, _REMOVED) for user in users], graph_of(workflow))
+            for digest, users in _commonest_workflows(run)
+            if (workflow := documents.find(digest, Workflow))
+        ]
+        shown = verification
+        if not with_content:
+            run = replace(run, status=redaction.status_without_content(run.status))
+            shown = redaction.verification_without_content(verification)
+            teams = [
+                (digest, users, redaction.graph_without_content(g)) for digest, users, g in teams
+            ]
+            acts = list(map(redaction.fact_without_content, acts))
+            changes = [
+                redaction.change_without_content(one, names.get(one.task_id, _REMOVED))
+                for one in changes
+            ]
         style = (files("massloop_console") / "static" / "console.css").read_text(encoding="utf-8")
         text = render(
             "report.html",
             run=run,
             mandate=mandate,
-            verification=verification,
-            summary=backend.summary(run.status),
-            tasks=[(one, documents.find(one.task, Task)) for one in mandate.status.terms.tasks],
-            teams=[
-                (digest, users, graph_of(workflow))
-                for digest, users in _commonest_workflows(run)
-                if (workflow := documents.find(digest, Workflow))
+            verification=shown,
+            with_content=with_content,
+            summary=backend.summary(run.status, with_content),
+            tasks=[
+                (one, names[one.id], with_content and documents.find(one.task, Task))
+                for one in tasks
             ],
-            changes=list(filter(None, changes)),
+            teams=teams,
+            changes=changes,
             acts=sorted(acts, key=lambda fact: fact.sequence),
             lineage=lineage_of(
                 run,

@@ -31,14 +31,12 @@ class Options:
     tls_key: Path | None
 
 
-def serve(backend: Backend, options: Options, announce: Callable[[str], None]) -> None:
-    """Until a signal. `announce` gets the link to open, once it answers."""
+def serve(backend: Backend, options: Options, announce: Callable[[str, str], None]) -> None:
+    """Until a signal. Once it answers, `announce` gets the link, and any password that signs."""
     host, port = split(options.listen)
     local, chosen = is_loopback(options.listen), os.environ.get(SECRET, "").strip()
     _check(options, local, chosen)
-    # A secret that outlived the console could be phished by whoever took its port next.
-    fresh = not chosen or options.key is not None
-    secret = Secret(secrets.token_urlsafe(24) if fresh else chosen)
+    secret = Secret(chosen or secrets.token_urlsafe(24))
     key = read_private_key(options.key) if options.key else None
     trusted = [one for path in options.trust for one in read_public_keys(path)]
 
@@ -67,7 +65,8 @@ def serve(backend: Backend, options: Options, announce: Callable[[str], None]) -
         named = options.listen.rpartition(":")[0]
         address = f"http{'s' * config.is_ssl}://{named}:{listener.getsockname()[1]}/"
         try:
-            announce(f"{address}?secret={secret.text}" if fresh else address)
+            link = address if chosen else f"{address}?secret={secret.text}"
+            announce(link, console.password.text if key else "")
             uvicorn.Server(config).run([listener])
         except KeyboardInterrupt:
             pass  # uvicorn raises its signal again once it has shut down.

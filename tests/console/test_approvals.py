@@ -42,7 +42,8 @@ def test_an_answer_names_the_digest_that_was_shown_and_is_good_once(scene, answe
         shown = browser.get(scene.page)
         assert scene.first.subject in shown.text
         assert SECRET not in shown.text
-        form = {"token": token_of(shown), "secret": SECRET, "answer": answer, "reason": "a\r\nb"}
+        form = {"token": token_of(shown), "answer": answer, "reason": "a\r\nb"}
+        form["password"] = browser.console.password.text
         done = browser.post(scene.page, data=form, headers={"origin": ORIGIN})
         assert f"{kind.title()} by second" in text_of(done)
         again = browser.post(scene.page, data=form, headers={"origin": ORIGIN})
@@ -52,6 +53,18 @@ def test_an_answer_names_the_digest_that_was_shown_and_is_good_once(scene, answe
     assert signed.reason == "a\nb"
 
 
+def test_whoever_has_only_the_link_reads_and_cannot_sign(scene):
+    with signing(scene) as browser:
+        opened = browser.get(scene.page, params={"secret": SECRET})
+        answers = (*opened.history, opened)
+        assert browser.console.password.text not in str([(a.headers, a.text) for a in answers])
+        for held in ("", SECRET, token_of(opened), *browser.cookies.values()):
+            for answer in ("approve", "reject"):
+                refused = submit(browser, scene.page, secret=held, password=held, answer=answer)
+                assert "Nothing was signed" in text_of(refused)
+    assert scene.payloads("change_approved") == scene.payloads("change_rejected") == []
+
+
 def token_of(page):
     return next(a["value"] for _, a in Parsed(page.text).elements if a.get("name") == "token")
 
@@ -59,9 +72,9 @@ def token_of(page):
 def test_nothing_is_signed_by_a_form_that_is_not_whole_or_is_another_changes(scene):
     with signing(scene) as browser:
         other = token_of(browser.get(f"/runs/r/approvals/{scene.second.change}"))
-        good = {"secret": SECRET, "answer": "approve", "reason": "keep me"}
+        good = {"password": browser.console.password.text, "answer": "approve", "reason": "keep me"}
         assert submit(browser, scene.page, **good, token=other).status_code == 403
-        for wrong in ({"secret": "cookie"}, {"answer": ""}, {"reason": "keep me" * 300}):
+        for wrong in ({"password": "cookie"}, {"answer": ""}, {"reason": "keep me" * 300}):
             refused = submit(browser, scene.page, **good | wrong)
             assert "Nothing was signed" in text_of(refused)
             assert "keep me" in refused.text
@@ -78,6 +91,6 @@ def test_without_an_approvers_key_there_is_no_form_and_a_forged_one_is_refused(s
         assert words in text_of(shown)
         assert 'name="token"' not in shown.text
         token = browser.console.secret.seal("form", "r", asked.change, asked.before, asked.subject)
-        form = {"token": token, "secret": SECRET, "answer": "approve"}
+        form = {"token": token, "password": browser.console.password.text, "answer": "approve"}
         refused = browser.post(scene.page, data=form, headers={"origin": ORIGIN})
         assert (refused.status_code, "--key can sign" in text_of(refused)) == (403, True)

@@ -41,7 +41,8 @@ def console_of(folder, *flags):
     try:
         link = process.stdout.readline().strip()
         assert link, process.stderr.read()
-        yield link
+        said = (line.split()[-1] for line in process.stderr if "password" in line)
+        yield link, next(said) if "--key" in flags else None
     finally:
         process.terminate()
         _, errors = process.communicate()
@@ -86,9 +87,11 @@ def served(tmp_path_factory):
     with (
         OpenAIServer(model) as endpoint,
         Cli(folder).serving("all", "--trust", "boss.pub") as server,
-        console_of(folder, "--server", server.address, "--key", key, "--trust", "boss.pub") as link,
+        console_of(
+            folder, "--server", server.address, "--key", key, "--trust", "boss.pub"
+        ) as printed,
     ):
-        client = Client(folder / ".massloop", server.address)
+        client, (link, password) = Client(folder / ".massloop", server.address), printed
 
         def start(name, terms):
             config = write_project(folder / name, endpoint.url, name=name, generations=1)
@@ -96,13 +99,15 @@ def served(tmp_path_factory):
             client.grant(config, key=key)
             return client.run(config, detach=True).run
 
-        yield SimpleNamespace(link=link, client=client, start=start, flowing=flowing, key=key)
+        yield SimpleNamespace(
+            link=link, password=password, client=client, start=start, flowing=flowing, key=key
+        )
         flowing.set()
 
 
 @pytest.fixture(scope="module")
 def hostile(scene):
-    with console_of(scene.home.path.parent, "--home", "home") as link:
+    with console_of(scene.home.path.parent, "--home", "home") as (link, _):
         yield link
 
 
@@ -138,6 +143,7 @@ def test_a_change_is_approved_and_the_bundle_then_verifies(served, opened, tmp_p
     expect(page.locator(".graph .agent.added")).to_be_visible()
     change, digest = page.url.rpartition("/")[2], page.locator(".facts code").last.inner_text()
     page.get_by_label("Reason").fill("Looks right")
+    page.get_by_label("signing password").fill(served.password)
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_text("Approved by principal")).to_be_visible()
     [signed] = [e.payload for e in served.client.events(run) if e.type == "change_approved"]

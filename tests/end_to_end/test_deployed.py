@@ -166,7 +166,7 @@ def test_one_process_serves_all_with_certificates(tmp_path, model, monkeypatch):
 
 
 def test_a_deployment_calls_only_listed_urls_and_sends_each_only_its_key(tmp_path, monkeypatch):
-    keys, trusted = tmp_path / "secrets", Client().keygen(tmp_path / ".massloop/keys/principal")
+    keys, trusted = tmp_path / "secrets", Client().keygen(tmp_path / "keys/principal")
     Client().secrets(keys).init()
     with OpenAIServer(capable_model, key="made-up-key") as model:
         config = write_project(tmp_path, model.url)

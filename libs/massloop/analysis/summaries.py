@@ -27,7 +27,7 @@ def _shown(found: Figure | None, form: str = ".2f") -> str:
     )
 
 
-def summarize_comparison(found: Comparison) -> Summary:
+def summarize_comparison(found: Comparison, with_ids: bool = True) -> Summary:
     form = ",.0f" if found.unit == "tokens" else ",.4f"
     a, b = found.arms
     rows = {
@@ -51,15 +51,17 @@ def summarize_comparison(found: Comparison) -> Summary:
         say("A usable result costs no less with B, so it never pays back.")
     elif found.payback:
         say(f"B's preparation pays back after {found.payback:,} usable results.")
-    if found.worse:
+    if found.worse and not with_ids:
+        say(f"Tasks that were worse with B: {len(found.worse)}")
+    elif found.worse:
         more = f", and {len(found.worse) - _LISTED} more" if len(found.worse) > _LISTED else ""
         say(f"Worse with B: {', '.join(list(found.worse)[:_LISTED])}{more}")
     say(f"{found.decision.capitalize()}: {found.reason}. (Run {found.run}; intervals are 95%.)")
     return summary
 
 
-def summarize_measurement(found: Measured) -> Summary:
-    columns = [_column(each) for each in found.generations]
+def summarize_measurement(found: Measured, with_ids: bool = True) -> Summary:
+    columns = [_column(each, with_ids) for each in found.generations]
     headings = [f"Generation {each.generation}" for each in found.generations]
     rows = {row: [column[row] for column in columns] for row in columns[0]}
     summary = Summary(headings, {row: cells for row, cells in rows.items() if any(cells)})
@@ -81,12 +83,14 @@ def summarize_measurement(found: Measured) -> Summary:
     return summary
 
 
-def _column(each: GenerationMeasured) -> dict[str, str]:
+def _column(each: GenerationMeasured, with_ids: bool) -> dict[str, str]:
+    groups = enumerate(each.groups.items(), 1)
+    scores = {name if with_ids else f"group {n}": one.score for n, (name, one) in groups}
     return {
         "Score": _shown(each.score),
         "Gain over the base": _shown(each.gain, "+.2f"),
         "  sign test, p": f"{each.sign_p:.2g}" if each.gain else "",
-        **{f"Score on {group}": _shown(one.score) for group, one in each.groups.items()},
+        **{f"Score on {group}": _shown(score) for group, score in scores.items()},
         "Episodes with no score": str(each.unscored or ""),
         "Output tokens": _shown(each.output_tokens, ".0f"),
         "Score per 1,000 of them": _shown(each.score_per_1000_tokens, ".1f"),

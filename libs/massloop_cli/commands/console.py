@@ -33,9 +33,11 @@ def console(
 
     backend = Backend(**given)
 
-    def announce(link: str) -> None:
+    def announce(link: str, password: str) -> None:
         note(f"The console of {backend.place}{'' if key else ', read-only'}. Ctrl-C stops it.")
         say(link)
+        if password:
+            note(f"The link only reads. To sign, give this password, and never send it: {password}")
 
     serve(backend, Options(listen, key, trust or [], tls_cert, tls_key), announce)
 
@@ -44,15 +46,21 @@ def report(
     run: Run,
     to: Annotated[Path, typer.Option(metavar="FILE", help="A new HTML file.")],
     trust: Trust = None,
+    with_content: Annotated[
+        bool,
+        typer.Option(
+            "--with-content", help="Add tasks' ids and inputs, agents' roles, reasons and errors."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Write one self-contained HTML file: mandate, tasks, results, costs, approvals and audit."""
+    """Write one HTML file of figures and decisions: results, costs, mandate, approvals, audit."""
     from massloop.adapters.keys import read_public_keys
     from massloop_console.backend import Backend
     from massloop_console.report import write_report
 
     trusted = [key for path in trust or () for key in read_public_keys(path)]
-    found = write_report(Backend(**given), run, to, trusted)
+    found = write_report(Backend(**given), run, to, trusted, with_content)
     passed = bool(found.audit and found.audit.ok)
     if as_json:
         print_json({"file": str(to), "audit_ok": passed})

@@ -94,8 +94,8 @@ def _answer(request: PageRequest, found: Change) -> list[str]:
     console, form = request.console, request.form
     if console.key is None or not console.approver_in(request.mandate.status.terms):
         raise HTTPException(403, "Only a console started with an approver's --key can sign.")
-    if not console.secret.is_given(form.get("secret", "")):
-        raise InputError("the console's secret is wrong. It ends the link that the console printed")
+    if not console.password.is_given(form.get("password", "")):
+        raise InputError("the signing password is wrong. The console printed it below its link")
     if found.request is None or found.status != "waiting":
         raise InputError("this change is not waiting for an answer")
     reason = form.get("reason", "").replace("\r\n", "\n").strip()

@@ -17,10 +17,6 @@ function stored(name, value) {
 
 // Before the first paint, so that the other theme never flashes.
 root.dataset.theme = stored("theme") || "";
-if (location.hash.startsWith("#secret=")) {
-  stored("secret", decodeURIComponent(location.hash.slice("#secret=".length)));
-  history.replaceState(null, "", location.pathname + location.search);
-}
 
 function dress() {
   const words = new Intl.RelativeTimeFormat("en");
@@ -30,12 +26,6 @@ function dress() {
     if (seconds >= 86400) continue;
     const text = seconds < 60 ? "just now" : words.format(-Math.floor(seconds / size), unit);
     if (time.textContent !== text) time.textContent = text;
-  }
-  const field = document.querySelector("[data-secret]");
-  // After a refusal the field stays in sight: what is stored may be an earlier console's.
-  if (field && stored("secret") && !document.querySelector(".notice[role=alert]")) {
-    field.querySelector("input").value = stored("secret");
-    field.hidden = true;
   }
 }
 
