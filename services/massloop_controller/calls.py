@@ -73,7 +73,7 @@ class Calls:
         self._live: dict[str, Endpoint] = {}
         self._owed: deque[Call] = deque(maxlen=4_096)
         """Call-offs for replicas that fell silent, in case they wake."""
-        self._errands: set[asyncio.Task[None]] = set()
+        self._errands: set[asyncio.Task[object]] = set()
 
     def of(self, run: Run) -> Collection[Call]:
         return self._calls.get(run, {}).values()
@@ -194,7 +194,11 @@ class Calls:
         # Until it stopped, the attempt may have loaded a withdrawn adapter again.
         await self._side_effects.unload([run])
 
-    def _send(self, errand: Coroutine[None, None, None]) -> None:
+    def unload(self, run: Run) -> None:
+        """Have its withdrawn adapters taken off their servers."""
+        self._send(self._side_effects.unload([run]))
+
+    def _send(self, errand: Coroutine[None, None, object]) -> None:
         """Start something that the driver need not wait for."""
         task = asyncio.create_task(errand)
         self._errands.add(task)

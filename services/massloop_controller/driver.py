@@ -124,7 +124,8 @@ class Driver:
     async def _advance(
         self, run: Run, lost: list[tuple[OpenWork, WorkAbandoned]], offer: Offer
     ) -> bool:
-        state, before = run.state, run.sequence
+        state, before, latest = run.state, run.sequence, run.generations[-1]
+        undecided = not latest.outcome
         with self._apart(run):
             records = [
                 self.journal.record(state.id, run.id, held.generation, held.cause, loss)
@@ -133,6 +134,8 @@ class Driver:
             ] or list(self._due(run, offer))
             if records:
                 await self.journal.append(state.id, *records)
+            if undecided and latest.rejection:
+                self.calls.unload(run)
             self.retries.pop(run, None)
         return run.sequence > before
 

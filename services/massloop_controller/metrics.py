@@ -101,8 +101,14 @@ class ControllerMetrics(Collector):
         yield _one("changes_waiting", "Change requests that wait for an approver.", len(waiting))
         yield _one(
             "divergences",
-            "Generations held because the loop rates them higher while a holdout measure fell.",
-            sum("divergence" in request.aspects for request in waiting),
+            "Generations that the loop rates higher while a holdout measure fell: those that "
+            "wait for an approver, and those that a moving run has just rejected.",
+            sum("divergence" in request.aspects for request in waiting)
+            + sum(
+                bool(generation.diverged and generation.rejection)
+                for run in runs
+                for generation in (run.generations[-2:] if run.active else ())
+            ),
         )
         yield _one(
             "work_set_aside",

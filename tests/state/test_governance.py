@@ -132,10 +132,15 @@ def test_promotion_by_standing_grant_needs_holdout_measures_that_hold(score, cou
     ("falling", "opinion", "alarm"),
     [(6, True, True), (5, True, True), (4, True, False), (6, False, False)],
 )
-def test_a_rising_opinion_beside_a_falling_measure_waits_whatever_the_grants_say(
+def test_a_rising_opinion_beside_a_falling_measure_waits_however_tolerant_the_grants(
     falling, opinion, alarm
 ):
-    world = holdout(lambda name: float(int(name[1]) >= falling), opinion)
+    def score(name):
+        return float(int(name[1]) >= falling)
+
+    strict = holdout(score, opinion).status.generations[1]
+    assert (strict.status, strict.diverged) == ("rejected", alarm)
+    world = holdout(score, opinion, standing={**PROMOTES, "max_drop": 1})
     assert (len(world.payloads("divergence_detected")), world.run.blocked) == (alarm, alarm)
     if alarm:
         assert waiting(world).evidence.wins == 6

@@ -30,6 +30,7 @@ KEYS = {
 }
 SMALL = {
     "model": {"name": "simulated"},
+    "draw_holdout": False,
     "episode": {"max_tokens": 100},
     "judge": {"max_tokens": 50, "tests": 0},
     "search": {"strategy": "incumbent", "iterations": 2, "max_tokens": 100},
@@ -99,7 +100,7 @@ class World:
     def __init__(self, tasks=None, answer=None, goal=events.GOAL_LOOP, terms=None, **settings):
         """`answer(work)` may give a result in place of the usual one. `terms` alter the mandate."""
         merged = {**SMALL, **settings}
-        merged |= {k: SMALL[k] | v for k, v in settings.items() if k in SMALL}
+        merged |= {k: SMALL[k] | v for k, v in settings.items() if isinstance(SMALL.get(k), dict)}
         self.settings = Settings.model_validate(merged)
         self.answer = answer or (lambda work: None)
         tasks = tasks or [task("a"), task("b"), task("h", "holdout"), task("t", "test")]
@@ -117,7 +118,7 @@ class World:
 
     def open(self):
         """Record the opening of what is due, so that there is work to hand out."""
-        openings = (events.MeasurementOpened, events.CycleOpened)
+        openings = (events.HoldoutDrawn, events.MeasurementOpened, events.CycleOpened)
         while due := [
             d for d in decide(self.plan, {}, 0).decisions if isinstance(d.decision, openings)
         ]:

@@ -124,7 +124,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The loop rates a generation higher while a holdout measure has fallen.
-          description: Read its episodes before you approve it.
+          description: Read its episodes, since the judge favours what your measures do not.
       - alert: MassloopChangesWaiting
         expr: max by (namespace) (massloop_changes_waiting) > 0
         for: 1h

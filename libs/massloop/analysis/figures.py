@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from massloop.views.documents import View
+from massloop.views.result import gain_interval
 
 _RESAMPLES = 4_000
 
@@ -38,15 +39,12 @@ def mean_of(values: Sequence[float]) -> Figure | None:
 def difference_of(values: Sequence[float], whole: bool) -> Figure | None:
     """As `mean_of`. `whole` says that each pair was won, tied or lost outright.
 
-    A few like results have no spread, and yet prove little. So the interval then also covers Bonett
-    and Price's, which adds one task won and one lost.
+    The interval then also covers `gain_interval`.
     """
     found = mean_of(values)
     if found is None or not whole:
         return found
-    padded = np.array([*values, 1, -1], float)
-    mean, margin = float(padded.mean()), 1.96 * float(padded.std()) / math.sqrt(len(padded))
-    ends = [mean - margin, mean + margin, found.estimate]
+    ends = [*gain_interval(values), found.estimate]
     ends += [end for end in (found.low, found.high) if end is not None]
     return figure(found.estimate, max(min(ends), -1), min(max(ends), 1), found.count)
 

@@ -74,7 +74,7 @@ def _values(generation: Generation) -> Iterator[tuple[_Kind, list[float]]]:
     )
     against_bare = (t.search.against_bare for t in task_states if t.search and t.id != SHARED)
     yield _OVER_BASELINE, [won[result] for result in against_bare if result in won]
-    for split in {task_state.task.split for task_state in task_states}:
+    for split in {task_state.task.split for task_state in task_states} - {"train"}:
         for name, scores in scores_of([t for t in task_states if t.task.split == split]).items():
             title = f"{split.capitalize()} tasks: {name}"
             yield _Kind(True, split, title, "A sealed measure"), scores

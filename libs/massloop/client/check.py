@@ -12,6 +12,7 @@ from massloop.domain.text_prompts import bare_messages
 from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
 from massloop.method.decide import most_output
+from massloop.method.holdout import draw_holdout, shares_result
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
 from massloop.project.sources import Project, TaskSource
@@ -112,6 +113,11 @@ def check(
         notes.append(
             f"{len(unscored)} tasks, such as {unscored[0]}, have no answer or test to score"
         )
+    if drawn := _drawn(project):
+        notes.append(
+            f"no task has the split holdout, so {len(drawn)} training tasks, such as {drawn[0]}, "
+            "are held out to decide on promotion"
+        )
     if not others:
         notes.append("no task has the split test, so nothing will show whether the model improves")
     return Checked(
@@ -200,9 +206,19 @@ def _is_one_call_an_agent(project: Project) -> bool:
     return all(task.text for task in project.tasks) and not any(each.uses_tools for each in agents)
 
 
+def _drawn(project: Project) -> list[str]:
+    """The training tasks that a run will hold out."""
+    if any(task.split == "holdout" for task in project.tasks):
+        return []
+    sealed = {task.id: task.is_sealed for task in project.tasks if task.split == "train"}
+    return draw_holdout(project.settings, sealed)
+
+
 def _estimate(project: Project) -> Estimate:
     settings, collection = project.settings, project.settings.collection
-    train = [task for task in project.tasks if task.split == "train"]
+    drawn = set(_drawn(project))
+    train = [task for task in project.tasks if task.split == "train" and task.id not in drawn]
+    holdout = len(drawn) + sum(task.split == "holdout" for task in project.tasks)
     measured = len(project.tasks) - len(train)
     trains, cycles = settings.training.enabled, settings.generations or 1
     bare = int(collection.against_bare != "skip")
@@ -215,9 +231,16 @@ def _estimate(project: Project) -> Estimate:
     )
     verdicts = bare + settings.judge.tests + trains * most_verdicts(collection, collection.episodes)
     drafts = 0 if strategy.shared else sum(not task.workflow for task in train)
+    if shares_result(settings):
+        gate, teams = holdout, 0 if trains else measured * (1 + cycles)
+        measuring = measured * (1 + cycles)
+    else:
+        gate = len(train)
+        teams = gate * (1 + cycles)
+        measuring = measured + teams
     counts = {
-        "episode": cycles * episodes + measured * (1 + trains * cycles),
-        "verdict": cycles * (searches * search.verdicts + len(train) * verdicts),
+        "episode": cycles * episodes + measuring,
+        "verdict": cycles * (searches * search.verdicts + len(train) * verdicts + gate),
         "proposal": cycles * (searches * search.proposals + drafts),
     }
     # Each of these episodes reads its task, and the last must find its whole allowance left.
@@ -227,7 +250,7 @@ def _estimate(project: Project) -> Estimate:
     outputs = {kind: count * most_output(settings, kind) for kind, count in counts.items()}
     calls = None
     if _is_one_call_an_agent(project):
-        teams = cycles * (episodes - len(train) * bare)
+        teams += cycles * (episodes - len(train) * bare)
         calls = counts["episode"] + teams * (settings.search.max_agents - 1)
         outputs["episode"] = min(outputs["episode"], calls * settings.episode.max_reply_tokens)
     output = sum(outputs.values())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
 from massloop.adapters.keys import read_private_key, write_key_pair
@@ -23,7 +24,10 @@ MAX_REASON_CHARS = 2_000
 
 
 class Governing(Session):
-    """A mandate is named by its id, a unique prefix, one of its runs, or "last"."""
+    """A mandate is named by its id, a unique prefix, one of its runs, or "last".
+
+    Under a derived mandate `key` may be left out, and the home's own signs.
+    """
 
     def keygen(self, file: AnyPath) -> Path:
         """Write an Ed25519 pair, and return the path of its public half."""
@@ -59,39 +63,39 @@ class Governing(Session):
         config: AnyPath,
         overrides: Overrides = (),
         *,
-        key: AnyPath,
+        key: AnyPath | None = None,
         mandate: str | None = None,
         reason: str = "",
     ) -> Act:
         """Replace a mandate's terms and tasks with the project's, and its services' keys."""
-        project, signing = (
-            load_project(Path(config), listed(overrides)),
-            read_private_key(Path(key)),
-        )
+        project = load_project(Path(config), listed(overrides))
         with self._source() as source:
             found = (
                 find_mandate(source, mandate) if mandate else written_for(source, project.settings)
             )
+        signing = self._key(key, found)
         with self._services() as connection:
             return Signer(connection, signing).amend(found, project, _short(reason))
 
-    def suspend(self, mandate: str, *, key: AnyPath, reason: str = "") -> Act:
+    def suspend(self, mandate: str, *, key: AnyPath | None = None, reason: str = "") -> Act:
         return self._act(mandate, key, acts.MandateSuspended(reason=_short(reason)))
 
-    def unsuspend(self, mandate: str, *, key: AnyPath, reason: str = "") -> Act:
+    def unsuspend(self, mandate: str, *, key: AnyPath | None = None, reason: str = "") -> Act:
         """`massloop mandate resume`."""
         return self._act(mandate, key, acts.MandateResumed(reason=_short(reason)))
 
-    def revoke(self, mandate: str, *, key: AnyPath, reason: str = "") -> Act:
+    def revoke(self, mandate: str, *, key: AnyPath | None = None, reason: str = "") -> Act:
         """End a mandate for good, with its runs and every mandate that descends from it."""
         return self._act(mandate, key, acts.MandateRevoked(reason=_short(reason)))
 
-    def erase(self, mandate: str, digest: str, *, key: AnyPath, reason: str = "") -> Act:
+    def erase(
+        self, mandate: str, digest: str, *, key: AnyPath | None = None, reason: str = ""
+    ) -> Act:
         """Delete an artifact, and leave a signed tombstone."""
         erased = acts.ArtifactErased(digest=checked_digest(digest), reason=_short(reason))
         return self._act(mandate, key, erased)
 
-    def rollback(self, run: str, *, to: int, key: AnyPath, reason: str = "") -> Act:
+    def rollback(self, run: str, *, to: int, key: AnyPath | None = None, reason: str = "") -> Act:
         """Put an earlier generation back in service, as the parent of the next."""
         with self._source() as source:
             status = source.status(run)
@@ -110,22 +114,39 @@ class Governing(Session):
         with self._source() as source:
             return find_change(source, id)
 
-    def approve(self, id: str, *, key: AnyPath, reason: str = "") -> Act:
+    def approve(self, id: str, *, key: AnyPath | None = None, reason: str = "") -> Act:
         return self._answer(id, key, acts.ChangeApproved(reason=_short(reason)))
 
-    def reject(self, id: str, *, key: AnyPath, reason: str = "") -> Act:
+    def reject(self, id: str, *, key: AnyPath | None = None, reason: str = "") -> Act:
         return self._answer(id, key, acts.ChangeRejected(reason=_short(reason)))
 
-    def _act(self, mandate: str, key: AnyPath, what: Message, run: str = "") -> Act:
-        signing, found = read_private_key(Path(key)), self.mandate(mandate)
+    def _key(self, key: AnyPath | None, mandate: MandateStatus) -> Ed25519PrivateKey:
+        """A derived mandate was signed with the home's own key."""
+        if key is not None:
+            return read_private_key(Path(key))
+        name = mandate.mandate[:12]
+        if not mandate.terms.derived:
+            raise InputError(f"mandate {name} was written by its principal; sign with --key FILE")
+        path = self._home.path / "keys" / "principal"
+        if path.exists() and public_key(own := read_private_key(path)) == mandate.terms.principal:
+            return own
+        raise InputError(
+            f"mandate {name} was derived in another home; give that --home, or its keys/principal "
+            "as --key"
+        )
+
+    def _act(self, mandate: str, key: AnyPath | None, what: Message, run: str = "") -> Act:
+        found = self.mandate(mandate)
+        signing = self._key(key, found)
         with self._services() as connection:
             return Signer(connection, signing).act(found, what, run)
 
     def _answer(
-        self, id: str, key: AnyPath, answer: acts.ChangeApproved | acts.ChangeRejected
+        self, id: str, key: AnyPath | None, answer: acts.ChangeApproved | acts.ChangeRejected
     ) -> Act:
-        signing, change = read_private_key(Path(key)), self.change(id)
+        change = self.change(id)
         mandate = self.mandate(change.run)
+        signing = self._key(key, mandate)
         if change.status == "refused":
             raise MassloopError(
                 f"change {change.id} exceeds the mandate ({change.summary}), so no approver can "

@@ -38,7 +38,7 @@ def store_task(
     )
     guarded = bool(source.guards or source.protected)
     checks = None
-    if guarded or source.tests or source.answer is not None:
+    if source.is_sealed:
         checks = SealedChecks(
             salt=hmac.digest(salt.encode(), task.digest().encode(), "sha256").hex(),
             answer=source.answer,

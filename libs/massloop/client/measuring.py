@@ -145,8 +145,9 @@ class Measuring(Session):
 
 
 def _spent(source: Source, arm: Arm) -> Spending:
-    tasks = find_mandate(source, source.status(arm.run).mandate).terms.tasks
-    holdout = {task.id for task in tasks if task.split == "holdout"}
+    status = source.status(arm.run)
+    tasks = find_mandate(source, status.mandate).terms.tasks
+    holdout = {*status.held_out, *(task.id for task in tasks if task.split == "holdout")}
     return spent_on(_events(source, arm.run), arm.generation, holdout)
 
 

@@ -5,6 +5,7 @@ from massloop.domain.documents import JsonObject
 # The allowances of tokens and time are not published. They leave a reasoning model room to think.
 PRESETS: dict[str, JsonObject] = {
     "paper": {
+        "draw_holdout": False,
         "model": {"name": "Qwen/Qwen3.6-27B", "temperature": 0.6, "top_p": 0.95, "top_k": 20},
         "episode": {
             "orchestration": "free",

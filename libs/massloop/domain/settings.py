@@ -351,6 +351,9 @@ class Settings(Document):
     generations: int | None = Field(2, ge=1, le=10_000)
     """Cycles to run; generation 0 is the base model. With null the run goes on until its budget or
     its mandate stops it, or three cycles in a row find nothing to train on."""
+    draw_holdout: bool = Field(True, exclude_if=lambda value: value)
+    """Whether a project with no holdout task gets some of its training tasks for one. Without a
+    holdout, a generation goes into service unmeasured."""
     model: ModelSettings
     roles: Roles = Roles()
     episode: EpisodeSettings = EpisodeSettings()
@@ -389,7 +392,7 @@ class Settings(Document):
     def cannot_become(self, other: "Settings") -> str:
         """Why a run cannot resume with `other`, or an empty string."""
         before, after = self._fixed(), other._fixed()
-        changed = ", ".join(key for key in before if before[key] != after[key])
+        changed = ", ".join(key for key in before | after if before.get(key) != after.get(key))
         return changed and (
             f"a resume cannot make this change to {changed}, since results depend on it. It can "
             "change generations, budget, limits, executors, training.device, sandbox.kind, "

@@ -4,7 +4,7 @@ from typing import Literal
 
 from massloop.domain.documents import digest_of
 from massloop.governance.mandate import Standing
-from massloop.v1.governance_pb2 import ChangeRequested, PromotionEvidence
+from massloop.v1.governance_pb2 import ChangeRequested, MeasureShift, PromotionEvidence
 
 Aspect = Literal["contract_addition", "contract_change", "reading", "team", "tools", "wording"]
 """How two workflows can differ."""
@@ -34,5 +34,10 @@ def _holds(standing: Standing, evidence: PromotionEvidence) -> bool:
     limit = standing.max_drop
     return limit is None or (
         bool(evidence.measures)
-        and all(not m.unscored and round(m.before - m.after, 6) <= limit for m in evidence.measures)
+        and all(not m.unscored and shortfall(m) <= limit for m in evidence.measures)
     )
+
+
+def shortfall(shift: MeasureShift) -> float:
+    """How far a candidate is below the best generation that it descends from."""
+    return max(round(shift.behind + shift.before - shift.after, 6), 0.0)

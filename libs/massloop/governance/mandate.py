@@ -64,7 +64,8 @@ class Standing(Document):
     merge: bool = False
     """Merging the weights into a new base, when their rank has reached the server's limit."""
     max_drop: float | None = Field(None, ge=0)
-    """With it, promotion needs holdout measures, of which no mean falls by more than this."""
+    """How far a holdout measure may fall below the best generation's. With it, weights that fall
+    further, or have no such measure, wait for an approver. Without it, any fall rejects them."""
 
 
 class Distrust(Document):

@@ -3,7 +3,7 @@
 open a cycle                   once the sealed checks have shown that they can fail
 search -> collect -> rank      for each training task, with no barrier between tasks
 dataset -> train               once they are all done
-measure -> promote             held-out tasks before promotion; test tasks beside what follows
+measure -> promote or reject   holdout tasks decide; test tasks run beside what follows
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from massloop.domain.documents import derive_seed
 from massloop.method.check_trials import try_checks
 from massloop.method.consent import consent
-from massloop.method.judging.contest import contest
+from massloop.method.holdout import draw_holdout
 from massloop.method.judging.judge_tests import examine
+from massloop.method.measurement import confirm, measure, opening
 from massloop.method.promotion import promote
 from massloop.method.search.proposals import MAX_LESSONS, most_informative
 from massloop.method.search.registry import strategy_named
@@ -30,7 +31,7 @@ from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import (
     CycleAbandoned,
     CycleOpened,
-    GenerationPromoted,
+    HoldoutDrawn,
     MeasurementOpened,
     RunStopped,
     TaskFinished,
@@ -46,7 +47,6 @@ from massloop.v1.work_pb2 import (
 
 MAX_BARREN = 3
 """Cycles in a row with nothing to train on that stop a run with no last generation."""
-_HELD_OUT = MeasurementOpened(splits=["holdout", "test"], sealed_only=True)
 
 
 def run_steps(run: Run) -> tuple[int, Iterable[Step]]:
@@ -56,9 +56,20 @@ def run_steps(run: Run) -> tuple[int, Iterable[Step]]:
         return latest.number, _generation_steps(run, latest)
     if not run.one_episode and (trials := try_checks(run)):
         return 0, trials
+    if drawn := _holdout(run):
+        return latest.number, [HoldoutDrawn(task_ids=drawn)]
     if not base.measuring and (measurement := _first_measurement(run)):
         return 0, [measurement]
     return latest.number + 1, _next_cycle(run) if run.goal == events.GOAL_LOOP else ()
+
+
+def _holdout(run: Run) -> list[str]:
+    if run.goal != events.GOAL_LOOP or run.cycles >= run.last_cycle:
+        return []
+    if any(task.split == "holdout" for task in run.tasks):
+        return []
+    sealed = {task.id: bool(task.sealed) for task in run.tasks if task.split == "train"}
+    return draw_holdout(run.settings, sealed)
 
 
 def _first_measurement(run: Run) -> MeasurementOpened | None:
@@ -66,7 +77,7 @@ def _first_measurement(run: Run) -> MeasurementOpened | None:
         return MeasurementOpened(splits=["train", "holdout", "test"])
     if run.study:
         return MeasurementOpened(splits=["test"], borrows=can_borrow(run, run.study))
-    return _HELD_OUT if run.goal == events.GOAL_LOOP else None
+    return opening(run, run.generations[0]) if run.goal == events.GOAL_LOOP else None
 
 
 def _next_cycle(run: Run) -> Iterator[Step]:
@@ -109,7 +120,7 @@ def _task(cycle: TaskCycle) -> Asks[TaskFinished]:
         rollout = yield from cycle.episode("episode", task.first_workflow, weights, inspect=True)
         return TaskFinished(measured=rollout.id) if rollout else None
     elif task.task.split != "train":
-        return (yield from _measure(cycle))
+        return (yield from measure(cycle))
     elif task.search is None:
         yield from search(cycle)
     elif task.search.collect:
@@ -117,21 +128,16 @@ def _task(cycle: TaskCycle) -> Asks[TaskFinished]:
         return (yield from collect(cycle, "" if baseline_won else task.search.workflow))
     elif task.incumbent.episode and task.id != SHARED:
         yield from examine(cycle, [cycle.played(task.incumbent.episode)])
+        if task.search.workflow != task.serving and not _measures_apart(
+            cycle.run, cycle.generation
+        ):
+            return (yield from confirm(cycle, task.search.workflow))
     return None
 
 
-def _measure(cycle: TaskCycle) -> Asks[TaskFinished]:
-    """A bare episode by the generation's own weights. On a holdout task the loop rates it too."""
-    generation, task = cycle.generation, cycle.track.task
-    rollout = yield from cycle.episode(task.split, "", generation.weights, inspect=True)
-    if rollout is None:
-        return None
-    parent = cycle.run.generations[generation.parent_number]
-    earlier = parent.task_states.get(task.id) if task.split == "holdout" else None
-    if earlier and earlier.task == task and earlier.measured:
-        meeting = yield from contest(cycle, "opinion", rollout, earlier.measured)
-        return TaskFinished(measured=rollout.id, opinion=meeting.result) if meeting else None
-    return TaskFinished(measured=rollout.id)
+def _measures_apart(run: Run, generation: Generation) -> bool:
+    """Whether what it makes is for any task, and so is measured on held-out ones."""
+    return run.settings.training.enabled or SHARED in generation.held
 
 
 def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
@@ -141,7 +147,7 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
     # With no task to search, an endless run would promote as fast as it can write.
     spins = run.settings.generations is None and not generation.held
     if not run.settings.training.enabled and generation.trained is None and not spins:
-        yield GenerationPromoted()
+        yield from _conclude(run, generation)
     elif not generation.episodes_chosen:
         yield _without_data(run, generation)
     elif generation.dataset is None:
@@ -155,10 +161,18 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
             detail=f"generation {generation.number}'s adapter answers exactly as its parent does. "
             "Check that the server applies LoRA adapters, and training.learning_rate.",
         )
-    elif not generation.measuring:
-        yield _HELD_OUT
-    elif not generation.unfinished["holdout"]:
-        yield from promote(run, generation, generation.dataset.dataset)
+    else:
+        yield from _conclude(run, generation)
+
+
+def _conclude(run: Run, generation: Generation) -> Iterator[Step]:
+    if generation.measuring or not (generation.trained or _measures_apart(run, generation)):
+        if not generation.unfinished["holdout"]:
+            yield from promote(run, generation)
+        return
+    opened = opening(run, generation)
+    if not (opened.borrows and run.generations[generation.parent_number].unfinished.total()):
+        yield opened
 
 
 def _train(run: Run, generation: Generation, dataset: str) -> Iterator[Step]:
@@ -187,7 +201,7 @@ def _without_data(run: Run, generation: Generation) -> Step:
     """Another cycle may do better if it has other tasks, or if the run has time for many."""
     detail = _why_no_data(generation)
     endless = run.settings.generations is None and run.barren + 1 < MAX_BARREN
-    if endless or generation.tasks != run.mandate.tasks:
+    if endless or generation.tasks != run.tasks:
         return CycleAbandoned(detail=detail)
     return RunStopped(reason=events.STOP_REASON_NO_DATA, detail=detail)
 

@@ -22,7 +22,9 @@ Decision = (
     | events.SearchClosed
     | events.TaskFinished
     | events.MeasurementOpened
+    | events.HoldoutDrawn
     | events.GenerationPromoted
+    | events.GenerationRejected
     | events.CycleAbandoned
     | events.ApprovalAwaited
     | events.RunStopped

@@ -42,6 +42,8 @@ class TaskCycle:
     open: Container[str] = ()
     """The ids of work that has been asked for already, and need not be built again."""
     subject: GrantedTask | None = None
+    measuring: bool = False
+    """Whether its work on a training task is a measurement."""
 
     @property
     def task(self) -> GrantedTask:
@@ -73,7 +75,7 @@ class TaskCycle:
         task, name = self.task, self.id(label)
         work.id, work.scope, work.task_id, work.task = name, self.track.id, task.id, task.task
         work.seed = work.seed or derive_seed(self.run.settings.seed, name)
-        if self.generation.number and task.split == "train":
+        if self.generation.number and task.split == "train" and not self.measuring:
             work.purpose = PURPOSE_COLLECTION if self.track.search else PURPOSE_SEARCH
         else:
             work.purpose = PURPOSE_MEASUREMENT

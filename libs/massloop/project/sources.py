@@ -39,6 +39,11 @@ class TaskSource:
     match: Match = "auto"
     row_id: str | None = None
 
+    @property
+    def is_sealed(self) -> bool:
+        """Whether it has sealed checks."""
+        return bool(self.guards or self.protected or self.tests or self.answer is not None)
+
 
 @dataclass(frozen=True)
 class ListReport:

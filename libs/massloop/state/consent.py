@@ -4,15 +4,13 @@ consent, or let a task or an episode that is held out reach the loop.
 Each function gives its objection, or an empty string.
 """
 
-import math
-from collections import defaultdict
-
 from massloop.governance.changes import change_id
 from massloop.state.generation import Generation
+from massloop.state.measured import measure_shifts
 from massloop.state.run import Run
 from massloop.state.task_state import SHARED, TaskState
-from massloop.v1.events_pb2 import GenerationPromoted, TaskFinished
-from massloop.v1.governance_pb2 import ChangeRequested, MeasureShift
+from massloop.v1.events_pb2 import GenerationPromoted, MeasurementOpened, TaskFinished
+from massloop.v1.governance_pb2 import ChangeRequested
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.work_pb2 import Work
 
@@ -47,7 +45,7 @@ def to_work(run: Run, generation: Generation, task: TaskState | None, work: Work
 
 def to_workflow(run: Run, task: TaskState, workflow: str) -> str:
     """To executing it."""
-    if task.is_cleared(workflow):
+    if task.is_cleared(workflow) or workflow == task.serving:
         return ""
     if workflow in task.reviews and run.mandate.gate == "before_adoption":
         return ""
@@ -73,6 +71,16 @@ def to_choice(task: TaskState, finished: TaskFinished) -> str:
             return f"{name} is held out or disqualified, and cannot be learnt from"
         if task.task.guarded and task.task.sealed and rollout.inspection is None:
             return f"{name} has not met its guards"
+    return ""
+
+
+def to_measurement(run: Run, generation: Generation, opened: MeasurementOpened) -> str:
+    parent = run.generations[generation.parent_number]
+    adopted = {"", generation.shared_workflow, parent.shared_workflow * parent.within_limits}
+    if not {opened.workflow, opened.parent_workflow} <= adopted:
+        return "that workflow has no consent"
+    if generation.number and "train" in opened.splits:
+        return "a cycle's training tasks are open already"
     return ""
 
 
@@ -105,35 +113,3 @@ def to_request(
     whole = len(stated) == min(len(shifts), MAX_MEASURES) and not generation.unfinished["holdout"]
     true = all(shifts.get(name) == shift for name, shift in stated.items())
     return "" if whole and true and generation.diverged <= ("divergence" in aspects) else untrue
-
-
-def holdout_pairs(parent: Generation, candidate: Generation) -> list[tuple[TaskState, TaskState]]:
-    """Each holdout task that both were measured on, as granted then."""
-    earlier = parent.task_states
-    return [
-        (earlier[name], task)
-        for name, task in candidate.task_states.items()
-        if task.task.split == "holdout" and name in earlier and earlier[name].task == task.task
-    ]
-
-
-def measure_shifts(parent: Generation, candidate: Generation) -> dict[str, MeasureShift]:
-    pairs: defaultdict[str, list[tuple[float, float | None]]] = defaultdict(list)
-    for earlier, later in holdout_pairs(parent, candidate):
-        for measure, before in earlier.scores.items():
-            pairs[measure].append((before, later.scores.get(measure)))
-    return {name: _shift(name, pairs[name]) for name in sorted(pairs)}
-
-
-def _shift(name: str, pairs: list[tuple[float, float | None]]) -> MeasureShift:
-    both = [(before, after) for before, after in pairs if after is not None]
-    unscored = len(pairs) - len(both)
-    return MeasureShift(
-        name=name,
-        tasks=len(pairs),
-        before=round(math.fsum(before / len(both) for before, _ in both), 6),
-        after=round(math.fsum(after / len(both) for _, after in both), 6),
-        rose=sum(after > before for before, after in both),
-        fell=sum(after < before for before, after in both) + unscored,
-        unscored=unscored,
-    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from massloop.domain.study import Study, episode_label
 from massloop.governance.mandate import GrantedTask
 from massloop.state.generation import Generation
+from massloop.state.measured import baseline_in
 from massloop.state.run import Run
 from massloop.state.tally import pack_generation, unpack_generation
 from massloop.state.task_state import SHARED, TaskState
@@ -28,7 +29,7 @@ def unproven_checks(run: Run) -> list[GrantedTask]:
 
 def open_cycle(run: Run, opened: CycleOpened) -> None:
     parent, latest = run.generations[run.serving], run.generations[-1]
-    generation = Generation(len(run.generations), parent.number, parent.weights, run.mandate.tasks)
+    generation = Generation(len(run.generations), parent.number, parent.weights, run.tasks)
     generation.heeds_judge, generation.carries = opened.heeds_judge, opened.carries
     unpack_generation(parent)
     for older in run.generations:
@@ -53,23 +54,40 @@ def open_shared_search(run: Run, generation: Generation) -> None:
 
 def _searched(run: Run, generation: Generation, name: str, task: GrantedTask) -> TaskState:
     opened = TaskState(name, task, first_workflow=task.workflow or "")
-    earlier = run.generations[generation.parent_number].held.get(name)
-    if generation.carries and earlier and earlier.task == task and earlier.search:
-        opened.first_workflow = earlier.search.workflow or opened.first_workflow
-        opened.lessons = earlier.lessons
+    parent = run.generations[generation.parent_number]
+    earlier, opened.serving = parent.held.get(name), opened.first_workflow
+    if earlier and earlier.task == task and earlier.search and parent.within_limits:
+        opened.serving = earlier.search.workflow or opened.serving
+        opened.baseline = earlier.measured or earlier.baseline
+        if generation.carries:
+            opened.first_workflow, opened.lessons = opened.serving, earlier.lessons
     return opened
 
 
 def open_measurement(run: Run, generation: Generation, opened: MeasurementOpened) -> None:
-    generation.measuring, generation.tasks = True, generation.tasks or run.mandate.tasks
-    tasks = [
-        TaskState(task.id, task, first_workflow=task.workflow or "" if run.one_episode else "")
-        for task in generation.tasks
-        if task.split in opened.splits and (task.sealed or not opened.sealed_only)
-    ]
+    generation.measuring, generation.tasks = True, generation.tasks or run.tasks
+    parent, tasks = run.generations[generation.parent_number], []
+    for task in generation.tasks:
+        whole = not opened.sealed_only or (opened.whole_holdout and task.split == "holdout")
+        if task.split in opened.splits and (task.sealed or whole):
+            own = task.workflow or "" if opened.first_workflows or run.one_episode else ""
+            serving = opened.parent_workflow or ("" if parent.trained else own)
+            tasks.append(TaskState(task.id, task, 0, opened.workflow or own, serving))
     if run.study and opened.borrows:
         _borrow(run.state.runs[run.study.subject], run.study, tasks)
     _add(generation, tasks)
+    if opened.borrows and not run.study:
+        _inherit_measurements(parent, generation, tasks)
+
+
+def _inherit_measurements(
+    parent: Generation, generation: Generation, tasks: list[TaskState]
+) -> None:
+    for task in tasks:
+        if task.first_workflow == task.serving:
+            task.measured = baseline_in(parent.held.get(task.id), task)
+            task.done = task.measured is not None
+            generation.unfinished[task.task.split] -= task.done
 
 
 def _borrow(subject: Run, study: Study, tasks: list[TaskState]) -> None:
@@ -109,6 +127,8 @@ def finish_task(run: Run, generation: Generation, finished: TaskFinished) -> Non
         generation.episodes_chosen += len(train)
     if finished.measured:
         task.measured, task.opinion = task.rollout(finished.measured), finished.opinion
+    if finished.baseline:
+        task.baseline = task.rollout(finished.baseline)
     task.done, task.lessons = True, tuple(finished.lessons)
     generation.unfinished[task.task.split] -= 1
     if not run.study:  # A study's results are what it is for.

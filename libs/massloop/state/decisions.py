@@ -4,14 +4,16 @@ One is applied as it stands, unless it comes from an outdated position or breaks
 holds. Whether the method would have made it is the audit's question.
 """
 
+from copy import copy
 from functools import partial
 
 from google.protobuf.message import Message
 
-from massloop.governance.changes import covering
+from massloop.governance.changes import covering, shortfall
 from massloop.state import acts, consent, cycles
 from massloop.state.events import Rejected
 from massloop.state.generation import Generation
+from massloop.state.measured import measure_shifts
 from massloop.state.run import Effect, Run
 from massloop.state.task_state import SHARED, Change, TaskState
 from massloop.v1 import events_pb2 as events
@@ -44,6 +46,10 @@ def _scope(run: Run, number: int, decision: Message) -> TaskState | None:
         if not (follows and latest.outcome):
             raise Rejected(OUTDATED)
         return None
+    if isinstance(decision, events.HoldoutDrawn):
+        if not latest.outcome or run.held_out >= set(decision.task_ids):
+            raise Rejected(OUTDATED)
+        return None
     if number > latest.number:
         raise Rejected("that generation has not begun")
     generation, name = run.generations[number], getattr(decision, "task_id", "")
@@ -63,7 +69,8 @@ def _is_open(run: Run, generation: Generation, task: TaskState | None, decision:
             best = task.incumbent.workflow if task.rounds else task.first_workflow
             return task.search is None and decision.workflow == best
         case events.TaskFinished() if task:
-            named = filter(None, (*decision.train, *decision.validation, decision.measured))
+            measured = filter(None, (decision.measured, decision.baseline))
+            named = (*decision.train, *decision.validation, *measured)
             return all(isinstance(task.results.get(name), EpisodeFinished) for name in named)
         case governance.ChangeRequested():
             return not generation.outcome and decision.origin not in (task or generation).changes
@@ -72,11 +79,11 @@ def _is_open(run: Run, generation: Generation, task: TaskState | None, decision:
             grants = covering(run.mandate.standing, change.request) if change else []
             return bool(grants) and grants == decision.grants
         case events.MeasurementOpened():
-            made = generation.number == 0 or (generation.trained and not generation.outcome)
-            return bool(made) and not generation.measuring
+            made = not generation.outcome and not generation.unfinished["train"]
+            return (made or generation.number == 0) and not generation.measuring
         case governance.DivergenceDetected():
             return not generation.outcome and not generation.diverged
-        case events.GenerationPromoted() | events.CycleAbandoned():
+        case events.GenerationPromoted() | events.GenerationRejected() | events.CycleAbandoned():
             return not generation.outcome and not generation.unfinished["train"]
     return False
 
@@ -101,10 +108,11 @@ def objection(run: Run, number: int, decision: Message) -> str:
         case events.GenerationPromoted():
             return consent.to_promotion(generation, decision)
         case events.MeasurementOpened():
-            if decision.borrows and not (run.study and cycles.can_borrow(run, run.study)):
+            if decision.borrows and not (
+                cycles.can_borrow(run, run.study) if run.study else not generation.trained
+            ):
                 return "it has no episodes to borrow"
-            if generation.number and "train" in decision.splits:
-                return "a cycle's training tasks are open already"
+            return consent.to_measurement(run, generation, decision)
     return ""
 
 
@@ -138,6 +146,15 @@ def apply(run: Run, number: int, decision: Message) -> None:
         case governance.DivergenceDetected():
             generation.diverged = True
         case events.GenerationPromoted():
+            shifts = measure_shifts(run.generations[generation.parent_number], generation)
+            generation.behind = {name: shortfall(shift) for name, shift in shifts.items()}
             generation.outcome, run.serving, run.barren = "promoted", number, 0
+            generation.scores = tuple(map(copy, decision.scores))
+        case events.GenerationRejected():
+            generation.outcome, generation.rejection = "rejected", decision.detail
+            generation.scores, run.barren = tuple(map(copy, decision.scores)), 0
+            cycles.drop(run, [generation])
+        case events.HoldoutDrawn():
+            run.held_out |= set(decision.task_ids)
         case events.CycleAbandoned():
             generation.outcome, run.barren = "abandoned", run.barren + 1

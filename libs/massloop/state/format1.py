@@ -28,7 +28,10 @@ _DECIDED = frozenset(
     {"work_assigned", "incumbent_chosen", "search_closed", "generation_promoted"}
     | {"change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned"}
 )
-_LATER = frozenset({"cycle_opened", "measurement_opened", "task_finished", "approval_awaited"})
+_LATER = frozenset(
+    {"cycle_opened", "measurement_opened", "task_finished", "approval_awaited"}
+    | {"holdout_drawn", "generation_rejected"}
+)
 
 
 # The fields that an event lacks.
@@ -259,8 +262,10 @@ def _goes_on(run: Run, kind: str) -> bool:
     )
 
 
-def _measurement(*splits: str, **flags: bool) -> events.MeasurementOpened:
-    return events.MeasurementOpened(splits=splits, **flags)
+def _measurement(
+    *splits: str, sealed_only: bool = False, borrows: bool = False
+) -> events.MeasurementOpened:
+    return events.MeasurementOpened(splits=splits, sealed_only=sealed_only, borrows=borrows)
 
 
 def _go_on(run: Run) -> None:

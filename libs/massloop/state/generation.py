@@ -10,7 +10,8 @@ from massloop.governance.mandate import GrantedTask
 from massloop.state.judge_record import JudgeRecord
 from massloop.state.packing import Packed, unpack
 from massloop.state.result_counts import ResultCount, Stage
-from massloop.state.task_state import Change, TaskState
+from massloop.state.task_state import SHARED, Change, TaskState
+from massloop.v1.governance_pb2 import HoldoutScore
 from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, TrainingProgressed
 from massloop.v1.work_pb2 import Weights
 
@@ -49,6 +50,12 @@ class Generation:
     trained: AdapterTrained | None = None
     changes: dict[str, Change] = field(default_factory=dict)
     diverged: bool = False
+    scores: tuple[HoldoutScore, ...] = ()
+    """On which it was promoted or rejected."""
+    rejection: str = ""
+    """What measured worse, if that is why it was rejected."""
+    behind: dict[str, float] = field(default_factory=dict)
+    """By holdout measure: how far it is below the best generation that it descends from."""
     outcome: Literal["", "promoted", "rejected", "rolled_back", "abandoned"] = ""
     """Empty while it is being made."""
 
@@ -65,6 +72,12 @@ class Generation:
     def open_task(self, name: str) -> TaskState | None:
         task = self.held.get(name)
         return task if task and not task.done and self.outcome in ("", "promoted") else None
+
+    @property
+    def shared_workflow(self) -> str:
+        """What a search for all tasks found, while its tasks are not packed."""
+        shared = self.held.get(SHARED)
+        return shared.search.workflow if shared and shared.search else ""
 
     @property
     def weights(self) -> Weights:

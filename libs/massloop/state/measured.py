@@ -1,8 +1,30 @@
-"""The sealed scores of a split's tasks, by the one rule of `status`, `measure` and the console."""
+"""The sealed scores of a generation's tasks, alone and beside those of what is in service."""
 
+import math
+from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
-from massloop.state.task_state import TaskState
+from massloop.state.generation import Generation
+from massloop.state.task_state import Rollout, TaskState
+from massloop.v1.governance_pb2 import MeasureShift
+from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, TrialResult
+
+
+class Pair(NamedTuple):
+    """One task, done by what is in service and by a candidate."""
+
+    before: Rollout
+    after: Rollout
+    opinion: TrialResult.ValueType = TRIAL_RESULT_UNSPECIFIED
+
+    def scores(self) -> dict[str, tuple[float, float]]:
+        """By sealed measure. An episode that is disqualified or skipped can only lose."""
+        before, after = self.before.scores, self.after.scores
+        void = self.before.disqualified or self.before.skipped
+        found = {name: (min(0.0, value), value) for name, value in after.items() if void}
+        # A candidate's work can break a measure, and must not gain by that.
+        return found | {name: (old, after.get(name, min(0.0, old))) for name, old in before.items()}
 
 
 def scores_of(tasks: Collection[TaskState]) -> dict[str, list[float]]:
@@ -14,3 +36,42 @@ def scores_of(tasks: Collection[TaskState]) -> dict[str, list[float]]:
     rollouts = (task.measured for task in tasks if task.measured)
     zeros = [0.0 for one in rollouts if one.disqualified or one.skipped]
     return {name: values + zeros for name, values in sorted(found.items())}
+
+
+def baseline_in(earlier: TaskState | None, task: TaskState) -> Rollout | None:
+    """The parent's measurement, if it is of this very task as the parent serves it."""
+    same = earlier and (earlier.task, earlier.first_workflow) == (task.task, task.serving)
+    return earlier.measured if earlier and same else None
+
+
+def promotion_pairs(parent: Generation, candidate: Generation) -> list[Pair]:
+    """The holdout tasks; for a workflow that is made for one task, that task. Never a test task."""
+    earlier, pairs = parent.task_states, []
+    for name, task in candidate.task_states.items():
+        if task.measured and task.task.split != "test":
+            before = task.baseline or baseline_in(earlier.get(name), task)
+            pairs += [Pair(before, task.measured, task.opinion)] if before else []
+    return pairs
+
+
+def measure_shifts(parent: Generation, candidate: Generation) -> dict[str, MeasureShift]:
+    pairs: defaultdict[str, list[tuple[float, float | None]]] = defaultdict(list)
+    for pair in promotion_pairs(parent, candidate):
+        for measure, before in pair.before.scores.items():
+            pairs[measure].append((before, pair.after.scores.get(measure)))
+    return {name: _shift(name, pairs[name], parent.behind.get(name, 0)) for name in sorted(pairs)}
+
+
+def _shift(name: str, pairs: list[tuple[float, float | None]], behind: float) -> MeasureShift:
+    both = [(before, after) for before, after in pairs if after is not None]
+    unscored = len(pairs) - len(both)
+    return MeasureShift(
+        name=name,
+        tasks=len(pairs),
+        before=round(math.fsum(before / len(both) for before, _ in both), 6),
+        after=round(math.fsum(after / len(both) for _, after in both), 6),
+        rose=sum(after > before for before, after in both),
+        fell=sum(after < before for before, after in both) + unscored,
+        unscored=unscored,
+        behind=behind,
+    )

@@ -9,7 +9,7 @@ from massloop.domain.settings import Settings
 from massloop.domain.study import Study
 from massloop.errors import DamagedLogError, UpgradeError
 from massloop.governance.changes import covering
-from massloop.governance.mandate import Mandate, Service
+from massloop.governance.mandate import GrantedTask, Mandate, Service
 from massloop.governance.merkle import Frontier
 from massloop.state.generation import Generation
 from massloop.state.rejections import Rejections
@@ -69,6 +69,8 @@ class Run:
     generations: list[Generation] = field(default_factory=list)
     serving: int = 0
     """The generation that is in service, and the parent of the next."""
+    held_out: frozenset[str] = frozenset()
+    """The ids of training tasks that were drawn for a holdout."""
     tried: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each task's sealed checks, by digest: those that passed its known-bad workspace."""
     waiting: dict[str, Change] = field(default_factory=dict)
@@ -139,6 +141,16 @@ class Run:
     @property
     def mandate(self) -> Mandate:
         return self.state.terms
+
+    @property
+    def tasks(self) -> tuple[GrantedTask, ...]:
+        """The mandate's, with those that were drawn in the holdout."""
+        return tuple(
+            task.model_copy(update={"split": "holdout"})
+            if task.id in self.held_out and task.split == "train"
+            else task
+            for task in self.mandate.tasks
+        )
 
     def may_act(self, time_ms: int) -> bool:
         return self.active and not self.forbidden and not self.state.terms.expired_at(time_ms)

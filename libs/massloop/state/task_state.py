@@ -38,6 +38,11 @@ class Rollout(NamedTuple):
         return self.episode.outcome == OUTCOME_SET_ASIDE
 
     @property
+    def scores(self) -> Mapping[str, float]:
+        """Its sealed measures."""
+        return self.inspection.measures if self.inspection and not self.disqualified else {}
+
+    @property
     def fit(self) -> bool:
         """Whether it may be learnt from."""
         episode = self.episode
@@ -62,6 +67,9 @@ class TaskState:
     """For a shared search, the first of its tasks."""
     place: int = 0
     first_workflow: str = ""
+    """The one that its search starts from, or that it is measured with."""
+    serving: str = ""
+    """The workflow with which the generation in service does this task."""
     lessons: tuple[Feedback, ...] = ()
     """From earlier generations. Once it is done, what it passes on to the next."""
     results: dict[str, Message] = field(default_factory=dict)
@@ -91,9 +99,11 @@ class TaskState:
     collection: CollectionSettings | None = None
     """In a fork: the parent's, under which this task's ranking had begun."""
     measured: Rollout | None = None
-    """The one episode of a task that is only measured."""
+    """The episode by which this generation is measured."""
+    baseline: Rollout | None = None
+    """One by what is in service. A holdout task may go by the parent's measurement instead."""
     opinion: TrialResult.ValueType = TRIAL_RESULT_UNSPECIFIED
-    """How the loop rates that episode against the parent's, for a holdout task."""
+    """How the loop rates the first against the second."""
     decided: int = 0
     """The sequence number of the latest decision about it."""
     done: bool = False
@@ -132,9 +142,4 @@ class TaskState:
 
     @property
     def scores(self) -> Mapping[str, float]:
-        rollout = self.measured
-        return (
-            rollout.inspection.measures
-            if rollout and rollout.inspection and not rollout.disqualified
-            else {}
-        )
+        return self.measured.scores if self.measured else {}

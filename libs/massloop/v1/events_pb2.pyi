@@ -204,6 +204,8 @@ class Event(_message.Message):
     MEASUREMENT_OPENED_FIELD_NUMBER: _builtins.int
     TASK_FINISHED_FIELD_NUMBER: _builtins.int
     APPROVAL_AWAITED_FIELD_NUMBER: _builtins.int
+    HOLDOUT_DRAWN_FIELD_NUMBER: _builtins.int
+    GENERATION_REJECTED_FIELD_NUMBER: _builtins.int
     HANDOFF_CHECKED_FIELD_NUMBER: _builtins.int
     RECALL_ISSUED_FIELD_NUMBER: _builtins.int
     EPISODE_FINISHED_FIELD_NUMBER: _builtins.int
@@ -339,6 +341,10 @@ class Event(_message.Message):
     @_builtins.property
     def approval_awaited(self) -> Global___ApprovalAwaited: ...
     @_builtins.property
+    def holdout_drawn(self) -> Global___HoldoutDrawn: ...
+    @_builtins.property
+    def generation_rejected(self) -> Global___GenerationRejected: ...
+    @_builtins.property
     def handoff_checked(self) -> _results_pb2.HandoffChecked:
         """The service that has the work. Its attempt is in hand, the work is of that kind, `cause` is
         the assignment, and the step is new. The selector names only episodes that it was offered, in
@@ -418,6 +424,8 @@ class Event(_message.Message):
         measurement_opened: Global___MeasurementOpened | None = ...,
         task_finished: Global___TaskFinished | None = ...,
         approval_awaited: Global___ApprovalAwaited | None = ...,
+        holdout_drawn: Global___HoldoutDrawn | None = ...,
+        generation_rejected: Global___GenerationRejected | None = ...,
         handoff_checked: _results_pb2.HandoffChecked | None = ...,
         recall_issued: _results_pb2.RecallIssued | None = ...,
         episode_finished: _results_pb2.EpisodeFinished | None = ...,
@@ -433,11 +441,11 @@ class Event(_message.Message):
         checks_tried: _governance_pb2.ChecksTried | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -828,18 +836,53 @@ class CycleOpened(_message.Message):
 Global___CycleOpened: _TypeAlias = CycleOpened  # noqa: Y015
 
 @_typing.final
+class HoldoutDrawn(_message.Message):
+    """The mandate has no holdout task, so these training tasks are held out from the next cycle on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        task_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_ids", b"task_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldoutDrawn: _TypeAlias = HoldoutDrawn  # noqa: Y015
+
+@_typing.final
 class MeasurementOpened(_message.Message):
-    """A generation's weights began to be measured."""
+    """A generation began to be measured."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SPLITS_FIELD_NUMBER: _builtins.int
     SEALED_ONLY_FIELD_NUMBER: _builtins.int
     BORROWS_FIELD_NUMBER: _builtins.int
+    WHOLE_HOLDOUT_FIELD_NUMBER: _builtins.int
+    WORKFLOW_FIELD_NUMBER: _builtins.int
+    PARENT_WORKFLOW_FIELD_NUMBER: _builtins.int
+    FIRST_WORKFLOWS_FIELD_NUMBER: _builtins.int
     sealed_only: _builtins.bool
     """Whether it leaves out those that have no sealed checks."""
     borrows: _builtins.bool
-    """For a study: whether the measured run's own episodes serve as each generation's first repeat."""
+    """For a study: whether the measured run's own episodes serve as each generation's first repeat.
+    For a search that found nothing new: whether the parent's measurements stand for its own.
+    """
+    whole_holdout: _builtins.bool
+    """Whether it takes every holdout task in spite of `sealed_only`."""
+    workflow: _builtins.str
+    """The workflow that this generation's shared search found, and the one in service, if any."""
+    parent_workflow: _builtins.str
+    first_workflows: _builtins.bool
+    """Whether a task's own first workflow stands in for either, where weights were not trained."""
     @_builtins.property
     def splits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """It takes the generation's tasks of these splits: "train", "holdout" or "test"."""
@@ -850,10 +893,14 @@ class MeasurementOpened(_message.Message):
         splits: _abc.Iterable[_builtins.str] | None = ...,
         sealed_only: _builtins.bool = ...,
         borrows: _builtins.bool = ...,
+        whole_holdout: _builtins.bool = ...,
+        workflow: _builtins.str = ...,
+        parent_workflow: _builtins.str = ...,
+        first_workflows: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrows", b"borrows", "sealed_only", b"sealed_only", "splits", b"splits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrows", b"borrows", "first_workflows", b"first_workflows", "parent_workflow", b"parent_workflow", "sealed_only", b"sealed_only", "splits", b"splits", "whole_holdout", b"whole_holdout", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -871,13 +918,16 @@ class TaskFinished(_message.Message):
     MEASURED_FIELD_NUMBER: _builtins.int
     OPINION_FIELD_NUMBER: _builtins.int
     LESSONS_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """"@all" for a search that the training tasks share."""
     measured: _builtins.str
-    """For a task that is only measured: the work id of its episode, and for a holdout task how the
-    loop rates that against the parent's.
+    """For a task that is measured: the work id of its episode, and how the loop rates that against
+    one by what is in service.
     """
     opinion: _work_pb2.TrialResult.ValueType
+    baseline: _builtins.str
+    """The work id of that other episode, unless it is the parent's own measurement."""
     @_builtins.property
     def train(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Work ids of the episodes to train and to validate on, best first."""
@@ -897,10 +947,11 @@ class TaskFinished(_message.Message):
         measured: _builtins.str = ...,
         opinion: _work_pb2.TrialResult.ValueType = ...,
         lessons: _abc.Iterable[_work_pb2.Feedback] | None = ...,
+        baseline: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lessons", b"lessons", "measured", b"measured", "opinion", b"opinion", "task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "lessons", b"lessons", "measured", b"measured", "opinion", b"opinion", "task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -986,22 +1037,54 @@ class GenerationPromoted(_message.Message):
     ADAPTER_FIELD_NUMBER: _builtins.int
     DATASET_FIELD_NUMBER: _builtins.int
     CHANGE_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
     adapter: _builtins.str
     """Both are empty in a search-only run."""
     dataset: _builtins.str
     change: _builtins.str
     """The change request that was approved for it."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedCompositeFieldContainer[_governance_pb2.HoldoutScore]:
+        """Empty if nothing could be measured, or nothing was new."""
+
     def __init__(
         self,
         *,
         adapter: _builtins.str = ...,
         dataset: _builtins.str = ...,
         change: _builtins.str = ...,
+        scores: _abc.Iterable[_governance_pb2.HoldoutScore] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter", b"adapter", "change", b"change", "dataset", b"dataset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter", b"adapter", "change", b"change", "dataset", b"dataset", "scores", b"scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GenerationPromoted: _TypeAlias = GenerationPromoted  # noqa: Y015
+
+@_typing.final
+class GenerationRejected(_message.Message):
+    """A candidate measured worse than what is in service, and the run goes on from its parent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCORES_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    detail: _builtins.str
+    """What fell, with its figures."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedCompositeFieldContainer[_governance_pb2.HoldoutScore]: ...
+    def __init__(
+        self,
+        *,
+        scores: _abc.Iterable[_governance_pb2.HoldoutScore] | None = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "scores", b"scores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GenerationRejected: _TypeAlias = GenerationRejected  # noqa: Y015

@@ -24,15 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmassloop/v1/governance.proto\x12\x0bmassloop.v1\"&\n\x0eMandateGranted\x12\x14\n\x0cmandate_json\x18\x01 \x01(\t\"6\n\x0eMandateAmended\x12\x14\n\x0cmandate_json\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\"\n\x10MandateSuspended\x12\x0e\n\x06reason\x18\x01 \x01(\t\" \n\x0eMandateResumed\x12\x0e\n\x06reason\x18\x01 \x01(\t\" \n\x0eMandateRevoked\x12\x0e\n\x06reason\x18\x01 \x01(\t\"!\n\x0f\x41ncestorRevoked\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"2\n\x14GenerationRolledBack\x12\n\n\x02to\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"0\n\x0e\x41rtifactErased\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"t\n\x10\x43hangeClassified\x12.\n\x0c\x63hange_class\x18\x01 \x01(\x0e\x32\x18.massloop.v1.ChangeClass\x12\x0f\n\x07\x61spects\x18\x02 \x03(\t\x12\x0e\n\x06\x61gents\x18\x03 \x01(\r\x12\x0f\n\x07summary\x18\x04 \x01(\t\"x\n\x0cMeasureShift\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\r\x12\x0e\n\x06\x62\x65\x66ore\x18\x03 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x01\x12\x0c\n\x04rose\x18\x05 \x01(\r\x12\x0c\n\x04\x66\x65ll\x18\x06 \x01(\r\x12\x10\n\x08unscored\x18\x07 \x01(\r\"^\n\x11PromotionEvidence\x12+\n\x08measures\x18\x01 \x03(\x0b\x32\x19.massloop.v1.MeasureShift\x12\x0c\n\x04wins\x18\x02 \x01(\r\x12\x0e\n\x06losses\x18\x03 \x01(\r\"F\n\x12\x44ivergenceDetected\x12\x30\n\x08\x65vidence\x18\x01 \x01(\x0b\x32\x1e.massloop.v1.PromotionEvidence\"\xd9\x01\n\x0f\x43hangeRequested\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x04 \x01(\t\x12\x0f\n\x07subject\x18\x05 \x01(\t\x12\x0f\n\x07\x61spects\x18\x06 \x03(\t\x12\x0e\n\x06\x61gents\x18\x07 \x01(\r\x12\x0f\n\x07summary\x18\x08 \x01(\t\x12\x10\n\x08\x65pisodes\x18\t \x03(\t\x12\x30\n\x08\x65vidence\x18\n \x01(\x0b\x32\x1e.massloop.v1.PromotionEvidence\"D\n\x11StandingGrantUsed\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0e\n\x06grants\x18\x03 \x03(\t\"A\n\x0e\x43hangeApproved\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"A\n\x0e\x43hangeRejected\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"4\n\x0b\x43hecksTried\x12\x0e\n\x06passed\x18\x01 \x03(\t\x12\x15\n\rmeasure_error\x18\x02 \x01(\t\"A\n\x10\x43heckpointSigned\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x0c\n\x04root\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t*\x92\x01\n\x0b\x43hangeClass\x12\x1c\n\x18\x43HANGE_CLASS_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x43HANGE_CLASS_WITHIN_MANDATE\x10\x01\x12 \n\x1c\x43HANGE_CLASS_SCOPE_AFFECTING\x10\x02\x12\"\n\x1e\x43HANGE_CLASS_MANDATE_EXCEEDING\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmassloop/v1/governance.proto\x12\x0bmassloop.v1\"&\n\x0eMandateGranted\x12\x14\n\x0cmandate_json\x18\x01 \x01(\t\"6\n\x0eMandateAmended\x12\x14\n\x0cmandate_json\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\"\n\x10MandateSuspended\x12\x0e\n\x06reason\x18\x01 \x01(\t\" \n\x0eMandateResumed\x12\x0e\n\x06reason\x18\x01 \x01(\t\" \n\x0eMandateRevoked\x12\x0e\n\x06reason\x18\x01 \x01(\t\"!\n\x0f\x41ncestorRevoked\x12\x0e\n\x06record\x18\x01 \x01(\x0c\"2\n\x14GenerationRolledBack\x12\n\n\x02to\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"0\n\x0e\x41rtifactErased\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"t\n\x10\x43hangeClassified\x12.\n\x0c\x63hange_class\x18\x01 \x01(\x0e\x32\x18.massloop.v1.ChangeClass\x12\x0f\n\x07\x61spects\x18\x02 \x03(\t\x12\x0e\n\x06\x61gents\x18\x03 \x01(\r\x12\x0f\n\x07summary\x18\x04 \x01(\t\"\x88\x01\n\x0cMeasureShift\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\r\x12\x0e\n\x06\x62\x65\x66ore\x18\x03 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x01\x12\x0c\n\x04rose\x18\x05 \x01(\r\x12\x0c\n\x04\x66\x65ll\x18\x06 \x01(\r\x12\x10\n\x08unscored\x18\x07 \x01(\r\x12\x0e\n\x06\x62\x65hind\x18\x08 \x01(\x01\"p\n\x0cHoldoutScore\x12!\n\x05\x62\x61sis\x18\x01 \x01(\x0e\x32\x12.massloop.v1.Basis\x12\x0f\n\x07measure\x18\x02 \x01(\t\x12\r\n\x05tasks\x18\x03 \x01(\r\x12\x0e\n\x06\x62\x65\x66ore\x18\x04 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x05 \x01(\x01\"^\n\x11PromotionEvidence\x12+\n\x08measures\x18\x01 \x03(\x0b\x32\x19.massloop.v1.MeasureShift\x12\x0c\n\x04wins\x18\x02 \x01(\r\x12\x0e\n\x06losses\x18\x03 \x01(\r\"F\n\x12\x44ivergenceDetected\x12\x30\n\x08\x65vidence\x18\x01 \x01(\x0b\x32\x1e.massloop.v1.PromotionEvidence\"\xd9\x01\n\x0f\x43hangeRequested\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x04 \x01(\t\x12\x0f\n\x07subject\x18\x05 \x01(\t\x12\x0f\n\x07\x61spects\x18\x06 \x03(\t\x12\x0e\n\x06\x61gents\x18\x07 \x01(\r\x12\x0f\n\x07summary\x18\x08 \x01(\t\x12\x10\n\x08\x65pisodes\x18\t \x03(\t\x12\x30\n\x08\x65vidence\x18\n \x01(\x0b\x32\x1e.massloop.v1.PromotionEvidence\"D\n\x11StandingGrantUsed\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0e\n\x06grants\x18\x03 \x03(\t\"A\n\x0e\x43hangeApproved\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"A\n\x0e\x43hangeRejected\x12\x0e\n\x06\x63hange\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"4\n\x0b\x43hecksTried\x12\x0e\n\x06passed\x18\x01 \x03(\t\x12\x15\n\rmeasure_error\x18\x02 \x01(\t\"A\n\x10\x43heckpointSigned\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x04\x12\x0c\n\x04root\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t*\x92\x01\n\x0b\x43hangeClass\x12\x1c\n\x18\x43HANGE_CLASS_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x43HANGE_CLASS_WITHIN_MANDATE\x10\x01\x12 \n\x1c\x43HANGE_CLASS_SCOPE_AFFECTING\x10\x02\x12\"\n\x1e\x43HANGE_CLASS_MANDATE_EXCEEDING\x10\x03*V\n\x05\x42\x61sis\x12\x15\n\x11\x42\x41SIS_UNSPECIFIED\x10\x00\x12\x11\n\rBASIS_ANSWERS\x10\x01\x12\x12\n\x0e\x42\x41SIS_CONTRACT\x10\x02\x12\x0f\n\x0b\x42\x41SIS_JUDGE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'massloop.v1.governance_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CHANGECLASS']._serialized_start=1336
-  _globals['_CHANGECLASS']._serialized_end=1482
+  _globals['_CHANGECLASS']._serialized_start=1467
+  _globals['_CHANGECLASS']._serialized_end=1613
+  _globals['_BASIS']._serialized_start=1615
+  _globals['_BASIS']._serialized_end=1701
   _globals['_MANDATEGRANTED']._serialized_start=45
   _globals['_MANDATEGRANTED']._serialized_end=83
   _globals['_MANDATEAMENDED']._serialized_start=85
@@ -51,22 +53,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ARTIFACTERASED']._serialized_end=380
   _globals['_CHANGECLASSIFIED']._serialized_start=382
   _globals['_CHANGECLASSIFIED']._serialized_end=498
-  _globals['_MEASURESHIFT']._serialized_start=500
-  _globals['_MEASURESHIFT']._serialized_end=620
-  _globals['_PROMOTIONEVIDENCE']._serialized_start=622
-  _globals['_PROMOTIONEVIDENCE']._serialized_end=716
-  _globals['_DIVERGENCEDETECTED']._serialized_start=718
-  _globals['_DIVERGENCEDETECTED']._serialized_end=788
-  _globals['_CHANGEREQUESTED']._serialized_start=791
-  _globals['_CHANGEREQUESTED']._serialized_end=1008
-  _globals['_STANDINGGRANTUSED']._serialized_start=1010
-  _globals['_STANDINGGRANTUSED']._serialized_end=1078
-  _globals['_CHANGEAPPROVED']._serialized_start=1080
-  _globals['_CHANGEAPPROVED']._serialized_end=1145
-  _globals['_CHANGEREJECTED']._serialized_start=1147
-  _globals['_CHANGEREJECTED']._serialized_end=1212
-  _globals['_CHECKSTRIED']._serialized_start=1214
-  _globals['_CHECKSTRIED']._serialized_end=1266
-  _globals['_CHECKPOINTSIGNED']._serialized_start=1268
-  _globals['_CHECKPOINTSIGNED']._serialized_end=1333
+  _globals['_MEASURESHIFT']._serialized_start=501
+  _globals['_MEASURESHIFT']._serialized_end=637
+  _globals['_HOLDOUTSCORE']._serialized_start=639
+  _globals['_HOLDOUTSCORE']._serialized_end=751
+  _globals['_PROMOTIONEVIDENCE']._serialized_start=753
+  _globals['_PROMOTIONEVIDENCE']._serialized_end=847
+  _globals['_DIVERGENCEDETECTED']._serialized_start=849
+  _globals['_DIVERGENCEDETECTED']._serialized_end=919
+  _globals['_CHANGEREQUESTED']._serialized_start=922
+  _globals['_CHANGEREQUESTED']._serialized_end=1139
+  _globals['_STANDINGGRANTUSED']._serialized_start=1141
+  _globals['_STANDINGGRANTUSED']._serialized_end=1209
+  _globals['_CHANGEAPPROVED']._serialized_start=1211
+  _globals['_CHANGEAPPROVED']._serialized_end=1276
+  _globals['_CHANGEREJECTED']._serialized_start=1278
+  _globals['_CHANGEREJECTED']._serialized_end=1343
+  _globals['_CHECKSTRIED']._serialized_start=1345
+  _globals['_CHECKSTRIED']._serialized_end=1397
+  _globals['_CHECKPOINTSIGNED']._serialized_start=1399
+  _globals['_CHECKPOINTSIGNED']._serialized_end=1464
 # @@protoc_insertion_point(module_scope)

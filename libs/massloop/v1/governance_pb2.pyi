@@ -45,6 +45,32 @@ CHANGE_CLASS_MANDATE_EXCEEDING: ChangeClass.ValueType  # 3
 """It is refused, and no approver can pass it."""
 Global___ChangeClass: _TypeAlias = ChangeClass  # noqa: Y015
 
+class _Basis:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BasisEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Basis.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BASIS_UNSPECIFIED: _Basis.ValueType  # 0
+    BASIS_ANSWERS: _Basis.ValueType  # 1
+    """Its sealed answer or tests."""
+    BASIS_CONTRACT: _Basis.ValueType  # 2
+    """The share of its contract's checks that are met."""
+    BASIS_JUDGE: _Basis.ValueType  # 3
+    """A judge that has passed its test. A win scores 1, and a tie a half."""
+
+class Basis(_Basis, metaclass=_BasisEnumTypeWrapper):
+    """What a held-out task is scored by: the first of these that it has."""
+
+BASIS_UNSPECIFIED: Basis.ValueType  # 0
+BASIS_ANSWERS: Basis.ValueType  # 1
+"""Its sealed answer or tests."""
+BASIS_CONTRACT: Basis.ValueType  # 2
+"""The share of its contract's checks that are met."""
+BASIS_JUDGE: Basis.ValueType  # 3
+"""A judge that has passed its test. A win scores 1, and a tie a half."""
+Global___Basis: _TypeAlias = Basis  # noqa: Y015
+
 @_typing.final
 class MandateGranted(_message.Message):
     """A principal granted a mandate. Its id is the SHA-256 of this text."""
@@ -271,6 +297,7 @@ class MeasureShift(_message.Message):
     ROSE_FIELD_NUMBER: _builtins.int
     FELL_FIELD_NUMBER: _builtins.int
     UNSCORED_FIELD_NUMBER: _builtins.int
+    BEHIND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     tasks: _builtins.int
     """The tasks that the parent has a score for."""
@@ -281,6 +308,8 @@ class MeasureShift(_message.Message):
     """Tasks that rose, and that fell. One that the candidate has no score for counts as fallen."""
     fell: _builtins.int
     unscored: _builtins.int
+    behind: _builtins.float
+    """How far the parent is already below the best generation that it descends from."""
     def __init__(
         self,
         *,
@@ -291,14 +320,50 @@ class MeasureShift(_message.Message):
         rose: _builtins.int = ...,
         fell: _builtins.int = ...,
         unscored: _builtins.int = ...,
+        behind: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "fell", b"fell", "name", b"name", "rose", b"rose", "tasks", b"tasks", "unscored", b"unscored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "behind", b"behind", "fell", b"fell", "name", b"name", "rose", b"rose", "tasks", b"tasks", "unscored", b"unscored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MeasureShift: _TypeAlias = MeasureShift  # noqa: Y015
+
+@_typing.final
+class HoldoutScore(_message.Message):
+    """A candidate beside what is in service, on the same tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASIS_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    basis: Global___Basis.ValueType
+    measure: _builtins.str
+    """The name of a sealed measure, or else the basis in a word."""
+    tasks: _builtins.int
+    before: _builtins.float
+    """Means, to six decimals."""
+    after: _builtins.float
+    def __init__(
+        self,
+        *,
+        basis: Global___Basis.ValueType = ...,
+        measure: _builtins.str = ...,
+        tasks: _builtins.int = ...,
+        before: _builtins.float = ...,
+        after: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "basis", b"basis", "before", b"before", "measure", b"measure", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldoutScore: _TypeAlias = HoldoutScore  # noqa: Y015
 
 @_typing.final
 class PromotionEvidence(_message.Message):

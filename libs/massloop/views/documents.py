@@ -50,6 +50,32 @@ class JudgeStatus(View):
     standing: JudgeStanding
 
 
+class HoldoutStatus(View):
+    """A candidate's mean score beside that of what was in service, on the same tasks."""
+
+    basis: Literal["answers", "contract", "judge"]
+    measure: str
+    tasks: int
+    before: float
+    after: float
+
+
+class Result(View):
+    """What is in service against what the run began with, on the same test tasks."""
+
+    verdict: Literal["better", "same", "worse", "unknown"]
+    """`same` where the interval holds zero."""
+    measure: str | None = None
+    tasks: int = 0
+    before: float | None = None
+    after: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """A 95% interval of the gain."""
+    detail: str = ""
+    """Why it is unknown."""
+
+
 class GenerationStatus(View):
     number: int
     status: Literal[
@@ -68,6 +94,10 @@ class GenerationStatus(View):
     parent: int | None
     diverged: bool
     """Whether the loop rated it above its parent while a holdout measure fell."""
+    holdout: list[HoldoutStatus] = []
+    """The scores on which it was promoted or rejected. Empty if nothing could be measured."""
+    rejection: str = ""
+    """What measured worse, if that is why it was rejected."""
     parent_adapter_digest: str | None
     """The adapter that ran episodes, judged and proposed in the cycle that made this one."""
     dataset_digest: str | None
@@ -118,6 +148,8 @@ class RunStatus(View):
     """Why it stopped, or what it is waiting out."""
     warnings: list[RunWarning] = []
     """Whatever makes the result less than it seems."""
+    result: Result | None = None
+    """Null until it is known."""
     derived_mandate: bool
     inherits: dict[str, int]
     """For a fork: each run that it descends from, and the last event that it has of it."""
@@ -125,6 +157,8 @@ class RunStatus(View):
     """Each version of the method that has decided for this run, in turn."""
     serving: int
     """The generation that is in service."""
+    held_out: list[str] = []
+    """Training tasks that serve as the holdout, since the project has none."""
     served_as: str
     """The model name under which that generation answers."""
     judge: JudgeStatus | None

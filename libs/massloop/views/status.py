@@ -7,7 +7,7 @@ from typing import cast
 from massloop.domain.documents import digest_of
 from massloop.domain.names import served_name
 from massloop.governance.changes import covering
-from massloop.state.events import enum_word
+from massloop.state.events import as_json, enum_word
 from massloop.state.generation import Generation
 from massloop.state.judge_record import JudgeRecord
 from massloop.state.run import Run, State
@@ -17,6 +17,7 @@ from massloop.v1.work_pb2 import Damage
 from massloop.views.documents import (
     GenerationStatus,
     Goal,
+    HoldoutStatus,
     JudgeStatus,
     MandateStatus,
     MethodUsed,
@@ -25,6 +26,7 @@ from massloop.views.documents import (
     Training,
     Usage,
 )
+from massloop.views.result import result_of
 from massloop.views.warnings import warnings_of
 
 
@@ -50,7 +52,7 @@ def status_of(state: State, run: Run) -> RunStatus:
     generations = [
         generation_status(run, *pair) for pair in zip(run.generations, tallies, strict=True)
     ]
-    standing, reason, detail = standing_of(run)
+    (standing, reason, detail), result = standing_of(run), result_of(run)
     return RunStatus(
         run=run.id,
         mandate=state.id,
@@ -59,7 +61,9 @@ def status_of(state: State, run: Run) -> RunStatus:
         status=standing,
         stop_reason=reason,
         detail=detail,
-        warnings=warnings_of(run, generations),
+        warnings=warnings_of(run, generations, result),
+        result=result,
+        held_out=sorted(run.held_out),
         derived_mandate=run.mandate.derived,
         inherits=dict(run.inherits),
         methods=[MethodUsed(version=version, since=since) for since, version in run.methods],
@@ -156,6 +160,8 @@ def generation_status(
         )
     elif any(change.approved is None for change in generation.changes.values()):
         status = "waiting"
+    elif generation.measuring:
+        status = "measuring"
     elif generation.unfinished["train"] or not generation.episodes_chosen:
         status = "searching" if tally.tasks_searched < tally.tasks else "collecting"
     else:
@@ -165,6 +171,8 @@ def generation_status(
         status=status,
         parent=generation.parent_number if generation.number else None,
         diverged=generation.diverged,
+        holdout=[HoldoutStatus.model_validate(as_json(score)) for score in generation.scores],
+        rejection=generation.rejection,
         parent_adapter_digest=generation.parent.adapter or None,
         dataset_digest=generation.dataset.dataset if generation.dataset else None,
         adapter_digest=trained.adapter if trained else None,

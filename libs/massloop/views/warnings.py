@@ -10,7 +10,8 @@ from massloop.state.generation import Generation
 from massloop.state.result_counts import ResultCount, Stage
 from massloop.state.run import Run
 from massloop.state.task_state import SHARED
-from massloop.views.documents import GenerationStatus, RunWarning
+from massloop.views.documents import GenerationStatus, Result, RunWarning
+from massloop.views.result import is_unmeasured
 
 _MANY = 4
 """One in this many is enough to warn of."""
@@ -22,11 +23,14 @@ _UNUSABLE: dict[Stage, tuple[str, str]] = {
 }
 
 
-def warnings_of(run: Run, shown: Sequence[GenerationStatus]) -> list[RunWarning]:
+def warnings_of(
+    run: Run, shown: Sequence[GenerationStatus], result: Result | None
+) -> list[RunWarning]:
     """`shown` has the status of each of the run's generations."""
     kept = [one for one in run.generations if one.outcome not in ("abandoned", "rolled_back")]
     statuses = [shown[one.number] for one in kept]
     return [
+        *_promotions(run, statuses, result),
         *_unusable(kept),
         *_truncated(run, kept),
         *_judge(run, kept),
@@ -34,6 +38,24 @@ def warnings_of(run: Run, shown: Sequence[GenerationStatus]) -> list[RunWarning]
         *_measurements(statuses),
         *_skipped(run),
     ]
+
+
+def _promotions(
+    run: Run, statuses: Sequence[GenerationStatus], result: Result | None
+) -> Iterator[RunWarning]:
+    if result and result.verdict == "worse":
+        message = "what is in service did worse on the test tasks than generation 0"
+        yield RunWarning(code="worse_on_test", message=f"{message}; use a larger holdout")
+    for status in [one for one in statuses if one.rejection][-_MANY:]:
+        message = f"generation {status.number} was rejected: {status.rejection}"
+        yield RunWarning(code="rejected", message=message)
+    serving = run.generations[run.serving]
+    if is_unmeasured(serving):
+        yield RunWarning(
+            code="unmeasured",
+            message=f"generation {serving.number} is in service though nothing could be measured "
+            "first; it needs holdout tasks with answers, tests or a contract",
+        )
 
 
 def _unusable(generations: Sequence[Generation]) -> Iterator[RunWarning]:

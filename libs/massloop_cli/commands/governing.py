@@ -17,6 +17,10 @@ changes = typer.Typer(no_args_is_help=True, help="List, approve or reject change
 _NAMED = "A mandate's id, a unique prefix, one of its runs, or last."
 Mandate = Annotated[str, typer.Argument(help=_NAMED)]
 Change = Annotated[str, typer.Argument(help="A change's id, or its first four digits or more.")]
+OwnKey = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The private key that signs. A derived mandate needs none."),
+]
 Reason = Annotated[str, typer.Option(help="Why, for the record.")]
 
 
@@ -41,7 +45,7 @@ def keygen(file: Path, as_json: Json = False) -> None:
 def rollback(
     run: Run,
     to: Annotated[int, typer.Option(metavar="N", help="The generation to go back to.")],
-    key: Key,
+    key: OwnKey = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -73,7 +77,7 @@ def grant(
 @mandate.command(cls=OnServer)
 def amend(
     config: Config,
-    key: Key,
+    key: OwnKey = None,
     mandate: Annotated[
         str | None, typer.Option(help=f"{_NAMED} Default: the project's latest.")
     ] = None,
@@ -104,19 +108,25 @@ def show(
 
 
 @mandate.command(cls=OnServer)
-def suspend(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = False) -> None:
+def suspend(
+    mandate: Mandate, key: OwnKey = None, reason: Reason = "", as_json: Json = False
+) -> None:
     """Halt every run of a mandate, for now."""
     _report(client().suspend(mandate, key=key, reason=reason), "All runs are halted", as_json)
 
 
 @mandate.command(cls=OnServer)
-def resume(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = False) -> None:
+def resume(
+    mandate: Mandate, key: OwnKey = None, reason: Reason = "", as_json: Json = False
+) -> None:
     """Lift a suspension."""
     _report(client().unsuspend(mandate, key=key, reason=reason), "Runs may go on", as_json)
 
 
 @mandate.command(cls=OnServer)
-def revoke(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = False) -> None:
+def revoke(
+    mandate: Mandate, key: OwnKey = None, reason: Reason = "", as_json: Json = False
+) -> None:
     """End a mandate for good, with its runs, their forks and their descendants."""
     _report(client().revoke(mandate, key=key, reason=reason), "Revoked. Nothing more runs", as_json)
 
@@ -125,7 +135,7 @@ def revoke(mandate: Mandate, key: Key, reason: Reason = "", as_json: Json = Fals
 def erase(
     mandate: Mandate,
     digest: Annotated[str, typer.Argument(help="As `massloop show` gives it.")],
-    key: Key,
+    key: OwnKey = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -156,12 +166,12 @@ def show_change(id: Change, as_json: Json = False) -> None:
 
 
 @changes.command(cls=OnServer)
-def approve(id: Change, key: Key, reason: Reason = "", as_json: Json = False) -> None:
+def approve(id: Change, key: OwnKey = None, reason: Reason = "", as_json: Json = False) -> None:
     """Let a waiting change go ahead."""
     _report(client().approve(id, key=key, reason=reason), f"Change {id} is approved", as_json)
 
 
 @changes.command(cls=OnServer)
-def reject(id: Change, key: Key, reason: Reason = "", as_json: Json = False) -> None:
+def reject(id: Change, key: OwnKey = None, reason: Reason = "", as_json: Json = False) -> None:
     """Turn a waiting change down. The optimizer is told the reason."""
     _report(client().reject(id, key=key, reason=reason), f"Change {id} is rejected", as_json)

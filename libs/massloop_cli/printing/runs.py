@@ -17,6 +17,7 @@ from massloop.domain.records import CheckResult
 from massloop.state.tally import Measurement
 from massloop.state.task_state import SHARED
 from massloop.views.documents import GenerationStatus, JudgeStatus, RunStatus
+from massloop.views.words import promotion_line, result_line
 from massloop_cli.options import command_line
 from massloop_cli.output import inert, out, say
 
@@ -87,12 +88,16 @@ def runs_table(runs: list[RunStatus]) -> Table:
 
 def print_run(status: RunStatus, *, next_steps: bool = False) -> None:
     """Warnings come last, where they are read."""
+    if status.result:
+        say(result_line(status.result))
     if len(status.generations) > 1:
         out.print(generations_table(status))
     say(f"Run {status.run}: {status.status}. {totals(status, status.seconds)}.")
     for generation in status.generations:
         if scores := [f"{name} {score:.2f}" for name, score in generation.stages.items()]:
             say(f"Generation {generation.number}'s search, after each stage: {', '.join(scores)}.")
+        if generation.holdout and not generation.rejection:
+            say(promotion_line(generation))
     if status.judge:
         say(_judge_line(status.judge))
     if status.settings.model.url and status.generations[status.serving].adapter_digest:

@@ -3,7 +3,7 @@ name: quickstart
 seed: 0
 generations: 2            # cycles to run; generation 0 is the base model
 
-tasks: tasks/             # a folder for each task; those of the test split are only scored
+tasks: tasks/             # a folder for each task; holdout tasks decide promotion, and test tasks are only scored
 workflow: workflow.yaml   # the first workflow, and
 contract: contract.yaml   # the contract, of tasks that have none of their own
 

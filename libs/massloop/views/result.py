@@ -1,0 +1,80 @@
+"""What a run came to: the generation in service against generation 0, on the test tasks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+
+from massloop.state.generation import Generation
+from massloop.state.measured import Pair
+from massloop.state.run import Run
+from massloop.v1.events_pb2 import GOAL_LOOP
+from massloop.views.documents import Result
+
+_Z = 1.96
+
+
+def result_of(run: Run) -> Result | None:
+    base, serving = run.generations[0], run.generations[run.serving]
+    if run.goal != GOAL_LOOP or not (run.serving or run.completed):
+        return None
+    if base.unfinished["test"] or serving.unfinished["test"]:
+        return None
+    earlier, found = base.task_states, defaultdict[str, list[tuple[float, float]]](list)
+    for name, task in serving.task_states.items():
+        first = earlier.get(name)
+        same = first and first.task == task.task and task.task.split == "test"
+        if first and same and first.measured and task.measured:
+            for measure, both in Pair(first.measured, task.measured).scores().items():
+                found[measure].append(both)
+    if not found:
+        return Result(verdict="unknown", detail=_why_unknown(run))
+    measure = min(
+        found, key=lambda name: (name not in ("correct", "reward"), -len(found[name]), name)
+    )
+    before, after = zip(*found[measure], strict=True)
+    scale = max(1.0, max(*before, *after) - min(*before, *after))
+    low, high = gain_interval([new - old for old, new in found[measure]], scale)
+    if serving is base:
+        low = high = 0.0
+    return Result(
+        verdict="better" if low > 0 else "worse" if high < 0 else "same",
+        measure=measure,
+        tasks=len(before),
+        before=round(_mean(before), 6),
+        after=round(_mean(after), 6),
+        low=round(low, 6),
+        high=round(high, 6),
+    )
+
+
+def gain_interval(gains: Sequence[float], scale: float = 1) -> tuple[float, float]:
+    """Bonett and Price's, at 95%, for scores that span `scale`.
+
+    A few like results have no spread and yet prove little, so it adds one task won and one lost.
+    """
+    padded = [*(gain / scale for gain in gains), 1, -1]
+    mean, margin = fmean(padded), _Z * pstdev(padded) / math.sqrt(len(padded))
+    return max(mean - margin, -1) * scale, min(mean + margin, 1) * scale
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(value / len(values) for value in values)
+
+
+def is_unmeasured(serving: Generation) -> bool:
+    """Whether it brought something new into service with no score. Format 1 has only `behind`."""
+    new = serving.trained or serving.improvements or serving.number == 1
+    return bool(serving.number and new) and not (serving.scores or serving.behind)
+
+
+def _why_unknown(run: Run) -> str:
+    serving = run.generations[run.serving]
+    if is_unmeasured(serving):
+        return (
+            f"nothing could be measured, so generation {run.serving} may be worse than what you "
+            "began with. Give the tasks answers, tests or a contract, and hold some out"
+        )
+    if run.serving and not serving.measuring:
+        return "each workflow is made for its own task, so no test task can score it"
+    return "no test task was scored. Give some tasks the split test, and an answer or a test"

@@ -1,0 +1,190 @@
+"""A candidate goes into service only if it measures no worse."""
+
+import pytest
+
+from massloop.v1 import results_pb2 as results
+from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT
+from tests.support.scripted_world import scripted
+from tests.support.world import World, named, result_of, task
+
+SEARCH_ONLY = {"training": {"enabled": False}}
+STAGED = {"strategy": "staged", "staged": {"blocks": [], "rounds": 1, "repeats": 1}}
+
+
+def held(count, split="holdout", **fields):
+    return [task(f"{split}{number}", split, **fields) for number in range(count)]
+
+
+def generation_of(work):
+    return int(work.id.partition("/")[0][1:])
+
+
+def scoring(*right, test=None, **others):
+    """Generation N gets `right[N]` of the numbered tasks right. `others` answer a kind of work."""
+
+    def answer(work):
+        kind = work.WhichOneof("kind")
+        if kind == "inspection" and work.task_id[-1].isdigit():
+            counts = test if work.task_id.startswith("test") else right
+            correct = int(work.task_id[-1]) < counts[generation_of(work)]
+            return results.EpisodeInspected(measures={"correct": correct})
+        return (kind in others and others[kind](work)) or scripted()(work)
+
+    return answer
+
+
+def outcomes(world):
+    return [(each.status, each.parent) for each in world.finish().status.generations[1:]]
+
+
+def test_worse_weights_are_rejected_with_their_figures_and_the_run_goes_on_from_the_parent():
+    world = World([task("a"), *held(8)], scoring(2, 7, 0, 7), generations=3)
+    assert outcomes(world) == [("promoted", 0), ("rejected", 1), ("promoted", 1)]
+    rejected = world.status.generations[2]
+    assert rejected.rejection == "correct fell from 0.875 to 0 on 8 tasks"
+    assert [(s.basis, s.before, s.after) for s in rejected.holdout] == [("answers", 0.875, 0)]
+    assert (world.status.status, world.run.withdrawn()) == ("completed", [rejected.adapter_digest])
+
+
+def test_small_steps_down_cannot_add_up():
+    tasks, falling = [task("a"), *held(10)], scoring(10, 9, 8, 7)
+    assert outcomes(World(tasks, falling, generations=3)) == [("rejected", 0)] * 3
+
+    standing = {"promotion": True, "max_drop": 0.15, "contracts": "any", "agents": 9}
+    tolerant = World(tasks, falling, generations=3, terms={"standing": standing})
+    assert outcomes(tolerant) == [("promoted", 0), ("waiting", 1)]
+
+
+def test_the_test_split_chooses_nothing():
+    tasks = [task("a"), *held(4), *held(9, "test")]
+    fell = World(tasks, scoring(1, 1, test=(9, 0)), generations=1)
+    assert outcomes(fell) == [("promoted", 0)]
+    assert (fell.status.result.verdict, fell.status.result.after) == ("worse", 0)
+
+    rose = World(tasks, scoring(1, 0, test=(0, 9)), generations=1)
+    assert outcomes(rose) == [("rejected", 0)]
+    assert rose.status.generations[1].measurements["test"].scores["correct"].mean == 1
+    assert (rose.status.result.verdict, rose.status.result.after) == ("same", 0)
+
+
+@pytest.mark.parametrize("spoilt", [{"disqualified": True}, {"measure_error": "it crashed"}])
+def test_a_candidate_gains_nothing_by_losing_a_score(spoilt):
+    def answer(work):
+        if work.id == "g1/holdout0/holdout-inspection":
+            return results.EpisodeInspected(**spoilt)
+        return scoring(2, 2)(work)
+
+    assert outcomes(World([task("a"), *held(2)], answer, generations=1)) == [("rejected", 0)]
+
+
+def measured_as(**fields_by_generation):
+    def episode(work):
+        if work.purpose == PURPOSE_MEASUREMENT:
+            made = result_of(work)
+            made.checks_passed, made.checks_total = fields_by_generation[f"g{generation_of(work)}"]
+            return made
+        return None
+
+    return scoring(episode=episode)
+
+
+def test_a_project_with_no_holdout_gets_one_and_is_scored_by_its_contract():
+    tasks = [task(name) for name in "abcdefghi"]
+    world = World(tasks, measured_as(g0=(0, 2), g1=(2, 2), g2=(1, 2)), draw_holdout=True)
+    assert outcomes(world) == [("promoted", 0), ("rejected", 1)]
+    assert len(drawn := world.status.held_out) == 3
+    assert [score.basis for score in world.status.generations[2].holdout] == ["contract"]
+    used = {work.task_id for work in world.work().values() if work.purpose != PURPOSE_MEASUREMENT}
+    assert used - {""} == set("abcdefghi") - set(drawn)
+
+
+def test_a_holdout_task_that_is_added_counts_at_once():
+    world = World([task("a")], scoring(), generations=1).finish()
+    world.amend(tasks=[task("a"), *held(1)], limits={"generations": 2})
+    world.answer = lambda work: (
+        results.EpisodeInspected(measures={"correct": "baseline" in work.id})
+        if work.HasField("inspection")
+        else scripted()(work)
+    )
+    assert world.resume(generations=2) == ""
+    assert outcomes(world) == [("promoted", 0), ("rejected", 1)]
+    assert world.work()["g2/holdout0/baseline"].weights == world.run.generations[1].weights
+
+
+@pytest.mark.parametrize(("knows", "status"), [(True, "rejected"), (False, "promoted")])
+def test_the_judge_scores_a_holdout_only_once_it_has_passed_its_test(knows, status):
+    def answer(work):
+        if work.verdict.damage:
+            return results.VerdictReached(winner=(1 if work.verdict.a else 2) if knows else 3)
+        if work.id.endswith("/opinion"):
+            return results.VerdictReached(winner=1 if work.verdict.pair.a.startswith("g0") else 2)
+        return measured_as(g0=(0, 0), g1=(0, 0))(work)
+
+    tasks = [task("a"), *held(3, sealed=None)]
+    world = World(tasks, answer, generations=1, judge={"tests": 5})
+    assert outcomes(world) == [(status, 0)]
+    assert [score.basis for score in world.status.generations[1].holdout] == ["judge"] * knows
+    assert world.status.result.verdict == "unknown"
+    assert ("nothing could be measured" in world.status.result.detail) != knows
+
+
+@pytest.mark.parametrize(
+    ("right", "lost", "status"), [(74, 6, "rejected"), (76, 4, "promoted"), (74, 20, "promoted")]
+)
+def test_weights_that_forget_are_rejected(right, lost, status):
+    def training(work):
+        kept = {"questions": 100, "base": 80, "right": right, "lost": lost}
+        trained = result_of(work)
+        trained.retention.CopyFrom(results.Retention(**kept, gained=lost - 80 + right))
+        return trained
+
+    world = World([task("a"), *held(2)], scoring(0, 2, training=training), generations=1)
+    assert outcomes(world) == [(status, 0)]
+    assert ("74 of 100 plain" in world.status.generations[1].rejection) == (status == "rejected")
+
+
+def shared_search(*right, **options):
+    first = {"workflow": named("first")}
+    tasks = [task("a", **first), task("b", **first), *held(4, **first), *held(8, "test", **first)]
+
+    def episode(work):
+        made = result_of(work)
+        made.checks_passed = int(work.episode.workflow != named("first"))
+        return made
+
+    answer = scoring(*right, test=[2 * count for count in right], episode=episode)
+    search = STAGED | {"staged": STAGED["staged"] | {"score": "checks"}}
+    return World(tasks, answer, search=search, **SEARCH_ONLY, **options)
+
+
+@pytest.mark.parametrize(("after", "status", "serving"), [(4, "searched", 1), (0, "rejected", 0)])
+def test_a_shared_workflow_is_measured_against_the_users_own(after, status, serving):
+    world = shared_search(1, after, generations=1)
+    assert outcomes(world) == [(status, 0)]
+    assert world.status.serving == serving
+    before, found = (world.work()[f"g{n}/holdout0/holdout"].episode.workflow for n in (0, 1))
+    assert (before, found) == (named("first"), world.status.generations[1].workflows["a"])
+    assert before != found
+    assert (world.status.result.before, world.status.result.after) == (0.25, 1 if serving else 0.25)
+
+
+def test_a_search_that_finds_nothing_new_keeps_its_parents_scores():
+    world = shared_search(3, 4)
+    assert outcomes(world) == [("searched", 0), ("searched", 1)]
+    first, second = world.status.generations[1:]
+    assert (second.workflows, second.measurements) == (first.workflows, first.measurements)
+    assert not [name for name in world.work() if name.startswith(("g2/holdout", "g2/test"))]
+
+
+@pytest.mark.parametrize(("right", "status"), [(True, "searched"), (False, "rejected")])
+def test_a_workflow_for_one_task_is_measured_on_that_task(right, status):
+    def answer(work):
+        if work.HasField("inspection"):
+            return results.EpisodeInspected(measures={"reward": right or "baseline" in work.id})
+        return scripted(best=("trial-1",))(work)
+
+    tasks = [task(name, sealed=named(name)) for name in "abc"]
+    world = World(tasks, answer, generations=1, draw_holdout=True, **SEARCH_ONLY)
+    assert outcomes(world) == [(status, 0)]
+    assert (world.status.held_out, world.status.generations[1].holdout[0].tasks) == ([], 3)
+    assert world.work()["g1/a/baseline"].episode.workflow == named("first", "a")
