@@ -71,6 +71,7 @@ class GenerationChanges:
                 bool(one.unfinished["train"]),
                 bool(one.episodes_chosen),
                 one.trained is None,
+                one.measuring,
             )
             if self._known.get(one.number, (None,))[0] != inputs:
                 now = generation_status(run, one)
