@@ -152,7 +152,10 @@ def shared_search(*right, **options):
         made.checks_passed = int(work.episode.workflow != named("first"))
         return made
 
-    answer = scoring(*right, test=[2 * count for count in right], episode=episode)
+    def proposal(work):
+        return results.WorkflowProposed(workflow=named("found"))
+
+    answer = scoring(*right, test=[2 * n for n in right], episode=episode, proposal=proposal)
     search = STAGED | {"staged": STAGED["staged"] | {"score": "checks"}}
     return World(tasks, answer, search=search, **SEARCH_ONLY, **options)
 
