@@ -46,7 +46,7 @@ def test_check_shows_a_row_as_it_is_then_sent_and_bounds_the_calls(searched):
     _, checked, _, requests = searched
     system, user = (message.content for message in checked.first_row)
     calls = [request["messages"] for request in requests if "structured_outputs" in request]
-    assert sum(messages[0]["content"] == system for messages in calls) == 4
+    assert sum(messages[0]["content"] == system for messages in calls) == 4 + 1
     assert user in [messages[-1]["content"] for messages in calls]
     assert len(calls) <= checked.estimate.calls
     assert not any("tools" in request for request in requests)
