@@ -16,6 +16,7 @@ def test_init_writes_a_project_whose_training_tasks_have_no_answers(tmp_path, cl
     tasks = load_project(tmp_path / "demo" / "massloop.yaml").tasks
     assert {(task.split, task.answer is None) for task in tasks} == {
         ("train", True),
+        ("holdout", False),
         ("test", False),
     }
     assert all(task.workflow.agents[0].exemplars and task.contract.checks for task in tasks)
