@@ -4,6 +4,10 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+OVERLOADS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+"""The machine is out of descriptors, memory or processes. That passes as other work ends."""
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+
 
 class MassloopError(Exception):
     """Something failed. Commands print the message and exit with `exit_status`."""
@@ -19,6 +23,10 @@ class InputError(MassloopError):
 
 class OutageError(MassloopError):
     """Something that the work needs is down. The work is tried again, and nobody is blamed."""
+
+
+class HostError(MassloopError):
+    """The machine failed under the work, and may again. It is repeated only a few times."""
 
 
 class FatalError(MassloopError):

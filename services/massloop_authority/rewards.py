@@ -7,7 +7,7 @@ import re
 import stat
 from pathlib import Path
 
-from massloop.errors import MassloopError
+from massloop.errors import DISK_FAULTS, OVERLOADS, MassloopError
 
 MAX_BYTES = 64 << 10
 MAX_MEASURES = 100
@@ -29,7 +29,9 @@ def read_rewards(folder: Path) -> dict[str, float]:
         raise RewardError(
             "its reward is malformed; reward.json maps names to numbers, reward.txt holds a number"
         ) from None
-    except OSError:
+    except OSError as error:
+        if error.errno in (*OVERLOADS, *DISK_FAULTS):
+            raise
         raise RewardError("its reward cannot be read") from None
     raise RewardError("it wrote neither reward.json nor reward.txt in $REWARD_DIR")
 

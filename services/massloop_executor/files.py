@@ -4,7 +4,6 @@ Each step of a path is opened from the descriptor of the one before, and the ker
 link. So a command that swaps a folder for a link in mid-walk gains nothing.
 """
 
-import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from massloop.adapters.artifacts.trees import MAX_DEPTH
-from massloop.errors import FatalError, OutageError
+from massloop.errors import DISK_FAULTS, OVERLOADS, FatalError, OutageError
 
 MAX_FILE_BYTES = 8 << 20
 MAX_PATH_BYTES = 2_000
@@ -81,11 +80,11 @@ class Files:
             with ExitStack() as opened:
                 yield self._walk(path, flags, opened)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO):
+            if error.errno in DISK_FAULTS:
                 raise FatalError(
                     f"the workspace's disk failed: {error.strerror}. Free space on it or repair it."
                 ) from error
-            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            if error.errno in OVERLOADS:
                 raise OutageError(f"the executor is overloaded: {error.strerror}") from error
             raise FileError(f"{path}: {error.strerror}") from None
 

@@ -16,7 +16,7 @@ from pydantic import field_validator
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.documents import Digest, Document, encodable
-from massloop.errors import MassloopError
+from massloop.errors import DISK_FAULTS, OVERLOADS, MassloopError
 
 MAX_FILES = 100_000
 MAX_DEPTH = 100
@@ -93,7 +93,7 @@ def _walk(
 ) -> Iterator[Callable[[], Entry]]:
     total = count = 0
     root = folder.resolve()
-    for place, folders, files, descriptor in os.fwalk(root):
+    for place, folders, files, descriptor in os.fwalk(root, onerror=_raise_if_ours):
         here = Path(place).relative_to(root)
         count += len(folders) + len(files)
         if count > MAX_FILES:
@@ -115,6 +115,12 @@ def _walk(
                     yield entry
             except FileNotFoundError:
                 continue  # An agent that runs beside this snapshot has removed it.
+
+
+def _raise_if_ours(error: OSError) -> None:
+    """Left to itself, the walk leaves out any folder that it could not open."""
+    if error.errno in (*OVERLOADS, *DISK_FAULTS):
+        raise error
 
 
 def _is_text(name: str) -> bool:

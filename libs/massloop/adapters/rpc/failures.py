@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 
 from massloop.domain.documents import clip, encodable
-from massloop.errors import FatalError, InputError, OutageError, UpgradeError, explained
+from massloop.errors import OVERLOADS, FatalError, HostError, InputError, OutageError, UpgradeError, explained
 from massloop.v1 import events_pb2 as events
 
 _FINAL = (FatalError, InputError, UpgradeError)
@@ -20,15 +20,19 @@ def failure_of(error: BaseException) -> events.WorkFailed:
     error = next((one for one in causes if isinstance(one, OutageError)), causes[0])
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         error = explained(error)
+    if isinstance(error, OSError) and error.errno in OVERLOADS:
+        error = OutageError(f"the machine is overloaded: {error.strerror}. Lower executors.slots")
     if isinstance(error, asyncio.CancelledError):
         return events.WorkFailed(failure=events.FAILURE_CANCELLED)
 
     failure, detail = events.FAILURE_FATAL, str(error)
     if isinstance(error, OutageError):
         failure = events.FAILURE_OUTAGE
+    elif isinstance(error, HostError):
+        failure = events.FAILURE_FAULT
     elif not isinstance(error, _FINAL):
         failure, detail = events.FAILURE_FAULT, f"{type(error).__name__}: {error}"
-    unexpected = failure == events.FAILURE_FAULT
+    unexpected = failure == events.FAILURE_FAULT and not isinstance(error, HostError)
     level = logging.ERROR if unexpected else logging.WARNING
     logger.log(level, "the work failed: %s", detail, exc_info=error if unexpected else None)
     return events.WorkFailed(failure=failure, detail=encodable(clip(detail, 2_000)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from massloop.adapters.sandbox.places import Places
 from massloop.adapters.sandbox.supervisor import seccomp
 from massloop.adapters.sandbox.view import View
-from massloop.errors import FatalError
+from massloop.errors import OVERLOADS, FatalError
 
 OWN_PROCESSES = 2
 """bwrap itself, outside and in."""
@@ -81,7 +81,9 @@ def _protections(workspace: Path, read_only: tuple[str, ...], held: list[int]) -
         # By descriptor, since another command could put a link there, and bwrap would follow it.
         try:
             held.append(os.open(workspace / path, os.O_PATH))
-        except OSError:
+        except OSError as error:
+            if error.errno in OVERLOADS:
+                raise
             continue
         if Path(f"/proc/self/fd/{held[-1]}").readlink() == workspace / path:
             yield from ("--ro-bind-fd" if path in protected else "--bind-fd", held[-1], _APP / path)
@@ -91,7 +93,10 @@ def _protections(workspace: Path, read_only: tuple[str, ...], held: list[int]) -
 
 @functools.cache
 def find_bubblewrap() -> Bubblewrap | None:
-    """The one on the PATH, if it may make namespaces here."""
+    """The one on the PATH, if it may make namespaces here.
+
+    Raises OSError if the machine is too busy to tell, since the answer is kept.
+    """
     program = shutil.which("bwrap")
     if not program:
         return None
@@ -105,6 +110,10 @@ def find_bubblewrap() -> Bubblewrap | None:
             timeout=60,
             check=True,
         )
-    except (OSError, subprocess.SubprocessError):
+    except (OSError, subprocess.SubprocessError) as error:
+        said = f"{error} {getattr(error, 'stderr', '')}"
+        for code in OVERLOADS:
+            if os.strerror(code) in said:
+                raise OSError(code, os.strerror(code)) from None
         return None
     return Bubblewrap(program, binds_descriptors=b"--ro-bind-fd" in trial.stdout)

@@ -28,13 +28,15 @@ from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.supervisor.plan import STARTED, Plan
 from massloop.adapters.sandbox.view import View, build_view
 from massloop.domain.settings import SandboxSettings
-from massloop.errors import FatalError, OutageError
+from massloop.errors import OVERLOADS, FatalError, HostError, OutageError
 
 T = TypeVar("T")
 
 _BOOT = (
     "import sys; sys.path += sys.argv[2:]; from supervisor.main import main; main(int(sys.argv[1]))"
 )
+_START_SECONDS = 10
+"""A command that has not started in this long was kept from it by the machine."""
 _NEEDS = {
     "bubblewrap": "install bubblewrap (apt-get install bubblewrap) and allow user namespaces",
     "landlock": "use Linux 6.2 or later with Landlock enabled",
@@ -72,6 +74,7 @@ class HostSandbox:
             planning = loop.run_in_executor(None, self._plan, command, private, held)
             return await _launch(await _uninterrupted(planning), held)
         except OSError as error:
+            _raise_if_overloaded(str(error))
             raise FatalError(
                 f"the sandbox could not be set up: {error}. Check that the workspace and "
                 f"{private.parent} can be written, and that their disks have space."
@@ -167,10 +170,11 @@ async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
         status = await _uninterrupted(asyncio.ensure_future(_end(supervisor)))
     if status == 1:
         cause = answer.decode(errors="replace").strip().rpartition("\n")[2]
+        _raise_if_overloaded(cause)
         raise FatalError(f"the sandbox's supervisor failed: {cause}. Run `massloop check`.")
     if status:
         raise OutageError("the sandbox's supervisor was killed before its command ended")
-    return _exit(answer)
+    return _exit(answer, plan)
 
 
 async def _end(supervisor: asyncio.subprocess.Process) -> int:
@@ -179,16 +183,42 @@ async def _end(supervisor: asyncio.subprocess.Process) -> int:
     return await supervisor.wait()
 
 
-def _exit(answer: bytes) -> Exit:
+def _exit(answer: bytes, plan: Plan) -> Exit:
     header, _, printed = answer.partition(b"\n")
-    status, limit = json.loads(header)
+    status, limit, lack = json.loads(header)
+    if lack and lack[0] == "disk":
+        # The private folder is gone by now, and a workspace soon will be.
+        folder = Path(plan.private).parent if lack[1].startswith(plan.private) else lack[1]
+        raise HostError(
+            f"the disk of {folder} was full, or too nearly so, under a command that kept to "
+            "sandbox.workspace_mb. That is no score. Free some space there, then resume"
+        )
+    if lack:
+        raise _overloaded(f"it ran out of {lack[0]} under a command that kept to its limits")
     complaint, started, output = printed.partition(STARTED)
+    if not started and limit == "time" and plan.seconds >= _START_SECONDS:
+        raise _overloaded(f"a command had not started after {plan.seconds:.0f} s")
     if not started and not limit:
+        _raise_if_overloaded(complaint.decode(errors="replace"))
         raise FatalError(
             f"the sandbox could not start: {complaint.decode(errors='replace').strip()}. "
             "Mend that, or choose another sandbox.kind."
         )
     return Exit(status or (1 if limit else 0), output.decode(errors="replace"), limit)
+
+
+def _raise_if_overloaded(complaint: str) -> None:
+    """For what the sandbox itself said, never a command."""
+    for words in (*map(os.strerror, OVERLOADS), "can't start new thread", "MemoryError"):
+        if words in complaint:
+            raise _overloaded(f"the sandbox could not start ({words})")
+
+
+def _overloaded(cause: str) -> OutageError:
+    return OutageError(
+        f"the machine is overloaded: {cause}. That is no score. Lower executors.slots, or give it "
+        "more memory, processes or open files"
+    )
 
 
 async def _uninterrupted(future: "asyncio.Future[T]") -> T:

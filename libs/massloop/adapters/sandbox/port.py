@@ -38,6 +38,7 @@ class Sandbox(Protocol):
         side, on one workspace too, and nothing lasts between them but what is in the workspace.
         When this returns or is cancelled, its changes are there, and none of its processes is left.
 
-        Whatever the command does is an `Exit`. OutageError has the work tried again. FatalError,
-        as for a machine that cannot confine it, stops the run with what to mend.
+        Whatever the command does is an `Exit`, unless the machine ran out of something under it.
+        Then HostError or OutageError has the work tried again. FatalError, as for a machine that
+        cannot confine it, stops the run with what to mend.
         """

@@ -1,6 +1,9 @@
 """The limits that are held by watching, since the kernel's own need cgroups or a spare user id."""
 
+import errno
+import math
 import os
+import resource
 import signal
 import time
 from contextlib import suppress
@@ -26,6 +29,11 @@ def most_threads(plan: Plan) -> int:
 
 
 def disk_is_over(plan: Plan) -> bool:
+    return bytes_kept(plan) > plan.disk_bytes
+
+
+def bytes_kept(plan: Plan) -> float:
+    """In the command's folders. Infinite as soon as they are seen to be past a limit."""
     size = files = 0
     folders = list(plan.writable)
     while folders:
@@ -39,12 +47,19 @@ def disk_is_over(plan: Plan) -> bool:
                         size += max(info.st_size, 512 * info.st_blocks)
                     files += 1
                     if size > plan.disk_bytes or files > MAX_FILES:
-                        return True
+                        return math.inf
         except (FileNotFoundError, NotADirectoryError):
             continue
-        except OSError:
-            return True  # A folder that is locked, or nested too deep to name, could hold anything.
-    return False
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP):
+                raise
+            return math.inf  # A folder that is locked, or too deep to name, could hold anything.
+    return size
+
+
+def memory_was_over(plan: Plan) -> bool:
+    """Whether one of the collected processes was past the limit, between two samples."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10 > plan.memory_bytes
 
 
 class Watch:

@@ -1,4 +1,4 @@
-"""Reads a plan, runs its command, and writes `[status, limit]` as a line, then the output.
+"""Reads a plan, runs its command, and writes `[status, limit, lack]` as a line, then the output.
 
 Standard input stays open after the plan. Anything more on it, or its end, means stop.
 """
@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from .family import Family
-from .limits import Watch, disk_is_over
+from .limits import Watch, disk_is_over, memory_was_over
+from .machine import Machine
 from .plan import Plan
 from .start import start
 
@@ -24,15 +25,20 @@ def main(executor: int) -> None:
         return
     plan = Plan(*json.loads(line))
     try:
-        status, limit, output = _supervise(plan, executor)
+        machine = Machine(plan)
+        status, limit, output = _supervise(plan, machine, executor)
+        # Whoever passes these may be what the machine ran out for. The time may be its effect.
+        lack = None if limit in ("workspace", "memory", "processes") else machine.lack(output)
+        if lack and lack[0] == "memory" and memory_was_over(plan):
+            limit, lack = "memory", None
     finally:
         remove(Path(plan.private))
     with suppress(BrokenPipeError):
-        sys.stdout.buffer.write(json.dumps([status, limit]).encode() + b"\n" + output)
+        sys.stdout.buffer.write(json.dumps([status, limit, lack]).encode() + b"\n" + output)
         sys.stdout.buffer.flush()
 
 
-def _supervise(plan: Plan, executor: int) -> tuple[int | None, str | None, bytes]:
+def _supervise(plan: Plan, machine: Machine, executor: int) -> tuple[int | None, str | None, bytes]:
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -56,6 +62,8 @@ def _supervise(plan: Plan, executor: int) -> tuple[int | None, str | None, bytes
             if signals in ready:
                 os.read(signals, 4096)
             limit = _drain(pipe, output, plan) or watch.passed(family)
+            if machine.has_full_disk():
+                break  # With its files in place, to tell whether it had passed its own limit.
     finally:
         family.kill()
     overflow = _drain(pipe, output, plan)
