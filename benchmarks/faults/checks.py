@@ -7,7 +7,12 @@ from massloop.state.attempts import KIND_REPORTED
 from massloop.state.events import as_json, open_record, payload_of
 from massloop.v1.events_pb2 import FAILURE_FATAL, FAILURE_FAULT
 
-RESULTS = KIND_REPORTED.keys() - {"handoff_checked", "recall_issued", "training_progressed"}
+RESULTS = KIND_REPORTED.keys() - {
+    "handoff_checked",
+    "recall_issued",
+    "training_progressed",
+    "work_stalled",
+}
 
 
 def results(replay):

@@ -24,6 +24,9 @@ class InputError(MassloopError):
 class OutageError(MassloopError):
     """Something that the work needs is down. The work is tried again, and nobody is blamed."""
 
+    seconds = 0.0
+    """How long it is known to have been down already."""
+
 
 class HostError(MassloopError):
     """The machine failed under the work, and may again. It is repeated only a few times."""
@@ -56,11 +59,13 @@ class StoppedError(MassloopError):
         self.exit_status = 3 if waiting else 1
 
 
-def explained(error: OSError) -> FatalError:
-    """An error of the file system, in words."""
-    place = f" ({error.filename})" if error.filename else ""
+def explained(error: OSError, path: object = None) -> FatalError:
+    """An error of the file system, in words. `path` is what was being written."""
+    place = f" ({name})" if (name := path or error.filename) else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return FatalError(f"the disk is full{place}. Free some space; no finished work is lost")
+        return FatalError(
+            f"the disk is full{place}. Free some space, and try again; no finished work is lost"
+        )
     return FatalError(f"{error.strerror or error}{place}")
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from massloop.errors import MassloopError
+from massloop.errors import DISK_FAULTS, MassloopError, explained
 from massloop_cli.commands import (
     admin,
     audit,
@@ -72,5 +72,8 @@ def main() -> None:
     try:
         app()
     except (MassloopError, OSError) as error:
-        note("\n".join([f"massloop: {error}", *getattr(error, "__notes__", ())]))
+        cause: Exception = error
+        if isinstance(error, OSError) and error.errno in DISK_FAULTS:
+            cause = explained(error)
+        note("\n".join([f"massloop: {cause}", *getattr(error, "__notes__", ())]))
         sys.exit(getattr(error, "exit_status", 1))

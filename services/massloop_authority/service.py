@@ -1,13 +1,22 @@
 """The authority's gRPC face."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.store import (
+    ArtifactStore,
+    DamagedArtifactError,
+    MissingArtifactError,
+)
 from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.open import open_sandbox
+from massloop.audit.sealed import sealed_problems
+from massloop.errors import FatalError
 from massloop.v1 import services_pb2 as api
 from massloop.v1.governance_pb2 import ChecksTried
 from massloop.v1.results_pb2 import EpisodeInspected
@@ -52,8 +61,22 @@ class Authority(AuthorityServiceServicer):
         return api.SignCheckpointResponse(record=record)
 
     async def _try(self, job: Job) -> ChecksTried:
-        return await try_checks(job, self.sealed, open_sandbox(job.settings.sandbox, self.hidden))
+        sandbox = open_sandbox(job.settings.sandbox, self.hidden)
+        async with self._naming_damage(job.work.trial.sealed, job.work.task_id):
+            return await try_checks(job, self.sealed, sandbox)
 
     async def _inspect(self, job: Job) -> EpisodeInspected:
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
-        return await inspect_episode(job, self.sealed, sandbox)
+        async with self._naming_damage(job.work.inspection.sealed, job.work.task_id):
+            return await inspect_episode(job, self.sealed, sandbox)
+
+    @asynccontextmanager
+    async def _naming_damage(self, checks: str, task: str) -> AsyncIterator[None]:
+        """The store gives out nothing that has changed. Its own words name a sealed file."""
+        try:
+            yield
+        except (MissingArtifactError, DamagedArtifactError):
+            found = sealed_problems(self.sealed, {checks: task}, ())
+            if problem := await asyncio.to_thread(next, found, ""):
+                raise FatalError(f"a check was not run: {problem}") from None
+            raise

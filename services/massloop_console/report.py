@@ -10,8 +10,8 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from massloop.adapters.folders import drafted, require_new
 from massloop.adapters.rpc.transport import now_ms
-from massloop.audit.export import drafted, require_new
 from massloop.domain.task import Task
 from massloop.domain.workflow import Workflow
 from massloop.state.ledger import Ledger

@@ -24,6 +24,11 @@ class Verification:
     audit: Audit | None = None
     failure: str = ""
 
+    @property
+    def not_checked(self) -> list[str]:
+        unanchored = [] if self.anchored else ["whose key signed the grant"]
+        return [*self.audit.not_checked, *unanchored] if self.audit else []
+
 
 def verify(backend: Backend, mandate: MandateStatus, given: Sequence[str]) -> Verification:
     """With keys given, a grant by any other fails. With none, the log vouches only for itself."""

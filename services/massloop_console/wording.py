@@ -94,6 +94,8 @@ def sentence(fact: Fact) -> str:
     match said := fact.payload:
         case events.WorkAssigned():
             return f"attempt {said.attempt}, on {said.replica}"
+        case events.WorkStalled():
+            return said.detail or "the model server answers again"
         case results.EpisodeFinished():
             met = f", {said.checks_passed} of {said.checks_total} checks" * bool(said.checks_total)
             return label(enum_word(results.Outcome, said.outcome)).lower() + met

@@ -11,6 +11,7 @@ from massloop.adapters.rpc.logs import about
 from massloop.adapters.rpc.transport import UnreachableError
 from massloop.errors import MassloopError
 from massloop.governance.mandate import Service
+from massloop.state.budget import seconds_left
 from massloop.state.run import Run
 from massloop.state.work import OpenWork
 from massloop.v1.events_pb2 import WorkAbandoned
@@ -56,6 +57,7 @@ def assignment_of(run: Run, held: OpenWork) -> Assignment:
         replica=held.replica,
         settings_json=run.settings.to_json(),
         resume_from=held.resume_from,
+        seconds_left=seconds_left(run),
     )
     if held.work.HasField("dataset"):
         tasks = sorted(run.generations[held.generation].task_states.items())

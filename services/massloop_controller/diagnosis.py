@@ -56,6 +56,7 @@ def _diagnoses(driver: Driver, run: Run) -> Iterator[Diagnosis]:
     for service, queue in driver.roster.queues(run).items():
         if queue and not driver.fleet.serving(service):
             yield _from_error("replica", absent(service, driver.fleet.problems()))
+    yield from (Diagnosis("outage", held.stall) for held in run.running.values() if held.stall)
     for service, streak in run.streaks.items():
         if streak.outages:
             yield Diagnosis("outage", f"the {service} is waiting out an outage: {streak.detail}")

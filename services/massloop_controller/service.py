@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from itertools import islice
 
 from massloop.adapters.home import Home
 from massloop.adapters.rpc.guard import operator
 from massloop.adapters.rpc.readiness import settings_of
 from massloop.adapters.rpc.transport import Context, errors_as_status
+from massloop.audit.report import MAX_FINDINGS
+from massloop.audit.sealed import sealed_in_use, sealed_problems
 from massloop.errors import InputError, OutageError
 from massloop.method.search.registry import strategy_named
 from massloop.state.run import Run, State
@@ -99,6 +102,17 @@ class Controller(ControllerServiceServicer):
                 request.mandate, request.events, request.subject
             )
         return api.GetCheckpointResponse(record=record)
+
+    async def VerifySealed(
+        self, request: api.VerifySealedRequest, context: Context
+    ) -> api.VerifySealedResponse:
+        async with self._call(context, request.mandate), self.limits.stream("artifact", context):
+            await self.driver.journal.catch_up()
+            if (state := self.driver.journal.ledger.state(request.mandate)).mandate is None:
+                raise InputError(f"the log has no mandate {request.mandate[:12]}")
+            found = sealed_problems(self.home.sealed(), sealed_in_use(state), set(state.erased))
+            problems = await asyncio.to_thread(lambda: list(islice(found, MAX_FINDINGS)))
+        return api.VerifySealedResponse(problems=problems)
 
     async def ListMandates(
         self, request: api.ListMandatesRequest, context: Context

@@ -46,6 +46,8 @@ class Streams:
                     for record in records:
                         yield api.ReadLogResponse(record=record.data, mandate=record.mandate)
                     continue
+                if not self._journal.is_current:
+                    await self._journal.catch_up()  # A damaged log must not seem to end here.
                 if not follow:
                     return
                 if unmarked and not mandate:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Literal
 
+from massloop.adapters.models.patience import waiting, within
 from massloop.adapters.models.port import Model, Reply, Request
 from massloop.domain.documents import encodable
 from massloop.domain.settings import EpisodeSettings
@@ -67,7 +68,7 @@ class Budget:
         return self._seconds - self.seconds_used()
 
     async def check_time(self) -> None:
-        # Only a call's reply says whether it was waiting out an outage, so none is cut short.
+        # Only a call's reply says whether it was waiting out an outage, so none is cut here.
         while self.seconds_left() <= 0:
             if not self._reserved:
                 raise Ended("timeout")
@@ -79,7 +80,8 @@ class Budget:
         self._reserved.append(tokens)
         start = monotonic()
         try:
-            reply = await model.chat(request(tokens))
+            with waiting(within(self.seconds_left())):
+                reply = await model.chat(request(tokens))
         finally:
             self._reserved.remove(tokens)
             self._call_ended.set()

@@ -48,8 +48,7 @@ def test_a_bundle_covers_the_ancestor(parent, path):
 )
 def test_a_pin_that_does_not_match_the_ancestor_is_caught(parent, path, changes, words):
     audit = heir_of(parent, **changes).audit(path, parent)
-    assert words in first(audit)[1]
-    assert audit.problems[0].mandate == parent.state.id
+    assert words in next(p.message for p in audit.problems if p.mandate == parent.state.id)
 
 
 def test_a_bundle_without_the_ancestors_records_does_not_hold(parent, path):

@@ -58,7 +58,7 @@ def test_other_tasks_give_a_run_without_data_another_cycle():
 
 
 @pytest.mark.parametrize(
-    "label", ["trial-0", "trial-1", "trial-1-verdict", "proposal-1", "bare", "collect-1", "test"]
+    "label", ["trial-0", "trial-1", "trial-1-verdict", "proposal-1", "bare", "collect-1"]
 )
 @pytest.mark.parametrize("strategy", ["incumbent", "pooled"])
 def test_work_that_keeps_killing_its_replica_is_skipped_and_the_run_goes_on(strategy, label):
@@ -68,6 +68,13 @@ def test_work_that_keeps_killing_its_replica_is_skipped_and_the_run_goes_on(stra
     assert status.stop_reason == "completed"
     assert all(name.endswith(label) for name in status.set_aside)
     assert "died under it 5 times: it vanished" in next(iter(status.set_aside.values()))
+
+
+def test_a_held_out_episode_that_keeps_losing_its_replica_is_repeated_and_never_scored():
+    world = World([task("a"), task("t", "test")], scripted(), generations=1)
+    status = killing(world, lambda name: name.endswith("/test"), rounds=60).status
+    assert (status.stop_reason, status.set_aside) == ("failures", {})
+    assert "died under it 5 times" in status.detail
 
 
 def test_a_replica_that_only_left_is_not_held_against_the_work():

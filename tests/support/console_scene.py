@@ -26,7 +26,7 @@ from massloop.domain.records import (
     Recall,
     Verdict,
 )
-from massloop.domain.task import Task
+from massloop.domain.task import SealedChecks, Task
 from massloop.domain.workflow import Workflow
 from massloop.governance.classifier import classify
 from massloop.state.work import kind_of
@@ -98,9 +98,18 @@ class Scene(World):
         self.home, self._saved, self.words = Home(Path(folder) / "home"), 0, words
         self.store, self._stored = self.home.artifacts(), {}
         self.trajectory = options.pop("trajectory", None)
-        first = self.put(team(words))
+        first, sealed = (
+            self.put(team(words)),
+            self.home.sealed().put_document(SealedChecks(answer="x")),
+        )
         tasks = [
-            task(name, split, task=self.put(Task(id=name, instruction=words)), workflow=first)
+            task(
+                name,
+                split,
+                task=self.put(Task(id=name, instruction=words)),
+                workflow=first,
+                sealed=None if split == "train" else sealed,
+            )
             for name, split in splits.items()
         ]
         settings = {"name": words[:100], **STRATEGIES[strategy], **options}

@@ -120,7 +120,9 @@ class Recorded(World):
 
     def audit_live(self, log=None, kept=(), latest=bytes):
         records = self.log if log is None else log
-        return verify_log(lambda _: records, self.store, self.state.id, TRUST, kept, latest)
+        return verify_log(
+            lambda _: records, self.store, self.state.id, TRUST, kept, latest, lambda _: ()
+        )
 
 
 @cache

@@ -8,6 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from massloop.adapters.folders import drafted
 from massloop.errors import InputError
 
 PASSPHRASE = "MASSLOOP_KEY_PASSPHRASE"
@@ -49,10 +50,11 @@ def write_key_pair(path: Path) -> Path:
     public = path.with_name(f"{path.name}.pub")
     if taken := next(filter(os.path.lexists, (path, public)), None):
         raise InputError(f"{taken} exists, and a key is never overwritten; choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(new_private_key())
-    public.write_bytes(public_line(read_private_key(path)))
+    with drafted(path) as private_file, drafted(public) as public_file:
+        os.fchmod(private_file.fileno(), 0o600)
+        private_file.write(new_private_key())
+        private_file.flush()
+        public_file.write(public_line(read_private_key(Path(private_file.name))))
     return public
 
 

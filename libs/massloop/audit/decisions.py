@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from massloop.audit.report import Findings
+from massloop.audit.report import Caveats, Findings
 from massloop.errors import InputError
 from massloop.method.decide import halt_due, most_output
 from massloop.method.plan import Plan
@@ -27,7 +27,7 @@ class DecisionCheck:
     """For one mandate. Show it each event `before` and `after` it is applied."""
 
     problems: Findings
-    caveats: Findings
+    caveats: Caveats
     checked: Counter[str]
     _plans: dict[str, Plan] = field(default_factory=dict)
     _known: dict[tuple[str, str], bool] = field(default_factory=dict)
@@ -65,7 +65,8 @@ class DecisionCheck:
         except InputError as error:
             ours, cause = "", str(error)
         if not (known := is_same(method, ours)):
-            self.caveats.add(
+            self.caveats.skip(
+                "decisions by another version of the method",
                 run.state.id,
                 run.state.sequence + 1,
                 f"run {run.id}'s decisions by method {method} were not computed again: {cause}. "

@@ -1,9 +1,7 @@
 """Writing a bundle, and the checkpoint that an auditor keeps."""
 
 import io
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -11,6 +9,7 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from massloop.adapters.artifacts.references import Reference, named_by
 from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.folders import drafted
 from massloop.audit import bundle
 from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.inventory import Inventory
@@ -26,11 +25,6 @@ Signer = Callable[[str, int, str], bytes]
 
 _DEFLATED_BYTES = 8 << 20
 """Larger artifacts are mostly weights, and are stored as they are."""
-
-
-def require_new(path: Path) -> None:
-    if path.exists() or path.is_symlink():
-        raise InputError(f"{path} exists; choose another name, or remove it")
 
 
 def save_checkpoint(sign: Signer, mandate: str, path: Path) -> SavedCheckpoint:
@@ -64,6 +58,9 @@ def export_bundle(
             erased = {digest for state in chain for digest in state.erased}
             inventory = Inventory(artifacts, erased, without_bulk, writer.add_artifact)
             missing = Findings()
+            for adapter, run in chain[0].in_service().items():
+                for problem in inventory.add_served(adapter, run):
+                    missing.add(*writer.named[Reference("adapter", adapter)], problem)
             for reference, place in writer.named.items():
                 for problem in inventory.add(reference):
                     missing.add(*place, problem)
@@ -151,15 +148,3 @@ def _member(name: str) -> ZipInfo:
     member = ZipInfo(name)
     member.external_attr = 0o644 << 16
     return member
-
-
-@contextmanager
-def drafted(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that appears only once it is whole."""
-    require_new(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-        with (Path(folder) / "file").open("w+b") as file:
-            yield file
-        require_new(path)
-        (Path(folder) / "file").rename(path)

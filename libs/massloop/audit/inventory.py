@@ -33,10 +33,17 @@ class Inventory:
     _absent: set[str] = field(default_factory=set)
     _opened: set[tuple[Reference, bool]] = field(default_factory=set)
 
-    def add(self, reference: Reference, derived: bool = False) -> Iterator[str]:
+    def add_served(self, adapter: str, run: str) -> Iterator[str]:
+        """Weights in service, which no clean-up removes. Add them before the rest."""
+        for problem in self.add(Reference("adapter", adapter), served=True):
+            yield f"the weights that run {run} has in service are not whole: {problem}"
+
+    def add(
+        self, reference: Reference, derived: bool = False, served: bool = False
+    ) -> Iterator[str]:
         """Take an artifact and all that it names. Yields what is wrong with them."""
         kind, digest = reference.kind, reference.digest
-        derived |= kind in DERIVED
+        derived |= kind in DERIVED and not served
         if digest in self.erased:
             return
         if self.without_bulk and kind in BULK:
@@ -50,7 +57,11 @@ class Inventory:
                 if derived:
                     self._leave_out(reference)
                 else:
-                    yield f"{_called(reference)} is missing, and no tombstone says it was erased"
+                    self._absent.add(digest)
+                    yield (
+                        f"{_called(reference)} is missing, and no tombstone says it was erased. "
+                        f"Put it back with massloop restore{' or massloop rebuild' * served}"
+                    )
             except self.faults as error:
                 self.taken.add(digest)
                 yield f"{_called(reference)} does not hold: {error}"
@@ -60,7 +71,7 @@ class Inventory:
                 yield f"{_called(reference)} cannot be read as one"
             else:
                 for part in below:
-                    yield from self.add(part, derived)
+                    yield from self.add(part, derived, served)
 
     def _take(self, reference: Reference, derived: bool) -> list[Reference]:
         if reference.digest not in self.taken:
@@ -68,7 +79,7 @@ class Inventory:
             self.taken.add(reference.digest)
         if not reference.names_others or (reference, derived) in self._opened:
             return []
-        self._opened.add((reference, derived))
+        self._opened |= {(reference, derived), (reference, True)}
         return named_in(self.store, reference)
 
     def _leave_out(self, reference: Reference) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.adapters.artifacts.trees import Tree
 from massloop.audit.inventory import UNREADABLE, is_digest
-from massloop.audit.report import Findings
+from massloop.audit.report import Caveats, Findings
 from massloop.domain.dataset import MANIFEST_FILE, DatasetManifest
 from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, UpgradeError
@@ -37,7 +37,7 @@ class Recomputer:
     state: State
     artifacts: ArtifactStore
     problems: Findings
-    caveats: Findings
+    caveats: Caveats
     checked: Counter[str]
     _lacking: set[str] = field(default_factory=set)
     _held_out: dict[str, str] = field(default_factory=dict)
@@ -66,7 +66,8 @@ class Recomputer:
         if not known and method not in self._lacking:
             self._lacking.add(method)
             named = method or format1.METHOD
-            self.caveats.add(
+            self.caveats.skip(
+                "rankings by another version of the method",
                 self.state.id,
                 self.state.sequence,
                 f"the rankings by method {named} were not computed again: this build's is "
@@ -84,7 +85,8 @@ class Recomputer:
         except FatalError as error:
             # Whether it is absent for a good reason shows only once every tombstone has been read.
             cause = "absent" if isinstance(error, MissingArtifactError) else "damaged"
-            self.caveats.add(*place, f"{event.attempt.work} is unchecked: an artifact is {cause}")
+            why = f"{event.attempt.work} is unchecked: an artifact is {cause}"
+            self.caveats.skip(f"{what} whose artifacts are {cause}", *place, why)
         except UpgradeError as error:
             self.problems.add(*place, f"{event.attempt.work}: {error}")
         except UNREADABLE:

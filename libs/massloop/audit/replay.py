@@ -11,7 +11,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.audit.bundle import Line
 from massloop.audit.decisions import DecisionCheck
 from massloop.audit.recompute import Recomputer
-from massloop.audit.report import MAX_FINDINGS, AuditedMandate, Findings, Promotion
+from massloop.audit.report import MAX_FINDINGS, AuditedMandate, Caveats, Findings, Promotion
 from massloop.domain.documents import clip
 from massloop.governance.mandate import Ancestor
 from massloop.state.events import Rejected, Unpacked, unpack_record
@@ -29,7 +29,7 @@ class Evidence:
     """A mandate's records. Those of a live log come with no claim."""
     artifacts: ArtifactStore
     problems: Findings = field(default_factory=Findings)
-    caveats: Findings = field(default_factory=Findings)
+    caveats: Caveats = field(default_factory=Caveats)
     checked: Counter[str] = field(default_factory=Counter)
     set_aside: Counter[str] = field(default_factory=Counter)
 

@@ -36,6 +36,10 @@ class AuditedMandate(View):
 
 
 class Audit(View):
+    summary: str
+    """One line: whether it passes, and all of `not_checked`."""
+    not_checked: list[str]
+    """What this audit could not check, in a few words each. `ok` says nothing of these."""
     ok: bool
     mandate: str
     events: int
@@ -89,3 +93,13 @@ class Findings:
         self.listed.append(Finding(mandate=mandate, sequence=sequence, message=clip(message, 500)))
         self.listed.sort(key=lambda finding: (finding.sequence is None, finding.sequence or 0))
         del self.listed[MAX_FINDINGS:]
+
+
+@dataclass
+class Caveats(Findings):
+    not_checked: dict[str, None] = field(default_factory=dict)
+
+    def skip(self, what: str, mandate: str, sequence: int | None, message: str) -> None:
+        """`what` is for the audit's first line."""
+        self.not_checked[what] = None
+        self.add(mandate, sequence, message)

@@ -1,10 +1,11 @@
 """The verifier, for a bundle and for a live log. docs/audit.md lists what it checks."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from massloop.adapters.artifacts.references import Reference
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.audit.ancestry import check_ancestry
 from massloop.audit.bundle import MANIFEST, Bundle, Line, artifact_member, records_member
@@ -12,11 +13,15 @@ from massloop.audit.checkpoints import open_checkpoint
 from massloop.audit.inventory import Inventory
 from massloop.audit.replay import AuditedLog, Evidence
 from massloop.audit.report import Audit
-from massloop.errors import FatalError, InputError, OutageError
+from massloop.audit.sealed import sealed_in_use
+from massloop.errors import FatalError, InputError, MassloopError, OutageError
+from massloop.state.run import State
 from massloop.v1.events_pb2 import Event
 
 Records = Callable[[str], Iterable[bytes]]
 """Gives a mandate's records from the first."""
+Sealed = Callable[[State], Iterable[str]]
+"""Gives what is wrong with a mandate's sealed checks."""
 Checkpoint = tuple[Event, str]
 
 
@@ -38,6 +43,8 @@ def verify_bundle(path: Path, trust: str, kept: Sequence[bytes] = ()) -> Audit:
             for name in bundle.members():
                 if name not in expected:
                     chain[0].fault(None, f"no event accounts for the member {name}")
+    if chain[0].state.mandate and sealed_in_use(chain[0].state):
+        evidence.caveats.not_checked["sealed checks, which no bundle holds"] = None
     return _report(evidence, chain, inventory)
 
 
@@ -48,6 +55,7 @@ def verify_log(
     trust: str,
     kept: Sequence[bytes],
     latest: Callable[[], bytes],
+    sealed: Sealed,
 ) -> Audit:
     """`latest` gives the authority's own checkpoint, or nothing. The log may grow meanwhile."""
     evidence = Evidence(lambda name: (Line(record=data) for data in records(name)), artifacts)
@@ -58,11 +66,21 @@ def verify_log(
     except FatalError as error:
         evidence.problems.add(mandate, None, str(error))
     except (InputError, OutageError) as error:
-        evidence.caveats.add(mandate, None, f"the authority gave no checkpoint: {error}")
+        why = f"the authority gave no checkpoint: {error}"
+        evidence.caveats.skip("whether the log was cut short", mandate, None, why)
     chain, inventory = _verify(evidence, mandate, trust, checkpoints, without_bulk=False)
     sizes = [e.checkpoint_signed.events for e, _ in checkpoints if e.mandate == mandate]
     if (covered := max(sizes, default=0)) < chain[0].state.sequence:
-        evidence.caveats.add(mandate, covered + 1, "no checkpoint covers the events from here on")
+        what = f"the order of the events from {covered + 1:,} on, which no checkpoint covers"
+        why = "no checkpoint covers the events from here on"
+        evidence.caveats.skip(what, mandate, covered + 1, why)
+    if chain[0].whole and chain[0].state.mandate and sealed_in_use(chain[0].state):
+        try:
+            for problem in sealed(chain[0].state):
+                chain[0].fault(None, problem)
+        except MassloopError as error:
+            why = f"the sealed store could not be read: {error}"
+            evidence.caveats.skip("sealed checks, which could not be read", mandate, None, why)
     return _report(evidence, chain, inventory)
 
 
@@ -146,7 +164,11 @@ def _check_artifacts(evidence: Evidence, chain: list[AuditedLog], without_bulk: 
     erased = {digest for log in chain for digest in log.state.erased}
     inventory = Inventory(evidence.artifacts, erased, without_bulk, read, faults=(FatalError,))
     # A replay that broke off has not seen every tombstone.
-    for log in chain if all(log.whole for log in chain) else ():
+    whole = all(log.whole for log in chain)
+    for adapter, run in chain[0].state.in_service().items() if whole else ():
+        for problem in inventory.add_served(adapter, run):
+            chain[0].fault(chain[0].named.get(Reference("adapter", adapter)), problem)
+    for log in chain if whole else ():
         for reference, sequence in log.named.items():
             for problem in inventory.add(reference):
                 log.fault(sequence, problem)
@@ -154,10 +176,30 @@ def _check_artifacts(evidence: Evidence, chain: list[AuditedLog], without_bulk: 
     return inventory
 
 
+def _not_checked(
+    evidence: Evidence, chain: list[AuditedLog], inventory: Inventory
+) -> Iterator[str]:
+    if not all(log.whole for log in chain):
+        yield "artifacts, sealed checks, and the events after the first at fault"
+    yield from evidence.caveats.not_checked
+    if inventory.without_bulk:
+        yield "weights, workspaces and trajectories, which the bundle leaves out"
+    elif inventory.left_out:
+        yield f"artifacts that are no longer stored ({', '.join(sorted(inventory.left_out))})"
+    if inventory.erased:
+        yield f"erased artifacts ({len(inventory.erased):,})"
+
+
 def _report(evidence: Evidence, chain: list[AuditedLog], inventory: Inventory) -> Audit:
     kinds = ("artifacts", "checkpoints", "classes", "selections", "datasets", "decisions")
+    ok, state = not evidence.problems.listed, chain[0].state
+    gaps = list(_not_checked(evidence, chain, inventory))
+    result = f"passes{' in part' * bool(gaps)}: {state.sequence:,} events" if ok else "fails"
+    rest = f" Not checked: {'; '.join(gaps)}." if gaps else ""
     return Audit(
-        ok=not evidence.problems.listed,
+        summary=f"The audit of mandate {state.id[:12]} {result}.{rest}",
+        not_checked=gaps,
+        ok=ok,
         mandate=chain[0].state.id,
         events=chain[0].state.sequence,
         revoked=any(log.state.revocation for log in chain),

@@ -1,14 +1,16 @@
 """The client's methods for auditors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from massloop.adapters.folders import require_new
 from massloop.adapters.keys import read_public_keys
 from massloop.audit.checkpoints import read_checkpoint
-from massloop.audit.export import export_bundle, require_new, save_checkpoint
+from massloop.audit.export import export_bundle, save_checkpoint
 from massloop.audit.report import Audit, Exported, SavedCheckpoint
 from massloop.audit.saved_checkpoints import read_saved
+from massloop.audit.sealed import sealed_in_use, sealed_problems
 from massloop.audit.statement import CheckedStatement, check_statement
 from massloop.audit.verify import verify_bundle, verify_log
 from massloop.client.arguments import AnyPath, Trust, trusted_keys
@@ -17,6 +19,7 @@ from massloop.client.mandates import mandate_named
 from massloop.client.session import Session
 from massloop.client.source import LocalSource, Source
 from massloop.errors import FatalError, InputError, explaining
+from massloop.state.run import State
 
 
 class Auditing(Session):
@@ -44,7 +47,7 @@ class Auditing(Session):
     ) -> Audit:
         """Verify a bundle, offline, or the live log of a run. `trust` is a .pub file.
 
-        A failed check is no error: see `ok` and `problems`.
+        A failed check is no error: see `summary`, `ok`, `problems` and `not_checked`.
         """
         key, *others = read_public_keys(Path(trust))
         if others:
@@ -75,7 +78,12 @@ class Auditing(Session):
                 return source.checkpoint(mandate)
             return read_saved(self._home.key_values("checkpoints", sealed=True), mandate).record
 
-        return verify_log(source.records, source.artifacts, mandate, key, saved, latest)
+        def sealed(state: State) -> Iterable[str]:
+            if isinstance(source, Connection):
+                return source.sealed_problems(mandate)
+            return sealed_problems(self._home.sealed(), sealed_in_use(state), state.erased)
+
+        return verify_log(source.records, source.artifacts, mandate, key, saved, latest, sealed)
 
     @contextmanager
     def _whole_log(self) -> Iterator[Source]:

@@ -67,6 +67,10 @@ class Connection:
         request = api.GetCheckpointRequest(mandate=mandate, events=events, subject=subject)
         return self.call(self.stub.GetCheckpoint, request).record
 
+    def sealed_problems(self, mandate: str) -> list[str]:
+        request = api.VerifySealedRequest(mandate=mandate)
+        return list(self.call(self.stub.VerifySealed, request).problems)
+
     def mandates(self) -> list[MandateStatus]:
         replies = self.stream(self.stub.ListMandates, api.ListMandatesRequest())
         return [self._read(MandateStatus, reply.mandate_json) for reply in replies]

@@ -26,7 +26,13 @@ from massloop.v1.work_pb2 import Work
 from massloop.views.documents import RunStatus, View
 from massloop.views.status import status_of
 
-PROGRESS = {"handoff_checked", "recall_issued", "training_progressed", "work_failed"}
+PROGRESS = {
+    "handoff_checked",
+    "recall_issued",
+    "training_progressed",
+    "work_failed",
+    "work_stalled",
+}
 """The events of an attempt that are not its result. They are most of a log."""
 
 _RETRY_SECONDS = 1

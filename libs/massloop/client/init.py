@@ -8,6 +8,7 @@ import shutil
 from itertools import islice
 from pathlib import Path
 
+from massloop.adapters.folders import drafted
 from massloop.domain.documents import encodable
 from massloop.errors import InputError
 from massloop.project.config import CONFIG_NAME, DEFAULT_MODEL
@@ -63,8 +64,8 @@ def write_first_config(folder: Path, source: str) -> None:
         f"  # sample: {{{sample}}}",
         *([f"  # The other columns are {listed(guess.others)}."] if guess.others else []),
     ]
-    folder.mkdir(parents=True, exist_ok=True)
-    config.write_text(encodable("\n".join(lines)) + "\n", encoding="utf-8")
+    with drafted(config) as file:
+        file.write((encodable("\n".join(lines)) + "\n").encode())
 
 
 def _split_files(path: Path) -> dict[str, Path]:

@@ -33,6 +33,7 @@ KIND_REPORTED = {
     "change_classified": "review",
     "checks_tried": "trial",
     "work_failed": "",
+    "work_stalled": "",
 }
 _USE_TOKENS = ("episode", "verdict", "proposal")
 _UNSCOPED = ("dataset", "training", "trial")
@@ -112,7 +113,10 @@ def _skip(run: Run, held: OpenWork, event: Event) -> None:
         "verdict": results.VerdictReached(winner=results.WINNER_INVALID, problem=cause),
         "proposal": results.WorkflowProposed(problem=cause),
     }.get(held.kind)
-    if result is None:
+    # A held-out episode would be scored 0 for what the machine did. Format 1 did so.
+    task = run.generations[held.generation].held.get(held.work.scope)
+    scored = held.kind == "episode" and task and task.task.split != "train" and event.format > 1
+    if result is None or scored:
         run.fatal = run.fatal or f"{held.work.id} cannot be done: {cause}"
         return
     # A fault too, so that a run in which everything kills its replica stops.
@@ -207,6 +211,8 @@ def _report(
             if payload.checkpoint:
                 run.streaks[held.service].outages = 0
             run.generations[held.generation].progress = payload
+        case "work_stalled":
+            held.stall = payload.detail
         case "work_failed":
             _fail(run, held, event)
         case _:
@@ -218,7 +224,8 @@ def _fail(run: Run, held: OpenWork, event: Event) -> None:
     if failed.failure == events.FAILURE_FATAL:
         run.fatal = run.fatal or failed.detail or f"the {held.service} failed"
     elif failed.failure == events.FAILURE_OUTAGE:
-        streak.outage_since_ms = streak.outage_since_ms if streak.outages else event.time_ms
+        since = event.time_ms - failed.waited_ms
+        streak.outage_since_ms = min(streak.outage_since_ms, since) if streak.outages else since
         streak.outages += 1
         streak.last_ms, streak.detail = event.time_ms, failed.detail
     elif failed.failure != events.FAILURE_CANCELLED:

@@ -18,8 +18,13 @@ def covers(run: Run, tokens: int) -> bool:
 
 
 def out_of_time(run: Run) -> bool:
+    return seconds_left(run) == 0
+
+
+def seconds_left(run: Run) -> float | None:
+    """Of `budget.hours`, as of the run's latest event."""
     hours = run.settings.budget.hours
-    return hours is not None and run.running_ms >= hours * _MS_PER_HOUR
+    return None if hours is None else max(hours * _MS_PER_HOUR - run.running_ms, 0) / 1000
 
 
 def failure(run: Run) -> str:

@@ -227,6 +227,12 @@ class State:
             f"{evidence}"
         )
 
+    def in_service(self) -> dict[str, str]:
+        """The adapters that its runs serve, each with one of those runs."""
+        runs = () if self.revocation else self.runs.values()
+        served = {run.generations[run.serving].weights.adapter: run.id for run in runs}
+        return {adapter: run for adapter, run in served.items() if adapter}
+
     def require_whole(self) -> None:
         """What could be read of a log must never pass for all of it."""
         if self.halted:

@@ -51,6 +51,8 @@ class OpenWork:
     resume_from: str = ""
     deaths: int = 0
     """How many replicas have died under it since it last made progress."""
+    stall: str = ""
+    """What its attempt says that it is waiting for."""
 
     @classmethod
     def of(cls, work: Work, generation: int, cause: int, earlier: "OpenWork | None") -> "OpenWork":

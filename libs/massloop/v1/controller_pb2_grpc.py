@@ -95,6 +95,11 @@ class ControllerServiceStub:
                 request_serializer=massloop_dot_v1_dot_controller__pb2.GetCheckpointRequest.SerializeToString,
                 response_deserializer=massloop_dot_v1_dot_controller__pb2.GetCheckpointResponse.FromString,
                 _registered_method=True)
+        self.VerifySealed = channel.unary_unary(
+                '/massloop.v1.ControllerService/VerifySealed',
+                request_serializer=massloop_dot_v1_dot_controller__pb2.VerifySealedRequest.SerializeToString,
+                response_deserializer=massloop_dot_v1_dot_controller__pb2.VerifySealedResponse.FromString,
+                _registered_method=True)
         self.PutArtifact = channel.stream_unary(
                 '/massloop.v1.ControllerService/PutArtifact',
                 request_serializer=massloop_dot_v1_dot_controller__pb2.PutArtifactRequest.SerializeToString,
@@ -195,6 +200,13 @@ class ControllerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def VerifySealed(self, request, context):
+        """Compare a mandate's sealed checks with their digests.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PutArtifact(self, request_iterator, context):
         """Store an artifact.
         """
@@ -271,6 +283,11 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.GetCheckpoint,
                     request_deserializer=massloop_dot_v1_dot_controller__pb2.GetCheckpointRequest.FromString,
                     response_serializer=massloop_dot_v1_dot_controller__pb2.GetCheckpointResponse.SerializeToString,
+            ),
+            'VerifySealed': grpc.unary_unary_rpc_method_handler(
+                    servicer.VerifySealed,
+                    request_deserializer=massloop_dot_v1_dot_controller__pb2.VerifySealedRequest.FromString,
+                    response_serializer=massloop_dot_v1_dot_controller__pb2.VerifySealedResponse.SerializeToString,
             ),
             'PutArtifact': grpc.stream_unary_rpc_method_handler(
                     servicer.PutArtifact,
@@ -608,6 +625,33 @@ class ControllerService:
             '/massloop.v1.ControllerService/GetCheckpoint',
             massloop_dot_v1_dot_controller__pb2.GetCheckpointRequest.SerializeToString,
             massloop_dot_v1_dot_controller__pb2.GetCheckpointResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def VerifySealed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/massloop.v1.ControllerService/VerifySealed',
+            massloop_dot_v1_dot_controller__pb2.VerifySealedRequest.SerializeToString,
+            massloop_dot_v1_dot_controller__pb2.VerifySealedResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,8 @@ class ControllerServiceStub:
     """A mandate's records as the log stores them, for the caller to replay."""
     GetCheckpoint: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetCheckpointRequest, _controller_pb2.GetCheckpointResponse]
     """Have the authority sign a checkpoint."""
+    VerifySealed: _grpc.UnaryUnaryMultiCallable[_controller_pb2.VerifySealedRequest, _controller_pb2.VerifySealedResponse]
+    """Compare a mandate's sealed checks with their digests."""
     PutArtifact: _grpc.StreamUnaryMultiCallable[_controller_pb2.PutArtifactRequest, _controller_pb2.PutArtifactResponse]
     """Store an artifact."""
     GetArtifact: _grpc.UnaryStreamMultiCallable[_controller_pb2.GetArtifactRequest, _controller_pb2.GetArtifactResponse]
@@ -91,6 +93,8 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
     """A mandate's records as the log stores them, for the caller to replay."""
     GetCheckpoint: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetCheckpointRequest, _controller_pb2.GetCheckpointResponse]  # type: ignore[assignment]
     """Have the authority sign a checkpoint."""
+    VerifySealed: _aio.UnaryUnaryMultiCallable[_controller_pb2.VerifySealedRequest, _controller_pb2.VerifySealedResponse]  # type: ignore[assignment]
+    """Compare a mandate's sealed checks with their digests."""
     PutArtifact: _aio.StreamUnaryMultiCallable[_controller_pb2.PutArtifactRequest, _controller_pb2.PutArtifactResponse]  # type: ignore[assignment]
     """Store an artifact."""
     GetArtifact: _aio.UnaryStreamMultiCallable[_controller_pb2.GetArtifactRequest, _controller_pb2.GetArtifactResponse]  # type: ignore[assignment]
@@ -194,6 +198,14 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.GetCheckpointResponse, _abc.Awaitable[_controller_pb2.GetCheckpointResponse]]:
         """Have the authority sign a checkpoint."""
+
+    @_abc_1.abstractmethod
+    def VerifySealed(
+        self,
+        request: _controller_pb2.VerifySealedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.VerifySealedResponse, _abc.Awaitable[_controller_pb2.VerifySealedResponse]]:
+        """Compare a mandate's sealed checks with their digests."""
 
     @_abc_1.abstractmethod
     def PutArtifact(

@@ -193,6 +193,7 @@ class Event(_message.Message):
     WORK_ASSIGNED_FIELD_NUMBER: _builtins.int
     WORK_ABANDONED_FIELD_NUMBER: _builtins.int
     WORK_FAILED_FIELD_NUMBER: _builtins.int
+    WORK_STALLED_FIELD_NUMBER: _builtins.int
     INCUMBENT_CHOSEN_FIELD_NUMBER: _builtins.int
     SEARCH_CLOSED_FIELD_NUMBER: _builtins.int
     GENERATION_PROMOTED_FIELD_NUMBER: _builtins.int
@@ -306,13 +307,15 @@ class Event(_message.Message):
     @_builtins.property
     def work_abandoned(self) -> Global___WorkAbandoned:
         """The controller. That attempt is in hand. Once `limits.deaths` replicas have died under the
-        work since its last progress, the work is skipped.
+        work since its last progress, the work is skipped, or if it would be scored the run stops.
         """
 
     @_builtins.property
     def work_failed(self) -> Global___WorkFailed:
         """The service that has the work, as for its reports."""
 
+    @_builtins.property
+    def work_stalled(self) -> Global___WorkStalled: ...
     @_builtins.property
     def incumbent_chosen(self) -> Global___IncumbentChosen:
         """The controller. The run is moving, and nothing since `seen` has settled the same question.
@@ -413,6 +416,7 @@ class Event(_message.Message):
         work_assigned: Global___WorkAssigned | None = ...,
         work_abandoned: Global___WorkAbandoned | None = ...,
         work_failed: Global___WorkFailed | None = ...,
+        work_stalled: Global___WorkStalled | None = ...,
         incumbent_chosen: Global___IncumbentChosen | None = ...,
         search_closed: Global___SearchClosed | None = ...,
         generation_promoted: Global___GenerationPromoted | None = ...,
@@ -441,11 +445,11 @@ class Event(_message.Message):
         checks_tried: _governance_pb2.ChecksTried | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -724,21 +728,47 @@ class WorkFailed(_message.Message):
 
     FAILURE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    WAITED_MS_FIELD_NUMBER: _builtins.int
     failure: Global___Failure.ValueType
     detail: _builtins.str
+    waited_ms: _builtins.int
+    """How long the attempt had waited out this outage already."""
     def __init__(
         self,
         *,
         failure: Global___Failure.ValueType = ...,
         detail: _builtins.str = ...,
+        waited_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "failure", b"failure"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "failure", b"failure", "waited_ms", b"waited_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkFailed: _TypeAlias = WorkFailed  # noqa: Y015
+
+@_typing.final
+class WorkStalled(_message.Message):
+    """An attempt is waiting for a model server that has gone silent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DETAIL_FIELD_NUMBER: _builtins.int
+    detail: _builtins.str
+    """Empty when the server has answered again."""
+    def __init__(
+        self,
+        *,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkStalled: _TypeAlias = WorkStalled  # noqa: Y015
 
 @_typing.final
 class IncumbentChosen(_message.Message):

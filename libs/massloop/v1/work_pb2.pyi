@@ -779,6 +779,7 @@ class Assignment(_message.Message):
     SETTINGS_JSON_FIELD_NUMBER: _builtins.int
     RESUME_FROM_FIELD_NUMBER: _builtins.int
     CHOSEN_FIELD_NUMBER: _builtins.int
+    SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     mandate: _builtins.str
     run: _builtins.str
     generation: _builtins.int
@@ -789,6 +790,8 @@ class Assignment(_message.Message):
     settings_json: _builtins.str
     resume_from: _builtins.str
     """Digest of the last snapshot or checkpoint that an earlier attempt recorded."""
+    seconds_left: _builtins.float
+    """What is left of `budget.hours`, where that is set. A silent model server is not waited for longer."""
     @_builtins.property
     def work(self) -> Global___Work: ...
     @_builtins.property
@@ -808,11 +811,14 @@ class Assignment(_message.Message):
         settings_json: _builtins.str = ...,
         resume_from: _builtins.str = ...,
         chosen: _abc.Iterable[Global___Chosen] | None = ...,
+        seconds_left: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "seconds_left", b"seconds_left", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cause", b"cause", "chosen", b"chosen", "generation", b"generation", "mandate", b"mandate", "replica", b"replica", "resume_from", b"resume_from", "run", b"run", "settings_json", b"settings_json", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "attempt", b"attempt", "cause", b"cause", "chosen", b"chosen", "generation", b"generation", "mandate", b"mandate", "replica", b"replica", "resume_from", b"resume_from", "run", b"run", "seconds_left", b"seconds_left", "settings_json", b"settings_json", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__seconds_left: _TypeAlias = _typing.Literal["seconds_left"]  # noqa: Y015
+    _WhichOneofArgType__seconds_left: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds_left) -> _WhichOneofReturnType__seconds_left | None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015

@@ -135,7 +135,8 @@ def standing_of(run: Run) -> tuple[Standing, str, str]:
     if run.blocked:
         return "waiting", "approval", f"changes that wait for an approver: {len(run.waiting)}"
     outages = (streak.detail for streak in run.streaks.values() if streak.outages)
-    return "running", "", next(outages, "") or _training_waits(run)
+    stalls = (held.stall for held in run.running.values() if held.stall)
+    return "running", "", next(stalls, "") or next(outages, "") or _training_waits(run)
 
 
 def _training_waits(run: Run) -> str:

@@ -99,12 +99,11 @@ def statement(
 
 
 def _print_audit(found: "Audit") -> None:
+    say(found.summary)
     if not found.ok:
-        say(f"The audit of mandate {found.mandate[:12]} fails.")
         for problem in found.problems:
             say(f"  {_line(problem, found.mandate)}")
         return
-    say(f"The audit of mandate {found.mandate[:12]} passes: {found.events:,} events.")
     for one in found.mandates:
         role = "Mandate" if one.mandate == found.mandate else "Ancestor"
         granted = f"{role} {one.mandate[:12]} ({one.name}), granted by the key {one.founder[:12]}"

@@ -63,8 +63,9 @@ def report(
     found = write_report(Backend(**given), run, to, trusted, with_content)
     passed = bool(found.audit and found.audit.ok)
     if as_json:
-        print_json({"file": str(to), "audit_ok": passed})
+        print_json({"file": str(to), "audit_ok": passed, "not_checked": [*found.not_checked]})
     else:
-        say(f"Wrote {to}.")
+        gaps = "; ".join(found.not_checked)
+        say(f"Wrote {to}.{gaps and f' Not checked by its audit: {gaps}.'}")
     if not passed:
         note("massloop: the audit fails, and the report says so")

@@ -133,17 +133,6 @@ def test_a_lasting_outage_is_an_outage_error(use, pauses):
     assert 20 < sum(pauses) <= connection.PATIENCE_SECONDS
 
 
-def test_a_server_that_hangs_is_not_given_the_whole_wait_again(use, monkeypatch):
-    for module in (clients, connection):
-        monkeypatch.setattr(module, "REPLY_SECONDS", 0.2)
-    released = threading.Event()
-    server = OpenAIServer(lambda _: released.wait(60) and "late")
-    with pytest.raises(OutageError, match="not available"):
-        use(server)
-    released.set()
-    assert len(server.requests) <= 1
-
-
 def test_calls_are_spread_over_clients_and_none_waits_for_a_connection(use, monkeypatch):
     monkeypatch.setattr(clients, "CALLS_EACH", 2)
     opened, open_one, everyone = [], clients.Clients._open, threading.Barrier(5, timeout=60)

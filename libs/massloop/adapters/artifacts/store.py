@@ -18,12 +18,17 @@ from massloop.errors import FatalError
 CHUNK_BYTES = 1 << 20
 PART_BYTES = 16 << 20
 """A larger file goes up in parts. S3 takes 10,000 of them, so an artifact can have 156 GiB."""
+RESTORE = "restore it from a backup, with massloop restore"
 
 D = TypeVar("D", bound=Document)
 
 
 class MissingArtifactError(FatalError):
     """The store has nothing under a digest."""
+
+
+class DamagedArtifactError(FatalError):
+    """What the store has under a digest is not what was stored."""
 
 
 class Stored(NamedTuple):
@@ -53,7 +58,7 @@ class ArtifactStore(ABC):
             hasher.update(chunk)
             yield chunk
         if digest != f"sha256:{hasher.hexdigest()}":
-            raise FatalError(f"artifact {digest} is damaged; restore it from a backup")
+            raise DamagedArtifactError(f"artifact {digest} is damaged; {RESTORE}")
 
     def has(self, digest: str) -> bool:
         """Whether it is there, damaged or not."""
@@ -141,7 +146,11 @@ class ObjectArtifacts(ArtifactStore):
             except FileNotFoundError as error:
                 if "NoSuchBucket" in str(error):
                     raise
-                raise MissingArtifactError(f"{self._backend} has no artifact {digest}") from None
+                raise MissingArtifactError(
+                    f"{self._backend} has no artifact {digest}. If --home and MASSLOOP_ARTIFACTS "
+                    f"are right and it was not erased, {RESTORE}. A dataset or an adapter can "
+                    "also be made again, with massloop rebuild"
+                ) from None
             for chunk in found.stream(min_chunk_size=CHUNK_BYTES):
                 yield bytes(chunk)
 

@@ -45,6 +45,10 @@ class Mark:
     log: str
     """Drawn when the log was made. A restored log has another."""
     places: tuple[Place, ...]
+    checksum: int = 0
+    """Of all the records read, in a log whose records can be changed in place."""
+    version: int = 0
+    """That log's own sign that none has been; 0 where it gives none."""
 
 
 class Reader(Protocol):

@@ -6,7 +6,15 @@ import logging
 from collections.abc import Iterator
 
 from massloop.domain.documents import clip, encodable
-from massloop.errors import OVERLOADS, FatalError, HostError, InputError, OutageError, UpgradeError, explained
+from massloop.errors import (
+    OVERLOADS,
+    FatalError,
+    HostError,
+    InputError,
+    OutageError,
+    UpgradeError,
+    explained,
+)
 from massloop.v1 import events_pb2 as events
 
 _FINAL = (FatalError, InputError, UpgradeError)
@@ -35,7 +43,9 @@ def failure_of(error: BaseException) -> events.WorkFailed:
     unexpected = failure == events.FAILURE_FAULT and not isinstance(error, HostError)
     level = logging.ERROR if unexpected else logging.WARNING
     logger.log(level, "the work failed: %s", detail, exc_info=error if unexpected else None)
-    return events.WorkFailed(failure=failure, detail=encodable(clip(detail, 2_000)))
+    waited = error.seconds if isinstance(error, OutageError) else 0
+    detail = encodable(clip(detail, 2_000))
+    return events.WorkFailed(failure=failure, detail=detail, waited_ms=round(1000 * waited))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

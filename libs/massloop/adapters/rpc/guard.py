@@ -15,7 +15,17 @@ from massloop.adapters.rpc.tokens import TokenFile
 from massloop.adapters.rpc.transport import Context
 from massloop.errors import InputError, MassloopError
 
-READS = frozenset(("ListMandates", "GetRun", "ListRuns", "ReadLog", "GetArtifact", "GetCheckpoint"))
+READS = frozenset(
+    (
+        "ListMandates",
+        "GetRun",
+        "ListRuns",
+        "ReadLog",
+        "GetArtifact",
+        "GetCheckpoint",
+        "VerifySealed",
+    )
+)
 """What a read-only token may call. GetServiceKeys is left out, as it gives the sealed salt."""
 
 _OPERATORS_API = ("/massloop.v1.ControllerService/", "/massloop.v1.PreflightService/")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import shutil
 import tempfile
 import time
@@ -16,6 +17,7 @@ from google.protobuf.message import Message
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.job import Job
 from massloop.adapters.log.port import EventLog
+from massloop.adapters.models.patience import Patience, waiting
 from massloop.adapters.models.port import Models
 from massloop.adapters.rpc import metrics
 from massloop.adapters.rpc.failures import failure_of
@@ -146,11 +148,17 @@ class Replica(ReplicaServiceServicer):
             async with attempt.reporting:
                 await self._append(attempt, self._record(attempt, progress))
 
+        async def report_stall(detail: str) -> None:
+            await report(events.WorkStalled(detail=detail))
+
         settings = Settings.model_validate_json(assignment.settings_json)
+        left = assignment.seconds_left if assignment.HasField("seconds_left") else math.inf
+        patience = Patience(settings.limits.outage_seconds, time.monotonic() + left, report_stall)
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
         attempt.job = Job(assignment, settings, self.artifacts, self.models, scratch, report)
         try:
-            return await handler(attempt.job)
+            with waiting(patience):
+                return await handler(attempt.job)
         finally:
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, scratch, True)
 

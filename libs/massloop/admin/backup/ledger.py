@@ -45,21 +45,25 @@ class BackupLedger(Ledger):
         """Whether the log once had the tree of one of the checkpoints that it was given."""
         return not kept.events or kept not in self._awaited[kept.mandate]
 
-    def needed(self, states: Iterable[State], store: ArtifactStore) -> set[str]:
+    def needed(
+        self, states: Iterable[State], store: ArtifactStore, sealed: ArtifactStore
+    ) -> set[str]:
         """What their events name themselves, and no clean-up or tombstone has removed.
 
-        An adapter in service is followed to its files, by the listing that `store` has.
+        Sealed checks are followed to their files, by the listings that `sealed` has.
         """
-        needed = set[str]()
+        states = list(states)
+        needed = self.served(states, store)
         for state in states:
             named = self._references.named[state.id]
             needed.update(one.digest for one in named if one.kind in _NEVER_CLEANED)
-            needed.update(self._references.checks[state.id])
-            runs = () if state.revocation else state.runs.values()
-            serving = filter(None, (run.generations[run.serving].weights.adapter for run in runs))
-            adapters = (Reference("adapter", digest) for digest in serving)
-            needed.update(one.digest for one in reached(store, adapters))
+            needed.update(self._references.reached(state.id, sealed, sealed=True))
         return needed - self.erased()
+
+    def served(self, states: Iterable[State], store: ArtifactStore) -> set[str]:
+        """Every file of the weights in service, by the listings that `store` has."""
+        adapters = (Reference("adapter", one) for state in states for one in state.in_service())
+        return {one.digest for one in reached(store, adapters)} - self.erased()
 
     def erased(self) -> set[str]:
         return {digest for state in self.granted() for digest in state.erased}

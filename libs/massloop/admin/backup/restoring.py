@@ -226,7 +226,7 @@ class _Restore:
             missing, present = missing | (wanted - now), present | now
         # The source may have lacked one already, which its list would not show.
         states = (state for state in ledger.granted() if state.id in self._entries)
-        absent = ledger.needed(states, self._home.artifacts()) - present
+        absent = ledger.needed(states, self._home.artifacts(), self._home.sealed()) - present
         missing = (missing | absent) - copier.damaged
         self._lose(described({"damaged": copier.damaged, "missing": missing}, "in the backup"))
         return copier

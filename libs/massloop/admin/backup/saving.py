@@ -111,6 +111,7 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
         (home.artifacts(), archive.store("artifacts")),
         (home.sealed(), archive.store("sealed")),
     ]
+    (artifacts, saved), (_, saved_sealed) = pairs
     with closing(home.open_log("read")) as log, closing(log.reader()) as reader:
         ledger = BackupLedger(
             lambda mandate: (one.data for one in read(log, mandate)), kept.values()
@@ -128,7 +129,16 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
                 if state.halted and ledger.trusts(state.founder)
             ]
             held = [_mirror(*pair, ledger, copier, sealed=pair is pairs[1]) for pair in pairs]
-            needed = ledger.needed(ledger.granted(), archive.store("artifacts"))
+            needed = ledger.needed(ledger.granted(), saved, saved_sealed)
+            served = ledger.served(ledger.granted(), saved)
+            # An earlier backup may have them, and then the copy is whole while the source is not.
+            if gone := [digest for digest in served if not artifacts.has(digest)]:
+                needed -= set(gone)
+                remedy = "this backup has them: put them back with massloop restore"
+                if not held[0].issuperset(gone):
+                    remedy = "restore an earlier backup, or make them again with massloop rebuild"
+                lack = f"{len(gone):,}, such as {min(gone)}"
+                problems.append(f"files of the weights in service are missing: {lack}; {remedy}")
             copy.advance()
     lists = [archive.store("log").put("\n".join(sorted(one)).encode()) for one in held]
     archive.commit(

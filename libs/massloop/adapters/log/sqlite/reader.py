@@ -1,7 +1,9 @@
 """Reading the file on from a place, and proof that what was read before is still there."""
 
+import sqlite3
 import threading
 import time
+import zlib
 from pathlib import Path
 
 from massloop.adapters.log.port import Mark, Place, Record
@@ -12,8 +14,11 @@ BATCH_RECORDS = 500
 BATCH_BYTES = 8_000_000
 POLL_SECONDS = 0.05
 """How soon a waiting reader sees what another process appended."""
+RECHECKED_RECORDS = 50_000
+"""A log no longer than this is compared with a mark in full, which also finds a damaged disk."""
 _CACHE_KIB = 64
 """A reader passes each page once. SQLite's 2 MB would stay behind in its thread's malloc arena."""
+_TRIGGERS = 3
 
 
 class _Bell:
@@ -41,6 +46,8 @@ class SqliteReader:
         self._path = path
         self._mandate = mandate
         self._last = after.places[0] if after and after.places else None
+        self._checksum, self._version = (after.checksum, after.version) if after else (0, 0)
+        self._recheck_at = 0.0
         self.lag = 0
         with explained(path):
             self._file = path.stat().st_ino
@@ -50,6 +57,9 @@ class SqliteReader:
                     self._require_last()
                     if after.log != self.mark().log:
                         raise self._shortened()
+                    if self._last and self._last.offset <= RECHECKED_RECORDS:
+                        self._version = 0
+                    self._require_unchanged()
             except BaseException:
                 self._db.close()
                 raise
@@ -68,7 +78,7 @@ class SqliteReader:
     def mark(self) -> Mark:
         with explained(self._path):
             (label,) = self._db.execute("SELECT id FROM label").fetchone()
-        return Mark(label, (self._last,) if self._last else ())
+        return Mark(label, (self._last,) if self._last else (), self._checksum, self._version)
 
     def close(self) -> None:
         self._db.close()
@@ -85,10 +95,38 @@ class SqliteReader:
         if _inode(self._path) != self._file:
             raise DamagedLogError(f"the event log {self._path} was removed or replaced in use")
         if last := self._last:
-            query = "SELECT data FROM records WHERE position = ?"
+            query = "SELECT CAST(data AS BLOB) FROM records WHERE position = ?"
             found = self._db.execute(query, (last.offset,)).fetchall()
             if [Place.of(0, last.offset, data) for (data,) in found] != [last]:
                 raise self._shortened()
+
+    def _require_unchanged(self) -> None:
+        """Triggers forbid every change, and dropping one moves the schema's version for good.
+
+        So what was read is read again only when that has moved, or now and then while one is gone.
+        """
+        (version,) = self._db.execute("PRAGMA schema_version").fetchone()
+        if version == self._version or (began := time.monotonic()) < self._recheck_at:
+            return
+        triggers = self._db.execute("SELECT count(*) FROM sqlite_master WHERE type = 'trigger'")
+        guarded, checksum = triggers.fetchone()[0] >= _TRIGGERS, 0
+        for _, mandate, data in self._rows("position <= :last"):
+            checksum = _summed(checksum, mandate, data)
+        if checksum != self._checksum:
+            raise DamagedLogError(
+                f"the event log {self._path} has changed or lost records that it had acknowledged"
+            )
+        self._version = version if guarded else 0
+        self._recheck_at = 0 if guarded else began + 20 * (time.monotonic() - began)
+
+    def _rows(self, condition: str, limit: int = -1) -> sqlite3.Cursor:
+        only = "" if self._mandate is None else "AND mandate = :mandate"
+        # An edit by hand may have left text in place of the bytes.
+        return self._db.execute(
+            f"SELECT position, mandate, CAST(data AS BLOB) FROM records WHERE {condition} {only} "
+            f"ORDER BY position LIMIT {limit}",
+            {"last": self._last.offset if self._last else 0, "mandate": self._mandate},
+        )
 
     def _shortened(self) -> DamagedLogError:
         return DamagedLogError(
@@ -100,12 +138,8 @@ class SqliteReader:
             self._db.close()
             self._connect()
         self._require_last()
-        only = "" if self._mandate is None else "AND mandate = :mandate"
-        rows = self._db.execute(
-            f"SELECT position, mandate, data FROM records WHERE position > :after {only} "
-            f"ORDER BY position LIMIT {BATCH_RECORDS}",
-            {"after": self._last.offset if self._last else 0, "mandate": self._mandate},
-        )
+        self._require_unchanged()
+        rows = self._rows("position > :last", BATCH_RECORDS)
         records: list[Record] = []
         position, size = 0, 0
         for position, mandate, data in rows:  # noqa: B007
@@ -117,10 +151,16 @@ class SqliteReader:
         self.lag = 0
         if records:
             self._last = Place.of(0, position, records[-1].data)
+            for record in records:
+                self._checksum = _summed(self._checksum, *record)
             self.lag = (
                 self._db.execute("SELECT max(position) FROM records").fetchone()[0] - position
             )
         return records
+
+
+def _summed(checksum: int, mandate: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(str(mandate).encode(), checksum))
 
 
 def _inode(path: Path) -> int | None:

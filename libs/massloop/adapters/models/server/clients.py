@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 CALLS_EACH = 64
-REPLY_SECONDS = 3_600.0
 CONNECT_SECONDS = 5.0
 IDLE_SECONDS = 3.0
 """vLLM closes an idle connection after five, and a request sent just then would be lost."""
@@ -66,7 +65,7 @@ class Clients:
             base_url=url.geturl(),
             api_key=self._key,
             max_retries=0,
-            timeout=Timeout(REPLY_SECONDS, connect=CONNECT_SECONDS),
+            timeout=Timeout(None, connect=CONNECT_SECONDS),  # The rest is for `StallWatch`.
             default_headers=headers,
             http_client=DefaultAsyncHttpxClient(
                 limits=replace(DEFAULT_CONNECTION_LIMITS, keepalive_expiry=IDLE_SECONDS),

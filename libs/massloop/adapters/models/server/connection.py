@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
@@ -16,8 +17,10 @@ from tenacity import (
     wait_random,
 )
 
+from massloop.adapters.models.patience import PATIENCE
 from massloop.adapters.models.server.access import advice, has_openai_account, key_for
-from massloop.adapters.models.server.clients import CONNECT_SECONDS, REPLY_SECONDS, Clients
+from massloop.adapters.models.server.clients import CONNECT_SECONDS, Clients
+from massloop.adapters.models.server.stalls import StallWatch
 from massloop.domain.documents import JsonObject, clip
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from openai import APIStatusError
 
 PATIENCE_SECONDS = 45.0
+CHAT = "/chat/completions"
 
 OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|maximum model length|max_model_len|n_ctx"
@@ -82,41 +86,47 @@ class Connection:
         self._key, self._advice = key_for(settings), advice(settings)
         self._patience = 0 if impatient else PATIENCE_SECONDS
         self._clients = Clients(settings.url, self._key, address, has_openai_account(settings))
+        self._stalls = StallWatch(self.url, partial(self._send, CHAT))
 
     async def request(self, path: str, body: JsonObject | None, wait: Wait) -> JsonValue:
         """POST, or GET with no body. Raises RefusedError, FatalError or OutageError."""
         if not (self._key.isascii() and self._key.isprintable()):
             raise FatalError(f"{self._key_name} holds characters that no key has; set it again")
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(_BusyError),
-            wait=_pause,
-            stop=self._gives_up,
-            reraise=True,
-        )
         before, started = wait.seconds, time.monotonic()
+        failed_at = None
+
+        def gives_up(state: RetryCallState) -> bool:
+            nonlocal failed_at
+            failed_at = failed_at or time.monotonic()
+            spent = time.monotonic() - failed_at >= PATIENCE.get().seconds_from(failed_at)
+            return spent or state.idle_for + state.upcoming_sleep > self._patience
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(_BusyError), wait=_pause, stop=gives_up, reraise=True
+        )
         try:
             async for attempt in retrying:
                 if attempt.retry_state.attempt_number > 1:
                     wait.seconds = before + time.monotonic() - started
                 with attempt:
-                    answer = await self._send(path, body)
+                    chat = body if path == CHAT else None
+                    answer, lost = await self._stalls.over(self._send(path, body), chat)
         except _BusyError as error:
-            raise UnreachableError(self.url, str(error)) from None
+            down = UnreachableError(self.url, str(error))
+            down.seconds = time.monotonic() - (failed_at or started)
+            raise down from None
+        wait.seconds += lost
         return answer
 
     async def close(self) -> None:
         await self._clients.close()
-
-    def _gives_up(self, state: RetryCallState) -> bool:
-        """Patience counts only the pauses, so a server that hangs needs a limit of its own."""
-        hung = (state.seconds_since_start or 0) >= REPLY_SECONDS
-        return hung or state.idle_for + state.upcoming_sleep > self._patience
 
     async def _send(self, path: str, body: JsonObject | None) -> JsonValue:
         async with self._clients.one() as client:
             # Only now, since a thread has done the slow first import.
             from openai import APIConnectionError, APIStatusError
 
+            sent_at = time.monotonic()
             try:
                 text = await (
                     client.get(path, cast_to=str, options={"timeout": 2 * CONNECT_SECONDS})
@@ -129,11 +139,15 @@ class Connection:
                     UnreachableError(self.url, reason) if self._address else _BusyError(reason)
                 ) from None
             except APIStatusError as error:
+                if path == CHAT and error.status_code < 500:
+                    self._stalls.heard(sent_at, None)
                 raise self._classify(error, path) from None
         try:
             answer: JsonValue = json.loads(text)
         except ValueError:
-            return text
+            answer = text
+        if path == CHAT:
+            self._stalls.heard(sent_at, answer)
         return answer
 
     def _classify(self, error: "APIStatusError", path: str) -> Exception:

@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from massloop.adapters.models.files import DEFAULT_CONTEXT_TOKENS
 from massloop.adapters.models.port import ContextOverflowError, Reply, Request
 from massloop.adapters.models.server.completion import read_reply
-from massloop.adapters.models.server.connection import OVERFLOW, Connection, RefusedError, Wait
+from massloop.adapters.models.server.connection import (
+    CHAT,
+    OVERFLOW,
+    Connection,
+    RefusedError,
+    Wait,
+)
 from massloop.adapters.models.server.dialect import (
     CHOICE_FIELD,
     PER_REQUEST,
@@ -73,7 +79,7 @@ class Endpoint:
                 body.pop("max_tokens", None)
                 body.pop("max_completion_tokens", None)
             try:
-                answer = await self.connection.request("/chat/completions", body, wait)
+                answer = await self.connection.request(CHAT, body, wait)
                 break
             except RefusedError as error:
                 if not to_the_end and _only_the_output_is_too_long(error.reason):

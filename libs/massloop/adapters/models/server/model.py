@@ -12,6 +12,7 @@ from massloop.adapters.models.server.adapters import OtherBaseError, ServerAdapt
 from massloop.adapters.models.server.connection import UnreachableError, Wait
 from massloop.adapters.models.server.endpoint import UnknownModelError
 from massloop.adapters.models.server.replicas import Replica, Replicas
+from massloop.adapters.models.server.stalls import StalledError
 from massloop.domain.names import base_name, served_name
 from massloop.domain.settings import ModelSettings
 
@@ -62,7 +63,7 @@ class ServerModel:
         """Moves at once from a replica that is down, and waits a while if they all are."""
         merged, before, started = await self.merged(), wait.seconds, time.monotonic()
         failures, unknown_at = 0, set[Replica]()
-        down_since = None
+        down_since, moved = None, False
         while True:
             try:
                 replica = await self._home(merged)
@@ -78,6 +79,11 @@ class ServerModel:
                         self.replica = None
                 finally:
                     replica.active -= 1
+            except StalledError:
+                # It has had all the time that there is. One other replica may still be well.
+                if self.fixed or moved or len(await self.replicas.current()) < 2:
+                    raise
+                self.replica, moved = None, True
             except (UnreachableError, BaseNotServedError):
                 down_since = down_since or time.monotonic()
                 waited = time.monotonic() - down_since >= connection.PATIENCE_SECONDS

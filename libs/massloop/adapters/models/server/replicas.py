@@ -15,6 +15,7 @@ from massloop.adapters.models.port import BaseNotServedError
 from massloop.adapters.models.server.access import require_listed
 from massloop.adapters.models.server.connection import Connection, UnreachableError, Wait
 from massloop.adapters.models.server.endpoint import Endpoint
+from massloop.adapters.models.server.stalls import StalledError
 from massloop.domain.names import base_name
 from massloop.domain.settings import ModelSettings
 from massloop.errors import MassloopError, OutageError
@@ -102,7 +103,7 @@ class Replicas:
                 if _is_gone(replica) and not await replica.answers() and not task.done():
                     raise UnreachableError(replica.endpoint.connection.url, "it has left its name")
             return await task
-        except UnreachableError:
+        except (UnreachableError, StalledError):
             replica.failed_at = time.monotonic()
             replica.forget()
             raise

@@ -40,7 +40,7 @@ class Machine:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        folders = {os.stat(path).st_dev: path for path in reversed(plan.writable)}
+        folders = {Path(path).stat().st_dev: path for path in reversed(plan.writable)}
         self._disks = [Disk(folder) for folder in folders.values()]
         self._kill_counter, self._refusal_counters = _counters()
         self._kills, self._refusals = self._counts()
@@ -51,7 +51,7 @@ class Machine:
     def has_full_disk(self) -> bool:
         """Cheap to call often."""
         with suppress(OSError):  # An unconfined command can remove its folders.
-            return any([disk.sample() for disk in self._disks])
+            return any(disk.sample() for disk in self._disks)
         return False
 
     def lack(self, output: bytes) -> tuple[str, str] | None:
@@ -128,7 +128,7 @@ def _counters() -> tuple[str, list[str]]:
             groups = [root / part for part in (own, *own.parents)]
             refusals += [str(folder / "pids.events") for folder in groups]
             for name in ("memory.events", "memory.oom_control"):
-                kills = next((str(g / name) for g in groups if os.path.exists(g / name)), kills)
+                kills = next(filter(_read, (str(folder / name) for folder in groups)), kills)
     return kills, refusals
 
 
