@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain banking77 gsm8k
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain retention banking77 gsm8k
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -63,6 +63,10 @@ gain: VARIANT ?= whole
 gain: SEED ?= 1
 gain: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.gain build/$(VARIANT)-$(SEED) $(SEED) --variant $(VARIANT)
+
+## What training forgets, with rehearsal and without, on three seeds: make retention SEED=4
+retention: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.retention build/retention $(or $(SEED),1 2 3)
 
 ## A public list through a real model, then replayed and audited: make banking77 DATA=FOLDER
 banking77 gsm8k: $(VENV)/.installed

@@ -11,6 +11,7 @@ from massloop.adapters.rpc.readiness import settings_of
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.audit.report import MAX_FINDINGS
 from massloop.audit.sealed import sealed_in_use, sealed_problems
+from massloop.domain.settings import Settings
 from massloop.errors import InputError, OutageError
 from massloop.method.search.registry import strategy_named
 from massloop.state.run import Run, State
@@ -52,7 +53,7 @@ class Controller(ControllerServiceServicer):
                 raise InputError("the server does not know that goal; give one, or upgrade it")
             started = events.RunStarted(
                 goal=request.goal,
-                settings_json=_settings(request.settings_json),
+                settings_json=_settings(request.settings_json).for_a_new_run().to_json(),
                 study_json=request.study_json,
                 operator=operator(request.operator),
             )
@@ -61,10 +62,11 @@ class Controller(ControllerServiceServicer):
     async def ForkRun(self, request: api.ForkRunRequest, context: Context) -> api.ForkRunResponse:
         async with self._call(context, request.run, request.operator):
             state, parent = await self._find(request.run)
+            settings = _settings(request.settings_json or parent.settings.to_json())
             forked = events.RunForked(
                 parent=parent.id,
                 at=request.at,
-                settings_json=_settings(request.settings_json or parent.settings.to_json()),
+                settings_json=settings.for_a_new_run().to_json(),
                 operator=operator(request.operator),
             )
             return api.ForkRunResponse(run=await self._requests.open_run(state.id, forked))
@@ -83,7 +85,7 @@ class Controller(ControllerServiceServicer):
         async with self._call(context, request.run, request.operator):
             _, run = await self._find(request.run)
             settings = _settings(request.settings_json or run.settings.to_json())
-            await self._requests.resume(run, settings, operator(request.operator))
+            await self._requests.resume(run, settings.to_json(), operator(request.operator))
         return api.ResumeRunResponse()
 
     async def CancelRun(
@@ -207,8 +209,8 @@ def _status_json(run: Run, cause: Diagnosis | None) -> str:
     ).model_dump_json()
 
 
-def _settings(text: str) -> str:
+def _settings(text: str) -> Settings:
     require_size("settings", len(text.encode()))
     settings = settings_of(text)
     strategy_named(settings.search.strategy)  # Or it raises.
-    return settings.to_json()
+    return settings

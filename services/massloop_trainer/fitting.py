@@ -1,12 +1,14 @@
 """One cycle: a fresh LoRA on the merged parent, trained by TRL, and stacked on the parent's."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig
+from peft import LoraConfig, set_peft_model_state_dict
+from safetensors.torch import load_file
 from trl import SFTConfig, SFTTrainer
 
 from massloop.adapters.models.template import load_tokenizer
@@ -27,6 +29,8 @@ from massloop_trainer.base import (
 from massloop_trainer.batches import Batch, collate, training_batches, validation_batches
 from massloop_trainer.checkpoints import Checkpointer, save_weights
 from massloop_trainer.passes import MAX_TARGETS, Pass, allow_sharing, model_inputs
+from massloop_trainer.retention import probe
+from massloop_trainer.retention.rehearsal import Rehearsal
 from massloop_trainer.sampling import draw, index_windows
 from massloop_trainer.spec import Progress, Spec, Trained
 
@@ -47,7 +51,18 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     hardware = choose_hardware(training.device)
     first = join_processes(spec.processes, hardware, spec.output.absolute() / "meeting") == 0
     source = (str(spec.merged), None) if spec.merged else (spec.base, spec.revision)
-    model, tokenizer = load_base(*source, hardware), load_tokenizer(*source)
+    tokenizer = load_tokenizer(*source)
+    per_step, probes = training.rehearsal or 0, spec.probe and first
+    # Always the untouched base, so that small losses cannot add up over the generations.
+    original = (spec.base, spec.revision) if per_step or probes else source
+    model: Any = load_base(*original, hardware)
+    rehearsal = Rehearsal.of(model, tokenizer, per_step, training.steps, spec.seed)
+    known = probe.answered(model, tokenizer) if probes else []
+    if original != source:
+        del model  # Two may not fit.
+        gc.collect()
+        torch.cuda.empty_cache()
+        model = load_base(*source, hardware)
     layers = linear_layers(model)
     parents = [adapters.read_adapter(spec.parent)] if spec.parent else []
     for parent in parents:
@@ -58,11 +73,13 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         source, parents = (str(merged), None), []
     base_digest = weights_digest(*source) if first else ""
 
+    attention = model.config._attn_implementation
     room = allow_sharing(model, training)
     if not (hardware.gpu or hardware.bf16) and matmul.is_faster():
         matmul.use_openblas(model)
     checkpointer = Checkpointer(spec, say) if first else None
     trainer = WindowTrainer(
+        rehearsal,
         model=model,
         args=trainer_arguments(spec, hardware, validates=bool(validation)),
         peft_config=LoraConfig(
@@ -90,6 +107,9 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     named = (MERGED_BASE, None) if spec.merged or merged else (spec.base, spec.revision)
     adapters.write_adapter(stacked, folder, *named)
     rank = adapters.rank_of(stacked)
+    set_peft_model_state_dict(trainer.model, load_file(checkpointer.weights))
+    if room:
+        model.set_attn_implementation(attention)
     return Trained(
         adapter=folder,
         merged=merged,
@@ -97,6 +117,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         base=base_digest,
         kept=checkpointer.kept(),
         gpu=hardware.gpu,
+        retention=probe.retained(known, model.eval(), tokenizer),
     )
 
 
@@ -156,14 +177,28 @@ def loss_of(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
 
 
 class WindowTrainer(SFTTrainer):  # type: ignore[misc]
+    def __init__(self, rehearsal: Rehearsal, **named: Any) -> None:
+        super().__init__(**named)
+        self._rehearsal = rehearsal
+
     def training_step(self, model: Any, inputs: Batch, *_: Any) -> torch.Tensor:
         """A pass at a time, so that memory does not grow with the windows of a step."""
         *earlier, last = (Batch(passes=[one]) for one in inputs["passes"])
         step = super().training_step
         # Processes differ in their number of passes, and must meet once a step.
         with self.accelerator.no_sync(model):
+            self._rehearse(model)
             losses = [step(model, each) for each in earlier]
         return torch.stack([*losses, step(model, last)]).sum()
+
+    def _rehearse(self, model: Any) -> None:
+        """Adds to the step's gradients, and not to the loss that is reported."""
+        processes = self.args.world_size
+        for each in self._rehearsal.passes(
+            self.state.global_step, self.args.process_index, processes
+        ):
+            loss = self._rehearsal.loss(model.train(), each, self.args.device)
+            self.accelerator.backward(loss * processes)
 
     def compute_loss(self, model: Any, inputs: Batch, **_: Any) -> torch.Tensor:
         loss = torch.stack(

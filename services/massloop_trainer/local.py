@@ -41,7 +41,7 @@ async def carry_out(
     on_report: OnReport | None,
     processes: int = 1,
 ) -> Outcome:
-    """With nobody to report to, checkpoints are not stored."""
+    """With nobody to report to, checkpoints are not stored, and retention is not measured."""
 
     async def stored(folder: Path) -> str:
         digest: str = await patiently()(asyncio.to_thread, put_tree, artifacts, folder)
@@ -58,9 +58,8 @@ async def carry_out(
     with explained(scratch):
         merged = await asyncio.to_thread(merged_under, artifacts, request.parent)
         spec = await asyncio.to_thread(prepare, request, artifacts, scratch)
-        spec = spec.model_copy(
-            update={"processes": min(processes, request.training.windows_per_step)}
-        )
+        processes = min(processes, request.training.windows_per_step)
+        spec = spec.model_copy(update={"processes": processes, "probe": on_report is not None})
         trained = await run_child(spec, scratch / "spec.json", report)
         if trained.merged:
             merged = await stored(trained.merged)
@@ -75,6 +74,7 @@ async def carry_out(
         base=trained.base,
         kept=trained.kept,
         gpu=trained.gpu,
+        retention=trained.retention,
     )
 
 

@@ -8,7 +8,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.job import Job
 from massloop.domain.documents import Digest, Document, digest_of
 from massloop.domain.settings import TrainingSettings
-from massloop_trainer.spec import Step
+from massloop_trainer.spec import Retained, Step
 
 NAMESPACE = "training"
 
@@ -55,6 +55,7 @@ class Outcome(Document):
     base: Digest
     kept: Step
     gpu: bool
+    retention: Retained | None = None
 
 
 class Failure(Document):

@@ -29,6 +29,8 @@ class Spec(Document):
     """The checkpoint to go on from."""
     output: Path
     """Gets the adapter and the checkpoints. Whoever reads a checkpoint may remove it."""
+    probe: bool = False
+    """Whether to measure retention, which changes nothing in the adapter."""
     processes: int = 1
     """More than one share each step's windows, under torchrun."""
     ends_with_stdin: bool = False
@@ -48,6 +50,16 @@ class Progress(Document):
     checkpoint: Path | None = None
 
 
+class Retained(Document):
+    """As `Retention` in the log."""
+
+    questions: int
+    base: int
+    right: int
+    lost: int
+    gained: int
+
+
 class Trained(Document):
     kind: Literal["trained"] = "trained"
     adapter: Path
@@ -57,6 +69,7 @@ class Trained(Document):
     base: Digest
     kept: Step
     gpu: bool
+    retention: Retained | None = None
 
 
 class Failed(Document):

@@ -7,7 +7,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.job import Job
-from massloop.v1.results_pb2 import AdapterTrained
+from massloop.v1.results_pb2 import AdapterTrained, Retention
 from massloop_trainer.canary import ask, canary, probe_from
 from massloop_trainer.local import carry_out
 from massloop_trainer.reporting import Reporter
@@ -50,6 +50,7 @@ async def train_adapter(
         loss=outcome.kept.loss,
         validation_loss=outcome.kept.validation_loss,
         shift=shift,
+        retention=outcome.retention and Retention(**outcome.retention.model_dump()),
     )
 
 

@@ -25,6 +25,10 @@ def test_generation_two_is_made_by_generation_ones_weights(done):
     assert scores == [0, 1, 1]
 
 
+def test_a_run_rehearses_unasked(done):
+    assert done.status["settings"]["training"]["rehearsal"] == 8
+
+
 def test_replay_gives_the_live_state_with_no_model(done):
     code = (
         "import sys, massloop; print(massloop.Client('.massloop').replay().model_dump_json());"

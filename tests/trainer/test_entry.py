@@ -193,7 +193,7 @@ def test_a_model_that_sees_images_keeps_its_own_layer_names(train, base, tmp_pat
         folder, max_shard_size="99KB"
     )
 
-    _, trained = train(spec={"base": str(folder)}, steps=1)
+    _, trained = train(spec={"base": str(folder)}, steps=1, rehearsal=3)
 
     stored = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
     keys = [key for key in load_file(trained.adapter / WEIGHTS) if "lora_A" in key]
@@ -202,7 +202,7 @@ def test_a_model_that_sees_images_keeps_its_own_layer_names(train, base, tmp_pat
 
 
 def test_the_settings_for_a_gpu_train_on_a_cpu_too(train, monkeypatch):
-    exact, _ = train(steps=3)
+    exact, _ = train(steps=3, rehearsal=2)
     arguments = fitting.trainer_arguments
 
     def as_for_a_gpu(*given, **named):
@@ -212,7 +212,7 @@ def test_the_settings_for_a_gpu_train_on_a_cpu_too(train, monkeypatch):
 
     monkeypatch.setattr(fitting, "choose_hardware", lambda _: Hardware(gpu=False, bf16=True))
     monkeypatch.setattr(fitting, "trainer_arguments", as_for_a_gpu)
-    rounded, _ = train(steps=3)
+    rounded, _ = train(steps=3, rehearsal=2)
     losses = [step.at.loss for step in exact]
     assert losses != [step.at.loss for step in rounded] == pytest.approx(losses, rel=0.05)
 

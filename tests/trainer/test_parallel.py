@@ -35,7 +35,7 @@ def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path,
     training = {"rank": 2, "steps": 6, "windows_per_step": 3, "save_every": 2, "validate_every": 3}
     fields = {"base": str(base), "revision": None, "seed": 1, "parent": "", "merge": False}
     request = TrainingRequest(
-        training=training | {"learning_rate": 0.01}, dataset=dataset, **fields
+        training=training | {"learning_rate": 0.01, "rehearsal": 3}, dataset=dataset, **fields
     )
     addresses, before = set(), listening()
 

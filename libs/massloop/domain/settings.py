@@ -14,6 +14,7 @@ Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
 BLOCKS: tuple[Block, ...] = get_args(Block)
 MAX_ROUND_EPISODES = 2_000
 OPENAI_KEY = "OPENAI_API_KEY"
+REHEARSAL = 8
 
 
 class ModelSettings(Document):
@@ -211,6 +212,9 @@ class TrainingSettings(Document):
     """The most masked context that a window repeats from the one before."""
     orchestrator_share: float = Field(1 / 3, ge=0, le=1)
     """How often the window drawn for a task is the orchestrator's."""
+    rehearsal: int | None = Field(None, ge=0, le=256, exclude_if=lambda count: count is None)
+    """The base's own replies that each step also learns from, so that the model does not forget.
+    A run starts with 8 unless it is set, and the paper's preset with 0."""
     save_every: int = Field(50, ge=1)
     """Steps between checkpoints."""
     validate_every: int = Field(50, ge=1)
@@ -385,6 +389,14 @@ class Settings(Document):
                 "measure": self.measure.model_copy(update={"panel": panel}),
             }
         )
+
+    def for_a_new_run(self) -> Self:
+        """With the defaults that cannot be a field's own: in a stored run, unset means off."""
+        if self.training.rehearsal is not None:
+            return self
+        rehearsal = 0 if self.preset == "paper" else REHEARSAL
+        training = self.training.model_copy(update={"rehearsal": rehearsal})
+        return self.model_copy(update={"training": training})
 
     def makes_at_most(self, cycles: int | None) -> bool:
         return cycles is None or (self.generations is not None and self.generations <= cycles)

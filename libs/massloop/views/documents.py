@@ -34,6 +34,18 @@ class Training(View):
     validation_loss: float | None
 
 
+class Retention(View):
+    """Right answers to plain questions that no training sees, beside the untouched base model's."""
+
+    questions: int
+    base: int
+    right: int
+    lost: int
+    """Those that only the base got right."""
+    gained: int
+    """Those that only the adapter got right."""
+
+
 class JudgeStatus(View):
     """The judge on pairs of an episode and a damaged copy. A tie counts as half right."""
 
@@ -118,6 +130,8 @@ class GenerationStatus(View):
     merged_base: str | None
     """The base that its adapter sits on, if that is not the mandate's model."""
     training: Training | None
+    retention: Retention | None = None
+    """None if it was not measured."""
     measurements: dict[str, Measurement]
     """By split."""
 

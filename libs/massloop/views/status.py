@@ -21,6 +21,7 @@ from massloop.views.documents import (
     JudgeStatus,
     MandateStatus,
     MethodUsed,
+    Retention,
     RunStatus,
     Standing,
     Training,
@@ -183,6 +184,7 @@ def generation_status(
         judge_heeded=generation.heeds_judge,
         merged_base=trained.merged or None if trained else None,
         training=_training(run, generation),
+        retention=_retention(generation),
         **{name: value for name, value in tally if name != "digest"},
     )
 
@@ -209,6 +211,12 @@ def _judge(number: int, record: JudgeRecord) -> JudgeStatus | None:
         position_bias=record.position_bias,
         standing=record.standing,
     )
+
+
+def _retention(generation: Generation) -> Retention | None:
+    if generation.trained is None or not generation.trained.HasField("retention"):
+        return None
+    return Retention.model_validate(generation.trained.retention, from_attributes=True)
 
 
 def _training(run: Run, generation: Generation) -> Training | None:

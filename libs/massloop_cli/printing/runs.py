@@ -98,6 +98,11 @@ def print_run(status: RunStatus, *, next_steps: bool = False) -> None:
             say(f"Generation {generation.number}'s search, after each stage: {', '.join(scores)}.")
         if generation.holdout and not generation.rejection:
             say(promotion_line(generation))
+        if kept := generation.retention:
+            say(
+                f"Generation {generation.number} gets {kept.right} of {kept.questions} plain "
+                f"questions right, and the base model {kept.base}."
+            )
     if status.judge:
         say(_judge_line(status.judge))
     if status.settings.model.url and status.generations[status.serving].adapter_digest:
