@@ -72,7 +72,6 @@ def _transfer(runs: list[Summary]) -> str:
     counts = {
         "form": "Meet the contract",
         "right_in_form": "Right, of those",
-        "unrelated": "Unrelated questions",
     }
     rows += [[label, *(_counted(c, name) for c in columns)] for name, label in counts.items()]
     return _table(["", "Base", "Generation 1", "Generation 2"], rows)

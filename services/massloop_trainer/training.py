@@ -50,7 +50,7 @@ async def train_adapter(
         loss=outcome.kept.loss,
         validation_loss=outcome.kept.validation_loss,
         shift=shift,
-        retention=outcome.retention and Retention(**outcome.retention.model_dump()),
+        retention=Retention(**outcome.retention.model_dump()) if outcome.retention else None,
     )
 
 
