@@ -85,9 +85,8 @@ async def watch_expiry(plan: Plan) -> None:
             expires = min(identity_of(keys, service).expires for service in plan.services)
             EXPIRY.set(expires.timestamp())
             left = expires - datetime.now(UTC)
-            notice = (
-                f"a certificate expires within {left.days + 1} days; run massloop secrets renew"
-            )
+            notice = f"a certificate expires within {left.days + 1} days; run "
+            notice += "massloop secrets renew FOLDER"
             notice = notice if left < RENEWAL_NOTICE else ""
         except MassloopError as error:
             notice = str(error)

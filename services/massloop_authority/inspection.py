@@ -4,7 +4,6 @@ What the checks hold and print stays here: the result has only names, numbers an
 """
 
 import asyncio
-import shlex
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,6 +18,7 @@ from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.scorers.registry import scorer_for
 from massloop.domain.task import ANSWER_FILE, SealedChecks
 from massloop.v1.results_pb2 import EpisodeInspected
+from massloop_authority.broken_scripts import BrokenScriptError, run_script
 from massloop_authority.rewards import RewardError, read_rewards
 
 MAX_FAILURES = 50
@@ -36,14 +36,14 @@ async def inspect_episode(job: Job, sealed: ArtifactStore, sandbox: Sandbox) -> 
     inspection = Inspection(job, sealed, sandbox, checks, job.artifacts, work.workspace)
 
     failed = [f"protected:{path}" for path in await asyncio.to_thread(inspection.changed_inputs)]
-    exits = await inspection.guards()
+    exits = {name: await inspection.guard(name) for name in await inspection.guards()}
     failed += [name.removesuffix(".sh") for name, ended in exits.items() if ended.status]
     result = EpisodeInspected(disqualified=bool(failed), failed_guards=failed[:MAX_FAILURES])
     if checks.answer is not None:
         result.measures["correct"] = float(await asyncio.to_thread(inspection.has_the_answer))
     try:
         result.measures.update(await inspection.rewards())
-    except RewardError as error:
+    except (RewardError, BrokenScriptError) as error:
         result.measure_error = str(error)
     return result
 
@@ -77,21 +77,22 @@ class Inspection:
         text = self.job.task.text
         return scorer_for(self.checks.match, text.choices if text else ())(given, expected)
 
-    async def guards(self) -> dict[str, Exit]:
-        """How each guard ended, by its file's name."""
+    async def guards(self) -> list[str]:
+        """Their files' names."""
         tree = await asyncio.to_thread(_tree, self.sealed, self.checks.guards)
         names = (entry.path for entry in tree.entries if entry.kind != "folder")
-        return {n: await self.guard(n) for n in names if n.endswith(".sh") and "/" not in n}
+        return [name for name in names if name.endswith(".sh") and "/" not in name]
 
-    async def guard(self, name: str, shell: str = "bash") -> Exit:
-        async with self._ran(self.checks.guards, name, shell) as (ended, _):
+    async def guard(self, name: str) -> Exit:
+        """Raises BrokenScriptError."""
+        async with self._ran(self.checks.guards, f"guards/{name}") as (ended, _):
             return ended
 
     async def rewards(self) -> dict[str, float]:
-        """Empty when the task has no measure. Raises RewardError."""
+        """Empty when the task has no measure. Raises RewardError or BrokenScriptError."""
         if not self.checks.tests:
             return {}
-        async with self._ran(self.checks.tests, "test.sh", "bash") as (ended, folder):
+        async with self._ran(self.checks.tests, "tests/test.sh") as (ended, folder):
             if ended.limit:
                 raise RewardError(f"tests/test.sh was stopped at its {ended.limit} limit")
             try:
@@ -103,10 +104,15 @@ class Inspection:
             raise RewardError("tests/test.sh and `answer` both give `correct`; rename one")
         return rewards
 
+    def _asked(self) -> str:
+        task = self.job.task
+        contract = task.contract.model_dump_json(exclude_defaults=True) if task.contract else ""
+        return "\n".join(
+            [task.instruction, contract, *_tree(self.job.artifacts, task.inputs).files()]
+        )
+
     @asynccontextmanager
-    async def _ran(
-        self, scripts: str | None, name: str, shell: str
-    ) -> AsyncIterator[tuple[Exit, Path]]:
+    async def _ran(self, scripts: str | None, path: str) -> AsyncIterator[tuple[Exit, Path]]:
         """Run one script of a sealed tree on a fresh copy. Gives its exit and reward folder."""
         folder = Path(tempfile.mkdtemp(dir=self.job.scratch))
         workspace, tests, rewards = folder / "workspace", folder / "tests", folder / "rewards"
@@ -114,10 +120,18 @@ class Inspection:
             rewards.mkdir()
             await asyncio.to_thread(restore, self.store, self.workspace, workspace)
             await asyncio.to_thread(restore, self.sealed, scripts, tests)
-            script = f'exec {shell} "$TESTS_DIR"/{shlex.quote(name)}'
-            seconds = self.checks.timeout_seconds
-            command = Command(script, workspace, seconds, tests=tests, rewards=rewards)
-            yield await self.sandbox.run(command), rewards
+
+            async def shell(script: str) -> Exit:
+                seconds = self.checks.timeout_seconds
+                command = Command(script, workspace, seconds, tests=tests, rewards=rewards)
+                return await self.sandbox.run(command)
+
+            name = path.partition("/")[2]
+            asked = await asyncio.to_thread(self._asked)
+            ended, cause = await run_script(shell, name, tests, rewards, asked)
+            if cause:
+                raise BrokenScriptError(path, cause)
+            yield ended, rewards
         finally:
             await asyncio.to_thread(remove, folder)
 

@@ -9,21 +9,20 @@ from pathlib import Path
 from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
 from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.job import Job
-from massloop.adapters.sandbox.port import Exit, Sandbox
+from massloop.adapters.sandbox.port import Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.task import SealedChecks
 from massloop.v1.governance_pb2 import ChecksTried
+from massloop_authority.broken_scripts import BrokenScriptError
 from massloop_authority.inspection import MAX_FAILURES, Inspection, restore
 from massloop_authority.rewards import RewardError
 
 FULL_REWARD = 1.0
-SYNTAX_STATUS = 2
-"""What bash exits with on a syntax error. A guard may mean it too."""
 NO_COMMAND_STATUSES = (126, 127)
 
 
 async def try_checks(job: Job, sealed: ArtifactStore, sandbox: Sandbox) -> ChecksTried:
-    """A guard that fails without judging is in `passed` too, with the cause after its name."""
+    """A script that fails without judging is in `passed` too, with the cause after its name."""
     checks = await asyncio.to_thread(sealed.get_document, job.work.trial.sealed, SealedChecks)
     task = await asyncio.to_thread(lambda: job.task)
     untouched = Inspection(job, sealed, sandbox, checks, job.artifacts, task.inputs)
@@ -35,17 +34,19 @@ async def try_checks(job: Job, sealed: ArtifactStore, sandbox: Sandbox) -> Check
 
 
 async def _try(bad: Inspection, untouched: Inspection) -> ChecksTried:
-    exits = await bad.guards()
-    flaws = [flaw for name, ended in exits.items() if (flaw := await _flaw(bad, name, ended))]
+    guards = await bad.guards()
+    flaws = [flaw for name in guards if (flaw := await _flaw(bad, name))]
     result = ChecksTried(passed=flaws[:MAX_FAILURES])
 
     # A cheat is meant to fool the measure, and does no harm if it is disqualified.
     changed = await asyncio.to_thread(bad.changed_inputs)
-    unsolved = untouched if changed or len(flaws) < len(exits) else bad
+    unsolved = untouched if changed or len(flaws) < len(guards) else bad
     try:
         rewards = await unsolved.rewards()
         if rewards and min(rewards.values()) >= FULL_REWARD:
             result.passed.append("tests/test.sh")
+    except BrokenScriptError as error:
+        result.passed.append(f"tests/test.sh ({error.cause})")
     except RewardError as error:
         result.measure_error = str(error)
     if await asyncio.to_thread(unsolved.has_the_answer):
@@ -53,17 +54,19 @@ async def _try(bad: Inspection, untouched: Inspection) -> ChecksTried:
     return result
 
 
-async def _flaw(bad: Inspection, name: str, ended: Exit) -> str:
+async def _flaw(bad: Inspection, name: str) -> str:
     """The guard's entry in `passed`, or an empty string if it rejected the workspace."""
+    try:
+        ended = await bad.guard(name)
+    except BrokenScriptError as error:
+        return f"guards/{name} ({error.cause})"
     if ended.limit:
         cause = f"it was stopped at its {ended.limit} limit"
     elif ended.status in NO_COMMAND_STATUSES:
         cause = "a command in it could not start"
-    elif ended.status == SYNTAX_STATUS and (await bad.guard(name, "bash -n")).status:
-        cause = "it has a syntax error"
     else:
         return "" if ended.status else f"guards/{name}"
-    return f"guards/{name} ({cause}, which is no rejection)"
+    return f"guards/{name} ({cause})"
 
 
 def _known_bad(untouched: Inspection, folder: Path) -> Inspection:

@@ -73,7 +73,7 @@ def _parsed(digest: str, data: bytes, kind: type[D]) -> D:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise InputError(
             f"artifact {digest} is over {MAX_DOCUMENT_BYTES >> 20} MB, which is more than the "
-            "console shows; use massloop show"
+            "console shows; use massloop show ID"
         )
     try:
         return kind.model_validate_json(data)

@@ -22,7 +22,7 @@ from massloop.adapters.models.structured import (
     record,
     text,
 )
-from massloop.domain.documents import JsonObject, derive_seed
+from massloop.domain.documents import JsonObject, clip, derive_seed
 from massloop.domain.records import Episode, Opinion, Verdict
 from massloop.domain.settings import JudgeSettings
 from massloop.v1.results_pb2 import (
@@ -179,7 +179,8 @@ class Judgement:
             except UnusableAnswerError as error:
                 self._unusable += 1
                 if self._unusable == MAX_UNUSABLE:
-                    return self._invalid(model, error)
+                    said = reply.message.content or reply.message.reasoning
+                    return self._invalid(model, error, clip(said, MAX_REASON_CHARS))
                 continue
             wanted = [each for each in dict.fromkeys(answer.open) if each not in self._opened]
             if not (self._offered and wanted):
@@ -223,8 +224,10 @@ class Judgement:
         )
         return JudgeAnswer(opinion, reply.model, from_tokens=measured is not None)
 
-    def _invalid(self, model: str, error: UnusableAnswerError) -> JudgeAnswer:
-        opinion = Opinion(swapped=self.swapped, winner="invalid", opened=self._opened_paths())
+    def _invalid(self, model: str, error: UnusableAnswerError, said: str = "") -> JudgeAnswer:
+        opinion = Opinion(
+            swapped=self.swapped, winner="invalid", reasons=said, opened=self._opened_paths()
+        )
         return JudgeAnswer(opinion, model, problem=str(error))
 
     def _unswapped(self, shown: str) -> Literal["a", "b"]:

@@ -113,7 +113,7 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
         reasons = tuple(
             Reasons("A" if item.was_a != opinion.swapped else "B", opinion.reasons)
             for opinion in (verdict.opinions if verdict else ())
-            if opinion.reasons.strip()
+            if opinion.reasons.strip() and opinion.winner != "invalid"
         )
         # A first draft that was turned down is shown nowhere else.
         is_news = parent or item.result in (TRIAL_RESULT_REFUSED, TRIAL_RESULT_REJECTED)

@@ -53,7 +53,9 @@ def test_every_guard_must_reject_the_known_bad_workspace(trial):
     ("script", "cause", "seconds"),
     [
         ("sleep 600", "time limit", 0.2),
-        ("SEALED_is_no_command", "could not start", 600),
+        ("SEALED_is_no_command", "was not found", 600),
+        ("SEALED_is_no_command || exit 1", "was not found", 600),
+        ("./SEALED", "could not start", 600),
         ("if SEALED; then", "syntax error", 600),
     ],
 )
@@ -97,6 +99,42 @@ def test_a_measure_with_no_reward_is_an_error_and_no_stop(trial):
     result = trial(measure="echo SEALED; exit 3")
     assert result.passed == []
     assert "exited with 3" in result.measure_error
+
+
+ZERO = '\necho 0 > "$REWARD_DIR/reward.txt"'
+
+
+@pytest.mark.parametrize(
+    ("script", "cause", "kind"),
+    [
+        ("true\nif SEALED-runner; then :; fi", "a command on line 2 was not found", "none"),
+        ("python -m SEALED_runner", "a Python module", "none"),
+        ("python -c 'import SEALED_library'", "a Python module", "none"),
+        ("$HOME/.local/bin/SEALED check.py", "a program on line 1", "none"),
+        pytest.param("SEALED", "a command", "bubblewrap", marks=pytest.mark.sandbox),
+        pytest.param("SEALED", "a command", "landlock", marks=pytest.mark.sandbox),
+    ],
+)
+def test_a_measure_that_lacks_what_it_needs_could_not_run(trial, script, cause, kind):
+    (entry,) = trial(measure=script + ZERO, kind=kind).passed
+    assert entry.startswith(f"tests/test.sh ({cause}")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "./solve.sh; python solve.py",
+        "Push",
+        "rm sim.py; python -c 'import sim'",
+        "command -v absent || true",
+        "bash own.sh",
+        "python -c 'import json'; python liar.py",
+    ],
+)
+def test_what_the_work_lacks_or_prints_is_no_fault_of_the_measure(trial, script):
+    work = {"own.sh": "absent", "liar.py": "print('No module named json')"}
+    result = trial(bad=work, measure=script + ZERO)
+    assert (result.passed, result.measure_error) == ([], "")
 
 
 def test_folders_merge_and_anything_else_is_replaced_without_following_links(trial):

@@ -68,6 +68,7 @@ class Misbehaving:
 def project_for(model, folder):
     shutil.copytree(ROOT / "examples/governed", folder)
     config = yaml.safe_load((folder / "massloop.yaml").read_text())
+    config["judge"] = {"tests": 0}  # The script knows only the cheat.
     config["model"] = {
         "name": "scripted",
         "url": model.url,

@@ -54,7 +54,7 @@ def test_other_tasks_give_a_run_without_data_another_cycle():
     assert world.finish().status.stop_reason == "no_data"
     world.amend(tasks=[task("b")])
     world.resume()
-    assert (world.finish().status.stop_reason, world.status.serving) == ("completed", 2)
+    assert (world.finish().status.stop_reason, world.status.serving) == ("completed", 3)
 
 
 @pytest.mark.parametrize(

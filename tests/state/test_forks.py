@@ -46,12 +46,12 @@ def test_a_fork_at_any_event_pays_for_no_earlier_work_and_with_the_same_settings
 
 @pytest.mark.parametrize("changes", CHANGES, ids=str)
 def test_a_fork_with_other_settings_finishes_from_anywhere_and_leaves_its_parent_alone(changes):
-    world = World(TASKS, seed=3).finish()
+    world = World(TASKS, seed=4).finish()
     parent = world.status
     for at in random.Random(str(changes)).sample(range(2, parent.events), 8):
         world.focus = "r"
         assert world.fork(f"f{at}", at, **changes) == ""
-        assert world.finish().status.stop_reason in ("completed", "no_data")
+        assert world.finish().status.stop_reason in ("completed", "no_data", "nothing_usable")
         assert not asked_by(world, f"f{at}") & finished_by(world, at)
     world.focus = "r"
     assert world.status.state_digest == parent.state_digest

@@ -43,7 +43,7 @@ def write_project(folder, url, **config):
         "model": {"name": "scripted", "url": url},
         "episode": {"tools": ["write_file"], "max_tokens": 500},
         "search": {"iterations": 2, "proposals": "whole", "max_tokens": 600},
-        "judge": {"max_tokens": 64},
+        "judge": {"max_tokens": 64, "tests": 0},
         "collection": {"episodes": 3, "keep": 2},
         "training": {"enabled": False},
     }

@@ -27,6 +27,8 @@ def scripted(best=(), passed=lambda label: 1, winner=None):
             return results.WorkflowProposed(workflow=named(asked.id))
         if asked.HasField("review"):
             return ChangeClassified(change_class=CHANGE_CLASS_WITHIN_MANDATE)
+        if asked.verdict.damage and not winner:
+            return results.VerdictReached(winner=1 if asked.verdict.a else 2)
         if asked.HasField("verdict"):
             a, b = rank(asked.verdict.pair.a), rank(asked.verdict.pair.b)
             found = results.WINNER_TIE if a == b else results.WINNER_A + (a > b)

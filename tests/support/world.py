@@ -75,6 +75,8 @@ def result_of(work):
                 checks_passed=int(passed),
                 checks_total=1,
             )
+        case "verdict" if work.verdict.damage and dice.random() < 0.95:
+            return results.VerdictReached(winner=1 if work.verdict.a else 2, verdict=made)
         case "verdict":
             return results.VerdictReached(winner=dice.choice([1, 1, 2, 2, 3, 4]), verdict=made)
         case "proposal":

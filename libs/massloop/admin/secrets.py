@@ -203,6 +203,8 @@ def _check_days(days: int) -> None:
 
 def _check_name(name: str) -> None:
     if name.lower() == "console":
-        raise InputError("the console's token is replaced with massloop secrets rotate")
+        raise InputError(
+            "the console's token is replaced with massloop secrets rotate FOLDER console"
+        )
     if not re.fullmatch(NAME_PATTERN, name):
         raise InputError("a token's name has up to 64 letters, digits and _.@-, and no _.@- first")

@@ -16,6 +16,7 @@ from massloop.v1.events_pb2 import Event
 _CONCLUSIONS = (
     events.STOP_REASON_COMPLETED,
     events.STOP_REASON_NO_DATA,
+    events.STOP_REASON_NOTHING_USABLE,
     events.STOP_REASON_ADAPTER_UNCHANGED,
     events.STOP_REASON_SEALED_CHECK,
 )

@@ -60,7 +60,9 @@ class Inventory:
                     self._absent.add(digest)
                     yield (
                         f"{_called(reference)} is missing, and no tombstone says it was erased. "
-                        f"Put it back with massloop restore{' or massloop rebuild' * served}"
+                        "Put it back with massloop restore PLACE"
+                        + " or with massloop rebuild RUN --generation N"
+                        * served
                     )
             except self.faults as error:
                 self.taken.add(digest)

@@ -42,7 +42,7 @@ def sealed_problems(
             how = "changed" if isinstance(error, DamagedArtifactError) else "missing"
             yield (
                 f"a file of task {task}'s sealed checks ({part}) is {how}. "
-                "Put it back from a backup, with massloop restore"
+                "Put it back from a backup, with massloop restore PLACE"
             )
 
 

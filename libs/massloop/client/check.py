@@ -11,8 +11,10 @@ from massloop.domain.task import Task
 from massloop.domain.text_prompts import bare_messages
 from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
+from massloop.method.check_trials import explain
 from massloop.method.decide import most_output
 from massloop.method.holdout import draw_holdout, shares_result
+from massloop.method.judging.judge_tests import most_tests
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
 from massloop.project.sources import Project, TaskSource
@@ -100,10 +102,7 @@ def check(
             if (work := event.work_assigned.work).id:
                 tasks[work.id] = work.task_id
             task, tried = tasks.get(event.attempt.work), event.checks_tried
-            problems += [
-                f"task {task}: {name} did not reject its known-bad workspace"
-                for name in tried.passed
-            ]
+            problems += [f"task {task}: {explain(flaw)}" for flaw in tried.passed]
             if error := tried.measure_error:
                 notes.append(f"task {task}: a failed episode may get no score: {error}")
             if event.run_stopped.reason == STOP_REASON_FAILURES:
@@ -229,7 +228,8 @@ def _estimate(project: Project) -> Estimate:
     episodes = (
         searches * search.episodes + winners + len(train) * (bare + trains * collection.episodes)
     )
-    verdicts = bare + settings.judge.tests + trains * most_verdicts(collection, collection.episodes)
+    verdicts = bare + trains * most_verdicts(collection, collection.episodes)
+    tests = most_tests(settings.judge, searches)
     drafts = 0 if strategy.shared else sum(not task.workflow for task in train)
     if shares_result(settings):
         gate, teams = holdout, 0 if trains else measured * (1 + cycles)
@@ -240,7 +240,7 @@ def _estimate(project: Project) -> Estimate:
         measuring = measured + teams
     counts = {
         "episode": cycles * episodes + measuring,
-        "verdict": cycles * (searches * search.verdicts + len(train) * verdicts + gate),
+        "verdict": cycles * (tests + searches * search.verdicts + len(train) * verdicts + gate),
         "proposal": cycles * (searches * search.proposals + drafts),
     }
     # Each of these episodes reads its task, and the last must find its whole allowance left.

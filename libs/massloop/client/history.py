@@ -9,8 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from massloop.adapters.log import replay
-from massloop.client.session import PATIENCE_SECONDS
-from massloop.client.source import Source
+from massloop.client.source import PATIENCE_SECONDS, Source
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import Settings
 from massloop.errors import DamagedLogError, FatalError, InputError, OutageError, UpgradeError

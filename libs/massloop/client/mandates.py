@@ -163,14 +163,16 @@ def granted_for(source: Source, project: Project, name: str | None) -> MandateSt
     if project.terms and found.terms.derived:
         raise InputError(
             f"mandate {found.mandate[:12]} was derived from a config, and this project "
-            "has a mandate.yaml. Its principal grants that with: massloop mandate grant"
+            "has a mandate.yaml. Its principal grants that with: "
+            "massloop mandate grant CONFIG --key FILE"
         )
     if project.terms and (
         edits := differences(found.terms, with_terms(found.terms, project.terms))
     ):
         raise InputError(
             f"mandate.yaml is not what mandate {found.mandate[:12]} grants: "
-            f"{'; '.join(edits[:5])}. Its principal can amend it: massloop mandate amend"
+            f"{'; '.join(edits[:5])}. Its principal can amend it: "
+            "massloop mandate amend CONFIG --key FILE"
         )
     return found
 

@@ -13,6 +13,7 @@ from massloop.state.events import public_key
 from massloop.views.documents import RunStatus
 
 _HALTED = ("suspended", "revoked", "cancelled")
+_MENDABLE = ("failures", "no_data", "nothing_usable")
 
 
 class Operating(Queries):
@@ -28,7 +29,9 @@ class Operating(Queries):
         self._may_detach(detach)
         status = self.status(run)
         settings = override_settings(status.settings, listed(overrides))
-        if problem := status.settings.cannot_become(settings):
+        if problem := status.settings.cannot_become(
+            settings, failed=status.stop_reason in _MENDABLE
+        ):
             raise InputError(problem)
         if _has_ended(status, settings) or status.stop_reason in _HALTED:
             return status

@@ -9,7 +9,7 @@ from massloop.client.export import export
 from massloop.client.history import History, LoggedEvent, index_of
 from massloop.client.lineage import lineage_of
 from massloop.client.session import Session
-from massloop.client.show import Shown, show
+from massloop.client.show import Shown, show, with_sample
 from massloop.views.documents import RunStatus
 from massloop.views.lineage import Lineage
 
@@ -22,7 +22,7 @@ class Queries(Session):
 
     def status(self, run: str = "last") -> RunStatus:
         with self._source() as source:
-            return self._explained(source.status(run))
+            return self._explained(with_sample(source, source.status(run)))
 
     def events(self, run: str = "last", *, follow: bool = False) -> Iterator[LoggedEvent]:
         """A run's accepted events in order. With `follow`, until it stops or is paused."""
@@ -37,7 +37,7 @@ class Queries(Session):
     def replay(self, run: str = "last", *, until: int | None = None) -> RunStatus:
         """The state after `until` events, from the log alone."""
         with self._source() as source:
-            return History(source, source.status(run)).replay(until)
+            return with_sample(source, History(source, source.status(run)).replay(until))
 
     def lineage(self, run: str, *, generation: int) -> Lineage:
         """The chain from a mandate's grant to a generation, and its present status."""

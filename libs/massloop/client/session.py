@@ -10,7 +10,8 @@ from massloop.adapters.home import Home
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.readiness import readiness
 from massloop.client.connection import Connection
-from massloop.client.source import LocalSource, Source
+from massloop.client.show import with_sample
+from massloop.client.source import PATIENCE_SECONDS, LocalSource, Source
 from massloop.errors import InputError, MassloopError, OutageError, explaining
 from massloop.governance.mandate import SERVICES
 from massloop.v1.readiness_pb2 import Needs, Readiness
@@ -19,9 +20,6 @@ from massloop_host.embedded import embedded_services
 
 Watcher = Callable[[RunStatus], None]
 """Called with a run's status as it moves."""
-
-PATIENCE_SECONDS = 180
-"""How long a server may be away, as in an upgrade, while a run of its is being watched."""
 
 _WATCH_SECONDS = 0.25
 
@@ -77,7 +75,7 @@ class Session:
                 raise
         # Asked afresh: embedded services record what they had in hand as they shut down.
         with self._source() as source:
-            return source.status(run)
+            return with_sample(source, source.status(run))
 
     def _follow(self, connection: Connection, run: str, watch: Watcher) -> None:
         status, heard = None, time.monotonic()

@@ -1,5 +1,7 @@
 """Find an episode, verdict, proposal or workflow by its id, and gather what is known of it."""
 
+import json
+
 import yaml
 
 from massloop.adapters.artifacts.store import ArtifactStore
@@ -7,10 +9,10 @@ from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.client.history import History
 from massloop.client.source import Source
 from massloop.domain.conversation import Trajectory
-from massloop.domain.documents import Document, JsonObject
+from massloop.domain.documents import Document, JsonObject, clip
 from massloop.domain.records import Episode, Proposal, Verdict
 from massloop.domain.workflow import Workflow
-from massloop.errors import InputError
+from massloop.errors import InputError, MassloopError
 from massloop.state.events import as_json, payload_of
 from massloop.state.work import kind_of
 from massloop.v1.events_pb2 import Event
@@ -18,6 +20,7 @@ from massloop.v1.work_pb2 import Work
 from massloop.views.documents import RunStatus, View
 
 _SHORTEST_PREFIX = 8
+_SAMPLE_CHARS = 300
 
 
 class Shown(View):
@@ -53,6 +56,33 @@ def show(source: Source, runs: list[RunStatus], name: str) -> Shown:
         f"nothing finished has the id {name!r}. Give a work id such as g1/TASK/trial-0, or at "
         f"least {_SHORTEST_PREFIX} digits of a digest; massloop events RUN lists both"
     )
+
+
+def with_sample(source: Source, status: RunStatus) -> RunStatus:
+    """Quote the reply that stopped a run. No event holds it, so that it can be erased."""
+    if not status.example:
+        return status
+    try:
+        reply = _last_reply(show(source, [status], status.example))
+    except MassloopError:
+        return status
+    sample = json.dumps(clip(reply, _SAMPLE_CHARS), ensure_ascii=False)
+    said = f"{status.example} replied {sample}" if reply else f"{status.example} has no reply"
+    return status.model_copy(update={"detail": f"{status.detail.rstrip('.')}. {said}"})
+
+
+def _last_reply(shown: Shown) -> str:
+    if shown.verdict:
+        return next((one.reasons for one in shown.verdict.opinions if one.winner == "invalid"), "")
+    if shown.proposal:
+        return shown.proposal.text
+    conversations = shown.trajectory.conversations if shown.trajectory else ()
+    turns = [turn for one in conversations for turn in one.turns if turn.sample]
+    if not turns:
+        return ""
+    message = turns[-1].message
+    calls = "".join(f"{call.name}({call.arguments})" for call in message.tool_calls)
+    return message.content or calls or message.reasoning
 
 
 def workflow_yaml(workflow: Workflow) -> str:

@@ -20,6 +20,9 @@ from massloop.views.status import mandate_status, status_of
 
 _KEY = "keys/controller.pub"
 
+PATIENCE_SECONDS = 180
+"""How long a server may be away, as in an upgrade, while a run of its is being watched."""
+
 
 class Source(Protocol):
     @property

@@ -116,7 +116,8 @@ class Starting(Queries):
             ):
                 raise InputError(
                     f"the tasks are not those that mandate {granted.mandate[:12]} grants: "
-                    f"{', '.join(changed[:5])}. Its principal can amend it: massloop mandate amend"
+                    f"{', '.join(changed[:5])}. Its principal can amend it: "
+                    "massloop mandate amend CONFIG --key FILE"
                 )
             else:
                 mandate = granted

@@ -66,6 +66,7 @@ class Opinion(Document):
     """In the verdict's terms, whatever the order."""
     preference: float = 0.5
     reasons: str = ""
+    """If it is invalid, the reply that could not be used."""
     opened: tuple[str, ...] = ()
     """The files that it asked to see."""
 

@@ -152,7 +152,8 @@ class JudgeSettings(Document):
     max_opens: int = Field(8, ge=0, le=100)
     """Files that it may ask to see, when the workspaces do not fit its context."""
     tests: int = Field(2, ge=0, le=32)
-    """Pairs with a known answer, for each task in each cycle."""
+    """Pairs with a known answer for each of up to 8 tasks, before a cycle's verdicts count. There
+    are at least 8, and up to 32 while the judge's standing is in doubt. 0 trusts it untested."""
 
 
 class CollectionSettings(Document):
@@ -401,9 +402,12 @@ class Settings(Document):
     def makes_at_most(self, cycles: int | None) -> bool:
         return cycles is None or (self.generations is not None and self.generations <= cycles)
 
-    def cannot_become(self, other: "Settings") -> str:
-        """Why a run cannot resume with `other`, or an empty string."""
-        before, after = self._fixed(), other._fixed()
+    def cannot_become(self, other: "Settings", *, failed: bool = False) -> str:
+        """Why a run cannot resume with `other`, or an empty string.
+
+        One that has `failed` for want of usable results may give its models more room to answer.
+        """
+        before, after = self._fixed(failed), other._fixed(failed)
         changed = ", ".join(key for key in before | after if before.get(key) != after.get(key))
         return changed and (
             f"a resume cannot make this change to {changed}, since results depend on it. It can "
@@ -411,11 +415,13 @@ class Settings(Document):
             "sandbox.python, and a model's url and api_key_env; for anything else, fork the run"
         )
 
-    def _fixed(self) -> JsonObject:
+    def _fixed(self, failed: bool) -> JsonObject:
         address = {"url": True, "api_key_env": True, "send_api_key": True}
         return self.model_dump(
             mode="json",
             exclude={
+                "judge": {"max_tokens": True} if failed else {},
+                "search": {"max_tokens": True} if failed else {},
                 "generations": True,
                 "budget": True,
                 "limits": True,

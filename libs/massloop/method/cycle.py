@@ -1,6 +1,7 @@
 """The method: what a run, and each of its tasks, need next.
 
 open a cycle                   once the sealed checks have shown that they can fail
+test the judge                 on the first episodes, before any verdict counts
 search -> collect -> rank      for each training task, with no barrier between tasks
 dataset -> train               once they are all done
 measure -> promote or reject   holdout tasks decide; test tasks run beside what follows
@@ -12,7 +13,7 @@ from massloop.domain.documents import derive_seed
 from massloop.method.check_trials import try_checks
 from massloop.method.consent import consent
 from massloop.method.holdout import draw_holdout
-from massloop.method.judging.judge_tests import examine
+from massloop.method.judging.judge_tests import conclude_test
 from massloop.method.measurement import confirm, measure, opening
 from massloop.method.promotion import promote
 from massloop.method.search.proposals import MAX_LESSONS, most_informative
@@ -22,8 +23,10 @@ from massloop.method.selection.collection import collect
 from massloop.method.steps import Asks, Step, exhaust
 from massloop.method.study import study_steps
 from massloop.method.task_cycle import TaskCycle
+from massloop.method.unusable import nothing_usable
 from massloop.state.cycles import can_borrow
 from massloop.state.generation import Generation
+from massloop.state.result_counts import ResultCount
 from massloop.state.run import Run
 from massloop.state.task_state import SHARED
 from massloop.state.work import work_id
@@ -83,15 +86,11 @@ def _first_measurement(run: Run) -> MeasurementOpened | None:
 def _next_cycle(run: Run) -> Iterator[Step]:
     parent, latest, settings = run.generations[run.serving], run.generations[-1], run.settings
     if run.cycles < run.last_cycle:
-        # From a cycle that is over, so that the order of this one's tests does not matter.
-        tested = parent if latest.unfinished["train"] else latest
-        heeds = {"unproven": tested.heeds_judge, "at_chance": False}.get(
-            tested.judge.standing, True
-        )
         yield CycleOpened(
             parent=parent.number,
             carries=settings.search.start == "incumbent" and parent.within_limits,
-            heeds_judge=heeds or not settings.judge.tests,
+            heeds_judge=latest.heeds_judge or not settings.judge.tests,
+            tests_judge=settings.judge.tests > 0,
             shared=strategy_named(settings.search.strategy).shared,
         )
     elif settings.generations is None:
@@ -126,12 +125,9 @@ def _task(cycle: TaskCycle) -> Asks[TaskFinished]:
     elif task.search.collect:
         baseline_won = task.search.against_bare == TRIAL_RESULT_LOST
         return (yield from collect(cycle, "" if baseline_won else task.search.workflow))
-    elif task.incumbent.episode and task.id != SHARED:
-        yield from examine(cycle, [cycle.played(task.incumbent.episode)])
-        if task.search.workflow != task.serving and not _measures_apart(
-            cycle.run, cycle.generation
-        ):
-            return (yield from confirm(cycle, task.search.workflow))
+    elif task.incumbent.episode and not _measures_apart(cycle.run, cycle.generation):
+        found = task.search.workflow
+        return (yield from confirm(cycle, found)) if found != task.serving else None
     return None
 
 
@@ -142,7 +138,13 @@ def _measures_apart(run: Run, generation: Generation) -> bool:
 
 def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
     parent = run.generations[generation.parent_number]
+    if generation.tests_judge:
+        yield from conclude_test(run, generation)
+        return
     if generation.unfinished["train"] or parent.unfinished["holdout"]:
+        return
+    if stop := nothing_usable(run, generation):
+        yield stop
         return
     # With no task to search, an endless run would promote as fast as it can write.
     spins = run.settings.generations is None and not generation.held
@@ -203,7 +205,8 @@ def _without_data(run: Run, generation: Generation) -> Step:
     endless = run.settings.generations is None and run.barren + 1 < MAX_BARREN
     if endless or generation.tasks != run.tasks:
         return CycleAbandoned(detail=detail)
-    return RunStopped(reason=events.STOP_REASON_NO_DATA, detail=detail)
+    example = generation.counts.get("episodes", ResultCount()).example
+    return RunStopped(reason=events.STOP_REASON_NO_DATA, detail=detail, example=example)
 
 
 def _asked(run: Run, generation: Generation, label: str, work: Work) -> Work:
@@ -224,5 +227,5 @@ def _why_no_data(generation: Generation) -> str:
         f"{found} have a valid workflow and {collected} were collected "
         "(see collection.against_bare), and no episode both completed and met its task's contract. "
         "Try more collection.episodes, a first workflow with an exemplar, or a larger model."
-        + ("" if generation.heeds_judge else " The judge is at chance, so only checks can win.")
+        + ("" if generation.heeds_judge else " The judge failed its test, so only checks win.")
     )

@@ -12,7 +12,7 @@ from massloop.governance.mandate import Service
 from massloop.method.plan import Plan
 from massloop.method.steps import Due
 from massloop.state import budget, consent, decisions
-from massloop.state.run import Run
+from massloop.state.run import Run, Streak
 from massloop.state.work import OpenWork
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import ApprovalAwaited, RunStopped
@@ -85,7 +85,9 @@ def halt_due(plan: Plan, now_ms: int) -> RunStopped | ApprovalAwaited | None:
     """Failures stop a run at once. Anything else lets the work in hand finish first."""
     run = plan.run
     if failure := budget.failure(run):
-        return RunStopped(reason=events.STOP_REASON_FAILURES, detail=failure)
+        worst = max(run.streaks.values(), key=lambda streak: streak.faults, default=Streak())
+        example = worst.example if worst.detail in failure else ""
+        return RunStopped(reason=events.STOP_REASON_FAILURES, detail=failure, example=example)
     if run.running:
         return None
     due = [one.decision for one, *_ in plan.decisions.values()]

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from massloop.governance.mandate import Service
 from massloop.method.cycle import run_steps, task_steps
+from massloop.method.judging.judge_tests import examiners, is_part_of_test
 from massloop.method.queue import Queue
 from massloop.method.search.registry import strategy_named
 from massloop.method.steps import Decision, Due, Step, Wait
@@ -79,6 +80,8 @@ class Plan:
             self._forget()
         elif held := run.state.work:
             self._note_attempt(held)
+            if held.work.id not in run.running and is_part_of_test(held.work):
+                self._touch_examiners()
         elif event.method:
             self._note_decision(event)
         elif event.emitter == "approver":
@@ -105,13 +108,21 @@ class Plan:
         kind = event.WhichOneof("payload") or ""
         name = getattr(getattr(event, kind), "task_id", "")
         self._stale[_scope(event.generation, name)] = self._stale[RUN] = None
-        if kind in ("cycle_opened", "measurement_opened") or (kind, name) == (
+        if kind in ("cycle_opened", "judge_tested", "measurement_opened") or (kind, name) == (
             "search_closed",
             SHARED,
         ):
             self._touch_all()
         elif kind == "task_finished" and self._width[event.generation, name]:
             self._forget()  # Another version of the method has finished it sooner.
+        elif kind in ("incumbent_chosen", "search_closed"):
+            self._touch_examiners()
+
+    def _touch_examiners(self) -> None:
+        """The judge's test is the one thing that several tasks do together."""
+        latest = self.run.generations[-1]
+        self._stale.update({(latest.number, task.id): None for task in examiners(latest)})
+        self._stale[RUN] = None
 
     def _forget(self) -> None:
         for known in (

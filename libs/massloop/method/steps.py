@@ -18,6 +18,7 @@ class Wait:
 WAIT = Wait()
 Decision = (
     events.CycleOpened
+    | events.JudgeTested
     | events.IncumbentChosen
     | events.SearchClosed
     | events.TaskFinished

@@ -246,6 +246,7 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     run.input_by_kind[kind] += held.charged.input
     if problem := _why_useless(kind, result):
         _fault(run.streaks[held.service], problem, event)
+        run.streaks[held.service].example = held.work.id
     elif held.service in run.streaks and not (kind == "verdict" and result.untestable):
         del run.streaks[held.service]
 

@@ -17,6 +17,11 @@ from massloop.v1.events_pb2 import Event
 SWITCHES = frozenset(
     {"run_paused", "run_cancelled", "run_resumed", "run_stopped", "approval_awaited"}
 )
+_MENDABLE = (
+    events.STOP_REASON_FAILURES,
+    events.STOP_REASON_NO_DATA,
+    events.STOP_REASON_NOTHING_USABLE,
+)
 
 
 def allowed_settings(state: State, event: Event, settings_json: str) -> Settings:
@@ -73,9 +78,10 @@ def check_switch(run: Run, event: Event, payload: Message) -> Effect:
             nothing_left = run.completed and settings.makes_at_most(run.cycles)
             if nothing_left or event.cause != run.switched:
                 raise Rejected("the run is past that point")
-            if problem := run.settings.cannot_become(settings):
+            failed = run.stop is not None and run.stop.reason in _MENDABLE
+            if problem := run.settings.cannot_become(settings, failed=failed):
                 raise Rejected(problem)
-            return partial(_resume, run, settings)
+            return partial(_resume, run, settings, event)
         case events.RunStopped():
             # Failures stop a run at once. Anything else lets the work in hand finish first.
             failed = payload.reason == events.STOP_REASON_FAILURES
@@ -112,7 +118,9 @@ def _cancel(run: Run) -> None:
     cycles.drop(run, run.generations)
 
 
-def _resume(run: Run, settings: Settings) -> None:
+def _resume(run: Run, settings: Settings, event: Event) -> None:
+    if event.format > 1:
+        cycles.give_up_failed_cycle(run, run.stop)
     if run.stop and run.stop.reason == events.STOP_REASON_NO_DATA:
         run.barren = 0
     _switch(run)

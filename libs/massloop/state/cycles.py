@@ -11,8 +11,17 @@ from massloop.state.run import Run
 from massloop.state.tally import pack_generation, unpack_generation
 from massloop.state.task_state import SHARED, TaskState
 from massloop.state.work import OpenWork, work_id
-from massloop.v1.events_pb2 import CycleOpened, MeasurementOpened, TaskFinished
+from massloop.v1.events_pb2 import (
+    STOP_REASON_NO_DATA,
+    STOP_REASON_NOTHING_USABLE,
+    CycleOpened,
+    MeasurementOpened,
+    RunStopped,
+    TaskFinished,
+)
 from massloop.v1.work_pb2 import Chosen, Weights
+
+_FAILED_CYCLE = (STOP_REASON_NO_DATA, STOP_REASON_NOTHING_USABLE)
 
 
 def begin(run: Run) -> None:
@@ -31,6 +40,7 @@ def open_cycle(run: Run, opened: CycleOpened) -> None:
     parent, latest = run.generations[run.serving], run.generations[-1]
     generation = Generation(len(run.generations), parent.number, parent.weights, run.tasks)
     generation.heeds_judge, generation.carries = opened.heeds_judge, opened.carries
+    generation.tests_judge = opened.tests_judge
     unpack_generation(parent)
     for older in run.generations:
         if older is not parent:
@@ -148,6 +158,14 @@ def keep_within_limit(run: Run) -> None:
     latest = run.generations[-1]
     if not latest.outcome and run.cycles > run.last_cycle:
         latest.outcome = "abandoned"
+        drop(run, [latest])
+
+
+def give_up_failed_cycle(run: Run, stop: RunStopped | None) -> None:
+    """Its results are final, so only a new cycle can gain from what has been mended since."""
+    latest = run.generations[-1]
+    if stop and stop.reason in _FAILED_CYCLE and not latest.outcome:
+        latest.outcome, run.barren = "abandoned", 0
         drop(run, [latest])
 
 

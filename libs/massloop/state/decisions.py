@@ -81,6 +81,8 @@ def _is_open(run: Run, generation: Generation, task: TaskState | None, decision:
         case events.MeasurementOpened():
             made = not generation.outcome and not generation.unfinished["train"]
             return (made or generation.number == 0) and not generation.measuring
+        case events.JudgeTested():
+            return not generation.outcome and generation.tests_judge
         case governance.DivergenceDetected():
             return not generation.outcome and not generation.diverged
         case events.GenerationPromoted() | events.GenerationRejected() | events.CycleAbandoned():
@@ -143,6 +145,8 @@ def apply(run: Run, number: int, decision: Message) -> None:
             acts.answer_change(run, decision.change, approved=True)
         case events.MeasurementOpened():
             cycles.open_measurement(run, generation, decision)
+        case events.JudgeTested():
+            generation.heeds_judge, generation.tests_judge = decision.heeds_judge, False
         case governance.DivergenceDetected():
             generation.diverged = True
         case events.GenerationPromoted():

@@ -33,6 +33,8 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     # An approval is good once, so a promotion that has not taken effect is asked for again.
     if not run.generations[-1].outcome:
         run.generations[-1].changes.clear()
+    if event.format > 1:
+        cycles.give_up_failed_cycle(run, old.stop)
     _keep_or_restart_search(run, old.settings.search)
     _give_up_wider_teams(run, old.settings)
     for generation in run.generations:

@@ -36,7 +36,9 @@ class Generation:
     """False in a fork that allows fewer agents or tools than its workflows were admitted under."""
     judge: JudgeRecord = field(default_factory=JudgeRecord)
     heeds_judge: bool = True
-    """False if the judge was at chance in the last cycle that showed either way."""
+    """False if the judge did not pass this cycle's test, or else the last that it was given."""
+    tests_judge: bool = False
+    """Whether that test has yet to end."""
     carries: bool = False
     """Whether its tasks start from the parent's workflows and lessons."""
     measuring: bool = False

@@ -175,7 +175,7 @@ class Ledger:
             if name in state.runs and not state.halted:
                 return state, state.runs[name]
         if not runs:
-            raise InputError("there are no runs yet; check --home, or start one with massloop run")
+            raise InputError("there are no runs yet; check --home, or use massloop run CONFIG")
         if not found or not name:
             raise InputError(f"no run is named {name!r}; massloop status lists the runs")
         if len(found) > 1:

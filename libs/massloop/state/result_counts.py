@@ -7,8 +7,10 @@ from massloop.state.events import enum_word
 from massloop.v1 import results_pb2 as results
 from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, Work
 
-Stage = Literal["proposals", "verdicts", "episodes", "measured_verdicts", "measured_episodes"]
-"""The first three are of the cycle's training tasks."""
+Stage = Literal[
+    "proposals", "judge_tests", "verdicts", "episodes", "measured_verdicts", "measured_episodes"
+]
+"""The first four are of the cycle's training tasks."""
 
 
 @dataclass
@@ -42,6 +44,7 @@ def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
             stage, cause = "measured_episodes" if measured else "episodes", shortfall(result)
         case results.VerdictReached(untestable=False):
             stage = "measured_verdicts" if measured else "verdicts"
+            stage = "judge_tests" if work.verdict.damage else stage
             if result.winner == results.WINNER_INVALID:
                 cause = result.problem or "it names no winner"
         case results.WorkflowProposed():

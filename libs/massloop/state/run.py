@@ -30,6 +30,8 @@ class Streak:
     outage_since_ms: int = 0
     last_ms: int = 0
     detail: str = ""
+    example: str = ""
+    """The id of the latest work whose result was unusable."""
 
 
 @dataclass(eq=False, slots=True)

@@ -40,6 +40,7 @@ class Tally(BaseModel, frozen=True):
     tasks_collected: int
     tasks_finished: int
     workflows: dict[str, str]
+    episode: str
     stages: dict[str, float]
     measurements: dict[str, Measurement]
     digest: str
@@ -66,6 +67,7 @@ def tally_of(generation: Generation) -> Tally:
         tasks_collected=sum(search.collect for search in searches),
         tasks_finished=sum(task.done for task in tasks),
         workflows={search.task_id: search.workflow for search in searches if search.workflow},
+        episode=next((task.incumbent.episode for task in every if task.incumbent.episode), ""),
         stages=shared.stages if shared else {},
         measurements={
             split: _measurement([task for task in every if task.task.split == split])

@@ -70,6 +70,10 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     STOP_REASON_MANDATE_LIMIT: _StopReason.ValueType  # 8
     """The mandate's tokens are spent, or an amendment no longer allows the run's settings."""
     STOP_REASON_MANDATE_EXPIRED: _StopReason.ValueType  # 9
+    STOP_REASON_NOTHING_USABLE: _StopReason.ValueType  # 10
+    """All of a cycle's proposals, verdicts or episodes were unusable. After this, as after NO_DATA, a
+    resume or a fork abandons that cycle.
+    """
 
 class StopReason(_StopReason, metaclass=_StopReasonEnumTypeWrapper):
     """Why a run cannot move."""
@@ -86,6 +90,10 @@ STOP_REASON_SEALED_CHECK: StopReason.ValueType  # 7
 STOP_REASON_MANDATE_LIMIT: StopReason.ValueType  # 8
 """The mandate's tokens are spent, or an amendment no longer allows the run's settings."""
 STOP_REASON_MANDATE_EXPIRED: StopReason.ValueType  # 9
+STOP_REASON_NOTHING_USABLE: StopReason.ValueType  # 10
+"""All of a cycle's proposals, verdicts or episodes were unusable. After this, as after NO_DATA, a
+resume or a fork abandons that cycle.
+"""
 Global___StopReason: _TypeAlias = StopReason  # noqa: Y015
 
 class _Failure:
@@ -207,6 +215,7 @@ class Event(_message.Message):
     APPROVAL_AWAITED_FIELD_NUMBER: _builtins.int
     HOLDOUT_DRAWN_FIELD_NUMBER: _builtins.int
     GENERATION_REJECTED_FIELD_NUMBER: _builtins.int
+    JUDGE_TESTED_FIELD_NUMBER: _builtins.int
     HANDOFF_CHECKED_FIELD_NUMBER: _builtins.int
     RECALL_ISSUED_FIELD_NUMBER: _builtins.int
     EPISODE_FINISHED_FIELD_NUMBER: _builtins.int
@@ -348,6 +357,8 @@ class Event(_message.Message):
     @_builtins.property
     def generation_rejected(self) -> Global___GenerationRejected: ...
     @_builtins.property
+    def judge_tested(self) -> Global___JudgeTested: ...
+    @_builtins.property
     def handoff_checked(self) -> _results_pb2.HandoffChecked:
         """The service that has the work. Its attempt is in hand, the work is of that kind, `cause` is
         the assignment, and the step is new. The selector names only episodes that it was offered, in
@@ -430,6 +441,7 @@ class Event(_message.Message):
         approval_awaited: Global___ApprovalAwaited | None = ...,
         holdout_drawn: Global___HoldoutDrawn | None = ...,
         generation_rejected: Global___GenerationRejected | None = ...,
+        judge_tested: Global___JudgeTested | None = ...,
         handoff_checked: _results_pb2.HandoffChecked | None = ...,
         recall_issued: _results_pb2.RecallIssued | None = ...,
         episode_finished: _results_pb2.EpisodeFinished | None = ...,
@@ -445,11 +457,11 @@ class Event(_message.Message):
         checks_tried: _governance_pb2.ChecksTried | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "judge_tested", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -633,18 +645,22 @@ class RunStopped(_message.Message):
 
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    EXAMPLE_FIELD_NUMBER: _builtins.int
     reason: Global___StopReason.ValueType
     detail: _builtins.str
     """The cause in words. No decision depends on it."""
+    example: _builtins.str
+    """The id of a piece of work whose reply shows the cause, if there is one."""
     def __init__(
         self,
         *,
         reason: Global___StopReason.ValueType = ...,
         detail: _builtins.str = ...,
+        example: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "example", b"example", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -842,13 +858,16 @@ class CycleOpened(_message.Message):
     CARRIES_FIELD_NUMBER: _builtins.int
     HEEDS_JUDGE_FIELD_NUMBER: _builtins.int
     SHARED_FIELD_NUMBER: _builtins.int
+    TESTS_JUDGE_FIELD_NUMBER: _builtins.int
     parent: _builtins.int
     carries: _builtins.bool
     """Whether each task that is unchanged starts from the parent's workflow and lessons."""
     heeds_judge: _builtins.bool
-    """False if the judge's verdicts carry no weight in this cycle."""
+    """False if the judge's verdicts carry no weight in this cycle, unless a test shows otherwise."""
     shared: _builtins.bool
     """Whether the tasks share one search, which is then called "@all"."""
+    tests_judge: _builtins.bool
+    """Whether verdicts on its training tasks wait for a JudgeTested."""
     def __init__(
         self,
         *,
@@ -856,14 +875,37 @@ class CycleOpened(_message.Message):
         carries: _builtins.bool = ...,
         heeds_judge: _builtins.bool = ...,
         shared: _builtins.bool = ...,
+        tests_judge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["carries", b"carries", "heeds_judge", b"heeds_judge", "parent", b"parent", "shared", b"shared"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carries", b"carries", "heeds_judge", b"heeds_judge", "parent", b"parent", "shared", b"shared", "tests_judge", b"tests_judge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CycleOpened: _TypeAlias = CycleOpened  # noqa: Y015
+
+@_typing.final
+class JudgeTested(_message.Message):
+    """A cycle's test of the judge ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEEDS_JUDGE_FIELD_NUMBER: _builtins.int
+    heeds_judge: _builtins.bool
+    """Whether its verdicts count in this cycle."""
+    def __init__(
+        self,
+        *,
+        heeds_judge: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heeds_judge", b"heeds_judge"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JudgeTested: _TypeAlias = JudgeTested  # noqa: Y015
 
 @_typing.final
 class HoldoutDrawn(_message.Message):

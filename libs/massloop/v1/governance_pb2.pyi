@@ -574,7 +574,9 @@ class ChecksTried(_message.Message):
     """Set when the measure gave no reward for it."""
     @_builtins.property
     def passed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those that let it pass: "guards/NAME.sh", "tests/test.sh" or "answer". Any stops the run."""
+        """Those that let it pass: "guards/NAME.sh", "tests/test.sh" or "answer". One that could not run has
+        the cause after it, in brackets. Any stops the run.
+        """
 
     def __init__(
         self,

@@ -122,11 +122,13 @@ class GenerationStatus(View):
     episodes_chosen: int
     workflows: dict[str, str]
     """Each task's best workflow, once its search has closed."""
+    episode: str = ""
+    """The work id of an episode of one of them."""
     stages: dict[str, float]
     """For a search in stages: the best score so far after each, in their order."""
     judge: JudgeStatus | None
     judge_heeded: bool
-    """False if its verdicts carried no weight, because it had been at chance."""
+    """False if its verdicts carried no weight, because it did not pass its test."""
     merged_base: str | None
     """The base that its adapter sits on, if that is not the mandate's model."""
     training: Training | None
@@ -160,6 +162,8 @@ class RunStatus(View):
     """Empty while the run can still move."""
     detail: str
     """Why it stopped, or what it is waiting out."""
+    example: str = ""
+    """The id of a piece of work whose reply shows why it stopped. `detail` quotes that reply."""
     warnings: list[RunWarning] = []
     """Whatever makes the result less than it seems."""
     result: Result | None = None

@@ -65,6 +65,7 @@ def status_of(state: State, run: Run) -> RunStatus:
         warnings=warnings_of(run, generations, result),
         result=result,
         held_out=sorted(run.held_out),
+        example=run.stop.example if run.stop and standing == "failed" else "",
         derived_mandate=run.mandate.derived,
         inherits=dict(run.inherits),
         methods=[MethodUsed(version=version, since=since) for since, version in run.methods],

@@ -18,6 +18,7 @@ _MANY = 4
 _UNUSABLE: dict[Stage, tuple[str, str]] = {
     "proposals": ("invalid_proposals", "proposals were invalid"),
     "verdicts": ("invalid_verdicts", "verdicts were invalid"),
+    "judge_tests": ("invalid_verdicts", "verdicts in the judge's test were invalid"),
     "measured_verdicts": ("invalid_verdicts", "verdicts on measured episodes were invalid"),
     "episodes": ("failed_episodes", "episodes of training tasks gave nothing usable"),
 }
@@ -97,7 +98,7 @@ def _judge(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarning]:
         for one in generations
         if one.heeds_judge
         and one.judge.standing != "better_than_chance"
-        and one.counts.get("verdicts", ResultCount()).total > one.judge.pairs.total()
+        and "verdicts" in one.counts
     ]
     if trusted:
         off = "" if run.settings.judge.tests else "; judge.tests is 0"

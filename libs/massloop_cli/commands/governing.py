@@ -154,7 +154,8 @@ def list_changes(run: Run, as_json: Json = False) -> None:
         return
     print_changes(found)
     if any(change.status == "waiting" for change in found):
-        say(f"\nTo answer one: {command_line('changes approve|reject ID --key FILE')}")
+        say(f"\nTo approve one: {command_line('changes approve ID --key FILE')}")
+        say(f"To reject one: {command_line('changes reject ID --key FILE')}")
 
 
 @changes.command("show", cls=OnServer)

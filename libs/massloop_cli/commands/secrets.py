@@ -91,7 +91,8 @@ def rotate(
 ) -> None:
     """Replace a service's signing key, or the console's token."""
     made = client().secrets(folder).rotate(service)
-    then = "" if service == "console" else ", and amend each mandate: massloop mandate amend"
+    amend = ", and amend each mandate: massloop mandate amend CONFIG --key FILE"
+    then = "" if service == "console" else amend
     _report(made, as_json, f"Restart the {service} once it has the new files{then}.")
 
 

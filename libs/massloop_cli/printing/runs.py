@@ -1,8 +1,10 @@
 """What each command prints for people."""
 
 import json
+import os
 import re
 from datetime import datetime
+from itertools import chain, count
 
 from rich import box
 from rich.table import Table
@@ -123,7 +125,7 @@ def _judge_line(judge: JudgeStatus) -> str:
     standing = {
         "better_than_chance": "is better than chance",
         "unproven": "is unproven",
-        "at_chance": "is at chance, so the next cycle goes by checks alone",
+        "at_chance": "is at chance",
     }[judge.standing]
     bias = "" if judge.position_bias is None else f", position bias {judge.position_bias:+.2f}"
     return (
@@ -149,29 +151,38 @@ def _print_next_steps(status: RunStatus) -> None:
     elif status.stop_reason == "sealed_check":
         steps[f"mandate amend CONFIG --mandate {run} --key FILE"] = "grant the mended check"
         steps[f"resume {run}"] = "then go on"
+    if status.example:
+        steps[f"show {status.example} --run {run}"] = "read the whole reply"
+    if status.stop_reason in ("failures", "nothing_usable", "no_data"):
+        steps[f"resume {run}"] = "try again, once the cause is mended"
     if status.changes_waiting:
         steps[f"changes list {run}"] = "see what waits for an approver"
-    may_go_on = (
-        status.status in ("running", "paused", "waiting") or status.stop_reason == "failures"
-    )
-    if may_go_on and "budget" not in status.stop_reason:
+    if status.status in ("running", "paused", "waiting") and "budget" not in status.stop_reason:
         steps[f"resume {run}"] = "go on, if nothing else is driving it"
-    if searched := [g for g in status.generations if g.workflows]:
-        task = next(iter(searched[-1].workflows))
-        steps[f"show g{searched[-1].number}/{task}/trial-0"] = "read an episode"
+    episodes = [g.episode for g in status.generations if g.episode not in ("", *status.set_aside)]
+    if episodes:
+        steps.setdefault(f"show {episodes[-1]} --run {run}", "read an episode")
     if status.serving and status.status != "revoked":
-        target = f"export {run} --generation {status.serving} --to generation-{status.serving}"
-        steps[target] = "take what it made, as ordinary files"
+        folder = _new_folder(f"generation-{status.serving}")
+        steps[f"export {run} --generation {status.serving} --to {folder}"] = (
+            "take what it made, as ordinary files"
+        )
         served = status.generations[status.serving]
         found = [task for task, digest in served.workflows.items() if digest and task != SHARED]
-        if served.status == "searched" and found:
-            arm = f"generation-{status.serving}/workflows/{found[0]}.yaml"
+        tested = status.generations[0].measurements.get("test")
+        if served.status == "searched" and found and tested:
+            arm = f"{folder}/workflows/{found[0]}.yaml"
             steps[f"compare CONFIG --a single --b {arm}"] = "then set its team against one agent"
     steps[f"events {run}"] = "list what happened"
     steps[f"replay {run}"] = "reach the same state from the log alone"
     say("\nNext:")
     for arguments, purpose in steps.items():
         say(f"  # {purpose}\n  {command_line(arguments)}")
+
+
+def _new_folder(name: str) -> str:
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(one for one in names if not os.path.lexists(one))
 
 
 def event_line(event: LoggedEvent, as_json: bool) -> str:

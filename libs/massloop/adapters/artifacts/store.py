@@ -18,7 +18,7 @@ from massloop.errors import FatalError
 CHUNK_BYTES = 1 << 20
 PART_BYTES = 16 << 20
 """A larger file goes up in parts. S3 takes 10,000 of them, so an artifact can have 156 GiB."""
-RESTORE = "restore it from a backup, with massloop restore"
+RESTORE = "restore it from a backup, with massloop restore PLACE"
 
 D = TypeVar("D", bound=Document)
 
@@ -149,7 +149,7 @@ class ObjectArtifacts(ArtifactStore):
                 raise MissingArtifactError(
                     f"{self._backend} has no artifact {digest}. If --home and MASSLOOP_ARTIFACTS "
                     f"are right and it was not erased, {RESTORE}. A dataset or an adapter can "
-                    "also be made again, with massloop rebuild"
+                    "also be made again, with massloop rebuild RUN --generation N"
                 ) from None
             for chunk in found.stream(min_chunk_size=CHUNK_BYTES):
                 yield bytes(chunk)

@@ -20,7 +20,7 @@ REPLICA = "replica"
 
 _PEM = serialization.Encoding.PEM
 _CLOCK_SKEW = timedelta(hours=1)
-_RENEW = "run massloop secrets renew, and hand out what it writes"
+_RENEW = "run massloop secrets renew FOLDER, and hand out what it writes"
 
 
 def host_name(role: str) -> str:

@@ -171,7 +171,7 @@ async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
     if status == 1:
         cause = answer.decode(errors="replace").strip().rpartition("\n")[2]
         _raise_if_overloaded(cause)
-        raise FatalError(f"the sandbox's supervisor failed: {cause}. Run `massloop check`.")
+        raise FatalError(f"the sandbox's supervisor failed: {cause}. Run `massloop check CONFIG`.")
     if status:
         raise OutageError("the sandbox's supervisor was killed before its command ended")
     return _exit(answer, plan)

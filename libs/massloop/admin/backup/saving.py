@@ -134,9 +134,12 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
             # An earlier backup may have them, and then the copy is whole while the source is not.
             if gone := [digest for digest in served if not artifacts.has(digest)]:
                 needed -= set(gone)
-                remedy = "this backup has them: put them back with massloop restore"
+                remedy = "this backup has them: put them back with massloop restore PLACE"
                 if not held[0].issuperset(gone):
-                    remedy = "restore an earlier backup, or make them again with massloop rebuild"
+                    remedy = (
+                        "restore an earlier backup, or make them again with "
+                        "massloop rebuild RUN --generation N"
+                    )
                 lack = f"{len(gone):,}, such as {min(gone)}"
                 problems.append(f"files of the weights in service are missing: {lack}; {remedy}")
             copy.advance()

@@ -32,7 +32,7 @@ search:
 
 judge:
   max_tokens: 32
-  tests: 1                # pairs with a known answer, for each task in each cycle
+  tests: 1                # pairs with a known answer, for each task, before its verdicts count
 
 collection:
   episodes: 3             # of each task's best workflow

@@ -1,6 +1,7 @@
 """One episode against another: facts first, then the judge."""
 
 from massloop.domain.documents import derive_seed
+from massloop.method.judging.judge_tests import verdicts_count
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
@@ -28,8 +29,8 @@ def contest(cycle: TaskCycle, label: str, challenger: Rollout, defender: Rollout
     if ours != theirs:
         return Feedback(result=work.TRIAL_RESULT_WON if ours > theirs else work.TRIAL_RESULT_LOST)
     # On a held-out task the verdict decides nothing, and is what shows a divergence.
-    if not cycle.generation.heeds_judge and cycle.task.split == "train":
-        return Feedback(result=work.TRIAL_RESULT_TIED)
+    if cycle.task.split == "train" and not (counts := (yield from verdicts_count(cycle))):
+        return None if counts is None else Feedback(result=work.TRIAL_RESULT_TIED)
 
     # Not from the run's seed, which a fork may change between a verdict and its use.
     was_a = derive_seed(0, cycle.task.task, cycle.id(label)) % 2 == 0

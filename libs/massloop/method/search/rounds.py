@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from massloop.method.judging.contest import contest
+from massloop.method.judging.judge_tests import examine, examines
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.registry import strategy_named
 from massloop.method.search.strategy import Round, Strategy
@@ -34,6 +35,9 @@ def search(cycle: TaskCycle) -> Iterator[Step]:
         return
     if only_adopts and not track.rounds:
         yield SearchClosed(task_id=track.id, workflow=track.first_workflow)
+        return
+    if track.incumbent.workflow and examines(cycle):
+        yield from examine(cycle)
         return
     strategy = _strategy(cycle)
     if track.notes_lost:

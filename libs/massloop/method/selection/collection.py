@@ -3,7 +3,7 @@
 from itertools import count
 
 from massloop.domain.settings import CollectionSettings
-from massloop.method.judging.judge_tests import examine
+from massloop.method.judging.judge_tests import verdicts_count
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
@@ -31,7 +31,6 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
         return None
 
     fit = {rollout.id: rollout for rollout in episodes if rollout and rollout.fit}
-    yield from examine(cycle, list(fit.values()))
     ranked = (yield from _rank(cycle, fit, settings)) if fit else EpisodesRanked()
     return TaskFinished(train=ranked.train, validation=ranked.validation) if ranked else None
 
@@ -48,6 +47,8 @@ def most_verdicts(settings: CollectionSettings, episodes: int) -> int:
 def _rank(
     cycle: TaskCycle, fit: dict[str, Rollout], settings: CollectionSettings
 ) -> Asks[EpisodesRanked]:
+    if (judged := (yield from verdicts_count(cycle))) is None:
+        return None
     comparisons: list[Comparison] = []
     spent = 0
     for number in count():
@@ -66,7 +67,7 @@ def _rank(
                 adaptive=settings.ranking == "adaptive",
                 verdicts=most_verdicts(settings, len(fit)),
                 spent=spent,
-                unjudged=not cycle.generation.heeds_judge,
+                unjudged=not judged,
                 both_orders=cycle.settings.judge.both_orders,
             )
             yield cycle.ask(label, Work(selection=request))
