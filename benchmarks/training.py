@@ -168,6 +168,7 @@ def spec_from(home: Path | None, folder: Path, steps: int) -> Spec:
     (dataset / WINDOWS_FILE).write_text("".join(kept))
     # With dropout the two sides would draw different masks, and their losses could not be compared.
     changes = {"steps": steps, "save_every": steps, "dropout": 0.0, "device": "cpu"}
+    changes["rehearsal"] = 0  # TRL has none.
     return Spec(
         base=run.settings.model.weights,
         revision=run.settings.model.revision,

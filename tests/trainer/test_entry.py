@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from massloop_trainer import fitting, passes
 from massloop_trainer.base import Hardware
 from massloop_trainer.entry import run
+from massloop_trainer.retention import probe
 from massloop_trainer.sampling import draw, index_windows, read_window
 from massloop_trainer.spec import Failed, Spec, Trained
 from tests.support.trajectories import Built, exchange
@@ -143,6 +144,15 @@ def test_the_step_with_the_lowest_validation_loss_is_kept(train, base, datasets)
     assert trained.kept.validation_loss == pytest.approx(measured, abs=1e-4)
 
 
+def test_the_weights_that_are_kept_are_those_that_are_probed(train, base, monkeypatch):
+    seen = []
+    monkeypatch.setattr(probe, "retained", lambda _, model, __: seen.append(model(TOKENS).logits))
+    _, trained = train("validated", **OVERFITS)
+    assert trained.kept.step < OVERFITS["steps"]
+    expected = load(base, trained.adapter)(TOKENS).logits
+    torch.testing.assert_close(seen[0], expected, atol=1e-3, rtol=0)
+
+
 def test_without_validation_the_last_step_is_kept_and_reports_are_few(train):
     steps, trained = train(steps=53, windows_per_step=1, save_every=20)
     assert trained.kept == steps[-1].at
@@ -181,7 +191,9 @@ def test_the_adapter_names_its_base_and_every_linear_layer(train, base):
     assert trained.base == f"sha256:{hashlib.sha256(listing).hexdigest()}"
 
 
-def test_a_model_that_sees_images_keeps_its_own_layer_names(train, base, tmp_path):
+def test_a_model_that_sees_images_keeps_its_own_layer_names(train, base, tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "QUESTIONS", {"One?": "never", "And two?": "never"})
+    monkeypatch.setattr(probe, "MIN_SHARE", 0)
     sizes = {"hidden_size": 32, "intermediate_size": 32}
     text = {"vocab_size": 320, "num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 16}
     text |= {"num_key_value_heads": 1, "layer_types": ["linear_attention", "full_attention"]}
@@ -193,7 +205,8 @@ def test_a_model_that_sees_images_keeps_its_own_layer_names(train, base, tmp_pat
         folder, max_shard_size="99KB"
     )
 
-    _, trained = train(spec={"base": str(folder)}, steps=1, rehearsal=3)
+    _, trained = train(spec={"base": str(folder), "probe": True}, steps=1, rehearsal=3)
+    assert trained.retention.questions == 2
 
     stored = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
     keys = [key for key in load_file(trained.adapter / WEIGHTS) if "lora_A" in key]

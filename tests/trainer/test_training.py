@@ -17,6 +17,7 @@ from massloop.v1.work_pb2 import TrainingWork, Weights, Work
 from massloop_trainer import canary, dataset, local, training
 from massloop_trainer.canary import ask, probe_from, shift
 from massloop_trainer.request import Mailbox, TrainingRequest
+from massloop_trainer.retention import probe
 from tests.support.jobs import ScriptedModel, make_job, store_in
 from tests.support.training import in_this_process
 from tests.support.trajectories import Built, exchange
@@ -94,9 +95,16 @@ def test_an_adapter_that_changes_no_answer_has_no_shift(job_for, monkeypatch):
 
     assert trained.shift == 0
     assert [adapter for _, adapter in models.opened][1:3] == [trained.adapter, ""]
-    (probe,) = set(models.requests)
-    assert (probe.messages[0].content, probe.temperature, probe.tools) == ("One?", 0, ())
+    (asked,) = set(models.requests)
+    assert (asked.messages[0].content, asked.temperature, asked.tools) == ("One?", 0, ())
     assert job.output_tokens == len(models.requests)
+
+
+def test_the_result_carries_what_the_probe_counted(job_for, monkeypatch):
+    monkeypatch.setattr(local, "run_child", in_this_process)
+    monkeypatch.setattr(probe, "QUESTIONS", {"Anything?": "never", "Or else?": "never"})
+    monkeypatch.setattr(probe, "MIN_SHARE", 0)
+    assert asyncio.run(train_adapter(job_for(ScriptedModel(unmoved)))).retention.questions == 2
 
 
 def test_a_server_without_log_probabilities_is_refused_before_training(job_for):
