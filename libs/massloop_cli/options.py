@@ -47,7 +47,7 @@ Key = Annotated[Path, typer.Option(metavar="FILE", help="The private key that si
 Principals = Annotated[
     list[Path] | None,
     typer.Option(
-        "--trust", metavar="KEY.pub", help="Pass over what other principals lack or erase."
+        "--trust", metavar="KEY.pub", help="Heed only these principals' losses and erasures."
     ),
 ]
 Config = Annotated[Path, typer.Argument(help="A massloop.yaml.")]

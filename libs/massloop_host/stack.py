@@ -50,14 +50,19 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
 
         loops: list[Callable[[], Coroutine[None, None, None]]] = [partial(watch_expiry, plan)]
         notary = driver = None
+        trusted = _trusted(plan) if plan.controls else None
+        if trusted:
+            await asyncio.to_thread(home.principals().add, trusted)
         if "authority" in plan.services:
-            notary = Notary(log, home.key("authority"), *_sealed_key_values(home))
+            notary = Notary(
+                log, home.key("authority"), *_sealed_key_values(home), home.principals()
+            )
             stack.push_async_callback(notary.settle)
             loops.append(notary.watch)
         if plan.workers:
             add_workers(stack, ports.work.server, plan, log, notary)
         if plan.controls:
-            driver = _add_controller(ports, plan, log)
+            driver = _add_controller(ports, plan, log, trusted)
             stack.push_async_callback(driver.fleet.close)
             served = Published(home.key_values(NAMESPACE))
             loops += [driver.fleet.watch, driver.drive]
@@ -102,14 +107,21 @@ def _sealed_key_values(home: Home) -> tuple[KeyValueStore, KeyValueStore]:
     return home.key_values("checkpoints", sealed=True), home.key_values("snapshots", sealed=True)
 
 
-def _add_controller(ports: Ports, plan: Plan, log: EventLog) -> Driver:
+def _trusted(plan: Plan) -> set[str] | None:
+    """A user's own process takes a grant by any key that the user gives it."""
+    if plan.embedded:
+        return None
+    own = [] if plan.home.keys else [public_key(plan.home.key("principal"))]
+    return {*plan.trusted, *own}
+
+
+def _add_controller(ports: Ports, plan: Plan, log: EventLog, trusted: set[str] | None) -> Driver:
     home = plan.home
     targets = [*plan.replicas, *([ports.work.address] if plan.workers else [])]
     fleet = Fleet(targets, Dialer.of_controller(home))
-    journal = Journal(log, home.key("controller"), *_sealed_key_values(home))
+    journal = Journal(log, home.key("controller"), *_sealed_key_values(home), home.principals())
     claims = Claims(home, embedded=plan.embedded)
-    own = [] if home.keys or plan.embedded else [public_key(home.key("principal"))]
-    driver = Driver(journal, fleet, claims, None if plan.embedded else {*plan.trusted, *own})
+    driver = Driver(journal, fleet, claims, trusted)
     add_ControllerServiceServicer_to_server(Controller(driver, home), ports.main.server)
     add_PreflightServiceServicer_to_server(Preflight(fleet), ports.main.server)
     if plan.metrics:

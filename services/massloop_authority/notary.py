@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.port import EventLog
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.checkpoints import sign_checkpoint
@@ -32,10 +33,14 @@ class Notary:
         key: Ed25519PrivateKey,
         checkpoints: KeyValueStore,
         snapshots: KeyValueStore | None = None,
+        principals: Principals | None = None,
     ) -> None:
         self._key, self._public, self._checkpoints = key, public_key(key), checkpoints
         self._trees = Trees(
-            log, checkpoints, Snapshots(snapshots, "authority", key) if snapshots else None
+            log,
+            checkpoints,
+            Snapshots(snapshots, "authority", key) if snapshots else None,
+            principals,
         )
         self._ledger = self._trees.ledger
         self._settled: dict[str, int] = {}

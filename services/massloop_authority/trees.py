@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.port import EventLog, Record
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.replay import Heads, ledger_over, read
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.audit.saved_checkpoints import SavedCheckpoint, all_saved
@@ -26,9 +27,13 @@ class _Recent:
 
 class Trees(Follower):
     def __init__(
-        self, log: EventLog, checkpoints: KeyValueStore, snapshots: Snapshots | None
+        self,
+        log: EventLog,
+        checkpoints: KeyValueStore,
+        snapshots: Snapshots | None,
+        principals: Principals | None,
     ) -> None:
-        super().__init__(log, snapshots, self._read_checkpoints)
+        super().__init__(log, snapshots, self._read_checkpoints, principals)
         self._saved = checkpoints
         self._recent: defaultdict[str, _Recent] = defaultdict(_Recent)
         self._at_start: dict[str, SavedCheckpoint] = {}

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.keys import read_public_key
 from massloop.adapters.log.port import ReadableLog
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.replay import Heads
 from massloop.analysis.summaries import Summary, summarize_comparison, summarize_measurement
 from massloop.audit.report import Audit
@@ -54,9 +54,11 @@ class Backend(Measuring, Auditing):
         return self.source.artifacts
 
     def own_principal(self) -> list[str]:
-        """The key that signs this home's derived mandates, if it has one."""
-        path = self._home.path / "keys" / "principal.pub"
-        return [read_public_key(path)] if path.is_file() else []
+        return self._home.own_principal()
+
+    def principals(self, trusted: Collection[str]) -> Principals | None:
+        """A controller sends nothing of a stranger's."""
+        return None if self.served else self._home.principals(trusted)
 
     def open_log(self) -> ReadableLog | None:
         if isinstance(self.source, Connection):

@@ -26,7 +26,9 @@ class Console:
         self.password = Secret(secrets.token_urlsafe(12))
         """What signing takes. It is in no link, cookie or page, which `secret` opens."""
         shown = [*trusted, *backend.own_principal()] if trusted else []
-        self.follower = Follower(backend, backend.index_cache(shown), shown)
+        self.follower = Follower(
+            backend, backend.index_cache(shown), shown, backend.principals(shown)
+        )
         self.documents = Documents(backend.artifacts, self._erased)
         self.verifier = Verifier(backend, trusted)
 

@@ -50,7 +50,7 @@ class Erasure:
 
     def _holders(self) -> dict[str, str]:
         """Each mandate that reaches the artifact and has no tombstone for it, and its principal."""
-        ledger, references = ledger_over(self.log), References()
+        ledger, references = ledger_over(self.log, self.home.principals()), References()
         ledger.trusts = self.trusts
         for record in read(self.log, None):
             if not ledger.land(record.mandate, record.data):

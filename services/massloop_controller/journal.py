@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.log.follower import Follower
 from massloop.adapters.log.port import EventLog, Record
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.saved_checkpoints import saved_heads
@@ -24,12 +25,14 @@ class Journal(Follower):
         key: Ed25519PrivateKey,
         checkpoints: KeyValueStore | None = None,
         snapshots: KeyValueStore | None = None,
+        principals: Principals | None = None,
     ) -> None:
         """It refuses a log that does not extend the authority's `checkpoints`."""
         super().__init__(
             log,
             Snapshots(snapshots, "controller", key) if snapshots else None,
             partial(saved_heads, checkpoints) if checkpoints else dict,
+            principals,
         )
         self.key = public_key(key)
         self._key = key

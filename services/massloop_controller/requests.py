@@ -47,6 +47,8 @@ class Requests:
         _put_to(state, record)
         if state.mandate is None:
             self._check_ancestor(Mandate.model_validate_json(event.mandate_granted.mandate_json))
+            if journal.principals:
+                await asyncio.to_thread(journal.principals.add, [key])
         if event.HasField("artifact_erased"):
             digest = event.artifact_erased.digest
             erasure = Erasure(self.home, journal.log, state.id, digest, self.driver.trusts)

@@ -43,7 +43,7 @@ class Streams:
                 latest = polling = self._readers.submit(reader.poll, 0)
                 if records := await asyncio.wrap_future(polling):
                     unmarked = True
-                    for record in records:
+                    for record in records if mandate else await self._admitted(records):
                         yield api.ReadLogResponse(record=record.data, mandate=record.mandate)
                     continue
                 if not self._journal.is_current:
@@ -60,6 +60,13 @@ class Streams:
             del self._followers[news]
             # A reader serves one thread at a time, and the caller may leave in mid-poll.
             latest.add_done_callback(lambda _: self._readers.submit(_close, opening))
+
+    async def _admitted(self, records: list[Record]) -> list[Record]:
+        """A reader has no other way to tell a stranger's mandate."""
+        states = self._journal.ledger.states
+        if any(record.mandate not in states for record in records):
+            await self._journal.catch_up()
+        return [record for record in records if record.mandate in states]
 
     async def put(self, parts: AsyncIterator[api.PutArtifactRequest]) -> str:
         loop, store, size, parts = asyncio.get_running_loop(), None, 0, aiter(parts)

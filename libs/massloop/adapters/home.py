@@ -4,8 +4,8 @@ import fcntl
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,9 +27,11 @@ from massloop.adapters.keys import (
 )
 from massloop.adapters.log.open import open_log
 from massloop.adapters.log.port import EventLog, Use
+from massloop.adapters.log.principals import Principals
+from massloop.adapters.log.replay import read
 from massloop.errors import FatalError, InputError
 from massloop.governance.mandate import SERVICES
-from massloop.state.events import public_key
+from massloop.state.events import Rejected, open_record, public_key
 
 STORE_LOCK = "store"
 """Shared by whoever writes artifacts. A clean-up has it alone."""
@@ -101,6 +103,30 @@ class Home:
             if backend
             else KeyValueStore.in_folder(self.path / name)
         )
+
+    def own_principal(self) -> list[str]:
+        """The key that signs this home's derived mandates, if it has one."""
+        path = self.path / "keys" / "principal.pub"
+        return [read_public_key(path)] if path.is_file() else []
+
+    def principals(self, trusted: Collection[str] = ()) -> Principals:
+        listed = self.key_values("principals", sealed=True)
+        checkpoints = self.key_values("checkpoints", sealed=True)
+        return Principals(listed, checkpoints, [*trusted, *self.own_principal()], self._has_run)
+
+    def _has_run(self, mandate: str) -> bool:
+        """Whether this home's controller has signed any of it. On a topic, that takes a scan."""
+        path = self.path / "keys" / "controller.pub"
+        if self.log or not path.is_file():
+            return False
+        own = read_public_key(path)
+        with closing(self.open_log("read")) as log:
+            for record in read(log, mandate):
+                with suppress(Rejected):
+                    event, key = open_record(record.data)
+                    if (key, event.mandate) == (own, mandate):
+                        return True
+        return False
 
     @cached_property
     def _artifacts(self) -> Backend | None:

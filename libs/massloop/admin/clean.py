@@ -1,5 +1,6 @@
 """Removes from a home what its record does not need."""
 
+import re
 import shutil
 import time
 from collections import Counter
@@ -23,6 +24,7 @@ GRACE_SECONDS = 3_600
 Derived = Callable[[Home, Ledger, set[str]], set[Reference]]
 """Finds what may go since it can be made again, given the digests that were erased."""
 
+_DIGEST_CHARS = 71
 _PASSING = ("snapshot", "checkpoint")
 _DERIVED = ("dataset", "adapter")
 
@@ -54,13 +56,13 @@ def clean(
             "remove what the other needs; give each log its own home"
         )
     with home.alone():
-        (ledger, references), store = read_in_full(home, trusted), home.artifacts()
+        (ledger, references, unread), store = read_in_full(home, trusted), home.artifacts()
         named = {each for state in ledger.granted() for each in references.named[state.id]}
         erased = {digest for state in ledger.granted() for digest in state.erased}
         spare = derived(home, ledger, erased) if derived else set()
         lasting = [each for each in named if each.kind not in _PASSING and each not in spare]
         kept = _kept(store, [*lasting, *_in_hand(ledger)], erased)
-        kept |= _of_strangers(store, ledger, references)
+        kept |= _of_untrusted(store, ledger, references) | _mentioned(store, unread)
         # What only a snapshot names, such as its workspace, counts as the snapshot's.
         kinds, seen = dict[str, str](), set[Reference]()
         for root in spare.union(each for each in named if each.kind in _PASSING):
@@ -83,7 +85,7 @@ def clean(
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)
 
 
-def _of_strangers(store: ArtifactStore, ledger: Ledger, references: References) -> set[str]:
+def _of_untrusted(store: ArtifactStore, ledger: Ledger, references: References) -> set[str]:
     """What untrusted mandates name stays too, as far as it can be followed."""
     kept, seen = set(), set[Reference]()
     for state in ledger.states.values():
@@ -92,6 +94,23 @@ def _of_strangers(store: ArtifactStore, ledger: Ledger, references: References) 
                 for each in reached(store, [root], seen):
                     kept.add(each.digest)
     return kept
+
+
+def _mentioned(store: ArtifactStore, digests: set[str]) -> set[str]:
+    """These, and every stored artifact whose digest stands in one of them, and so on."""
+    found, queue = set(digests), list(digests)
+    while queue:
+        tail = b""
+        with suppress(MassloopError):
+            for chunk in store.chunks(queue.pop()):
+                queue += (new := set(filter(store.has, _digests_in(tail + chunk) - found)))
+                found |= new
+                tail = chunk[-_DIGEST_CHARS:]
+    return found
+
+
+def _digests_in(data: bytes) -> set[str]:
+    return {digest.decode() for digest in re.findall(rb"sha256:[0-9a-f]{64}", data)}
 
 
 def _in_hand(ledger: Ledger) -> Iterator[Reference]:
@@ -121,7 +140,7 @@ def _unfollowed(reference: Reference, cause: str) -> FatalError:
     return FatalError(
         f"nothing was removed: the {reference.kind} {reference.digest} {cause}, so its files "
         "cannot be told from orphans. Restore it from a backup, or erase it on record; if it is of "
-        "a stranger's mandate, name your principals with --trust"
+        "another principal's mandate, name your own with --trust"
     )
 
 
@@ -136,9 +155,14 @@ def _clear(folder: Path, dry_run: bool) -> list[int]:
     return sizes
 
 
-def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, References]:
-    """A log with a hole makes the reader reject what follows, whose artifacts are no orphans."""
-    references, doubts = References(), dict[str, str]()
+def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, References, set[str]]:
+    """A log with a hole makes the reader reject what follows, whose artifacts are no orphans.
+
+    The last are the stored artifacts that records of no mandate name. They stay, in case one that
+    was taken for a stranger's has only lost its checkpoint.
+    """
+    references, doubts, unread = References(), dict[str, str](), set[str]()
+    stored = {digest for digest, *_ in home.artifacts().listing()}
     kept = all_saved(home.key_values("checkpoints", sealed=True))
     if home.artifacts_at and not (home.sealed_at and kept):
         raise InputError(
@@ -146,7 +170,7 @@ def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, Referenc
             "the one that MASSLOOP_ARTIFACTS serves, and there are none; set it as the controller's"
         )
     with closing(home.open_log("read")) as log:
-        ledger = ledger_over(log)
+        ledger = ledger_over(log, home.principals(trusted))
         ledger.trusts = lambda founder: not trusted or founder in trusted
         for mandate, checkpoint in kept.items():
             ledger.expect(mandate, checkpoint.head)
@@ -154,7 +178,10 @@ def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, Referenc
             if not (reason := ledger.land(mandate, record)):
                 references.note(ledger.state(mandate), record)
             elif mandate not in ledger.states:
-                doubts.setdefault(mandate, f"a damaged record ({reason})")
+                unread |= _digests_in(record) & stored
+                # Where there are checkpoints, they show a damaged grant.
+                if not kept and not ledger.strangers:
+                    doubts.setdefault(mandate, f"a damaged record ({reason})")
     ledger.finish()
     try:
         ledger.require_whole()
@@ -169,9 +196,13 @@ def read_in_full(home: Home, trusted: Collection[str]) -> tuple[Ledger, Referenc
         if not kept or covered != ledger.state(mandate).sequence:
             raise _unreadable(mandate, doubt)
     if not ledger.granted():
-        lack = "has no mandate of a trusted principal" if ledger.states else "is empty"
+        lack = (
+            "has no mandate of a trusted principal"
+            if ledger.states or ledger.strangers
+            else "is empty"
+        )
         raise InputError(f"the log of {home.path} {lack}, so nothing tells what to keep")
-    return ledger, references
+    return ledger, references, unread
 
 
 def _unreadable(mandate: str, what: str) -> FatalError:

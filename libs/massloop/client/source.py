@@ -68,7 +68,7 @@ class LocalSource:
         checkpoints = saved_heads(self._home.key_values("checkpoints", sealed=True))
         with (
             closing(self._home.open_log("read")) as log,
-            closing(Replay(log, self._snapshots())) as replay,
+            closing(Replay(log, self._snapshots(), principals=self._home.principals())) as replay,
         ):
             replay.advance(checkpoints)
         return replay.ledger

@@ -12,6 +12,8 @@ from massloop.state.reducer import Inspector, evolve
 from massloop.state.run import Run, State
 from massloop.v1.events_pb2 import Event
 
+STRANGERS = "it is a grant by a principal that this log's controller has never accepted"
+
 
 class TreeHead(NamedTuple):
     """A mandate's first `events` events once had this Merkle root, in hex."""
@@ -33,7 +35,11 @@ class Ledger:
         self.crashed = False
         """Whether a bug, rather than the log, has halted a mandate."""
         self.trusts: Callable[[str], bool] = lambda founder: True
-        """Whose mandates are listed. Whoever can write to the log can grant one of their own."""
+        """Whose mandates are listed, of those that are read."""
+        self.admits: Callable[[str, str], bool] | None = None
+        """Which are read at all, by id and founder. Any writer of the log can grant a mandate."""
+        self.strangers = 0
+        """How many grants were not admitted. Nothing else is kept of them."""
         self.inspector: Inspector | None = None
         self._reread = reread
         self._expected: dict[str, list[TreeHead]] = {}
@@ -94,9 +100,20 @@ class Ledger:
         """Oldest first."""
         return sorted((s for s in self._trusted() if s.mandate), key=lambda s: s.granted_ms)
 
+    def is_strangers(self, mandate: str, record: bytes) -> bool:
+        """Whether it is a grant that is not admitted."""
+        if not self.admits or mandate in self.states:
+            return False
+        founder = _granter(mandate, record)
+        return bool(founder) and not self.admits(mandate, founder)
+
     def apply(self, mandate: str, record: bytes, unpacked: Unpacked | None = None) -> Event:
         """Accept the next record, or raise Rejected."""
-        state = self.states.get(mandate) or self.state(mandate)
+        if (state := self.states.get(mandate)) is None:
+            if self.is_strangers(mandate, record):
+                self.strangers += 1
+                raise Rejected(STRANGERS)
+            state = self.state(mandate)
         try:
             event = evolve(state, record, mandate in self._verified, self.inspector, unpacked)
         except Rejected:

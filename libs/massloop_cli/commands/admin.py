@@ -20,6 +20,11 @@ def backup(place: Place, trust: Principals = None, as_json: Json = False) -> Non
     else:
         say(f"{made.place} holds {made.events:,} events and {made.artifacts:,} artifacts.")
         say(f"Copied {made.copied:,} artifacts ({decimal(made.copied_bytes)}), and no keys.")
+    if made.strangers:
+        note(
+            f"Left out {made.strangers:,} of the log's grants, by principals that its controller "
+            "has never accepted. --trust KEY.pub would add theirs."
+        )
     for problem in made.problems:
         note(f"massloop: {problem}")
     raise typer.Exit(1 if made.problems else 0)

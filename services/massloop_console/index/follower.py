@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Protocol
 
 from massloop.adapters.log.port import ReadableLog
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.replay import Heads, Replay, read
 from massloop.errors import DamagedLogError, MassloopError, OutageError
 from massloop.state.ledger import TreeHead
@@ -53,7 +54,11 @@ class _Timer:
 
 class Follower:
     def __init__(
-        self, source: LogSource, cache: IndexCache | None = None, trusted: Collection[str] = ()
+        self,
+        source: LogSource,
+        cache: IndexCache | None = None,
+        trusted: Collection[str] = (),
+        principals: Principals | None = None,
     ) -> None:
         """With a `cache`, the log is at hand, and what was read of it is checked now and then."""
         self.view: LogView | None = None
@@ -61,6 +66,7 @@ class Follower:
         self.error = ""
         """Why there is no view, or why it may be out of date."""
         self._source, self._cache, self._trusted = source, cache, trusted
+        self._principals = principals
         self._index: Index | None = None
         self._saved = 0
         """How many records the saved index has."""
@@ -89,7 +95,10 @@ class Follower:
         while self._wanted():
             try:
                 if log := self._source.open_log():
-                    with closing(log), closing(Replay(log, None)) as replay:
+                    with (
+                        closing(log),
+                        closing(Replay(log, None, principals=self._principals)) as replay,
+                    ):
                         self._follow(log, replay)
                 else:
                     self.view, self.error = LogView(), ""
@@ -109,6 +118,7 @@ class Follower:
         """Until the console stops."""
         label, checkpoints = replay.reader.mark().log, self._source.checkpoints()
         index = self._index = self._resume(log, replay) or Index(replay.ledger, self._trusted)
+        index.catalog.principals = sorted(replay.keys or ())
         for mandate, head in self._heads.get(label, {}).items():
             replay.ledger.expect(mandate, head)
         self._saved = index.catalog.records
@@ -143,7 +153,8 @@ class Follower:
         if mark.log not in self._heads:
             self._remember(mark.log, states, f"the console's index {saved.path}")
         with suppress(DamagedLogError):
-            if self._still_holds(log, catalog):
+            complete = not catalog.strangers or set(catalog.principals) >= (replay.keys or set())
+            if complete and self._still_holds(log, catalog):
                 replay.resume(mark, states)
                 return Index(replay.ledger, self._trusted, (saved.store, catalog))
         logger.info("replaying the whole log: it is not the one that %s was made from", saved.path)

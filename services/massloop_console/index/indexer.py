@@ -9,7 +9,7 @@ from massloop.adapters.log.port import Record
 from massloop.analysis.series import series_of
 from massloop.governance.mandate import APPROVER
 from massloop.state.events import Rejected, payload_of
-from massloop.state.ledger import Ledger
+from massloop.state.ledger import STRANGERS, Ledger
 from massloop.state.run import Run, State
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.v1.work_pb2 import Work
@@ -47,6 +47,8 @@ class _IndexedRun:
 @dataclass
 class _IndexedMandate:
     base: int
+    grant: bytes
+    """The digest of its chain's first record. Rubbish under its id before that is in no chain."""
     chain: HashChain = field(default_factory=HashChain)
     rejected: int = 0
     runs: dict[str, _IndexedRun] = field(default_factory=dict)
@@ -59,6 +61,9 @@ class Catalog:
     mandates: dict[str, _IndexedMandate] = field(default_factory=dict)
     runs: int = 0
     records: int = 0
+    strangers: int = 0
+    """How many grants were passed over, as being by none of these `principals`."""
+    principals: list[str] = field(default_factory=list)
 
     def matches(self, log: Iterable[Record]) -> bool:
         """Whether each mandate's records still begin with those, byte for byte."""
@@ -66,7 +71,9 @@ class Catalog:
         found = dict.fromkeys(wanted, HashChain())
         for mandate, data in log:
             if mandate in found and found[mandate].records < wanted[mandate].records:
-                found[mandate] = found[mandate].extended(data)
+                chain = found[mandate].extended(data)
+                if chain.records > 1 or chain.digest == self.mandates[mandate].grant:
+                    found[mandate] = chain
         return found == wanted
 
 
@@ -87,22 +94,29 @@ class Index:
         self._latest = LogView()
 
     def land(self, mandate: str, record: bytes) -> None:
-        catalog = self.catalog
-        if mandate not in catalog.mandates:
-            catalog.mandates[mandate] = _IndexedMandate(len(catalog.mandates) * SPAN)
-        indexed, changed = catalog.mandates[mandate], self._changed.setdefault(mandate, set())
-        indexed.chain, catalog.records = indexed.chain.extended(record), catalog.records + 1
-        if self._is_untrusted(state := self.ledger.state(mandate)):
-            return
+        catalog, event, reason = self.catalog, None, ""
+        untrusted = self._is_untrusted(self.ledger.state(mandate))
         try:
-            event = self.ledger.apply(mandate, record)
-        except Rejected as reason:
+            event = None if untrusted else self.ledger.apply(mandate, record)
+        except Rejected as rejected:
+            reason = str(rejected)
+        catalog.records += 1
+        catalog.strangers += reason == STRANGERS
+        state = self.ledger.state(mandate)
+        if not (state.founder or state.halted):
+            return
+        if mandate not in catalog.mandates:
+            grant = HashChain().extended(record).digest
+            catalog.mandates[mandate] = _IndexedMandate(len(catalog.mandates) * SPAN, grant)
+        indexed, changed = catalog.mandates[mandate], self._changed.setdefault(mandate, set())
+        indexed.chain = indexed.chain.extended(record)
+        if reason:
             indexed.rejected += 1
-            self.store.add("rejected", indexed.base + indexed.rejected, state.sequence, str(reason))
+            self.store.add("rejected", indexed.base + indexed.rejected, state.sequence, reason)
             changed.update(state.runs)  # It may tell of tokens that were spent.
+        if event is None:
             return
 
-        state = self.ledger.state(mandate)
         work = state.work.work if state.work else Work()
         row, fact = indexed.base + state.sequence, _fact(state, event, record, work)
         self.store.add("events", row, fact.signer, fact.task_id, fact.about, record)
@@ -138,7 +152,7 @@ class Index:
         states, latest = self.ledger.states, self._latest
         trusted = [state for state in states.values() if not self._is_untrusted(state)]
         errors = {state.id: state.halted for state in trusted if state.halted}
-        if not self._changed and errors == latest.errors:
+        if self.catalog.records == latest.records and not self._changed and errors == latest.errors:
             return latest
         self.store.flush()
         mandates, runs = dict(latest.mandates), dict(latest.runs)
@@ -157,7 +171,7 @@ class Index:
             errors=errors,
             erased=frozenset(digest for state in trusted for digest in state.erased),
             records=self.catalog.records,
-            untrusted=len(states) - len(trusted),
+            untrusted=len(states) - len(trusted) + self.catalog.strangers,
         )
         return self._latest
 

@@ -145,6 +145,7 @@ def test_one_principals_tombstone_leaves_what_another_needs(world, place, new):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(KEYS, "principal", KEYS["stranger"])
         other = World([shared])
+    world.home.principals().add([world.state.founder, other.state.founder])
     assert not world.act(ArtifactErased(digest=shared.task))
     with closing(saved(world).home.open_log()) as log:
         log.append(other.state.id, *other.log)

@@ -14,11 +14,12 @@ from google.protobuf.message import DecodeError
 
 from massloop.adapters.log import replay
 from massloop.adapters.log.port import EventLog, Reader, Record
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.replay import Heads, Replay, ledger_over
 from massloop.adapters.log.snapshots import Snapshots
 from massloop.errors import DamagedLogError, MassloopError
 from massloop.state.events import Rejected, event_of, open_record
-from massloop.state.ledger import TreeHead
+from massloop.state.ledger import STRANGERS, TreeHead
 from massloop.state.reducer import fork_point
 from massloop.v1.events_pb2 import Event
 
@@ -40,9 +41,10 @@ class Follower:
         log: EventLog,
         snapshots: Snapshots | None = None,
         checkpoints: Callable[[], Heads] = dict,
+        principals: Principals | None = None,
     ) -> None:
         self.log, self._snapshots, self._checkpoints = log, snapshots, checkpoints
-        self.ledger = ledger_over(log)
+        self.principals, self.ledger = principals, ledger_over(log, principals)
         self.accepted = self.set_aside = 0
         """How many records `landed` has heard of."""
         self.is_current = False
@@ -111,7 +113,8 @@ class Follower:
         return first.reader
 
     def _first_reading(self) -> Replay:
-        checkpoints, first = self._checkpoints(), Replay(self.log, self._snapshots)
+        checkpoints = self._checkpoints()
+        first = Replay(self.log, self._snapshots, principals=self.principals)
         try:
             first.advance(checkpoints)
             for state in map(first.ledger.state, checkpoints):
@@ -139,7 +142,13 @@ class Follower:
                 pause = time.monotonic() + _SLICE_SECONDS
 
     async def _land(self, record: Record) -> str:
-        """A fork needs the log read again up to its fork point. A thread does that first."""
+        """A fork needs the log read again up to its fork point. A thread does that first.
+
+        A grant may need a word from the store, which a thread asks for too.
+        """
+        new = self.ledger.admits and record.mandate not in self.ledger.states
+        if new and await asyncio.to_thread(self.ledger.is_strangers, *record):
+            return STRANGERS
         if not (event := self._new_fork(record)):
             return self.ledger.land(record.mandate, record.data)
         state = self.ledger.state(record.mandate)
@@ -174,7 +183,10 @@ class Follower:
         """From a reading of its own, so that the live one never has to stand still."""
         began = time.monotonic()
         try:
-            with closing(Replay(self.log, self._snapshots, verified, lazy=True)) as shadow:
+            shadow = Replay(
+                self.log, self._snapshots, verified, lazy=True, principals=self.principals
+            )
+            with closing(shadow):
                 shadow.tail = replay.SNAPSHOT_RECORDS
                 shadow.advance(wanted=wanted)
             del shadow

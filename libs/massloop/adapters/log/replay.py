@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from massloop.adapters.log.port import Mark, ReadableLog, Reader, Record
+from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.snapshots import Snapshot, Snapshots
 from massloop.errors import DamagedLogError
 from massloop.state.ledger import Ledger, TreeHead
@@ -23,9 +24,12 @@ def read(log: ReadableLog, mandate: str | None, follow: bool = False) -> Iterato
             yield from records
 
 
-def ledger_over(log: ReadableLog) -> Ledger:
-    """An empty ledger that can look back in `log`."""
-    return Ledger(lambda mandate: (record.data for record in read(log, mandate)))
+def ledger_over(log: ReadableLog, principals: Principals | None = None) -> Ledger:
+    """An empty ledger that can look back in `log`, and passes over others than `principals`."""
+    ledger = Ledger(lambda mandate: (record.data for record in read(log, mandate)))
+    if principals:
+        ledger.admits = principals.admits
+    return ledger
 
 
 class Replay:
@@ -35,6 +39,8 @@ class Replay:
     reader: Reader
     tail: int
     """How many records have been read since the snapshot."""
+    keys: frozenset[str] | None
+    """The principals that were known when it began. None if it reads every mandate."""
 
     def __init__(
         self,
@@ -42,10 +48,15 @@ class Replay:
         snapshots: Snapshots | None,
         verified: Heads | None = None,
         lazy: bool = False,
+        principals: Principals | None = None,
     ) -> None:
         """A `lazy` one is only for writing a snapshot: its ledger lacks the idle mandates."""
         self._log, self._snapshots, self._lazy = log, snapshots, lazy
-        self._verified = {**self._begin().verified, **(verified or {})}
+        self._principals, self.keys = principals, principals.read() if principals else None
+        # An earlier reading may have taken in strangers' mandates, and a head would admit them.
+        heads = self._begin().verified.items()
+        own = {name: head for name, head in heads if not principals or principals.may_own(name)}
+        self._verified = {**own, **(verified or {})}
 
     def close(self) -> None:
         self.reader.close()
@@ -80,17 +91,25 @@ class Replay:
             self._read(checkpoints or {}, {}, wanted, land)
         sound = not self.ledger.crashed and not any(s.damaged for s in self.ledger.states.values())
         if self._snapshots and self.tail >= SNAPSHOT_RECORDS and sound and wanted():
-            self._snapshots.save(self.reader.mark(), self.ledger.states.values(), self._earlier)
+            states = self.ledger.states.values()
+            self._snapshots.save(self.reader.mark(), states, self._earlier, self.keys)
             self.tail = 0
 
     def _begin(self) -> Snapshot:
-        self.ledger, self.tail, self._earlier = ledger_over(self._log), 0, Snapshot()
+        self.ledger, self.tail, self._earlier = (
+            ledger_over(self._log, self._principals),
+            0,
+            Snapshot(),
+        )
         snapshot = self._snapshots.load() if self._snapshots else Snapshot()
         self.reader = self._resumed(snapshot) or self._log.reader()
         return snapshot
 
     def _resumed(self, snapshot: Snapshot) -> Reader | None:
         if not self._snapshots or not snapshot.mark:
+            return None
+        if snapshot.principals is not None and not snapshot.principals >= (self.keys or set()):
+            self._snapshots.pass_over("it may lack the mandates of a principal that is new")
             return None
         try:
             states = [] if self._lazy else [*map(snapshot.state, snapshot.encoded)]

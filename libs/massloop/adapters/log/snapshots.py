@@ -59,6 +59,8 @@ class Snapshot:
     """None if there are no states that this build can use."""
     encoded: dict[str, memoryview] = field(default_factory=dict)
     """Each mandate's state apart, so that the next snapshot can copy those that have not moved."""
+    principals: frozenset[str] | None = None
+    """It lacks no mandate of these. With None, it lacks none at all."""
 
     def state(self, mandate: str) -> State:
         return decode(io.BytesIO(self.encoded[mandate]), State)
@@ -84,16 +86,26 @@ class Snapshots:
                 verified = {name: TreeHead(*claim) for name, claim in claims.items()}
                 if stream.read(len(fingerprint())) == fingerprint():
                     mark, sizes = decode(stream, Mark), json.loads(stream.readline())
+                    keys = json.loads(stream.readline())
                     spans = pairwise(accumulate(sizes, initial=stream.tell()))
                     parts = (memoryview(stored)[start:end] for start, end in spans)
-                    return Snapshot(verified, mark, dict(zip(verified, parts, strict=True)))
+                    encoded = dict(zip(verified, parts, strict=True))
+                    return Snapshot(
+                        verified, mark, encoded, None if keys is None else frozenset(keys)
+                    )
                 self.pass_over("another build of massloop wrote it")
                 return Snapshot(verified)
         except Exception as error:
             self.pass_over(f"it cannot be read ({error})")
         return Snapshot()
 
-    def save(self, mark: Mark, states: Collection[State], earlier: Snapshot) -> None:
+    def save(
+        self,
+        mark: Mark,
+        states: Collection[State],
+        earlier: Snapshot,
+        principals: Collection[str] | None = None,
+    ) -> None:
         """Mandates that are not among `states` stay as they were in the `earlier` one.
 
         A failure is logged. The log is still whole, and the next restart slower.
@@ -109,6 +121,7 @@ class Snapshots:
                 fingerprint(),
                 encode(mark),
                 _line(sizes),
+                _line(None if principals is None else sorted(principals)),
                 *parts.values(),
             ]
             signature = self.key.sign(_summary(signed))

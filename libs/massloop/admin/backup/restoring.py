@@ -98,6 +98,10 @@ class _Restore:
         objections = {k: why for k, why in ledger.objections().items() if k in checkpoints}
         self._lose(objections.values())
         copier = self._copy_stores(ledger)
+        # With those that are there, which may have been read only for want of any list.
+        self._home.principals().add(
+            state.founder for state in ledger.states.values() if state.founder
+        )
         # First, where it can be: services then refuse the log until it is whole.
         if not self._live:
             self._keep_checkpoints(objections)
@@ -146,6 +150,10 @@ class _Restore:
         }
         ledger = BackupLedger(
             reread, [*self._ours.values(), *self._theirs.values(), *ends.values()]
+        )
+        admits = self._home.principals().admits
+        ledger.admits = lambda mandate, founder: (
+            mandate in self._entries or admits(mandate, founder)
         )
         present = self._compare(ledger)
         others = [state for state in ledger.granted() if state.id not in self._entries]

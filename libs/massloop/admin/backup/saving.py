@@ -19,6 +19,7 @@ from massloop.admin.backup.copying import Copier, listed
 from massloop.admin.backup.ledger import BackupLedger
 from massloop.audit.saved_checkpoints import all_saved
 from massloop.errors import FatalError, InputError
+from massloop.state.ledger import STRANGERS
 from massloop.state.run import State
 from massloop.views.documents import View
 
@@ -33,6 +34,8 @@ class BackedUp(View):
     """In the backup, sealed ones included."""
     copied: int
     copied_bytes: int
+    strangers: int
+    """Grants by principals that no controller of this log has accepted, which are left out."""
     problems: list[str]
     """What was wrong with the source. The rest of it has been backed up."""
 
@@ -75,6 +78,8 @@ class _LogCopy:
         self._store = archive.store("log")
         self._before = {e.mandate: e for e in archive.manifest.mandates} if archive.manifest else {}
         self._copies: dict[str, _MandateCopy] = {}
+        self._left: dict[str, Entry] = {}
+        """Strangers' mandates that an earlier backup copied. They stay as they were."""
 
     def advance(self) -> None:
         while records := self._reader.poll(0):
@@ -82,7 +87,7 @@ class _LogCopy:
                 self._add(record.mandate, record.data)
 
     def entries(self) -> tuple[Entry, ...]:
-        for mandate in self._before:
+        for mandate in self._before.keys() - self._left.keys():
             if mandate not in self._copies or not self._copies[mandate].extends:
                 raise FatalError(
                     f"{self._archive.place} holds records of mandate {mandate[:12]} that this log "
@@ -90,18 +95,20 @@ class _LogCopy:
                     "shortened; back up to a new place"
                 )
         states = sorted(self._ledger.states.values(), key=lambda state: state.granted_ms)
-        return tuple(self._copies[state.id].entry(state) for state in states)
+        return (*(self._copies[state.id].entry(state) for state in states), *self._left.values())
 
     def _add(self, mandate: str, record: bytes) -> None:
-        self._ledger.land(mandate, record)
+        if self._ledger.land(mandate, record) == STRANGERS and mandate in self._before:
+            self._left[mandate] = self._before[mandate]
         if mandate in self._ledger.states:
+            self._left.pop(mandate, None)
             if mandate not in self._copies:
                 self._copies[mandate] = _MandateCopy(self._store, self._before.get(mandate))
             self._copies[mandate].add(record)
 
 
 def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
-    """With `trusted` principals, others' records are copied, and have no other effect."""
+    """With `trusted` principals, other accepted ones' records are copied, and do no more."""
     if not home.has_log:
         raise InputError(f"{home.path} has no log to back up; check --home and MASSLOOP_LOG")
     archive, copier = Archive(place), Copier()
@@ -117,6 +124,7 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
             lambda mandate: (one.data for one in read(log, mandate)), kept.values()
         )
         ledger.trusts = lambda founder: not trusted or founder in trusted
+        ledger.admits = home.principals(trusted).admits
         copy, erased = _LogCopy(archive, reader, ledger), None
         copy.advance()
         # What is erased while the artifacts are copied must not go without its tombstone.
@@ -164,6 +172,7 @@ def back_up(home: Home, place: str, trusted: Collection[str] = ()) -> BackedUp:
         artifacts=sum(map(len, held)),
         copied=copier.files,
         copied_bytes=copier.bytes,
+        strangers=ledger.strangers,
         problems=problems
         + described(lacking, "in MASSLOOP_ARTIFACTS, MASSLOOP_SEALED or the home"),
     )
