@@ -15,6 +15,7 @@ from massloop_console.drawing.graph import Graph
 from massloop_console.index.store import Fact
 from massloop_console.verifier import Verification
 
+_ONLY_FIGURES = frozenset({"worse_on_test", "rejected", "unmeasured"})
 _BEGIN_WITH_FIGURES = frozenset(
     {"invalid_proposals", "invalid_verdicts", "failed_episodes", "truncated_replies"}
     | {"judge_at_chance", "judge_untested", "search_unchanged", "no_workflow"}
@@ -32,6 +33,8 @@ def status_without_content(status: RunStatus) -> RunStatus:
 
 
 def _warning(warning: RunWarning) -> RunWarning:
+    if warning.code in _ONLY_FIGURES:
+        return warning
     known = warning.code in _BEGIN_WITH_FIGURES
     message = _SAMPLE.split(warning.message)[0] if known else _DETAILS
     return warning.model_copy(update={"message": message})
