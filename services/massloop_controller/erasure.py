@@ -40,8 +40,9 @@ class Erasure:
             return [f"the artifact stays in the store until mandate {names} erases it too"]
         for store in self._stores:
             store.delete(self.digest)
-        for unpacked in self.home.folder("cache").glob(f"adapters/*{self.digest[7:23]}*"):
-            shutil.rmtree(unpacked, ignore_errors=True)
+        for cache in ("adapters", "bases"):
+            for unpacked in self.home.folder("cache").glob(f"{cache}/*{self.digest[7:23]}*"):
+                shutil.rmtree(unpacked, ignore_errors=True)
         return [f"mandate {names} had it too; erase it there, for its audit"] if holders else []
 
     @property

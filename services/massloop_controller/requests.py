@@ -56,7 +56,9 @@ class Requests:
             if erasure.digest not in state.erased:
                 await asyncio.to_thread(erasure.check)
             await self._record(state, record)
-            return await asyncio.to_thread(erasure.carry_out, key)
+            left = await asyncio.to_thread(erasure.carry_out, key)
+            runs = journal.ledger.state(state.id).runs.values()
+            return left + await side_effects.unload(r for r in runs if digest in r.withdrawn())
         await self._record(state, record)
 
         state = journal.ledger.state(state.id)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.models.published import Published
 from massloop.domain.names import served_name
-from massloop.v1.governance_pb2 import GenerationRolledBack, MandateRevoked
+from massloop.v1.governance_pb2 import ArtifactErased, GenerationRolledBack, MandateRevoked
 from massloop_controller import withdrawals
 from tests.support.world import World
 
@@ -27,6 +27,12 @@ def test_an_adapter_stays_while_any_run_serves_it():
     assert withdrawals.withdrawn(journal, [one.run]) == []
     twin.act(GenerationRolledBack(to=1), "r")
     assert withdrawals.withdrawn(journal, [one.run]) == [(one.run, [second])]
+
+
+def test_an_erased_adapter_is_withdrawn():
+    world = World(model=MODEL).finish()
+    assert not world.act(ArtifactErased(digest=(first := adapters_of(world)[0])))
+    assert withdrawals.withdrawn(journal_of(world), [world.run]) == [(world.run, [first])]
 
 
 def test_a_rollback_withdraws_the_name_with_no_trainer(tmp_path, monkeypatch):

@@ -180,7 +180,11 @@ class Run:
             for generation in self.generations
             if (generation.trained or generation.number == 0)
             and generation.weights.adapter
-            and (self.state.revocation or generation.outcome not in ("", "promoted"))
+            and (
+                self.state.revocation
+                or generation.outcome not in ("", "promoted")
+                or generation.weights.adapter in self.state.erased
+            )
         ]
 
 
