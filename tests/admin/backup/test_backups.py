@@ -15,6 +15,7 @@ from massloop.admin.backup.restoring import restore
 from massloop.admin.backup.saving import back_up
 from massloop.audit.saved_checkpoints import read_saved
 from massloop.errors import FatalError, OutageError, UpgradeError
+from massloop.state.events import public_key
 from massloop.state.run import State
 from massloop.v1.governance_pb2 import ArtifactErased, MandateRevoked, MandateSuspended
 from tests.support.stored_world import StoredWorld, intrude
@@ -224,6 +225,7 @@ def test_an_untrusted_mandate_is_copied_and_can_neither_fail_a_backup_nor_thin_i
     client.backup(place)
     world.store.delete(digest)
     key = intrude(world.home, digest)
+    world.home.principals().add([public_key(KEYS["stranger"])])
     made = client.backup(place, trust=key)
     assert (made.mandates, made.problems) == (2, [])
     assert file_of(tmp_path / "backup", digest)
