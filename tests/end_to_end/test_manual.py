@@ -183,7 +183,7 @@ class Reader:
     def copy(self, example, project):
         config = shutil.copytree(example, project) / "massloop.yaml"
         settings = yaml.safe_load(config.read_text())
-        settings["model"] = {"name": "scripted", "url": self.url}
+        settings["model"] |= {"name": "scripted", "url": self.url}
         config.write_text(yaml.safe_dump(settings))
 
     def open_console(self):
