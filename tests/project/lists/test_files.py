@@ -11,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from massloop.project.lists import records
+from massloop.project.lists.tables import csv_rows
 
 TABLE = [["Text", "Total"], ['Say "é",\nand stop', "18"], ["007", "1.5"]]
 OBJECTS = [{"Text": text, "Total": json.loads(total)} for text, total in TABLE[1:]]
@@ -153,3 +154,12 @@ def test_a_data_set_keeps_its_splits_and_names_its_classes(mapped, monkeypatch, 
         ("holdout", "validation", "yes"),
         ("test", "test", "yes"),
     }
+
+
+@pytest.mark.parametrize("body", ["Hello\nand more", "Dear all,\n" + "one, two\n" * 60 + "bye"])
+def test_the_header_is_found_with_no_column_named_though_every_row_has_line_breaks(tmp_path, body):
+    header = ["Id", "Subject", "Body", "Created", "Amount", "Category"]
+    rows = [[str(n), "Late", body, "2024-01-10", "12.5", "billing"] for n in range(18)]
+    with (path := tmp_path / "tickets.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    assert [[row.text(name) for name in header] for row in csv_rows(path, ())] == rows

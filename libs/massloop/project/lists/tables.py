@@ -1,7 +1,7 @@
 """Rows under a header, which may have a title above it: CSV, TSV and spreadsheets."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -19,7 +19,9 @@ from massloop.project.text import quoted
 
 MAX_TITLE_LINES = 20
 SEPARATORS = ",;\t|"
-_SAMPLE_LINES = MAX_TITLE_LINES + 30
+_SAMPLE_ROWS = 30
+_SAMPLE_LINES = 500
+"""A row of a help-desk export can be a whole letter."""
 
 Cells = list[str]
 
@@ -28,14 +30,16 @@ def csv_rows(path: Path, needed: Sequence[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     lines = read_lines(path)
     top = list(islice(lines, _SAMPLE_LINES))
+
+    def parsed(separator: str, text: list[str]) -> Iterator[Cells]:
+        return csv.reader(text, delimiter=separator, skipinitialspace=True)
+
     # Line by line, since a title may hold a quote that never closes.
     readings = {
-        separator: [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in top
-        ]
+        separator: [next(parsed(separator, [line]), []) for line in top[: MAX_TITLE_LINES + 1]]
         for separator in SEPARATORS
     }
-    if not (found := _header(readings, needed)):
+    if not (found := _header(readings, needed, lambda mark, at: parsed(mark, top[at + 1 :]))):
         return
     separator, above = found[0], found[1] + 1
     reader = csv.reader(
@@ -66,9 +70,10 @@ def sheet_rows(path: Path, needed: Sequence[str], sheet: str | None) -> Iterator
             raise InputError(f"{path} has no sheet {quoted(sheet)}, only {listed(list(sheets))}")
         sheets = {sheet: sheets[sheet]}
     tops = {
-        name: [list(map(cell_text, r)) for r in s[:_SAMPLE_LINES]] for name, s in sheets.items()
+        name: [list(map(cell_text, row)) for row in rows[: MAX_TITLE_LINES + _SAMPLE_ROWS]]
+        for name, rows in sheets.items()
     }
-    if not (found := _header(tops, needed)):
+    if not (found := _header(tops, needed, lambda name, at: tops[name][at + 1 :])):
         return
     name, index = found
     fits = [n for n, top in tops.items() if any(not lacking(cells, needed) for cells in top)]
@@ -99,18 +104,22 @@ def _sheets(path: Path) -> dict[str, Sequence[Sequence[object]]]:
         ) from None
 
 
-def _header(readings: dict[str, list[Cells]], needed: Sequence[str]) -> tuple[str, int] | None:
+def _header(
+    readings: dict[str, list[Cells]],
+    needed: Sequence[str],
+    under: Callable[[str, int], Iterable[Cells]],
+) -> tuple[str, int] | None:
     """The reading, and the line of it, that is most like a header with the `needed` columns."""
 
     def likeness(candidate: tuple[str, int]) -> tuple[int, bool, bool, int]:
-        reading, index = readings[candidate[0]], candidate[1]
-        cells, below = reading[index], [row for row in reading[index + 1 :] if _width(row)]
+        (name, index), rows = candidate, list(islice(under(*candidate), _SAMPLE_ROWS))
+        cells, below = readings[name][index], [row for row in rows if _width(row)]
         several = sum(bool(cell.strip()) for cell in cells) > 1
         spilling = sum(_width(row) > _width(cells) for row in below)
         even = sum(len(row) == len(cells) and _width(row) <= _width(cells) for row in below)
-        # Text with line breaks makes lines uneven, so few need to fit.
+        # Rows may lack their last cells, so few need to fit.
         heads = several and even >= spilling and (even > 0 or not below)
-        parted = bool(below) and not _width(reading[index + 1])
+        parted = bool(below) and not _width(rows[0])
         found = len(needed) - len(lacking(cells, needed))
         return found, heads, heads and not parted, -index
 
