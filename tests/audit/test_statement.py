@@ -14,7 +14,7 @@ from massloop.domain.documents import digest_of
 from massloop.errors import UpgradeError
 from massloop.state.events import public_key
 from massloop.v1 import governance_pb2 as acts
-from massloop.v1.results_pb2 import AdapterTrained
+from massloop.v1.results_pb2 import AdapterTrained, Retention
 from massloop_cli.printing.provenance import lineage_lines
 from tests.support.stored_world import StoredWorld
 from tests.support.world import KEYS, named
@@ -189,7 +189,17 @@ def test_what_was_never_promoted_is_not_exported(tmp_path):
     with pytest.raises(InputError, match="has not been promoted"):
         world.export(1, tmp_path / "out")
     world.settle(lambda request: False)
-    with pytest.raises(InputError, match="an approver rejected it"):
+    with pytest.raises(InputError, match=r"it was rejected \(by an approver\)"):
+        world.export(1, tmp_path / "out")
+
+
+def test_an_export_gives_the_figures_that_rejected_a_generation(tmp_path):
+    kept = Retention(questions=100, base=80, right=40, lost=40)
+    forgetful = AdapterTrained(adapter=f"sha256:{'0' * 64}", rank=8, shift=0.5, retention=kept)
+    world = StoredWorld(
+        tmp_path, lambda work: forgetful if work.HasField("training") else None, generations=1
+    ).finish()
+    with pytest.raises(InputError, match=r"it was rejected \(it answers 40 of 100"):
         world.export(1, tmp_path / "out")
 
 

@@ -54,11 +54,18 @@ def test_an_unreachable_model_server_is_named(tmp_path, cli):
 def test_check_bounds_the_cost_and_refuses_a_budget_that_cannot_do(tmp_path, model, cli, client):
     config = write_project(tmp_path, model.url)
     estimate, usage = client.check(config).estimate, client.run(config).usage
-    assert usage.episodes <= estimate.episodes < 1.5 * usage.episodes
+    assert usage.episodes <= estimate.episodes < 1.6 * usage.episodes
     assert estimate.proposals == usage.proposals
     assert estimate.verdicts >= usage.verdicts
     assert estimate.min_budget_tokens < usage.input_tokens + usage.output_tokens
     assert "needs at least" in cli("check", config, "--set", "budget.tokens=9", status=1).stdout
+
+
+def test_check_allows_for_a_baseline_in_each_cycle_that_is_rejected(tmp_path, client):
+    config = write_project(tmp_path, "http://127.0.0.1:9/v1", search={"strategy": "incumbent"})
+    one, two = (client.check(config, [f"generations={n}"], offline=True) for n in (1, 2))
+    once = one.tasks["holdout"] + one.tasks["test"]
+    assert two.estimate.episodes - once == 2 * (one.estimate.episodes - once)
 
 
 def test_each_role_can_have_a_model_of_its_own(tmp_path, model, client):

@@ -191,3 +191,90 @@ def test_a_workflow_for_one_task_is_measured_on_that_task(right, status):
     assert outcomes(world) == [(status, 0)]
     assert (world.status.held_out, world.status.generations[1].holdout[0].tasks) == ([], 3)
     assert world.work()["g1/a/baseline"].episode.workflow == named("first", "a")
+
+
+def until(world, reached):
+    while not reached():
+        world.control(world.due(slots=1))
+        if world.in_flight and not reached():
+            world.land(world.in_flight.pop(0))
+    world.in_flight.clear()
+    return world.state.sequence
+
+
+def by_label(**right):
+    """The score of each measured episode, by a part of its id."""
+
+    def answer(work):
+        if work.HasField("inspection"):
+            score = next(value for label, value in right.items() if label in work.id)
+            return results.EpisodeInspected(measures={"correct": score})
+        return scripted(best=("trial-1",))(work)
+
+    return answer
+
+
+def test_weights_are_not_credited_with_what_a_workflow_gained_before_a_fork():
+    tasks = [task(name, sealed=named(name)) for name in "abcdef"] + held(1)
+    world = World(
+        tasks, by_label(candidate=1, baseline=0, g0=1, g1=0), generations=1, **SEARCH_ONLY
+    )
+    at = until(world, lambda: any(each.measured for each in world.run.generations[1].held.values()))
+    assert world.fork("f", at, training={"enabled": True}) == ""
+    assert outcomes(world) == [("rejected", 0)]
+    assert world.status.generations[1].rejection == "correct fell from 1 to 0 on 1 task"
+
+
+def test_a_fork_trains_no_weights_for_a_generation_that_is_measured_as_a_workflow():
+    world = World([task("a"), task("b"), *held(2)], scripted(), generations=1, search=STAGED)
+    at = until(world, lambda: not world.run.generations[1].unfinished["train"])
+    assert world.fork("off", at, **SEARCH_ONLY) == ""
+    at = until(world, lambda: world.run.generations[1].measuring)
+    assert world.fork("on", at, training={"enabled": True}) == ""
+    assert world.finish().status.stop_reason == "completed"
+    assert world.status.generations[1].adapter_digest is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [({"episode": {"max_tokens": 900}}, "rejected"), ({"training": {"steps": 9}}, "promoted")],
+)
+def test_a_candidate_and_its_parent_are_measured_under_the_same_settings(changes, status):
+    world = World([task("a"), *held(1)], by_label(baseline=0.9, g0=0, g1=0.2, g2=0.5))
+    at = until(world, lambda: world.run.serving == 1)
+    assert world.fork("f", at, **changes) == ""
+    assert outcomes(world) == [("promoted", 0), (status, 1)]
+
+
+def test_a_narrower_fork_does_not_go_on_measuring_a_wider_team():
+    world = shared_search(1, 4, 4, generations=1)
+    at = until(world, lambda: world.run.generations[1].measuring)
+    assert world.fork("f", at, search={"max_agents": 2}) == ""
+    assert outcomes(world) == [("abandoned", 0), ("searched", 0)]
+
+
+def test_weights_that_make_nothing_are_rejected_with_no_answer_contract_or_judge():
+    def episode(work):
+        made = measured_as(g0=(0, 0), g1=(0, 0))(work)
+        if work.id.startswith("g1/holdout"):
+            made.outcome = results.OUTCOME_EMPTY
+        return made
+
+    world = World([task("a"), *held(3, sealed=None)], scoring(episode=episode), generations=1)
+    assert outcomes(world) == [("rejected", 0)]
+    assert world.status.generations[1].rejection == "answered fell from 1 to 0 on 3 tasks"
+
+
+@pytest.mark.parametrize(("best", "warns"), [("g1/a/trial-1", True), ("", False)])
+def test_unmeasured_is_said_of_a_new_workflow_for_as_long_as_it_serves(best, warns):
+    def answer(work):
+        if work.HasField("verdict"):
+            pair = work.verdict.pair
+            return results.VerdictReached(winner={pair.a: 1, pair.b: 2}.get(best, 3))
+        return measured_as(g1=(0, 0), g2=(0, 0))(work)
+
+    for generations in (1, 2):
+        status = World([task("a")], answer, generations=generations, **SEARCH_ONLY).finish().status
+        found = [each.message[:12] for each in status.warnings if each.code == "unmeasured"]
+        assert (status.serving, found) == (generations, ["generation 1"] * warns)
+        assert ("may be worse" in status.result.detail) == warns

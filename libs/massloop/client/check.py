@@ -236,7 +236,7 @@ def _estimate(project: Project) -> Estimate:
         measuring = measured * (1 + cycles)
     else:
         gate = len(train)
-        teams = gate * (1 + cycles)
+        teams = 2 * gate * cycles  # A rejected cycle's baselines are not kept.
         measuring = measured + teams
     counts = {
         "episode": cycles * episodes + measuring,

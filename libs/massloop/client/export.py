@@ -32,7 +32,7 @@ Seal = Callable[[str, int, str], bytes]
 _REFUSALS = {
     "revoked": "its mandate has been revoked",
     "rolled_back": "it was rolled back",
-    "rejected": "an approver rejected it",
+    "rejected": "it was rejected",
     "abandoned": "it was abandoned before promotion",
     "unfinished": "it has not been promoted",
 }
@@ -110,6 +110,8 @@ def _exportable(source: Source, index: RunIndex, number: int) -> Lineage:
         raise InputError(f"run {index.run.id} has not finished generation {number}; {have}")
     lineage = lineage_of(source, index, number)
     if reason := _REFUSALS.get(lineage.status):
+        if lineage.status == "rejected":
+            reason += f" ({index.run.generations[number].rejection or 'by an approver'})"
         others = "" if lineage.status == "revoked" else f". Of those that can be, {have}"
         raise InputError(
             f"generation {number} of run {index.run.id} cannot be exported: {reason}{others}"

@@ -148,7 +148,9 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
         return
     # With no task to search, an endless run would promote as fast as it can write.
     spins = run.settings.generations is None and not generation.held
-    if not run.settings.training.enabled and generation.trained is None and not spins:
+    # Weights that were trained after its measurement had opened would pass on a workflow's scores.
+    searches = generation.measuring or not run.settings.training.enabled
+    if searches and generation.trained is None and not spins:
         yield from _conclude(run, generation)
     elif not generation.episodes_chosen:
         yield _without_data(run, generation)

@@ -26,7 +26,7 @@ def opening(run: Run, generation: Generation) -> MeasurementOpened:
         workflow=generation.shared_workflow * searches,
         parent_workflow=parent.shared_workflow * (parent.within_limits and not parent.trained),
         first_workflows=searches,
-        borrows=search is not None and generation.shared_workflow == search.serving,
+        borrows=bool(parent.comparable and search and generation.shared_workflow == search.serving),
     )
 
 
@@ -39,7 +39,7 @@ def measure(cycle: TaskCycle) -> Asks[TaskFinished]:
     if split == "test" or generation.number == 0:
         return TaskFinished(measured=ours.id) if ours else None
     parent = cycle.run.generations[generation.parent_number]
-    earlier = baseline_in(parent.task_states.get(task.id), task)
+    earlier = baseline_in(parent.task_states.get(task.id), task) if parent.comparable else None
     return (yield from _against(cycle, ours, earlier, generation.parent if trains else weights))
 
 

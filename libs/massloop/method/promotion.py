@@ -29,6 +29,7 @@ from massloop.v1.governance_pb2 import (
     MeasureShift,
     PromotionEvidence,
 )
+from massloop.v1.results_pb2 import OUTCOME_EMPTY
 from massloop.v1.work_pb2 import TRIAL_RESULT_LOST, TRIAL_RESULT_WON
 
 _ONE_IN = 20
@@ -89,6 +90,9 @@ def holdout_scores(pairs: Iterable[Pair], judge_passed: bool) -> list[HoldoutSco
         elif pair.after.disqualified != pair.before.disqualified:
             passed = (float(not pair.before.disqualified), float(not pair.after.disqualified))
             found[BASIS_ANSWERS, "guards"].append(passed)
+        elif _has_answered(pair.before) != _has_answered(pair.after) and not judge_passed:
+            answered = (float(_has_answered(pair.before)), float(_has_answered(pair.after)))
+            found[BASIS_ANSWERS, "answered"].append(answered)
         elif judge_passed and pair.opinion in SHARE:
             found[BASIS_JUDGE, "judge"].append((1 - SHARE[pair.opinion], SHARE[pair.opinion]))
     scores = []
@@ -107,6 +111,10 @@ def _mean(values: tuple[float, ...]) -> float:
 def _met(rollout: Rollout) -> float:
     episode = rollout.episode
     return 0.0 if rollout.disqualified else episode.checks_passed / (episode.checks_total or 1)
+
+
+def _has_answered(rollout: Rollout) -> bool:
+    return not rollout.skipped and rollout.episode.outcome != OUTCOME_EMPTY
 
 
 def _in_words(score: HoldoutScore) -> str:

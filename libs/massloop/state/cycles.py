@@ -68,7 +68,7 @@ def _searched(run: Run, generation: Generation, name: str, task: GrantedTask) ->
     earlier, opened.serving = parent.held.get(name), opened.first_workflow
     if earlier and earlier.task == task and earlier.search and parent.within_limits:
         opened.serving = earlier.search.workflow or opened.serving
-        opened.baseline = earlier.measured or earlier.baseline
+        opened.baseline = (earlier.measured or earlier.baseline) if parent.comparable else None
         if generation.carries:
             opened.first_workflow, opened.lessons = opened.serving, earlier.lessons
     return opened

@@ -37,6 +37,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
         cycles.give_up_failed_cycle(run, old.stop)
     _keep_or_restart_search(run, old.settings.search)
     _give_up_wider_teams(run, old.settings)
+    _outdate_scores(run, old.settings)
     for generation in run.generations:
         for task in generation.held.values():
             # A ranking that has begun is of the episodes that were collected for it.
@@ -65,13 +66,28 @@ def _keep_or_restart_search(run: Run, old: SearchSettings) -> None:
         run.generations.pop()
 
 
+def _outdate_scores(run: Run, old: Settings) -> None:
+    """Else a larger budget or another temperature would count for or against the candidate."""
+    now, then = ((s.episode, s.model, s.sandbox, s.roles.executor) for s in (run.settings, old))
+    if now == then:
+        return
+    for generation in run.generations:
+        tasks = generation.held.values()
+        if generation.outcome or generation.measuring or any(task.measured for task in tasks):
+            generation.comparable = False
+        for task in tasks:
+            if not (generation.outcome or task.measured):
+                task.baseline = None
+
+
 def _give_up_wider_teams(run: Run, old: Settings) -> None:
     """The state cannot see into a workflow, so none admitted under wider limits goes on."""
     new, latest = run.settings, run.generations[-1]
     if new.search.max_agents < old.search.max_agents or {*old.episode.tools} - {*new.episode.tools}:
         for generation in run.generations:
             generation.within_limits = False
-        if not latest.outcome and latest.unfinished["train"]:
+        runs_teams = latest.unfinished["train"] or (latest.measuring and not latest.trained)
+        if not latest.outcome and runs_teams:
             latest.outcome = "abandoned"
 
 

@@ -34,6 +34,8 @@ class Generation:
     """In a fork: the parent's, under which this cycle's search had begun."""
     within_limits: bool = True
     """False in a fork that allows fewer agents or tools than its workflows were admitted under."""
+    comparable: bool = True
+    """False in a fork whose episodes run otherwise than those that measured it."""
     judge: JudgeRecord = field(default_factory=JudgeRecord)
     heeds_judge: bool = True
     """False if the judge did not pass this cycle's test, or else the last that it was given."""

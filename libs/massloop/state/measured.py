@@ -47,8 +47,10 @@ def baseline_in(earlier: TaskState | None, task: TaskState) -> Rollout | None:
 def promotion_pairs(parent: Generation, candidate: Generation) -> list[Pair]:
     """The holdout tasks; for a workflow that is made for one task, that task. Never a test task."""
     earlier, pairs = parent.task_states, []
+    # A fork can turn to training after some workflows were measured, which says nothing of weights.
+    split = "holdout" if candidate.measuring else "train"
     for name, task in candidate.task_states.items():
-        if task.measured and task.task.split != "test":
+        if task.measured and task.task.split == split:
             before = task.baseline or baseline_in(earlier.get(name), task)
             pairs += [Pair(before, task.measured, task.opinion)] if before else []
     return pairs

@@ -62,17 +62,27 @@ def _mean(values: Sequence[float]) -> float:
     return math.fsum(value / len(values) for value in values)
 
 
-def is_unmeasured(serving: Generation) -> bool:
-    """Whether it brought something new into service with no score. Format 1 has only `behind`."""
-    new = serving.trained or serving.improvements or serving.number == 1
-    return bool(serving.number and new) and not (serving.scores or serving.behind)
+def unmeasured(run: Run) -> int:
+    """The generation that made what is in service, if it has no score; else 0."""
+    maker = run.generations[run.serving]
+    while maker.number and not _is_new(maker):
+        maker = run.generations[maker.parent_number]
+    return 0 if maker.scores or maker.behind else maker.number  # Format 1 has only `behind`.
+
+
+def _is_new(generation: Generation) -> bool:
+    if generation.trained or generation.improvements:
+        return True
+    # Only the first search has to draft a workflow, which is new without having beaten one.
+    tasks = generation.task_states.values() if generation.parent_number == 0 else ()
+    return any(task.search and task.search.workflow not in ("", task.serving) for task in tasks)
 
 
 def _why_unknown(run: Run) -> str:
     serving = run.generations[run.serving]
-    if is_unmeasured(serving):
+    if number := unmeasured(run):
         return (
-            f"nothing could be measured, so generation {run.serving} may be worse than what you "
+            f"nothing could be measured, so generation {number} may be worse than what you "
             "began with. Give the tasks answers, tests or a contract, and hold some out"
         )
     if run.serving and not serving.measuring:

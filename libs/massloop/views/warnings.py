@@ -11,7 +11,7 @@ from massloop.state.result_counts import ResultCount, Stage
 from massloop.state.run import Run
 from massloop.state.task_state import SHARED
 from massloop.views.documents import GenerationStatus, Result, RunWarning
-from massloop.views.result import is_unmeasured
+from massloop.views.result import unmeasured
 
 _MANY = 4
 """One in this many is enough to warn of."""
@@ -50,11 +50,10 @@ def _promotions(
     for status in [one for one in statuses if one.rejection][-_MANY:]:
         message = f"generation {status.number} was rejected: {status.rejection}"
         yield RunWarning(code="rejected", message=message)
-    serving = run.generations[run.serving]
-    if is_unmeasured(serving):
+    if number := unmeasured(run):
         yield RunWarning(
             code="unmeasured",
-            message=f"generation {serving.number} is in service though nothing could be measured "
+            message=f"generation {number} is in service though nothing could be measured "
             "first; it needs holdout tasks with answers, tests or a contract",
         )
 
