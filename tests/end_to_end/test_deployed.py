@@ -140,7 +140,7 @@ def test_one_process_serves_all_with_certificates(tmp_path, model, monkeypatch):
     Client().secrets(tmp_path / "another").init()
     Client().keygen(key)
     config = write_project(tmp_path, model.url, generations=1, search={"iterations": 1})
-    machine = Cli(tmp_path, MASSLOOP_KEYS=str(keys))
+    machine = Cli(tmp_path, MASSLOOP_KEYS=str(keys), MASSLOOP_MODEL_URLS=model.url)
     with machine.serving("all", "--trust", f"{key}.pub") as server:
         with pytest.raises(MassloopError, match="do both ends have MASSLOOP_KEYS"):
             Client(tmp_path / ".massloop", server.address).runs()
