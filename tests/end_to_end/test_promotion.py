@@ -40,6 +40,7 @@ def test_a_run_that_cannot_be_measured_says_so_first_and_is_rolled_back_with_no_
 ):
     config = write_project(tmp_path, model.url, generations=1, judge={"tests": 0})
     config.write_text(config.read_text().replace("contract: contract.yaml\n", ""))
+    config.write_text(config.read_text().replace("workflow: workflow.yaml\n", ""))
     for name in ("hold", "exam"):
         (tmp_path / "tasks" / name / "task.toml").unlink()
     assert cli("run", config).stdout.startswith("Result: unknown, as nothing could be measured")
