@@ -261,7 +261,9 @@ def test_a_lost_log_is_restored_behind_its_checkpoint_only_knowingly(world, plac
         path.unlink()
     with pytest.raises(FatalError, match=f"it has {events} events, and once had {events + 1}"):
         plain(world.home, place)
+    (index := world.home.path / "cache" / "console").mkdir(parents=True)
     assert plain(world.home, place, accept_loss=True).lost
+    assert not index.exists()
     assert read_saved(checkpoints(world.home), name).events == events
     assert checkpoints(world.home).get(f"lost/{name}-{events + 1}")
     with pytest.raises(FatalError, match="that this log lacks, so it is left as it was"):

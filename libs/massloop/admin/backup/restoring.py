@@ -1,5 +1,6 @@
 """`massloop restore`. The log is checked before anything is written, and is written last."""
 
+import shutil
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -54,7 +55,11 @@ def restore(home: Home, place: str, merge: bool, accept_loss: bool) -> Restored:
             held.enter_context(home.in_use())
             live = True
         log = held.enter_context(closing(home.open_log()))
-        return _Restore(home, log, archive, manifest, merge, accept_loss, live).run()
+        restored = _Restore(home, log, archive, manifest, merge, accept_loss, live).run()
+    # The console's index would go on showing a loss that has been accepted as damage.
+    if restored.lost:
+        shutil.rmtree(home.path / "cache" / "console", ignore_errors=True)
+    return restored
 
 
 def _require_stores(home: Home) -> None:
