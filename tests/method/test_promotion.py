@@ -246,6 +246,15 @@ def test_a_candidate_and_its_parent_are_measured_under_the_same_settings(changes
     assert outcomes(world) == [("promoted", 0), (status, 1)]
 
 
+@pytest.mark.parametrize(("trained", "status"), [(False, "promoted"), (True, "searched")])
+def test_a_cycle_that_was_made_for_the_other_goal_is_begun_again(trained, status):
+    options = {"training": {"enabled": trained}, "collection": {"against_bare": "skip"}}
+    world = World([task("a")], scripted(), generations=1, **options)
+    at = until(world, lambda: not world.run.generations[1].unfinished["train"])
+    assert world.fork("f", at, training={"enabled": not trained}) == ""
+    assert outcomes(world) == [("abandoned", 0), (status, 0)]
+
+
 def test_a_narrower_fork_does_not_go_on_measuring_a_wider_team():
     world = shared_search(1, 4, 4, generations=1)
     at = until(world, lambda: world.run.generations[1].measuring)

@@ -43,6 +43,8 @@ from massloop.v1.governance_pb2 import ChangeRequested
 from massloop.v1.work_pb2 import (
     PURPOSE_TRAINING,
     TRIAL_RESULT_LOST,
+    TRIAL_RESULT_UNSPECIFIED,
+    TRIAL_RESULT_WON,
     DatasetWork,
     TrainingWork,
     Work,
@@ -150,7 +152,9 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
     spins = run.settings.generations is None and not generation.held
     # Weights that were trained after its measurement had opened would pass on a workflow's scores.
     searches = generation.measuring or not run.settings.training.enabled
-    if searches and generation.trained is None and not spins:
+    if _is_half_made(run, generation):
+        yield CycleAbandoned(detail="a fork changed training.enabled after its searches had closed")
+    elif searches and generation.trained is None and not spins:
         yield from _conclude(run, generation)
     elif not generation.episodes_chosen:
         yield _without_data(run, generation)
@@ -167,6 +171,18 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
         )
     else:
         yield from _conclude(run, generation)
+
+
+def _is_half_made(run: Run, generation: Generation) -> bool:
+    """Whether its tasks were collected and not measured, or the reverse, for the other goal."""
+    if generation.measuring or generation.trained:
+        return False
+    closed = [t.search for t in generation.held.values() if t.search and t.id != SHARED]
+    if not run.settings.training.enabled:
+        return SHARED not in generation.held and any(one.collect for one in closed)
+    fit = (TRIAL_RESULT_UNSPECIFIED, TRIAL_RESULT_WON)
+    uncollected = (one.workflow and not one.collect and one.against_bare in fit for one in closed)
+    return not generation.episodes_chosen and any(uncollected)
 
 
 def _conclude(run: Run, generation: Generation) -> Iterator[Step]:

@@ -19,9 +19,9 @@ class Pair(NamedTuple):
     opinion: TrialResult.ValueType = TRIAL_RESULT_UNSPECIFIED
 
     def scores(self) -> dict[str, tuple[float, float]]:
-        """By sealed measure. An episode that is disqualified or skipped can only lose."""
+        """By sealed measure. A disqualified episode, or a skipped candidate, can only lose."""
         before, after = self.before.scores, self.after.scores
-        void = self.before.disqualified or self.before.skipped
+        void = self.before.disqualified
         found = {name: (min(0.0, value), value) for name, value in after.items() if void}
         # A candidate's work can break a measure, and must not gain by that.
         return found | {name: (old, after.get(name, min(0.0, old))) for name, old in before.items()}
