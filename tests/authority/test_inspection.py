@@ -9,6 +9,7 @@ from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.sandbox.open import open_sandbox
 from massloop.domain.settings import SandboxSettings
 from massloop.domain.task import SealedChecks, Task, TextInput
+from massloop.errors import FatalError
 from massloop.v1.work_pb2 import InspectionWork, Work
 from massloop_authority.inspection import MAX_FAILURES, inspect_episode
 from tests.support.jobs import make_job, store_in
@@ -169,3 +170,12 @@ def test_scripts_that_run_out_of_time_fail(inspect):
     result = inspect({}, tests=files, guards=files, kind="none", timeout_seconds=0.2)
     assert (result.failed_guards, dict(result.measures)) == (["test"], {})
     assert "time limit" in result.measure_error
+
+
+def test_a_script_that_lacks_its_runner_neither_scores_nor_disqualifies(inspect):
+    script = 'absent-runner; echo 0 > "$REWARD_DIR/reward.txt"; exit 1'
+    result = inspect({}, tests={"test.sh": script}, kind="none")
+    assert not result.measures
+    assert result.measure_error.startswith("tests/test.sh could not run: a command on line 1")
+    with pytest.raises(FatalError, match=r"guards/g\.sh could not run"):
+        inspect({}, guards={"g.sh": script}, kind="none")
