@@ -210,7 +210,7 @@ def test_an_approval_by_a_key_that_is_since_distrusted_does_not_count(tmp_path):
     )
     with pytest.raises(MassloopError, match="distrusted from then on"):
         world.export(1, tmp_path / "out")
-    assert not list((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 def test_an_export_says_what_was_erased_and_repeats_none_of_it(tmp_path):

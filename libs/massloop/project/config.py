@@ -118,6 +118,8 @@ def override_settings(settings: Settings, overrides: Sequence[str]) -> Settings:
         settings.to_json(),
         object_pairs_hook=lambda pairs: dict(p for p in pairs if p != ("api_key_env", OPENAI_KEY)),
     )
+    # It is not stored at its default, where a preset would fill it in.
+    fields["draw_holdout"] = settings.draw_holdout
     node = with_overrides(node_of(fields, "the run's settings"), overrides)
     for key in Config.model_fields.keys() - Settings.model_fields.keys():
         if given := node.get(key):
