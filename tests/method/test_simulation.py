@@ -11,7 +11,7 @@ from tests.support.world import STRATEGIES, World, task
 
 
 def test_a_stop_after_any_event_ends_the_same_and_redoes_no_finished_work():
-    world = World([task("a"), task("t", "test")], seed=3).finish()
+    world = World([task("a"), task("t", "test")], seed=2).finish()
     whole, log = world.outcome(), list(world.log)
     assert world.status.stop_reason == "completed"
     assert any(not proposed.workflow for proposed in world.payloads("workflow_proposed"))
