@@ -260,8 +260,7 @@ def test_a_full_disk_is_named(train, tmp_path, file):
 
 
 def test_a_missing_extra_is_named(train, monkeypatch):
-    for module in ("fitting", "arguments"):
-        monkeypatch.delitem(sys.modules, f"massloop_trainer.{module}")
+    monkeypatch.delitem(sys.modules, "massloop_trainer.fitting", raising=False)
     monkeypatch.setitem(sys.modules, "trl", None)
     assert 'pip install ".[train]"' in train()[1].cause
 
@@ -271,4 +270,4 @@ def test_missing_weights_and_a_missing_gpu_are_named(train, tmp_path, monkeypatc
     assert "sees no GPU" in train(device="cuda")[1].cause
     _, failed = train(spec={"base": str(tmp_path)})
     assert isinstance(failed, Failed)
-    assert "cannot load the weights" in failed.cause
+    assert f"cannot load the model {tmp_path}" in failed.cause
