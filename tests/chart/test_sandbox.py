@@ -14,7 +14,8 @@ PROGRAM = """
 import asyncio, json, os, pathlib, subprocess, sys
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError
-from massloop.adapters.sandbox.open import open_sandbox, sandbox_kind
+from massloop.adapters.sandbox.host import sandbox_kind
+from massloop.adapters.sandbox.open import open_sandbox
 from massloop.adapters.sandbox.port import Command
 
 home = pathlib.Path(os.environ["MASSLOOP_HOME"])

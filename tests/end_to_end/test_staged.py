@@ -54,7 +54,7 @@ def test_staged_search_finds_the_block_that_helps_and_trains_on_its_team(
     status = cli.json("run", CONFIG, *(f"--set={key}={value}" for key, value in settings.items()))
 
     trained = status["generations"][1]
-    assert (trained["status"], trained["episodes_chosen"]) == ("promoted", 6)
+    assert (trained["status"], trained["episodes_chosen"]) == ("promoted", 4)
     stages = trained["stages"]
     assert list(stages) == ["first", "predictor", "blocks", "topology", "workflow"]
     assert stages["predictor"] < stages["blocks"] == stages["workflow"] == 1

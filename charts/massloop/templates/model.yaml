@@ -12,6 +12,7 @@ name: vllm
 command: [massloop, serve, model]
 args:
 - /etc/massloop/model/massloop.yaml
+- --set=model.api_key_env=OPENAI_API_KEY
 - --listen=0.0.0.0:8000
 {{- with .digest }}
 - --base={{ . }}
