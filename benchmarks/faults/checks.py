@@ -11,6 +11,7 @@ RESULTS = KIND_REPORTED.keys() - {
     "handoff_checked",
     "recall_issued",
     "training_progressed",
+    "work_failed",
     "work_stalled",
 }
 
