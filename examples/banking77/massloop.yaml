@@ -7,7 +7,7 @@ tasks:
   choices: [automatic_top_up, exchange_rate, get_disposable_virtual_card,
     passcode_forgotten, pending_transfer, receiving_money, reverted_card_payment?,
     top_up_reverted, topping_up_by_card, transfer_into_account]
-  sample: {train: 80, holdout: 30, test: 100}
+  sample: {train: 80, holdout: 100, test: 100}
 search: {max_tokens: 64, staged: {tasks: 10, blocks: [aggregate], rounds: 2, topologies: 1}}
 judge: {max_tokens: 24}
 training: {steps: 20}

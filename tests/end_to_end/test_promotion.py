@@ -30,6 +30,7 @@ def test_weights_that_do_worse_on_the_holdout_are_rejected_and_unloaded(tmp_path
     )
     lines = cli("run", config).stdout.splitlines()
     assert "generation 1 was rejected: correct fell from 1 to 0 on 1 task" in "\n".join(lines[-5:])
+    assert lines[0].startswith("Result: no change, as generation 0 is in service")
     status = Client(tmp_path / ".massloop").status()
     assert (status.serving, status.served_as, status.result.after) == (0, "scripted", 1)
     assert not model.adapters

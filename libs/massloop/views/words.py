@@ -9,6 +9,11 @@ _BASES = {"answers": "answers or tests", "contract": "the contract", "judge": "t
 def result_line(result: Result) -> str:
     if result.verdict == "unknown":
         return f"Result: unknown, as {result.detail}."
+    if result.low == result.high == 0:
+        return (
+            f"Result: no change, as generation 0 is in service. On "
+            f"{_tasks(result.tasks, 'test task')}, {result.measure} is {result.before:.3g}."
+        )
     return (
         f"Result: {_VERDICTS[result.verdict]}. On {_tasks(result.tasks, 'test task')}, "
         f"{result.measure} went from {result.before:.3g} to {result.after:.3g} "
