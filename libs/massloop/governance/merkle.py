@@ -22,7 +22,7 @@ class Frontier:
     def append(self, leaf: bytes) -> None:
         filled = self.size = self.size + 1
         while not filled & 1:
-            leaf = sha256(b"\x01" + self.peaks.pop() + leaf).digest()
+            leaf = node_hash(self.peaks.pop(), leaf)
             filled >>= 1
         self.peaks.append(leaf)
 

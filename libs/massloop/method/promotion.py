@@ -13,7 +13,7 @@ from massloop.method.judging.contest import SHARE
 from massloop.method.steps import Step
 from massloop.state.consent import MAX_MEASURES
 from massloop.state.generation import Generation
-from massloop.state.measured import Pair, measure_shifts, promotion_pairs
+from massloop.state.measured import Pair, mean_score, measure_shifts, promotion_pairs
 from massloop.state.run import Run
 from massloop.state.task_state import Rollout
 from massloop.state.work import work_id
@@ -97,15 +97,11 @@ def holdout_scores(pairs: Iterable[Pair], judge_passed: bool) -> list[HoldoutSco
             found[BASIS_JUDGE, "judge"].append((1 - SHARE[pair.opinion], SHARE[pair.opinion]))
     scores = []
     for (basis, name), values in sorted(found.items()):
-        before, after = (_mean(side) for side in zip(*values, strict=True))
+        before, after = map(mean_score, zip(*values, strict=True))
         scores.append(
             HoldoutScore(basis=basis, measure=name, tasks=len(values), before=before, after=after)
         )
     return sorted(scores, key=lambda score: score.after >= score.before)[:MAX_MEASURES]
-
-
-def _mean(values: tuple[float, ...]) -> float:
-    return round(math.fsum(value / len(values) for value in values), 6)
 
 
 def _met(rollout: Rollout) -> float:

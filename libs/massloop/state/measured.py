@@ -27,6 +27,11 @@ class Pair(NamedTuple):
         return found | {name: (old, after.get(name, min(0.0, old))) for name, old in before.items()}
 
 
+def mean_score(scores: Collection[float]) -> float:
+    """To six decimals, or 0 of none. Each is divided first, so that the sum cannot overflow."""
+    return round(math.fsum(score / len(scores) for score in scores), 6)
+
+
 def scores_of(tasks: Collection[TaskState]) -> dict[str, list[float]]:
     """By measure. Left out, a disqualified episode could raise a mean, so it counts as 0."""
     found: dict[str, list[float]] = {}
@@ -70,8 +75,8 @@ def _shift(name: str, pairs: list[tuple[float, float | None]], behind: float) ->
     return MeasureShift(
         name=name,
         tasks=len(pairs),
-        before=round(math.fsum(before / len(both) for before, _ in both), 6),
-        after=round(math.fsum(after / len(both) for _, after in both), 6),
+        before=mean_score([before for before, _ in both]),
+        after=mean_score([after for _, after in both]),
         rose=sum(after > before for before, after in both),
         fell=sum(after < before for before, after in both) + unscored,
         unscored=unscored,

@@ -14,6 +14,7 @@ from hashlib import sha256
 from google.protobuf.message import DecodeError
 
 from massloop.governance.mandate import APPROVER, PRINCIPAL
+from massloop.governance.merkle import leaf_hash
 from massloop.state import acts, attempts, control, decisions, forks, format1
 from massloop.state.events import (
     FORMAT,
@@ -68,7 +69,7 @@ def evolve(
         format1.correct(run, event)
 
     tree, emitter = state.tree, event.emitter
-    tree.append(sha256(b"\0" + record).digest())
+    tree.append(leaf_hash(record))
     state.work = None
     if run:
         state.runs[run.id] = run

@@ -1,14 +1,13 @@
 """What a generation's tasks come to, for its status."""
 
 import json
-import math
 import zlib
 
 from pydantic import BaseModel
 
 from massloop.domain.documents import digest_of
 from massloop.state.generation import Generation
-from massloop.state.measured import scores_of
+from massloop.state.measured import mean_score, scores_of
 from massloop.state.packing import Packed, pack
 from massloop.state.task_state import SHARED, TaskState
 
@@ -98,9 +97,7 @@ def _measurement(tasks: list[TaskState]) -> Measurement:
         errors=sum(bool(inspection.measure_error) for inspection in inspections),
         error=min(filter(None, (one.measure_error for one in inspections)), default=""),
         scores={
-            name: Score(
-                mean=round(math.fsum(value / len(found) for value in found), 6), count=len(found)
-            )
+            name: Score(mean=mean_score(found), count=len(found))
             for name, found in scores_of(tasks).items()
         },
     )

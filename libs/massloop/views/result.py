@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean, pstdev
 
 from massloop.state.generation import Generation
-from massloop.state.measured import Pair
+from massloop.state.measured import Pair, mean_score
 from massloop.state.run import Run
 from massloop.v1.events_pb2 import GOAL_LOOP
 from massloop.views.documents import Result
@@ -41,8 +41,8 @@ def result_of(run: Run) -> Result | None:
         verdict="better" if low > 0 else "worse" if high < 0 else "same",
         measure=measure,
         tasks=len(before),
-        before=round(_mean(before), 6),
-        after=round(_mean(after), 6),
+        before=mean_score(before),
+        after=mean_score(after),
         low=round(low, 6),
         high=round(high, 6),
     )
@@ -56,10 +56,6 @@ def gain_interval(gains: Sequence[float], scale: float = 1) -> tuple[float, floa
     padded = [*(gain / scale for gain in gains), 1, -1]
     mean, margin = fmean(padded), _Z * pstdev(padded) / math.sqrt(len(padded))
     return max(mean - margin, -1) * scale, min(mean + margin, 1) * scale
-
-
-def _mean(values: Sequence[float]) -> float:
-    return math.fsum(value / len(values) for value in values)
 
 
 def unmeasured(run: Run) -> int:
