@@ -1,4 +1,9 @@
-"""Trying a task's sealed checks on a workspace that they must reject."""
+"""Trying a task's sealed checks on a workspace that they must reject.
+
+Known-bad files are often a cheat that the measure rewards. So where a guard or a protected input
+catches them, the measures are tried on the untouched inputs instead. A trial cannot show that a
+guard accepts honest work. Its event names checks, and holds nothing that they contain or print.
+"""
 
 import asyncio
 import shutil

@@ -1,4 +1,9 @@
-"""What an agent handed on, as later agents are shown it and as it counts in a vote."""
+"""What an agent handed on, as later agents are shown it and as it counts in a vote.
+
+That is its report, and the files that differ from the task's inputs: only those that its contract
+or the task's names, if either names any. In a vote a candidate gets a point for each other whose
+file has the same text. Reports count too if they are objects, or if a candidate has no files.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Shortening a conversation that no longer fits the model's context."""
+"""Shortening a conversation that no longer fits the model's context.
+
+Older tool output is cut first, then the newest if it dominates, then the oldest turns. The opening
+messages always stay. What is left goes on as a new conversation in the trajectory, so that each
+turn is recorded with what the model saw.
+"""
 
 from collections.abc import Sequence
 

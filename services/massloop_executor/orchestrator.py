@@ -1,4 +1,10 @@
-"""The orchestrator: the agent loop with `delegate`, free or guided."""
+"""The orchestrator: the agent loop with `delegate`, free or guided.
+
+`guided` offers one tool at a time, because a small model that can choose tends to finish at once or
+do the work itself, which leaves no delegation to train on. Agents that are ready together start
+after the last is assigned. An earlier reply's call gets the result `started`, and its report comes
+with the last call's result.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,8 @@
-"""Telling a usable reply from one that is not, and keeping the next request valid either way."""
+"""Telling a usable reply from one that is not, and keeping the next request valid either way.
+
+None of an unusable reply's calls runs, and the model is told why. Some servers ignore
+`tool_choice`, so prose gets one reminder, and prose again is the report if `finish` is on offer.
+"""
 
 import json
 import re

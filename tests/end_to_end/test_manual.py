@@ -126,11 +126,14 @@ def test_the_example_configs_and_workflows_load(tmp_path):
     for text in (*blocks("docs/models.md", "yaml"), blocks("docs/deploying.md", "yaml")[-1]):
         file.write_text(text)
         settings = load_settings(file)
-    file.write_text("model: {name: any}\n" + blocks("docs/sandbox.md", "yaml")[0])
+    file.write_text(
+        "model: {name: any}\n"
+        + next(each for each in blocks("docs/tasks.md", "yaml") if "readable" in each)
+    )
     assert load_settings(file).sandbox.readable
     file.write_text("model: {name: any}\nepisode: {tools: []}")
     toolless = load_settings(file)
-    section = (ROOT / "docs/workflows.md").read_text().split("## Workflows for text")[1]
+    section = (ROOT / "docs/workflows.md").read_text().split("## Text tasks")[1]
     for text in blocks("docs/workflows.md", "yaml"):
         file.write_text(text)
         for_text = text in section.split("\n## ")[0]

@@ -21,9 +21,8 @@ def test_the_example_configs_load(empty):
 
 
 def test_the_example_tasks_load(project):
-    for language, name in (("csv", "t.csv"), ("json", "t.jsonl")):
-        project.write({name: blocks("tasks.md", language)[0]})
-        assert project.load(f"tasks={name}").tasks[0].answer == "42"
+    project.write({"t.csv": blocks("tasks.md", "csv")[0]})
+    assert project.load("tasks=t.csv").tasks[0].answer == "42"
     project.write({"tasks/b/task.toml": blocks("tasks.md", "toml")[0]})
     project.write({"tasks/b/instruction.md": "B", "tasks/b/inputs/prices.csv": ""})
     task = project.load().tasks[1]

@@ -1,4 +1,8 @@
-"""The limits that are held by watching, since the kernel's own need cgroups or a spare user id."""
+"""The limits that are held by watching, since the kernel's own need cgroups or a spare user id.
+
+A command can overshoot between samples, and files that it holds open after deleting them are
+limited only one by one.
+"""
 
 import errno
 import math
