@@ -135,6 +135,8 @@ def _keep(generation: Generation, held: OpenWork, result: Any) -> None:
     count(generation.counts, work, result)
     if kind in ("episode", "verdict", "review"):
         task.asked[name] = work
+    if kind in ("episode", "proposal"):
+        task.tokens[name] = held.charged.input, held.charged.output
     if kind == "inspection":
         task.inspections[inspected := work.inspection.episode] = result
         learnt_from = work.purpose != PURPOSE_MEASUREMENT and inspected in task.asked

@@ -28,6 +28,8 @@ class Rollout(NamedTuple):
     id: str
     episode: EpisodeFinished
     inspection: EpisodeInspected | None
+    tokens: tuple[int, int] = (0, 0)
+    """Input and output."""
 
     @property
     def disqualified(self) -> bool:
@@ -76,6 +78,8 @@ class TaskState:
     """By work id."""
     asked: dict[str, Work] = field(default_factory=dict)
     """The work that each episode, verdict and review of those answered."""
+    tokens: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The input and output tokens of the attempt that finished each episode and proposal."""
     inspections: dict[str, EpisodeInspected] = field(default_factory=dict)
     """By the episode's work id."""
     reviews: dict[str, list[ChangeClassified]] = field(default_factory=dict)
@@ -112,7 +116,7 @@ class TaskState:
         """An episode that is known to have finished, by its work id."""
         episode = self.results[name]
         assert isinstance(episode, EpisodeFinished)
-        return Rollout(name, episode, self.inspections.get(name))
+        return Rollout(name, episode, self.inspections.get(name), self.tokens.get(name, (0, 0)))
 
     def is_cleared(self, workflow: str) -> bool:
         return not workflow or workflow == self.first_workflow or workflow in self.cleared
@@ -131,6 +135,7 @@ class TaskState:
             self,
             results={},
             asked={},
+            tokens={},
             inspections={},
             reviews={},
             cleared=set(),
