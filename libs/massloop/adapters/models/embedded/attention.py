@@ -82,12 +82,12 @@ class SlotAttention:
         outputs = []
         for rows, read, bias in self._groups:
             # The heads that share keys become rows, so that those keys are read once.
-            output = scaled_dot_product_attention(
+            output = _attention(
                 query[:, :, rows].reshape(1, shared, -1, query.shape[-1]),
                 keys.index_select(0, read).transpose(0, 1)[None],
                 values.index_select(0, read).transpose(0, 1)[None],
-                attn_mask=bias.repeat(heads // shared, 1),
-                scale=scale,
+                bias.repeat(heads // shared, 1),
+                scale or query.shape[-1] ** -0.5,
             )
             outputs.append(output.reshape(1, heads, len(bias), -1).transpose(1, 2))
         return torch.cat(outputs, dim=1)
@@ -100,6 +100,14 @@ class SlotAttention:
                 keys[: len(old[0])], values[: len(old[1])] = old
             self.layers[layer] = keys, values
         return self.layers[layer]
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scale)
+    # There the fused kernel takes twice as long as the two products do.
+    scores = torch.baddbmm(bias, query[0], key[0].transpose(1, 2), alpha=scale)
+    return (scores.softmax(-1) @ value[0])[None]
 
 
 def attention_forward(

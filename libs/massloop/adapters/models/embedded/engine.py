@@ -73,8 +73,12 @@ class Engine:
         if submission.reply.cancelled():
             return
         if self.batch is None:
+            import torch
+
             from massloop.adapters.models.embedded.batch import Batch
 
+            # For this thread alone. Numbers that small double the time of attention's softmax.
+            torch.set_flush_denormal(True)
             self.batch = Batch(*self._source)
         self.batch.add(submission)
 

@@ -42,7 +42,7 @@ class Network:
                 "Check model.name, or start it with `massloop serve model` and set model.url."
             ) from error
         self._model = model.to(self._device).eval().requires_grad_(False)
-        if self._device.type == "cpu" and dtype == torch.float32:
+        if self._device.type == "cpu":
             pack_linear_layers(model)
         self.vocabulary: int = model.get_output_embeddings().out_features
         self.adapters = Adapters(model, artifacts)

@@ -1,29 +1,49 @@
-"""Linear layers that keep their weights in 16 bits on a CPU, and still compute in float32.
+"""Linear layers that keep their weights in 16 bits on a CPU, laid out as its kernels read them.
 
-A pass of few tokens takes as long as reading the weights does, so half the bytes halve it. Models
-are published in 16 bits, so nothing is lost. A layer that would lose something is left as it is.
+A pass of few tokens takes as long as reading the weights does, so half the bytes halve it, and so
+does not laying them out anew for each pass. Models are published in 16 bits, so nothing is lost. A
+layer that would lose something is left as it is.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
 
+Product = Callable[[Tensor], Tensor]
+_USUAL_ROWS = 32
+
+
 def pack_linear_layers(model: torch.nn.Module) -> None:
-    """For a float32 model on the CPU. Does nothing where PyTorch has no FBGEMM, as on ARM."""
-    kernels = torch.ops.quantized
-    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
-        return
-    if not hasattr(kernels, "linear_dynamic_fp16"):
-        return
+    """For a model on the CPU. Does nothing where PyTorch lacks the kernels, as on ARM."""
     for layer in model.modules():
-        if type(layer) is torch.nn.Linear and _fits_16_bits(layer.weight):
-            packed = kernels.linear_prepack_fp16(layer.weight, layer.bias)
-            product = partial(kernels.linear_dynamic_fp16.default, W_prepack=packed)
-            layer.forward = product  # type: ignore[method-assign]
+        if type(layer) is not torch.nn.Linear:
+            continue
+        pack = _in_bfloat16 if layer.weight.dtype == torch.bfloat16 else _in_float32
+        if product := pack(layer):
+            layer.forward = product  # type: ignore[method-assign,assignment]
             # This frees the memory, and a model that reads the weights itself fails loudly.
             layer.weight = torch.nn.Parameter(layer.weight.to("meta"), requires_grad=False)
+
+
+def _in_float32(layer: torch.nn.Linear) -> Product | None:
+    kernels = torch.ops.quantized
+    is_there = torch.backends.quantized.engine in ("x86", "fbgemm")
+    if not (is_there and hasattr(kernels, "linear_dynamic_fp16") and _fits_16_bits(layer.weight)):
+        return None
+    packed = kernels.linear_prepack_fp16(layer.weight, layer.bias)
+    return partial(kernels.linear_dynamic_fp16.default, W_prepack=packed)
+
+
+def _in_bfloat16(layer: torch.nn.Linear) -> Product | None:
+    kernels = torch.ops.mkldnn
+    if not (hasattr(kernels, "_reorder_linear_weight") and kernels._is_mkldnn_bf16_supported()):
+        return None
+    packed = kernels._reorder_linear_weight(layer.weight, _USUAL_ROWS)
+    product = kernels._linear_pointwise.default
+    return partial(product, W=packed, B=layer.bias, attr="none", scalars=[], algorithm="")
 
 
 def _fits_16_bits(weight: Tensor) -> bool:
