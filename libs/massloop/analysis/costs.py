@@ -18,8 +18,8 @@ class Spending:
         """In the prices' currency. With no prices it is tokens, and training is not in it."""
         if prices is None:
             return self.input_tokens + self.output_tokens
-        tokens = self.input_tokens * prices.input + self.output_tokens * prices.output
-        return tokens / 1e6 + self.training_seconds / 3_600 * prices.training_hour
+        tokens = prices.of(self.input_tokens, self.output_tokens)
+        return tokens + self.training_seconds / 3_600 * prices.training_hour
 
 
 def spent_on(events: Iterable[Event], generation: int, holdout: Container[str]) -> Spending:

@@ -17,6 +17,21 @@ OPENAI_KEY = "OPENAI_API_KEY"
 REHEARSAL = 8
 
 
+class TokenPrices(Document):
+    input: float = Field(ge=0)
+    """Dollars for a million input tokens."""
+    output: float = Field(ge=0)
+    """Dollars for a million output tokens."""
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
+
+class ModelPrices(TokenPrices):
+    source: str = Field("", max_length=100, exclude_if=lambda source: not source)
+    """Filled in when they were looked up: the package and its version."""
+
+
 class ModelSettings(Document):
     name: str = Field(min_length=1)
     """A hub name or a folder, which wins if it exists. With `url`, the served name."""
@@ -41,6 +56,8 @@ class ModelSettings(Document):
     """Nucleus sampling."""
     top_k: int = Field(0, ge=0)
     """Top-k sampling; 0 turns it off."""
+    prices: ModelPrices | None = Field(None, exclude_if=lambda prices: prices is None)
+    """By default the list prices in the genai-prices package, if it knows `url` and `name`."""
 
     @property
     def weights(self) -> str:
@@ -234,11 +251,7 @@ class TrainingSettings(Document):
         return self
 
 
-class Prices(Document):
-    input: float = Field(ge=0)
-    """Of a million input tokens."""
-    output: float = Field(ge=0)
-    """Of a million output tokens."""
+class Prices(TokenPrices):
     training_hour: float = Field(0, ge=0)
     """Of an hour's training."""
 
@@ -379,6 +392,17 @@ class Settings(Document):
         other: ModelSettings | None = getattr(self.roles, role)
         return other
 
+    @property
+    def models(self) -> dict[str, ModelSettings]:
+        """Every model by its key in the config, such as `model` or `roles.optimizer`."""
+        roles = {f"roles.{role}": model for role, model in self.roles if model}
+        panel = {f"measure.panel.{n}": model for n, model in enumerate(self.measure.panel)}
+        return {"model": self.model, **roles, **panel}
+
+    def key_of(self, role: Role) -> str:
+        """That of the model that plays `role`, in `models`."""
+        return f"roles.{role}" if self.other_model(role) else "model"
+
     def with_models(self, change: Callable[[ModelSettings], ModelSettings]) -> Self:
         """With a change to every model: the one being trained, the roles' and the panel's."""
         roles = {role: model and change(model) for role, model in self.roles}
@@ -412,11 +436,12 @@ class Settings(Document):
         return changed and (
             f"a resume cannot make this change to {changed}, since results depend on it. It can "
             "change generations, budget, limits, executors, training.device, sandbox.kind, "
-            "sandbox.python, and a model's url and api_key_env; for anything else, fork the run"
+            "sandbox.python, and a model's url, api_key_env and prices; for anything else, fork "
+            "the run"
         )
 
     def _fixed(self, failed: bool) -> JsonObject:
-        address = {"url": True, "api_key_env": True, "send_api_key": True}
+        address = {"url": True, "api_key_env": True, "send_api_key": True, "prices": True}
         return self.model_dump(
             mode="json",
             exclude={
@@ -428,7 +453,7 @@ class Settings(Document):
                 "executors": True,
                 "model": address,
                 "roles": dict.fromkeys(Roles.model_fields, address),
-                "measure": {"panel": {"__all__": {"api_key_env", "send_api_key"}}},
+                "measure": {"panel": {"__all__": {"api_key_env", "send_api_key", "prices"}}},
                 "training": {"device": True},
                 "sandbox": {"kind": True, "python": True},
             },

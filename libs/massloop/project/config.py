@@ -23,6 +23,7 @@ from massloop.project.lists.text_tasks import read_text_tasks
 from massloop.project.nodes import Node, laid_over, node_of, read_yaml
 from massloop.project.overrides import with_overrides
 from massloop.project.paths import absolute, with_absolute_paths
+from massloop.project.prices import with_prices
 from massloop.project.sources import ListReport, Project, TaskSource
 from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
@@ -49,8 +50,8 @@ class Config(Settings):
     `--set KEY=VALUE` takes a dotted key and a YAML value. It wins over the file, which wins over
     the preset. A mapping changes only the keys that it names, and `{}` resets a section.
     `resume --set` can change `generations`, `budget`, `limits`, `executors`, `training.device`,
-    `sandbox.kind`, `sandbox.python`, and a model's `url` and `api_key_env`, and takes paths from
-    the working folder. Results depend on the other keys, so only `fork` changes them.
+    `sandbox.kind`, `sandbox.python`, and a model's `url`, `api_key_env` and `prices`, and takes
+    paths from the working folder. Results depend on the other keys, so only `fork` changes them.
 
     Each value is read by the type of its key, in workflows and contracts too:
 
@@ -125,7 +126,7 @@ def override_settings(settings: Settings, overrides: Sequence[str]) -> Settings:
         if given := node.get(key):
             raise InputError(f"{given.place}: a run keeps its {key}; start a new run to change it")
     changed = bind(_with_preset(node), Settings).with_models(_with_named_key)
-    return with_absolute_paths(changed, Path(), unless_in=settings)
+    return with_absolute_paths(with_prices(changed, settings), Path(), unless_in=settings)
 
 
 def _with_named_key(model: ModelSettings) -> ModelSettings:
@@ -149,8 +150,9 @@ class _ConfigFile:
             self._node = with_text_defaults(self._node)
         self._config = bind(self._node, Config)
         settings = Settings(**{key: getattr(self._config, key) for key in Settings.model_fields})
+        settings = with_prices(settings.with_models(_with_named_key))
         try:
-            self.settings = with_absolute_paths(settings.with_models(_with_named_key), self._folder)
+            self.settings = with_absolute_paths(settings, self._folder)
         except InputError as error:
             raise InputError(f"{self._node.place}: {error}") from None
 

@@ -198,7 +198,7 @@ def _report(
     state.work = held
     if held.cause > state.rejections.confirmed:
         state.rejections.confirmed = held.cause
-    run.charge(run.tokens, held.charged, attempt)
+    run.charge(run.tokens, held, attempt)
     match kind:
         case "handoff_checked":
             held.resume_from = payload.snapshot or held.resume_from

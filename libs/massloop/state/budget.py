@@ -1,8 +1,23 @@
 """The limits on what a run may spend, and on how long it may go on failing."""
 
+from collections.abc import Mapping
+
+from massloop.domain.settings import Settings
 from massloop.state.run import Run
+from massloop.state.work import Tokens
 
 _MS_PER_HOUR = 3_600_000
+
+
+def cost_of(settings: Settings, used: Mapping[str, Tokens]) -> float | None:
+    """Dollars for tokens by the keys of `settings.models`, such as a run's `by_model`.
+
+    None if no model has prices. Beside one that has, a model without them is free.
+    """
+    prices = {key: model.prices for key, model in settings.models.items() if model.prices}
+    if not prices:
+        return None
+    return sum(prices[key].of(one.input, one.output) for key, one in used.items() if key in prices)
 
 
 def covers(run: Run, tokens: int) -> bool:

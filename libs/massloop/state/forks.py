@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import replace
 
-from massloop.domain.settings import SearchSettings, Settings
+from massloop.domain.settings import ModelSettings, SearchSettings, Settings
 from massloop.state import cycles
 from massloop.state.run import Run, State
 from massloop.state.work import Tokens
@@ -66,9 +66,14 @@ def _keep_or_restart_search(run: Run, old: SearchSettings) -> None:
         run.generations.pop()
 
 
+def _unpriced(model: ModelSettings) -> ModelSettings:
+    return model.model_copy(update={"prices": None})
+
+
 def _outdate_scores(run: Run, old: Settings) -> None:
     """Else a larger budget or another temperature would count for or against the candidate."""
-    now, then = ((s.episode, s.model, s.sandbox, s.roles.executor) for s in (run.settings, old))
+    unpriced = (s.with_models(_unpriced) for s in (run.settings, old))
+    now, then = ((s.episode, s.model, s.sandbox, s.roles.executor) for s in unpriced)
     if now == then:
         return
     for generation in run.generations:

@@ -125,7 +125,7 @@ def referee(
             # This changes the state and leaves no mark on its tree, so the tree cannot verify it.
             if verified:
                 _authenticate(state, unpack_record(record))
-            run.charge(run.late, late.charged, event.attempt)
+            run.charge(run.late, late, event.attempt)
         return event, run, attempts.check_report(run, event, kind)
     emitter = event.emitter
     if kind == "checkpoint_signed":

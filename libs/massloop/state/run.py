@@ -14,7 +14,7 @@ from massloop.governance.merkle import Frontier
 from massloop.state.generation import Generation
 from massloop.state.rejections import Rejections
 from massloop.state.task_state import Change
-from massloop.state.work import OpenWork, Tokens
+from massloop.state.work import OpenWork, Tokens, model_key
 from massloop.v1.events_pb2 import GOAL_EPISODE, STOP_REASON_COMPLETED, Attempt, Goal, RunStopped
 
 Effect = Callable[[], None]
@@ -94,6 +94,8 @@ class Run:
     """By work id, attempt and service, in case its replica wakes and tells of more tokens."""
     late: Tokens = field(default_factory=Tokens)
     """Tokens of such attempts, which only rejected records tell of."""
+    by_model: dict[str, Tokens] = field(default_factory=dict)
+    """All tokens, late ones too, by the keys of `settings.models`."""
 
     streaks: defaultdict[Service, Streak] = field(default_factory=lambda: defaultdict(Streak))
     fatal: str = ""
@@ -162,16 +164,16 @@ class Run:
         self.reserved += tokens
         self.state.reserved += tokens
 
-    def charge(self, total: Tokens, charged: Tokens, attempt: Attempt) -> None:
+    def charge(self, total: Tokens, held: OpenWork, attempt: Attempt) -> None:
         """An attempt's counts are running totals, so an event that comes twice is charged once."""
-        if (more := attempt.input_tokens - charged.input) > 0:
-            charged.input += more
-            total.input += more
-            self.state.tokens_spent += more
-        if (more := attempt.output_tokens - charged.output) > 0:
-            charged.output += more
-            total.output += more
-            self.state.tokens_spent += more
+        read = max(attempt.input_tokens - held.charged.input, 0)
+        written = max(attempt.output_tokens - held.charged.output, 0)
+        if read or written:
+            model = self.by_model.setdefault(model_key(self.settings, held.work), Tokens())
+            for tokens in (total, held.charged, model):
+                tokens.input += read
+                tokens.output += written
+            self.state.tokens_spent += read + written
 
     def withdrawn(self) -> list[str]:
         """The adapters that must not be served."""

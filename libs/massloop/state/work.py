@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from massloop.domain.settings import Role, Settings
 from massloop.governance.mandate import Service
 from massloop.v1.work_pb2 import Work
 
@@ -17,10 +18,20 @@ SERVICE_FOR: dict[str, Service] = {
     "review": "authority",
     "trial": "authority",
 }
+ROLE_FOR: dict[str, Role] = {"episode": "executor", "verdict": "evaluator", "proposal": "optimizer"}
+"""The kinds of work that use tokens."""
 
 
 def kind_of(work: Work) -> str:
     return work.WhichOneof("kind") or ""
+
+
+def model_key(settings: Settings, work: Work) -> str:
+    """Which of `settings.models` does the work."""
+    if work.panelist:
+        return f"measure.panel.{work.panelist - 1}"
+    role = ROLE_FOR.get(kind_of(work))
+    return settings.key_of(role) if role and not work.HasField("weights") else "model"
 
 
 def work_id(generation: int, task_id: str, label: str) -> str:

@@ -25,6 +25,8 @@ class Usage(View):
     proposals: int
     input_tokens: int
     output_tokens: int
+    cost: float | None = None
+    """In dollars, at the prices in the run's settings. Null if no model has prices."""
 
 
 class Training(View):

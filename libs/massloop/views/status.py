@@ -7,6 +7,7 @@ from typing import cast
 from massloop.domain.documents import digest_of
 from massloop.domain.names import served_name
 from massloop.governance.changes import covering
+from massloop.state.budget import cost_of
 from massloop.state.events import as_json, enum_word
 from massloop.state.generation import Generation
 from massloop.state.judge_record import JudgeRecord
@@ -88,6 +89,7 @@ def status_of(state: State, run: Run) -> RunStatus:
             proposals=run.finished["proposal"],
             input_tokens=run.tokens.input + run.late.input,
             output_tokens=run.tokens.output + run.late.output,
+            cost=cost_of(run.settings, run.by_model),
         ),
         generations=generations,
         settings=run.settings,

@@ -1,5 +1,7 @@
 """A run's result and its promotions in words, for the command, the console and the report."""
 
+import math
+
 from massloop.views.documents import GenerationStatus, HoldoutStatus, Result
 
 _VERDICTS = {"better": "better", "worse": "worse", "same": "no clear change"}
@@ -19,6 +21,12 @@ def result_line(result: Result) -> str:
         f"{result.measure} went from {result.before:.3g} to {result.after:.3g} "
         f"(a gain of {result.low:+.2g} to {result.high:+.2g})."
     )
+
+
+def money(dollars: float) -> str:
+    """To the cent, or to two figures where that would say too little."""
+    places = max(1 - math.floor(math.log10(dollars)), 2) if dollars > 0 else 2
+    return f"${dollars:,.{places}f}"
 
 
 def promotion_line(generation: GenerationStatus) -> str:

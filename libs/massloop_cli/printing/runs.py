@@ -19,7 +19,7 @@ from massloop.domain.records import CheckResult
 from massloop.state.tally import Measurement
 from massloop.state.task_state import SHARED
 from massloop.views.documents import GenerationStatus, JudgeStatus, RunStatus
-from massloop.views.words import promotion_line, result_line
+from massloop.views.words import money, promotion_line, result_line
 from massloop_cli.options import command_line
 from massloop_cli.output import inert, out, say
 
@@ -39,9 +39,10 @@ def stage(generation: GenerationStatus) -> str:
 
 def totals(status: RunStatus, seconds: float) -> str:
     usage, (minutes, rest) = status.usage, divmod(int(seconds), 60)
+    cost = "" if usage.cost is None else f"{money(usage.cost)}, "
     return (
         f"{usage.episodes} episodes, {usage.verdicts} verdicts, {usage.proposals} proposals, "
-        f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {minutes}m{rest:02}s"
+        f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}{minutes}m{rest:02}s"
     )
 
 

@@ -28,11 +28,20 @@ class Round:
 
 @dataclass(frozen=True)
 class Effort:
-    """The most work that one search asks for."""
+    """The most work that one search asks for, and what it is likely to come to."""
 
     episodes: int
     verdicts: int
     proposals: int
+    expected_episodes: int | None = None
+    expected_verdicts: int | None = None
+    """Where the judge decides. Episodes that the user's own signal scores need none."""
+    expected_proposals: int | None = None
+    """None stands for the most, in all three."""
+    exemplars: float = 0
+    """How many a call of its winner is likely to show. Its candidates are taken to show half."""
+    calls: float = 1
+    """The mean number of model calls in one of its episodes of a text task."""
 
 
 class Strategy(Protocol):
