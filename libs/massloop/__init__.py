@@ -1,6 +1,6 @@
 """Multi-Agent Self-Supervision, as a service.
 
-The public surface is what `__all__` names, the fields of what `Client`'s methods return, and
+The public surface is what `__all__` names, what `load` and `Client`'s methods return, and
 `massloop.strategies`. Every other module is private.
 """
 
@@ -10,8 +10,9 @@ from massloop.errors import InputError, MassloopError
 
 if TYPE_CHECKING:
     from massloop.api import Client
+    from massloop.client.loading import load
 
-__all__ = ["Client", "InputError", "MassloopError"]
+__all__ = ["Client", "InputError", "MassloopError", "load"]
 
 
 def __getattr__(name: str) -> object:
@@ -20,4 +21,8 @@ def __getattr__(name: str) -> object:
         from massloop.api import Client
 
         return Client
+    if name == "load":
+        from massloop.client.loading import load
+
+        return load
     raise AttributeError(f"module 'massloop' has no attribute {name!r}")

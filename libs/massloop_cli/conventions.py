@@ -3,7 +3,8 @@
 RULES = (
     "With `--server` a command talks to a controller, with the home's token or the one in "
     "`MASSLOOP_KEYS`.",
-    "A run is named by its id, a unique prefix, or `last`, which passes over measurements.",
+    "A run is named by its id, a unique prefix, or `last`, which passes over measurements, and "
+    "over what `execute` ran unless there is no other run.",
     "`--json` prints one document on standard output, and progress and errors go to standard "
     "error. A time is ISO 8601 text, or milliseconds since 1970 in a field that ends in `_ms`. "
     "A field that ends in `_at` is an event's number.",

@@ -52,6 +52,9 @@ Principals = Annotated[
 ]
 Config = Annotated[Path, typer.Argument(help="A massloop.yaml.")]
 Run = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or last.")]
+BestGeneration = Annotated[
+    int | None, typer.Option("--generation", metavar="N", help="Default: the best so far.")
+]
 
 
 def _place(home: Home = None, server: Server = None) -> None: ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
@@ -23,9 +24,34 @@ from massloop_executor.trajectory import trajectory_of
 from massloop_executor.workspace import Branches, Workspace
 
 
+class Answered(NamedTuple):
+    outcome: Outcome
+    answer: JsonValue
+    checks: tuple[CheckResult, ...]
+    spent: Spent
+
+
 async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished:
     """Whatever the agents do is a result. OutageError and FatalError pass through."""
-    workflow, tree, progress = await asyncio.to_thread(_starting_point, job)
+    start = await asyncio.to_thread(_starting_point, job)
+    return await asyncio.to_thread(_record, *await _play(job, sandbox, *start))
+
+
+async def answer_episode(job: Job, sandbox: Sandbox, workflow: Workflow | None) -> Answered:
+    """The same episode, for one who wants only its answer."""
+    start = _fresh_start(job, workflow)
+    runtime, outcome, answer, checks = await _play(job, sandbox, workflow, *start, recorded=False)
+    return Answered(outcome, answer, checks, runtime.progress.spent)
+
+
+async def _play(
+    job: Job,
+    sandbox: Sandbox,
+    workflow: Workflow | None,
+    tree: str | None,
+    progress: Progress,
+    recorded: bool = True,
+) -> tuple[Runtime, Outcome, JsonValue, tuple[CheckResult, ...]]:
     workspace = Workspace(job, sandbox, tree)
     branches = Branches(job, sandbox, progress.branches)
     try:
@@ -35,7 +61,7 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
         seconds = job.task.timeout_seconds or settings.timeout_seconds
         budget = Budget(settings, seconds, progress.spent)
         runtime = Runtime(
-            job, workflow, job.model("executor"), workspace, branches, budget, progress
+            job, workflow, job.model("executor"), workspace, branches, budget, progress, recorded
         )
         outcome, answer = await _outcome(runtime)
         progress.spent.seconds = budget.seconds_used()
@@ -45,7 +71,7 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
             # The checks must be of the workspace that is on record.
             outcome = ended.outcome
             await workspace.restore()
-        if job.task.text and isinstance(answer, str):
+        if job.task.text and isinstance(answer, str) and (recorded or workspace.opened):
             await asyncio.to_thread(text_team.store_answer, runtime, answer)
             if workspace.opened:
                 await workspace.restore()
@@ -53,24 +79,29 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
     finally:
         await workspace.remove()
         await branches.remove()
-    return await asyncio.to_thread(_record, runtime, outcome, answer, checks)
+    return runtime, outcome, answer, checks
 
 
 def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
-    task, digest = job.task, job.work.episode.workflow
+    digest = job.work.episode.workflow
     workflow = job.artifacts.get_document(digest, Workflow) if digest else None
     # A fork may inherit a snapshot that has since been cleaned up, and then starts afresh.
     saved = job.assignment.resume_from
     if saved and is_whole(job.artifacts, Reference("snapshot", saved)):
         snapshot = job.artifacts.get_document(saved, Snapshot)
         return workflow, snapshot.workspace, snapshot.progress
+    return workflow, *_fresh_start(job, workflow)
+
+
+def _fresh_start(job: Job, workflow: Workflow | None) -> tuple[str | None, Progress]:
+    task = job.task
     if task.text:
         dialogue = text_team.team_dialogue(task)
     else:
         single = job.work.episode.single
         dialogue = dialogues.for_orchestrator(job.settings.episode, task, workflow, single)
     progress = Progress(orchestrator=dialogue, position=Position(), spent=Spent())
-    return workflow, task.inputs, progress
+    return task.inputs, progress
 
 
 async def _outcome(runtime: Runtime) -> tuple[Outcome, JsonValue]:

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from massloop.adapters.job import Job
 from massloop.adapters.models.port import Model
 from massloop.domain.conversation import Conversation
+from massloop.domain.documents import digest_of
 from massloop.domain.settings import EpisodeSettings
 from massloop.domain.workflow import Workflow
 from massloop_executor.budget import Budget
 from massloop_executor.state import Progress, Snapshot, StoredConversation
 from massloop_executor.workspace import Branches, Workspace
+
+_NOT_STORED = digest_of(b"")
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,23 @@ class Runtime:
     branches: Branches
     budget: Budget
     progress: Progress
+    recorded: bool = True
+    """False if nobody will read the episode, or resume it."""
 
     @property
     def settings(self) -> EpisodeSettings:
         return self.job.settings.episode
 
     async def store_conversation(self, conversation: Conversation) -> str:
+        if not self.recorded:
+            return _NOT_STORED
         stored = StoredConversation(conversation=conversation)
         with self.budget.clock_stopped():
             return await asyncio.to_thread(self.job.artifacts.put_document, stored)
 
     async def store_snapshot(self, tree: str) -> str:
+        if not self.recorded:
+            return _NOT_STORED
         self.progress.spent.seconds = self.budget.seconds_used()
         # Written out here and not in the thread, since other workers' replies keep arriving.
         text = Snapshot(workspace=tree, progress=self.progress).to_json()

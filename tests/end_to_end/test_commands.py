@@ -86,7 +86,8 @@ def test_execute_runs_one_episode_and_says_whether_it_holds(tmp_path, model, cli
         {"correct": 1},
     )
     assert shown["handoffs"] == [{"agent": "writer", "passed": True, "failed_checks": []}]
-    assert (tmp_path / "out" / "answer.txt").read_text() == "plum"
+    assert (tmp_path / "out" / "answer.txt").read_text() == shown["answer"] == "plum"
+    assert shown["report"] != "plum"
 
     def lazy(request):
         return (

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from massloop import Client
+from massloop import Client, load
 from massloop.errors import InputError
 from tests.support.browsing import browsing, text_of
 from tests.support.openai_server import OpenAIServer
@@ -76,12 +76,39 @@ def test_a_teams_episode_is_shown_and_exported(searched):
     )
     assert "=== predictor_3" in cli("show", work).stdout
     cli("export", "last", "--generation", 1, "--to", "out")
-    assert "Solver" in next((folder / "out" / "workflows").iterdir()).read_text()
+    assert "Solver" in (folder / "out" / "workflow.yaml").read_text()
+    assert not (folder / "out" / "workflows").exists()
     with browsing(folder / ".massloop") as console:
         page = f"/runs/{status.run}/episodes/{work}"
         assert "Ticket" in text_of(console.get(page))
         views = ["view=files", "view=tokens", *(f"conversation={n}" for n in range(1, 6))]
         assert {console.get(f"{page}?{view}").status_code for view in views} == {200}
+
+
+def test_an_export_and_its_run_ask_the_model_what_the_measured_episodes_did(searched, tmp_path):
+    folder, _, status, requests = searched
+    client = Client(folder / ".massloop")
+    tested = [
+        client.show(event.attempt["work"]).episode
+        for event in client.events(status.run)
+        if event.type == "episode_finished"
+        and event.attempt["work"].endswith("/test")
+        and event.generation == status.serving
+    ]
+    row = int(tested[0].task_id.removeprefix("row-"))
+    text = ROWS.splitlines()[row].partition(",")[0]
+
+    def about_it(sent):
+        return [{**one, "seed": 0} for one in sent if text in one["messages"][-1]["content"]]
+
+    with OpenAIServer(model) as server:
+        moved = {"model.url": server.url}
+        with load(client.export("last", to=tmp_path / "out"), moved) as exported:
+            assert exported(text) == tested[0].answer
+        with client.predictor("last", moved) as direct:
+            assert direct(text=text) == tested[0].answer
+    assert about_it(server.requests) == 2 * about_it(requests)[-len(server.requests) // 2 :]
+    assert exported.recipe.workflow.digest() == tested[0].workflow
 
 
 def test_a_run_is_not_compared_on_rows_that_another_draw_trained_it_on(searched):

@@ -4,14 +4,18 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from massloop.adapters.artifacts.trees import restore_tree
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.folders import filled
 from massloop.client.history import History
 from massloop.client.source import Source
 from massloop.domain.records import CheckResult, Episode
+from massloop.domain.task import ANSWER_FILE
 from massloop.errors import MassloopError
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop.views.documents import RunStatus, View
+
+MAX_ANSWER_BYTES = 1 << 20
 
 
 class HandoffResult(View):
@@ -26,6 +30,9 @@ class Execution(View):
     """Its id, for `show`."""
     outcome: str
     answer: JsonValue
+    """What answer.txt holds, if the team wrote one. Otherwise `report`."""
+    report: JsonValue
+    """What the team said as it finished."""
     handoffs: list[HandoffResult]
     recalls: int
     checks: list[CheckResult]
@@ -65,7 +72,8 @@ def execution_of(source: Source, status: RunStatus, out: Path | None) -> Executi
         run=status.run,
         episode=finished.attempt.work,
         outcome=episode.outcome,
-        answer=episode.answer,
+        answer=_answer_of(source.artifacts, episode),
+        report=episode.answer,
         handoffs=[
             HandoffResult(agent=h.agent, passed=not h.failed_checks, failed_checks=h.failed_checks)
             for h in episode.handoffs
@@ -79,3 +87,11 @@ def execution_of(source: Source, status: RunStatus, out: Path | None) -> Executi
         input_tokens=status.usage.input_tokens,
         output_tokens=status.usage.output_tokens,
     )
+
+
+def _answer_of(artifacts: ArtifactStore, episode: Episode) -> JsonValue:
+    """The file is what a task's answer is compared with."""
+    file = artifacts.get_document(episode.workspace, Tree).files().get(ANSWER_FILE)
+    if file is None or not file.content or file.size > MAX_ANSWER_BYTES:
+        return episode.answer
+    return artifacts.get(file.content).decode("utf-8-sig", "replace").strip()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +15,13 @@ from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.folders import filled
 from massloop.audit.statement import STATEMENT_FILE, Proven, Statement, check_statement, files_in
 from massloop.client.history import RunIndex, erasures, index_of
-from massloop.client.lineage import lineage_of
+from massloop.client.recipes import (
+    NotCallableError,
+    best_so_far,
+    recipe_of,
+    shared_workflow,
+    usable,
+)
 from massloop.client.show import workflow_yaml
 from massloop.client.source import Source
 from massloop.domain.atif import to_atif
@@ -23,27 +30,75 @@ from massloop.domain.dataset import CONVERSATIONS_FILE
 from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, InputError, MassloopError
 from massloop.governance.proofs import inclusion_proof
+from massloop.inference.exported import (
+    BASE,
+    OWN_ADAPTER,
+    PARENT_ADAPTER,
+    WORKFLOW_FILE,
+    write_recipe,
+)
+from massloop.views.documents import RunStatus
 from massloop.views.lineage import Lineage
 from massloop.views.status import status_of
 
 Seal = Callable[[str, int, str], bytes]
 """Gives the authority's checkpoint for a mandate, a count of its events, and a subject."""
 
-_REFUSALS = {
-    "revoked": "its mandate has been revoked",
-    "rolled_back": "it was rolled back",
-    "rejected": "it was rejected",
-    "abandoned": "it was abandoned before promotion",
-    "unfinished": "it has not been promoted",
-}
 
-
-def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> None:
+def export(source: Source, run: str, number: int | None, target: Path, seal: Seal) -> None:
+    """With no `number`, the best so far. Only a promoted generation has a statement."""
     index = index_of(source, run)
-    lineage, status = _exportable(source, index, number), status_of(index.state, index.run)
-    artifacts, gone = source.artifacts, []
-    contents = _contents(index, lineage)
-    erased = erasures(source)
+    number = best_so_far(index.run) if number is None else number
+    lineage, status = usable(source, index, number, "exported"), status_of(index.state, index.run)
+    recipe = None
+    with suppress(NotCallableError):
+        recipe = recipe_of(source, index.run, number)
+    if number == 0 and recipe is None:
+        raise InputError("generation 0 is what the run started from, which has nothing to export")
+    promoted = number > 0 and lineage.status != "unfinished"
+    contents = _contents(index, lineage) if promoted else {}
+    shared = shared_workflow(index.generation(number))
+    if workflow := recipe.workflow.digest() if recipe and recipe.workflow else shared:
+        contents[WORKFLOW_FILE] = Reference("workflow", workflow)
+    if recipe and recipe.adapter and OWN_ADAPTER not in contents:
+        contents[PARENT_ADAPTER] = Reference("adapter", recipe.adapter)
+    copies = [name for name, one in contents.items() if one.digest == workflow and "/" in name]
+    contents = {name: one for name, one in contents.items() if name not in copies}
+    gone = _leave_out_erased(source, contents, status.run, number)
+
+    artifacts = source.artifacts
+    with filled(target) as folder:
+        for name, reference in contents.items():
+            _write(artifacts, reference, folder / name, f"{status.run}/g{number}")
+        if recipe:
+            write_recipe(recipe, folder)
+        # A task folder's workflow is looked for by the task's name.
+        for name in copies if WORKFLOW_FILE in contents and not recipe else ():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).symlink_to(f"../{WORKFLOW_FILE}")
+        adapter = contents.get(OWN_ADAPTER) or contents.get(PARENT_ADAPTER)
+        if merged := adapter and merged_under(artifacts, adapter.digest):
+            restore_tree(artifacts, merged, folder / BASE)
+        template = Path(__file__).with_name("model_card.md.jinja").read_text()
+        card = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
+            run=status,
+            generation=status.generations[number],
+            lineage=lineage,
+            gone=gone,
+            merged=merged,
+            promoted=promoted,
+            recipe=recipe,
+        )
+        (folder / "README.md").write_text(card, encoding="utf-8")
+        if promoted:
+            _write_statement(index, status, lineage, gone, folder, seal)
+
+
+def _leave_out_erased(
+    source: Source, contents: dict[str, Reference], run: str, number: int
+) -> list[str]:
+    """Says what it took out of `contents`, and why."""
+    artifacts, erased, gone = source.artifacts, erasures(source), []
     tainted = any(each.kind == "trajectory" and each.digest in erased for each in contents.values())
     for name, reference in list(contents.items()):
         lost = [each.digest for each in reached(artifacts, [reference]) if each.digest in erased]
@@ -59,64 +114,36 @@ def export(source: Source, run: str, number: int, target: Path, seal: Seal) -> N
         elif reference.kind in ("adapter", "dataset") and not is_whole(artifacts, reference):
             raise FatalError(
                 f"generation {number}'s {reference.kind} is not in the store; make it again with "
-                f"massloop rebuild {status.run} --generation {number}"
+                f"massloop rebuild {run} --generation {number}"
             )
         else:
             continue
         del contents[name]
-
-    with filled(target) as folder:
-        for name, reference in contents.items():
-            _write(artifacts, reference, folder / name, f"{status.run}/g{number}")
-        merged = "adapter" in contents and merged_under(artifacts, contents["adapter"].digest)
-        if merged:
-            restore_tree(artifacts, merged, folder / "base")
-        template = Path(__file__).with_name("model_card.md.jinja").read_text()
-        card = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-            run=status,
-            generation=status.generations[number],
-            lineage=lineage,
-            gone=gone,
-            merged=merged,
-        )
-        (folder / "README.md").write_text(card, encoding="utf-8")
-        statement = Statement(
-            mandate=status.mandate,
-            run=status.run,
-            generation=number,
-            files={name: entry.content for name, entry in files_in(folder).items()},
-            gone=tuple(gone),
-            settings=status.settings.model_dump(mode="json"),
-            lineage=lineage,
-            records=tuple(_proven(index, lineage)),
-        )
-        checkpoint = seal(status.mandate, lineage.events, statement.subject())
-        sealed = statement.model_copy(update={"checkpoint": checkpoint.hex()})
-        text = json.dumps(sealed.model_dump(mode="json"), indent=1)
-        (folder / STATEMENT_FILE).write_text(text + "\n")
-        if problems := check_statement(folder, [lineage.founder]).problems:
-            raise MassloopError(
-                f"generation {number} was not exported, since its statement would not verify: "
-                f"{problems[0]}. See its mandate's keys with massloop mandate show {status.run}"
-            )
+    return gone
 
 
-def _exportable(source: Source, index: RunIndex, number: int) -> Lineage:
-    if number == 0:
-        raise InputError("generation 0 is what the run started from, which has nothing to export")
-    ready = [each.number for each in index.run.generations[1:] if each.outcome == "promoted"]
-    have = f"it has {', '.join(map(str, ready)) or 'none yet'}"
-    if not 0 < number < len(index.run.generations):
-        raise InputError(f"run {index.run.id} has not finished generation {number}; {have}")
-    lineage = lineage_of(source, index, number)
-    if reason := _REFUSALS.get(lineage.status):
-        if lineage.status == "rejected":
-            reason += f" ({index.run.generations[number].rejection or 'by an approver'})"
-        others = "" if lineage.status == "revoked" else f". Of those that can be, {have}"
-        raise InputError(
-            f"generation {number} of run {index.run.id} cannot be exported: {reason}{others}"
+def _write_statement(
+    index: RunIndex, status: RunStatus, lineage: Lineage, gone: list[str], folder: Path, seal: Seal
+) -> None:
+    statement = Statement(
+        mandate=status.mandate,
+        run=status.run,
+        generation=lineage.generation,
+        files={name: entry.content for name, entry in files_in(folder).items()},
+        gone=tuple(gone),
+        settings=status.settings.model_dump(mode="json"),
+        lineage=lineage,
+        records=tuple(_proven(index, lineage)),
+    )
+    checkpoint = seal(status.mandate, lineage.events, statement.subject())
+    sealed = statement.model_copy(update={"checkpoint": checkpoint.hex()})
+    text = json.dumps(sealed.model_dump(mode="json"), indent=1)
+    (folder / STATEMENT_FILE).write_text(text + "\n")
+    if problems := check_statement(folder, [lineage.founder]).problems:
+        raise MassloopError(
+            f"generation {lineage.generation} was not exported, since its statement would not "
+            f"verify: {problems[0]}. See its mandate's keys with massloop mandate show {status.run}"
         )
-    return lineage
 
 
 def _contents(index: RunIndex, lineage: Lineage) -> dict[str, Reference]:
@@ -124,13 +151,12 @@ def _contents(index: RunIndex, lineage: Lineage) -> dict[str, Reference]:
     made, contents = lineage.generations[-1], {}
     task_states = index.generation(made.number).task_states
     if made.adapter and made.dataset:
-        contents["adapter"] = Reference("adapter", made.adapter.digest)
+        contents[OWN_ADAPTER] = Reference("adapter", made.adapter.digest)
         contents[CONVERSATIONS_FILE] = Reference("dataset", made.dataset.digest)
     for task in made.tasks:
         best = task_states[task.task_id].incumbent
-        if best is None or not best.workflow:
-            continue
-        contents[f"workflows/{task.task_id}.yaml"] = Reference("workflow", best.workflow)
+        if best.workflow:
+            contents[f"workflows/{task.task_id}.yaml"] = Reference("workflow", best.workflow)
         for episode in task.episodes:
             chosen = episode.use in ("train", "validation")
             if chosen if made.adapter else episode.work == best.episode:

@@ -1,15 +1,17 @@
 """The client's methods that only read."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from massloop.client.arguments import AnyPath
+from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.export import export
 from massloop.client.history import History, LoggedEvent, index_of
 from massloop.client.lineage import lineage_of
+from massloop.client.recipes import best_so_far, recipe_of, usable
 from massloop.client.session import Session
 from massloop.client.show import Shown, show, with_sample
+from massloop.inference.predictor import Predictor
 from massloop.views.documents import RunStatus
 from massloop.views.lineage import Lineage
 
@@ -44,8 +46,11 @@ class Queries(Session):
         with self._source() as source:
             return lineage_of(source, index_of(source, run), generation)
 
-    def export(self, run: str, *, generation: int, to: AnyPath) -> Path:
-        """Write a generation's adapter, workflows, dataset and trajectories to a new folder."""
+    def export(self, run: str, *, generation: int | None = None, to: AnyPath) -> Path:
+        """Write a generation's workflow, adapter, dataset and trajectories to a new folder.
+
+        By default it is the best so far. From a list of examples, `massloop.load` can call it.
+        """
 
         def seal(mandate: str, events: int, subject: str) -> bytes:
             with self._services() as connection:
@@ -54,6 +59,21 @@ class Queries(Session):
         with self._source() as source:
             export(source, run, generation, Path(to), seal)
         return Path(to)
+
+    @contextmanager
+    def predictor(
+        self, run: str = "last", overrides: Overrides = (), *, generation: int | None = None
+    ) -> Iterator[Predictor]:
+        """For a `with` block: what `massloop.load` would give for an export of the run."""
+        with self._source() as source:
+            index = index_of(source, run)
+            number = best_so_far(index.run) if generation is None else generation
+            usable(source, index, number, "called")
+            recipe, home = recipe_of(source, index.run, number), self._home
+            cache = home.folder("cache") if recipe.adapter else None
+            hidden = home.private_folders()
+            with Predictor(recipe, source.artifacts, listed(overrides), cache, hidden) as predictor:
+                yield predictor
 
     def _explained(self, status: RunStatus) -> RunStatus:
         """A home's log cannot tell a run that is being driven from one whose process died."""

@@ -87,7 +87,10 @@ def _last_reply(shown: Shown) -> str:
 
 def workflow_yaml(workflow: Workflow) -> str:
     fields = workflow.model_dump(mode="json", exclude_defaults=True)
-    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=100)
+    text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=100)
+    # Written as they are, Unicode's line breaks are not read back the same.
+    odd = any(mark in text for mark in "\x85\u2028\u2029")
+    return yaml.safe_dump(fields, sort_keys=False, width=100) if odd else text
 
 
 def _fits(name: str, digest: str) -> bool:

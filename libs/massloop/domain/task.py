@@ -21,6 +21,8 @@ class TextInput(Document):
     """This row's text. The task's instruction is what all the rows of its list share."""
     choices: tuple[str, ...] = ()
     """The replies that are allowed, if the answer must be one of a list."""
+    template: str = Field("", exclude_if=lambda template: not template)
+    """The list's `tasks.input`, by which a new row becomes an input."""
 
 
 class Task(Document):

@@ -176,8 +176,9 @@ class Ledger:
             if name in state.runs and not state.halted:
                 return state, state.runs[name]
         runs = self.runs()
-        # Measuring the last run must not make it the last but one.
+        # Measuring the last run, or trying one episode, must not make it the last but one.
         subjects = [pair for pair in runs if not (pair[1].study and pair[1].study.subject)]
+        subjects = [pair for pair in subjects if not pair[1].one_episode] or subjects
         found = subjects[-1:] if name == "last" else [p for p in runs if p[1].id.startswith(name)]
         # The run that is meant may lie in a part of the log that this release cannot read.
         suspects = self._trusted() if name == "last" or not found else [found[0][0]]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from massloop_cli.options import Json, Run, client, command_line, given
+from massloop_cli.options import BestGeneration, Json, Run, client, command_line, given
 from massloop_cli.output import note, out, print_json, say
 from massloop_cli.printing.provenance import lineage_lines, rebuilt_lines
 
@@ -78,16 +78,19 @@ def replay(
 
 def export(
     run: Run,
-    generation: Annotated[int, typer.Option(metavar="N")],
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    generation: BestGeneration = None,
     as_json: Json = False,
 ) -> None:
-    """Write a generation's adapter, workflows, dataset and trajectories."""
-    from massloop.audit.statement import read_statement
+    """Write a run's workflow, adapter, dataset and trajectories, and what it takes to call them."""
+    from massloop.audit.statement import STATEMENT_FILE, read_statement
 
     folder = client().export(run, generation=generation, to=to)
-    for what in read_statement(folder)[0].gone:
-        note(f"massloop: left out {what}")
+    if (folder / STATEMENT_FILE).exists():
+        for what in read_statement(folder)[0].gone:
+            note(f"massloop: left out {what}")
+    else:
+        note("This is not a promoted generation, so it has no signed statement; see its README.md.")
     names = sorted(entry.name for entry in folder.iterdir())
     if as_json:
         print_json({"folder": str(folder), "entries": list(names)})

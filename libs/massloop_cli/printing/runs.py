@@ -172,7 +172,8 @@ def _print_next_steps(status: RunStatus) -> None:
         found = [task for task, digest in served.workflows.items() if digest and task != SHARED]
         tested = status.generations[0].measurements.get("test")
         if served.status == "searched" and found and tested:
-            arm = f"{folder}/workflows/{found[0]}.yaml"
+            one = "workflow" if SHARED in served.workflows else f"workflows/{found[0]}"
+            arm = f"{folder}/{one}.yaml"
             steps[f"compare CONFIG --a single --b {arm}"] = "then set its team against one agent"
     steps[f"events {run}"] = "list what happened"
     steps[f"replay {run}"] = "reach the same state from the log alone"

@@ -28,6 +28,8 @@ def merged_under(artifacts: ArtifactStore, adapter: str) -> str:
 
 def unpacked(artifacts: ArtifactStore, digest: str, folder: Path) -> Path:
     """A tree in a folder that is kept for it alone. Other processes may be unpacking it too."""
+    if kept := artifacts.folder_of(digest):
+        return kept
     if not folder.exists():
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)

@@ -68,6 +68,10 @@ class ArtifactStore(ABC):
             return False
         return True
 
+    def folder_of(self, digest: str) -> Path | None:
+        """Where a tree lies as ordinary files, if this store keeps it so."""
+        return None
+
     def put(self, data: bytes) -> str:
         return self.put_file(io.BytesIO(data))
 

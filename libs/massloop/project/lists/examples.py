@@ -13,7 +13,14 @@ from massloop.errors import InputError
 from massloop.project.lists.chats import CHAT_COLUMNS, Chat, read_chat
 from massloop.project.lists.ids import id_column
 from massloop.project.lists.mapping import MAX_LABEL_CHARS, TaskMapping
-from massloop.project.lists.rows import SPLIT_NAMES, MissingColumnError, Row, column_key, listed
+from massloop.project.lists.rows import (
+    SPLIT_NAMES,
+    MissingColumnError,
+    Row,
+    column_key,
+    lacking,
+    listed,
+)
 from massloop.project.sources import MAX_INSTRUCTION_CHARS
 from massloop.project.text import quoted
 
@@ -53,8 +60,8 @@ class ExampleReader:
 
     def __init__(self, mapping: TaskMapping, place: str) -> None:
         self._mapping, self._place = mapping, place
-        self._fields = [name for name in _FIELD.findall(mapping.input or "") if name]
-        self._inputs = self._fields or ([mapping.input] if mapping.input else [])
+        self._fields = _fields(mapping.input or "")
+        self._inputs = input_columns(mapping.input or "")
         self._choices = {label(choice) for choice in mapping.choices}
         self._columns: dict[str, str] = {}
         self._used: set[str] = set()
@@ -128,18 +135,8 @@ class ExampleReader:
 
     def _texts(self, row: Row, column: str | None) -> tuple[str, str | None, str]:
         """The row's input, its answer if the list has answers, and its system prompt."""
-        chat = read_chat(row.get(column), row.place) if column else None
-        if chat:
-            text = chat.input
-        elif column:
-            text = row.text(column)
-        elif any(row.text(name).strip() for name in self._fields):
-            template = self._mapping.input or ""
-            text = _FIELD.sub(lambda part: row.text(part[1]) if part[1] else part[0][0], template)
-        else:
-            text = ""
-        # Indentation stays, as code needs it.
-        return text.rstrip().lstrip("\r\n"), self._answer(row, chat), chat.system if chat else ""
+        text, chat = _read_input(row, self._mapping.input or "", column)
+        return text, self._answer(row, chat), chat.system if chat else ""
 
     def _answer(self, row: Row, chat: Chat | None) -> str | None:
         if not (name := self._mapping.answer):
@@ -174,6 +171,51 @@ class ExampleReader:
                     f"{self._place}: tasks.instruction is the same text for all rows, so it cannot "
                     f'take the column {quoted(name)}. Put "{{{name}}}" in tasks.input.'
                 )
+
+
+def input_columns(template: str) -> list[str]:
+    """Those that a `tasks.input` reads."""
+    return _fields(template) or ([template] if template else [])
+
+
+def input_of(row: Row, template: str, instruction: str) -> str:
+    """A new row's input, as it would have been had the row been in the list."""
+    chats = (next(filter(row.column, CHAT_COLUMNS), CHAT_COLUMNS[0]),)
+    names = input_columns(template) or chats
+    if missing := lacking(row.columns, names):
+        raise MissingColumnError(row.place, missing[0], row.columns)
+    text, chat = _read_input(row, template, None if _fields(template) else names[0])
+    return chat_input(chat, instruction) if chat else text
+
+
+def chat_input(chat: Chat, instruction: str) -> str:
+    """A system prompt that all the list's rows had is in the instruction already."""
+    shared = f"{instruction}\n\n".startswith(f"{chat.system}\n\n")
+    text = trimmed(chat.input)
+    return text if shared or not (chat.system and text) else f"{chat.system}\n\n{text}"
+
+
+def trimmed(text: str) -> str:
+    """Indentation stays, as code needs it."""
+    return text.rstrip().lstrip("\r\n")
+
+
+def _fields(template: str) -> list[str]:
+    return [name for name in _FIELD.findall(template) if name]
+
+
+def _read_input(row: Row, template: str, column: str | None) -> tuple[str, Chat | None]:
+    """From `column`, which may hold a conversation, or else by the template."""
+    chat = read_chat(row.get(column), row.place) if column else None
+    if chat:
+        text = chat.input
+    elif column:
+        text = row.text(column)
+    elif any(row.text(name).strip() for name in _fields(template)):
+        text = _FIELD.sub(lambda part: row.text(part[1]) if part[1] else part[0][0], template)
+    else:
+        text = ""
+    return trimmed(text), chat
 
 
 def _split(row: Row) -> Split | None:

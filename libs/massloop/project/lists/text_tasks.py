@@ -129,7 +129,7 @@ def _tasks(
                 split=split_of[example.position],
                 answer=spelt.get(example.label or "", example.answer),
                 match=mapping.match,
-                text=TextInput(input=text, choices=choices),
+                text=TextInput(input=text, choices=choices, template=mapping.input or ""),
             )
         )
     return tasks

@@ -11,7 +11,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-
 Product = Callable[[Tensor], Tensor]
 _USUAL_ROWS = 32
 

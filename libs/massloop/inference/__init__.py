@@ -1,0 +1,1 @@
+"""Calling what a run made: from Python, on a file of rows, and over HTTP."""

@@ -1,0 +1,83 @@
+"""A recipe as the files of an export."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import yaml
+
+from massloop.adapters.artifacts.memory import MemoryArtifacts
+from massloop.adapters.artifacts.merged import merged_under
+from massloop.adapters.artifacts.store import CHUNK_BYTES, ArtifactStore
+from massloop.adapters.artifacts.trees import Tree
+from massloop.audit.statement import files_in
+from massloop.domain.workflow import Workflow
+from massloop.errors import InputError
+from massloop.inference.recipe import Recipe
+
+RECIPE_FILE = "predictor.json"
+WORKFLOW_FILE = "workflow.yaml"
+OWN_ADAPTER, PARENT_ADAPTER, BASE = "adapter", "parent-adapter", "base"
+
+
+def write_recipe(recipe: Recipe, folder: Path) -> None:
+    """The workflow is only named, so that the file that a user reads is the one that runs."""
+    fields = recipe.model_dump(mode="json", exclude={"workflow"})
+    fields["workflow"] = WORKFLOW_FILE if recipe.workflow else None
+    (folder / RECIPE_FILE).write_text(json.dumps(fields, indent=1) + "\n")
+
+
+def read_export(folder: Path) -> tuple[Recipe, ArtifactStore]:
+    """With the store that holds its weights."""
+    path = folder / RECIPE_FILE
+    if not path.is_file():
+        raise InputError(
+            f"{folder} has no {RECIPE_FILE}. Name a folder that massloop export wrote, from a run "
+            "on a list of examples"
+        )
+    try:
+        fields = json.loads(path.read_bytes())
+        has_workflow = isinstance(fields, dict) and fields.pop("workflow", None)
+        recipe = Recipe.from_stored(json.dumps(fields), str(path))
+        if has_workflow:
+            path = folder / WORKFLOW_FILE
+            # Not the config's reader, whose limit on size a workflow's exemplars may pass.
+            team = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            recipe = recipe.model_copy(update={"workflow": Workflow.model_validate(team)})
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} cannot be read: {cause}. Mend it, or export again") from None
+    return recipe, _Weights(folder.resolve(), recipe.adapter)
+
+
+class _Weights(ArtifactStore):
+    """An export's adapter and merged base, read where they lie."""
+
+    def __init__(self, folder: Path, adapter: str | None) -> None:
+        self._documents = MemoryArtifacts()
+        self._files: dict[str | None, Path] = {}
+        self._folders: dict[str, Path] = {}
+        if adapter is None:
+            return
+        place = folder / (PARENT_ADAPTER if (folder / PARENT_ADAPTER).is_dir() else OWN_ADAPTER)
+        entries = tuple(files_in(place).values())
+        if self.put_document(Tree(entries=entries)) != adapter:
+            raise InputError(f"{place} is missing, or is not the adapter that was exported")
+        self._files = {entry.content: place / entry.path for entry in entries}
+        self._folders[adapter] = place
+        if merged := merged_under(self, adapter):
+            self._folders[merged] = folder / BASE
+
+    def put_file(self, file: BinaryIO) -> str:
+        return self._documents.put_file(file)
+
+    def folder_of(self, digest: str) -> Path | None:
+        return self._folders.get(digest)
+
+    def _read(self, digest: str) -> Iterator[bytes]:
+        if digest not in self._files:
+            yield self._documents.get(digest)
+            return
+        with self._files[digest].open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
