@@ -84,7 +84,7 @@ replicas: $(VENV)/.installed
 faults: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.faults --seed $(or $(SEED),0) --faults 200
 
-BENCHMARKS := cycle flight restart replay training engine prefix peers_search harness audit console ranking search lists promotion
+BENCHMARKS := cycle flight restart replay training engine prefix peers_search harness audit console ranking search lists promotion predict
 bench-restart bench-replay: ARGUMENTS = --keep build/long-log
 bench-peers_search: ARGUMENTS = build/peers-search
 bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))

@@ -38,6 +38,7 @@ VARIABLES = {
         "The template of a training Job, and its data-parallel copies."
     ),
     "MASSLOOP_CONSOLE_SECRET": "The secret of a console beyond loopback.",
+    "MASSLOOP_WORKFLOW_TOKEN": "The API key that callers of `serve workflow` must give.",
     "MASSLOOP_MODEL_URLS": "The model servers that a deployment's services may call.",
     "OPENAI_API_KEY OPENAI_API_KEY_URLS": (
         "OpenAI's key, and if set, the only URLs that are sent it. `model.api_key_env` names "

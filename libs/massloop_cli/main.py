@@ -16,6 +16,7 @@ from massloop_cli.commands import (
     console,
     governing,
     measuring,
+    predicting,
     queries,
     running,
     secrets,
@@ -29,7 +30,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run": (
         *(running.init, running.check, running.run, running.resume, running.pause, running.cancel),
-        *(running.fork, running.execute, serving.serve, admin.backup, admin.restore),
+        *(running.fork, running.execute, predicting.predict, serving.serve),
+        *(admin.backup, admin.restore),
     ),
     "Look": (
         *(queries.status, queries.events, queries.show, queries.replay, queries.export),

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import socket
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from pathlib import Path
 import uvicorn
 
 from massloop.adapters.keys import read_private_key, read_public_keys
-from massloop.adapters.rpc.transport import is_loopback, split
-from massloop.errors import FatalError, InputError
+from massloop.adapters.rpc.transport import is_loopback, listener
+from massloop.errors import InputError
 from massloop_console.app import application
 from massloop_console.backend import Backend
 from massloop_console.console import Console
@@ -33,14 +32,13 @@ class Options:
 
 def serve(backend: Backend, options: Options, announce: Callable[[str, str], None]) -> None:
     """Until a signal. Once it answers, `announce` gets the link, and any password that signs."""
-    host, port = split(options.listen)
     local, chosen = is_loopback(options.listen), os.environ.get(SECRET, "").strip()
     _check(options, local, chosen)
     secret = Secret(chosen or secrets.token_urlsafe(24))
     key = read_private_key(options.key) if options.key else None
     trusted = [one for path in options.trust for one in read_public_keys(path)]
 
-    with backend, closing(_listener(host, port)) as listener:
+    with backend, closing(listener(options.listen)) as socket:
         console = Console(backend, secret, key, trusted)
         config = uvicorn.Config(
             application(console, local),
@@ -63,11 +61,11 @@ def serve(backend: Backend, options: Options, announce: Callable[[str, str], Non
             ) from None
         console.follower.start()
         named = options.listen.rpartition(":")[0]
-        address = f"http{'s' * config.is_ssl}://{named}:{listener.getsockname()[1]}/"
+        address = f"http{'s' * config.is_ssl}://{named}:{socket.getsockname()[1]}/"
         try:
             link = address if chosen else f"{address}?secret={secret.text}"
             announce(link, console.password.text if key else "")
-            uvicorn.Server(config).run([listener])
+            uvicorn.Server(config).run([socket])
         except KeyboardInterrupt:
             pass  # uvicorn raises its signal again once it has shut down.
         finally:
@@ -90,14 +88,3 @@ def _check(options: Options, local: bool, chosen: str) -> None:
         raise InputError(
             f"beyond loopback the console needs --tls-cert, and a secret for viewers in {SECRET}"
         )
-
-
-def _listener(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise FatalError(
-            f"cannot listen on {host}:{port}: {cause}. Give another address with --listen"
-        ) from None

@@ -111,6 +111,21 @@ def test_an_export_and_its_run_ask_the_model_what_the_measured_episodes_did(sear
     assert exported.recipe.workflow.digest() == tested[0].workflow
 
 
+def test_predict_answers_a_text_and_a_file_and_leaves_no_run(searched, tmp_path):
+    folder = searched[0]
+    cli, client = Cli(folder), Client(folder / ".massloop")
+    before = client.runs()
+    with OpenAIServer(model) as server:
+        predict = ("predict", "last", "--set", f"model.url={server.url}")
+        assert cli.json(*predict, "A new <bug>")["answer"] == "bug"
+        (tmp_path / "new.csv").write_text("id;TEXT\n1;<bug>\n2;\n3;<bill>\n")
+        files = ("--file", tmp_path / "new.csv", "--to", tmp_path / "answers.csv")
+        assert "Row 2 (" in cli(*predict, *files, status=1).stderr
+    lines = (tmp_path / "answers.csv").read_text().splitlines()
+    assert [line.split(",")[2] for line in lines] == ["answer", "bug", "", "bill"]
+    assert client.runs() == before
+
+
 def test_a_run_is_not_compared_on_rows_that_another_draw_trained_it_on(searched):
     folder, _, status, _ = searched
     client, arms = Client(folder / ".massloop"), {"a": "bare", "b": f"{status.run}:1"}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from massloop.client.arguments import AnyPath, Overrides, listed
 from massloop.client.export import export
@@ -11,9 +12,11 @@ from massloop.client.lineage import lineage_of
 from massloop.client.recipes import best_so_far, recipe_of, usable
 from massloop.client.session import Session
 from massloop.client.show import Shown, show, with_sample
-from massloop.inference.predictor import Predictor
 from massloop.views.documents import RunStatus
 from massloop.views.lineage import Lineage
+
+if TYPE_CHECKING:
+    from massloop.inference.predictor import Predictor
 
 
 class Queries(Session):
@@ -63,8 +66,10 @@ class Queries(Session):
     @contextmanager
     def predictor(
         self, run: str = "last", overrides: Overrides = (), *, generation: int | None = None
-    ) -> Iterator[Predictor]:
+    ) -> Iterator["Predictor"]:
         """For a `with` block: what `massloop.load` would give for an export of the run."""
+        from massloop.inference.predictor import Predictor
+
         with self._source() as source:
             index = index_of(source, run)
             number = best_so_far(index.run) if generation is None else generation

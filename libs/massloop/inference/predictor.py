@@ -25,7 +25,7 @@ from massloop.domain.documents import derive_seed, encodable
 from massloop.errors import InputError, MassloopError
 from massloop.inference.recipe import Recipe
 from massloop.project.config import override_settings
-from massloop.project.lists.examples import input_of, trimmed
+from massloop.project.lists.examples import input_of, require_input_columns, trimmed
 from massloop.project.lists.rows import Row
 from massloop.project.sources import MAX_INSTRUCTION_CHARS
 from massloop.v1.work_pb2 import Assignment, EpisodeWork, Weights, Work
@@ -130,6 +130,7 @@ class Predictor:
         elif isinstance(input, Mapping) or (input is None and columns):
             cells = {**(input or {}), **columns}
             row = Row("the input", tuple(map(str, cells)), [*cells.values()], "the input")
+            require_input_columns(row.columns, self.recipe.text.template, row.place)
             text = input_of(row, self.recipe.text.template, self.recipe.task.instruction)
         else:
             raise InputError("give one text, or else the columns, as a mapping or as keywords")

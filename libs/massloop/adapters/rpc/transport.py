@@ -1,8 +1,10 @@
 """Addresses, tokens, keepalive and errors, alike on both ends of every call."""
 
 import ipaddress
+import os
 import re
 import resource
+import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -86,6 +88,22 @@ def is_loopback(address: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def listener(address: str) -> socket.socket:
+    """For an HTTP server."""
+    host, port = split(address)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        bound = socket.create_server((host, port), family=family, backlog=1_024)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise FatalError(
+            f"cannot listen on {host}:{port}: {cause}. Give another address with --listen"
+        ) from None
+    # asyncio does not for such a socket, and a reply's body would wait 40 ms behind its header.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return bound
 
 
 def loopback(address: str) -> str:

@@ -178,13 +178,17 @@ def input_columns(template: str) -> list[str]:
     return _fields(template) or ([template] if template else [])
 
 
+def require_input_columns(columns: tuple[str, ...], template: str, place: str) -> None:
+    has_chat = len(lacking(columns, CHAT_COLUMNS)) < len(CHAT_COLUMNS)
+    needed = input_columns(template) or ([] if has_chat else CHAT_COLUMNS[:1])
+    if missing := lacking(columns, needed):
+        raise MissingColumnError(place, missing[0], columns)
+
+
 def input_of(row: Row, template: str, instruction: str) -> str:
     """A new row's input, as it would have been had the row been in the list."""
-    chats = (next(filter(row.column, CHAT_COLUMNS), CHAT_COLUMNS[0]),)
-    names = input_columns(template) or chats
-    if missing := lacking(row.columns, names):
-        raise MissingColumnError(row.place, missing[0], row.columns)
-    text, chat = _read_input(row, template, None if _fields(template) else names[0])
+    column = template or next(filter(row.column, CHAT_COLUMNS), CHAT_COLUMNS[0])
+    text, chat = _read_input(row, template, None if _fields(template) else column)
     return chat_input(chat, instruction) if chat else text
 
 
