@@ -17,6 +17,7 @@ from massloop.adapters.rpc.replica import Replica
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from massloop_authority.notary import Notary
+from massloop_authority.score_pool import ScorePool
 from massloop_authority.service import Authority
 from massloop_evaluator.service import Evaluator
 from massloop_executor.service import Executor
@@ -36,9 +37,11 @@ def add_workers(
     scratch = stack.enter_context(_scratch(home, name))
     keys = {service: home.key(service) for service in plan.workers}
     replica = Replica(name, keys, log, home.artifacts(), models, scratch, plan.slots)
+    hidden = home.private_folders()
+    scores = ScorePool(home.sealed(), scratch, hidden)
+    stack.push_async_callback(scores.close)
     stack.push_async_callback(replica.drain, plan.drain_seconds)
 
-    hidden = home.private_folders()
     stubs.add_ReplicaServiceServicer_to_server(replica, server)
     add_ReadinessServiceServicer_to_server(ReplicaReadiness(), server)
     if "executor" in keys:
@@ -54,7 +57,7 @@ def add_workers(
         stubs.add_TrainerServiceServicer_to_server(trainer, server)
     if notary:
         stubs.add_AuthorityServiceServicer_to_server(
-            Authority(replica, notary, home.sealed(), hidden), server
+            Authority(replica, notary, home.sealed(), hidden, scores), server
         )
 
 

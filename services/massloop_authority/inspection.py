@@ -15,18 +15,22 @@ from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.domain.score import SCORE_MEASURE
 from massloop.domain.scorers.registry import scorer_for
 from massloop.domain.task import ANSWER_FILE, SealedChecks
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_authority.broken_scripts import BrokenScriptError, run_script
 from massloop_authority.rewards import RewardError, read_rewards
+from massloop_authority.scoring import Scoring
 
 MAX_FAILURES = 50
 """How many the event names."""
 MAX_ANSWER_BYTES = 1 << 20
 
 
-async def inspect_episode(job: Job, sealed: ArtifactStore, sandbox: Sandbox) -> EpisodeInspected:
+async def inspect_episode(
+    job: Job, sealed: ArtifactStore, sandbox: Sandbox, scoring: Scoring | None = None
+) -> EpisodeInspected:
     """`failed_guards` holds guards by name, and `protected:PATH` for each changed input.
 
     A disqualified episode is measured all the same.
@@ -39,7 +43,10 @@ async def inspect_episode(job: Job, sealed: ArtifactStore, sandbox: Sandbox) -> 
     exits = {name: await inspection.guard(name) for name in await inspection.guards()}
     failed += [name.removesuffix(".sh") for name, ended in exits.items() if ended.status]
     result = EpisodeInspected(disqualified=bool(failed), failed_guards=failed[:MAX_FAILURES])
-    if checks.answer is not None:
+    if scoring:
+        scored = await scoring.score(await asyncio.to_thread(inspection.answer))
+        result.measures[SCORE_MEASURE] = scored.score
+    elif checks.answer is not None:
         result.measures["correct"] = float(await asyncio.to_thread(inspection.has_the_answer))
     try:
         result.measures.update(await inspection.rewards())
@@ -68,12 +75,16 @@ class Inspection:
         before, after = _tree(self.job.artifacts, task.inputs), _tree(self.store, self.workspace)
         return [p for p in task.protected if _contents(before, p) != _contents(after, p)]
 
-    def has_the_answer(self) -> bool:
+    def answer(self) -> str | None:
         entry = _tree(self.store, self.workspace).files().get(ANSWER_FILE)
+        if not entry or not entry.content or entry.size > MAX_ANSWER_BYTES:
+            return None
+        return self.store.get(entry.content).decode(errors="replace")
+
+    def has_the_answer(self) -> bool:
         expected = self.checks.answer
-        if expected is None or not entry or not entry.content or entry.size > MAX_ANSWER_BYTES:
+        if expected is None or (given := self.answer()) is None:
             return False
-        given = self.store.get(entry.content).decode(errors="replace")
         text = self.job.task.text
         return scorer_for(self.checks.match, text.choices if text else ())(given, expected)
 
@@ -100,7 +111,9 @@ class Inspection:
                 rewards = await asyncio.to_thread(read_rewards, folder)
             except RewardError as error:
                 raise RewardError(f"tests/test.sh exited with {ended.status}: {error}") from None
-        if "correct" in rewards and self.checks.answer is not None:
+        if SCORE_MEASURE in rewards and self.checks.scored:
+            raise RewardError("tests/test.sh and `score` both give `score`; rename the former's")
+        if "correct" in rewards and self.checks.answer is not None and not self.checks.scored:
             raise RewardError("tests/test.sh and `answer` both give `correct`; rename one")
         return rewards
 

@@ -15,15 +15,18 @@ from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.open import open_sandbox
-from massloop.audit.sealed import sealed_problems
+from massloop.audit.sealed import SCORE_FUNCTION, sealed_problems
 from massloop.errors import FatalError
 from massloop.v1 import services_pb2 as api
 from massloop.v1.governance_pb2 import ChecksTried
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop.v1.services_pb2_grpc import AuthorityServiceServicer
+from massloop.v1.work_pb2 import InspectionWork, TrialWork
 from massloop_authority.inspection import inspect_episode
 from massloop_authority.notary import Notary
 from massloop_authority.review import review_change
+from massloop_authority.score_pool import ScorePool
+from massloop_authority.scoring import Scoring
 from massloop_authority.trials import try_checks
 
 
@@ -34,6 +37,7 @@ class Authority(AuthorityServiceServicer):
     sealed: ArtifactStore
     hidden: tuple[Path, ...]
     """Folders that no check may read."""
+    scores: ScorePool
 
     async def InspectEpisode(
         self, request: api.InspectEpisodeRequest, context: Context
@@ -62,21 +66,26 @@ class Authority(AuthorityServiceServicer):
 
     async def _try(self, job: Job) -> ChecksTried:
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
-        async with self._naming_damage(job.work.trial.sealed, job.work.task_id):
-            return await try_checks(job, self.sealed, sandbox)
+        async with self._naming_damage(job.work.trial, job.work.task_id):
+            scoring = await Scoring.of(job, self.sealed, self.scores, job.work.trial)
+            return await try_checks(job, self.sealed, sandbox, scoring)
 
     async def _inspect(self, job: Job) -> EpisodeInspected:
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
-        async with self._naming_damage(job.work.inspection.sealed, job.work.task_id):
-            return await inspect_episode(job, self.sealed, sandbox)
+        async with self._naming_damage(job.work.inspection, job.work.task_id):
+            scoring = await Scoring.of(job, self.sealed, self.scores, job.work.inspection)
+            return await inspect_episode(job, self.sealed, sandbox, scoring)
 
     @asynccontextmanager
-    async def _naming_damage(self, checks: str, task: str) -> AsyncIterator[None]:
+    async def _naming_damage(
+        self, work: InspectionWork | TrialWork, task: str
+    ) -> AsyncIterator[None]:
         """The store gives out nothing that has changed. Its own words name a sealed file."""
         try:
             yield
         except (MissingArtifactError, DamagedArtifactError):
-            found = sealed_problems(self.sealed, {checks: task}, ())
+            used = {work.sealed: task} | ({work.score: SCORE_FUNCTION} if work.score else {})
+            found = sealed_problems(self.sealed, used, ())
             if problem := await asyncio.to_thread(next, found, ""):
                 raise FatalError(f"a check was not run: {problem}") from None
             raise

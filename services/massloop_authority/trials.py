@@ -21,21 +21,26 @@ from massloop.v1.governance_pb2 import ChecksTried
 from massloop_authority.broken_scripts import BrokenScriptError
 from massloop_authority.inspection import MAX_FAILURES, Inspection, restore
 from massloop_authority.rewards import RewardError
+from massloop_authority.scoring import Scoring
 
 FULL_REWARD = 1.0
 NO_COMMAND_STATUSES = (126, 127)
 
 
-async def try_checks(job: Job, sealed: ArtifactStore, sandbox: Sandbox) -> ChecksTried:
+async def try_checks(
+    job: Job, sealed: ArtifactStore, sandbox: Sandbox, scoring: Scoring | None = None
+) -> ChecksTried:
     """A script that fails without judging is in `passed` too, with the cause after its name."""
     checks = await asyncio.to_thread(sealed.get_document, job.work.trial.sealed, SealedChecks)
     task = await asyncio.to_thread(lambda: job.task)
     untouched = Inspection(job, sealed, sandbox, checks, job.artifacts, task.inputs)
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     try:
-        return await _try(await asyncio.to_thread(_known_bad, untouched, folder), untouched)
+        result = await _try(await asyncio.to_thread(_known_bad, untouched, folder), untouched)
     finally:
         await asyncio.to_thread(remove, folder)
+    result.score_notes.extend(await scoring.trial() if scoring else ())
+    return result
 
 
 async def _try(bad: Inspection, untouched: Inspection) -> ChecksTried:

@@ -22,6 +22,7 @@ from massloop.adapters.models.structured import (
     record,
     text,
 )
+from massloop.domain.criteria import built_in_criteria
 from massloop.domain.documents import JsonObject, clip, derive_seed
 from massloop.domain.records import Episode, Opinion, Verdict
 from massloop.domain.settings import JudgeSettings
@@ -35,7 +36,7 @@ from massloop.v1.results_pb2 import (
 from massloop_evaluator.damage import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
 from massloop_evaluator.preference import WORTH, preference_for_a
-from massloop_evaluator.prompt import Opening, build_prompt
+from massloop_evaluator.prompt import Criteria, Opening, build_prompt
 
 TIE_MARGIN = 0.02
 MAX_UNUSABLE = 3
@@ -113,10 +114,14 @@ def _evidence(job: Job, *digests: str) -> Evidence:
 async def _ask_judge(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
     settings = job.settings.judge
     model = job.model("evaluator")
+    # A damaged copy is known to be worse only by the built-in criteria: a rubric may prefer it.
+    rubric = None if job.work.verdict.damage else settings.rubric
+    criteria = Criteria(built_in_criteria(job.settings), rubric)
 
     async def ask(swapped: bool) -> JudgeAnswer:
         asker = await Asker.of(model, settings.max_tokens)
-        return await Judgement(job.artifacts, asker, settings, evidence, swapped).run(job.work.seed)
+        judgement = Judgement(job.artifacts, asker, settings, criteria, evidence, swapped)
+        return await judgement.run(job.work.seed)
 
     orders = (False, True) if settings.both_orders else (False,)
     tasks = [asyncio.create_task(ask(swapped)) for swapped in orders]
@@ -158,6 +163,7 @@ class Judgement:
     store: ArtifactStore
     asker: Asker
     settings: JudgeSettings
+    criteria: Criteria
     evidence: Evidence
     swapped: bool
     _opened: list[Opening] = field(default_factory=list)
@@ -191,7 +197,7 @@ class Judgement:
         evidence = self.evidence.swapped() if self.swapped else self.evidence
         # An allowance of a few dozen tokens cannot name a file and give reasons too.
         max_opens = self.settings.max_opens if self._openings_at_once() > 0 else 0
-        prompt = build_prompt(self.store, evidence, self._opened, max_opens, room)
+        prompt = build_prompt(self.store, evidence, self.criteria, self._opened, max_opens, room)
         self._offered = prompt.offers_opening
         return prompt.system, prompt.user
 

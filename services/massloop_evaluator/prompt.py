@@ -35,6 +35,13 @@ class Opening(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
+class Criteria:
+    built_in: str
+    rubric: str | None
+    """The user's, which takes their place."""
+
+
+@dataclass(frozen=True)
 class JudgePrompt:
     system: str
     user: str
@@ -42,12 +49,19 @@ class JudgePrompt:
 
 
 def build_prompt(
-    store: ArtifactStore, evidence: Evidence, opened: Sequence[Opening], max_opens: int, room: int
+    store: ArtifactStore,
+    evidence: Evidence,
+    criteria: Criteria,
+    opened: Sequence[Opening],
+    max_opens: int,
+    room: int,
 ) -> JudgePrompt:
     """The task is never cut, so the prompt can exceed a `room` that is too small for it."""
     if evidence.input is not None:
-        return _of_replies(evidence, room)
-    system = _TEMPLATES.get_template("system.j2").render()
+        return _of_replies(evidence, criteria.rubric, room)
+    system = _TEMPLATES.get_template("system.j2").render(
+        rubric=criteria.rubric, criteria=criteria.built_in
+    )
     template = _TEMPLATES.get_template("pair.j2")
     task = framed(evidence.instruction)
     frame = template.render(task=task, shared=" ", a="", b="", opened=[], opens=max_opens)
@@ -69,8 +83,8 @@ def build_prompt(
     return JudgePrompt(system, user, opens > 0)
 
 
-def _of_replies(evidence: Evidence, room: int) -> JudgePrompt:
-    system = _TEMPLATES.get_template("text_system.j2").render()
+def _of_replies(evidence: Evidence, rubric: str | None, room: int) -> JudgePrompt:
+    system = _TEMPLATES.get_template("text_system.j2").render(rubric=rubric)
     template = _TEMPLATES.get_template("text_pair.j2")
     task = {"instruction": framed(evidence.instruction), "input": framed(evidence.input or "")}
     each = max(room - len(system) - len(template.render(task, a="", b="")), MIN_ROOM) // 2

@@ -12,15 +12,20 @@ from massloop.adapters.artifacts.store import (
     MissingArtifactError,
 )
 from massloop.adapters.artifacts.trees import Tree
+from massloop.domain.score import ScoreFunction
 from massloop.domain.task import SealedChecks
 from massloop.state.run import State
+
+SCORE_FUNCTION = "@score"
+"""Stands for a task, where the digest is of the function that all of them share."""
 
 
 def sealed_in_use(state: State) -> dict[str, str]:
     """By digest, a task that has them: in the terms in force, or in a cycle that is not over."""
     cycles = (g for run in state.runs.values() for g in run.generations if g.unfinished.total())
     tasks = [*(task for g in cycles if g.live for task in g.tasks), *state.terms.tasks]
-    return {task.sealed: task.id for task in tasks if task.sealed}
+    score = {state.terms.score: SCORE_FUNCTION} if state.terms.score else {}
+    return {task.sealed: task.id for task in tasks if task.sealed} | score
 
 
 def sealed_problems(
@@ -33,6 +38,9 @@ def sealed_problems(
         try:
             if digest in erased:
                 continue
+            if task == SCORE_FUNCTION:
+                _read_tree(store, store.get_document(digest, ScoreFunction).source, intact)
+                continue
             found = store.get_document(digest, SealedChecks)
             trees = {"guards/": found.guards, "tests/": found.tests, "known_bad/": found.known_bad}
             for part, tree in trees.items():  # noqa: B007
@@ -40,8 +48,9 @@ def sealed_problems(
                     _read_tree(store, tree, intact)
         except (MissingArtifactError, DamagedArtifactError) as error:
             how = "changed" if isinstance(error, DamagedArtifactError) else "missing"
+            whose = f"task {task}'s sealed checks ({part})"
             yield (
-                f"a file of task {task}'s sealed checks ({part}) is {how}. "
+                f"a file of {'the score function' if task == SCORE_FUNCTION else whose} is {how}. "
                 "Put it back from a backup, with massloop restore PLACE"
             )
 

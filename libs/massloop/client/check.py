@@ -93,7 +93,7 @@ def check(
         )
     if excess := excess_over_terms(project, looping=True):
         problems.append(excess)
-    scripted = tuple(task for task in project.tasks if task.tests or task.guards)
+    scripted = tuple(task for task in project.tasks if task.is_scripted)
     if scripted and (try_checks is None or "authority" in ready.absent):
         notes.append("the sealed checks were not tried; a run tries them before its first episode")
     elif scripted and try_checks:
@@ -103,12 +103,13 @@ def check(
                 tasks[work.id] = work.task_id
             task, tried = tasks.get(event.attempt.work), event.checks_tried
             problems += [f"task {task}: {explain(flaw)}" for flaw in tried.passed]
+            notes += tried.score_notes
             if error := tried.measure_error:
                 notes.append(f"task {task}: a failed episode may get no score: {error}")
             if event.run_stopped.reason == STOP_REASON_FAILURES:
                 problems.append(f"the sealed checks cannot be run: {event.run_stopped.detail}")
     others = [task for task in project.tasks if task.split != "train"]
-    if unscored := [task.id for task in others if not task.tests and task.answer is None]:
+    if unscored := [task.id for task in others if not task.is_measured]:
         notes.append(
             f"{len(unscored)} tasks, such as {unscored[0]}, have no answer or test to score"
         )
@@ -195,9 +196,9 @@ def _runs_commands(project: Project) -> bool:
     for task in project.tasks:
         agents = task.workflow.agents if task.workflow else ()
         checked = task.contract and task.contract.runs_commands
-        if task.tests or task.guards or checked or any(agent.commands for agent in agents):
+        if task.is_scripted or checked or any(agent.commands for agent in agents):
             return True
-    return "run" in project.settings.episode.tools
+    return bool(project.score) or "run" in project.settings.episode.tools
 
 
 def _is_one_call_an_agent(project: Project) -> bool:

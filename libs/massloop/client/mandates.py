@@ -43,6 +43,8 @@ def store_task(
             salt=hmac.digest(salt.encode(), task.digest().encode(), "sha256").hex(),
             answer=source.answer,
             match=source.match,
+            scored=source.scored,
+            row=source.row,
             tests=_tree(sealed, source.tests),
             guards=_tree(sealed, source.guards),
             known_bad=_tree(sealed, source.known_bad),
@@ -55,7 +57,7 @@ def store_task(
         workflow=artifacts.put_document(source.workflow) if source.workflow else None,
         sealed=sealed.put_document(checks) if checks else None,
         guarded=guarded,
-        scripted=bool(source.tests or source.guards),
+        scripted=source.is_scripted,
     )
 
 
@@ -214,9 +216,9 @@ def ancestor_of(source: Source, parent: str, project: Project) -> Ancestor:
 def differences(old: Mandate, new: Mandate) -> list[str]:
     before, after = (m.model_dump(mode="json", exclude={"tasks", "nonce"}) for m in (old, new))
     lines = []
-    for key in before:
-        parts = [(key, before[key], after[key])]
-        if isinstance(before[key], dict) and isinstance(after[key], dict):
+    for key in before | after:
+        parts = [(key, before.get(key), after.get(key))]
+        if isinstance(before.get(key), dict) and isinstance(after[key], dict):
             names = {**before[key], **after[key]}
             parts = [(f"{key}.{n}", before[key].get(n), after[key].get(n)) for n in names]
         lines += [f"{name}: {was} -> {now}" for name, was, now in parts if was != now]

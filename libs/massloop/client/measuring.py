@@ -59,7 +59,7 @@ class Measuring(Session):
         project = replace(project, tasks=tests, terms=None)
         as_tried = tuple(replace(tests[0], workflow=workflow) for workflow in workflows)
         preflight(replace(project, tasks=tests + as_tried), self._readiness, looping=False)
-        unscored = any(not (t.tests or t.answer is not None or t.contract) for t in tests)
+        unscored = any(not (t.is_measured or t.contract) for t in tests)
         judged = project.settings.compare.score == "judge" or unscored
         study = Study(arms=tuple(arm for arm, _ in named), repeats=repeats, judged=judged)
 

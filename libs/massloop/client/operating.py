@@ -4,11 +4,13 @@ from massloop.client.arguments import Overrides, listed
 from massloop.client.connection import Connection
 from massloop.client.mandates import find_mandate
 from massloop.client.queries import Queries
+from massloop.client.score import mended_score
 from massloop.client.session import Watcher
 from massloop.client.signing import Signer
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.config import override_settings
+from massloop.project.sources import ScoreSource
 from massloop.state.events import public_key
 from massloop.views.documents import RunStatus
 
@@ -35,9 +37,11 @@ class Operating(Queries):
             raise InputError(problem)
         if _has_ended(status, settings) or status.stop_reason in _HALTED:
             return status
+        score = mended_score(status, settings)
 
         def begin(connection: Connection) -> str:
             self._follow_settings(connection, status, settings)
+            self._follow_score(connection, status, score)
             try:
                 connection.resume(status.run, settings)
             except InputError:
@@ -68,9 +72,11 @@ class Operating(Queries):
             )
         if not 1 <= at <= status.events:
             raise InputError(f"run {status.run} has events 1 to {status.events}, and no event {at}")
+        score = mended_score(status, settings)
 
         def begin(connection: Connection) -> str:
             self._follow_settings(connection, status, settings)
+            self._follow_score(connection, status, score)
             return connection.fork(status.run, at, settings)
 
         return self._drive(begin, detach, watch)
@@ -108,6 +114,15 @@ class Operating(Queries):
                     mandate = Signer(connection, key).hand_over(mandate)
                 if narrow:
                     Signer(connection, key).widen(mandate, settings)
+
+    def _follow_score(
+        self, connection: Connection, run: RunStatus, score: ScoreSource | None
+    ) -> None:
+        """Under a written mandate it is for the principal to amend."""
+        if score and (mandate := find_mandate(connection, run.mandate)).terms.derived:
+            key = self._home.key("principal")
+            if public_key(key) == mandate.terms.principal:
+                Signer(connection, key).mend_score(mandate, score)
 
 
 def _has_ended(status: RunStatus, settings: Settings) -> bool:

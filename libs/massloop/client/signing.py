@@ -15,6 +15,7 @@ from massloop.client.mandates import (
     find_mandate,
     store_task,
 )
+from massloop.client.score import seal_score
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.governance.mandate import (
@@ -25,7 +26,7 @@ from massloop.governance.mandate import (
     Mandate,
     mandate_id,
 )
-from massloop.project.sources import Project
+from massloop.project.sources import Project, ScoreSource
 from massloop.state.events import public_key, sign, with_payload
 from massloop.v1.events_pb2 import Event
 from massloop.v1.governance_pb2 import (
@@ -75,6 +76,13 @@ class Signer:
         }
         self._replace(mandate, old.model_copy(update=wider), "derived from new settings")
 
+    def mend_score(self, mandate: MandateStatus, source: ScoreSource) -> MandateStatus:
+        score = seal_score(source, self.connection.sealed)
+        if score == mandate.terms.score:
+            return mandate
+        terms = mandate.terms.model_copy(update={"score": score})
+        return self._replace(mandate, terms, "the score function was mended")
+
     def hand_over(self, mandate: MandateStatus) -> Act:
         """Name this connection's services in a mandate that has come from other ones."""
         services = dict(sorted(self.connection.service_keys().keys.items()))
@@ -109,6 +117,7 @@ class Signer:
     def _drawn_up(self, project: Project, ancestor: Ancestor | None) -> Mandate:
         tasks = stored_tasks(self.connection, project)
         services = dict(sorted(self.connection.service_keys().keys.items()))
-        return draw_up(
+        terms = draw_up(
             project.settings, project.terms, tasks, services, public_key(self.key), ancestor
         )
+        return terms.model_copy(update={"score": seal_score(project.score, self.connection.sealed)})

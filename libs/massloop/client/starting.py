@@ -14,6 +14,7 @@ from massloop.client.history import History
 from massloop.client.init import write_first_config, write_quickstart
 from massloop.client.mandates import granted_for, task_differences
 from massloop.client.queries import Queries
+from massloop.client.score import seal_score
 from massloop.client.session import Watcher
 from massloop.client.signing import Signer, stored_tasks
 from massloop.errors import InputError, explaining
@@ -111,9 +112,7 @@ class Starting(Queries):
             if granted is None:
                 signer = Signer(connection, self._home.key("principal"))
                 mandate: MandateStatus = signer.grant(project, parent)
-            elif changed := task_differences(
-                granted.terms.tasks, tuple(stored_tasks(connection, project))
-            ):
+            elif changed := _ungranted(connection, project, granted):
                 raise InputError(
                     f"the tasks are not those that mandate {granted.mandate[:12]} grants: "
                     f"{', '.join(changed[:5])}. Its principal can amend it: "
@@ -130,6 +129,12 @@ class Starting(Queries):
         status = self._start(project, GOAL_TRIAL)
         with self._source() as source:
             return list(History(source, status).accepted())
+
+
+def _ungranted(connection: Connection, project: Project, granted: MandateStatus) -> list[str]:
+    changed = task_differences(granted.terms.tasks, tuple(stored_tasks(connection, project)))
+    same = seal_score(project.score, connection.sealed) == granted.terms.score
+    return changed if same else ["the score function is changed", *changed]
 
 
 def _try_sealed_checks(project: Project) -> list[Event]:

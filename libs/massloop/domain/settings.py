@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from massloop.domain.documents import Document, JsonObject
+from massloop.domain.score import ScoreSettings
 from massloop.domain.workflow import MAX_AGENTS, TOOLS, ToolName
 
 Role = Literal["executor", "evaluator", "optimizer"]
@@ -160,6 +161,10 @@ class SearchSettings(Document):
 
 
 class JudgeSettings(Document):
+    rubric: str | None = Field(
+        None, min_length=1, max_length=4_000, exclude_if=lambda rubric: rubric is None
+    )
+    """What makes one answer better, as a text or a list, in place of the built-in criteria."""
     facts_first: bool = True
     """Whether an episode that meets more of the task's contract wins with no call to the judge."""
     both_orders: bool = True
@@ -171,6 +176,13 @@ class JudgeSettings(Document):
     tests: int = Field(2, ge=0, le=32)
     """Pairs with a known answer for each of up to 8 tasks, before a cycle's verdicts count. There
     are at least 8, and up to 32 while the judge's standing is in doubt. 0 trusts it untested."""
+
+    @field_validator("rubric", mode="before")
+    @classmethod
+    def _as_one_text(cls, rubric: object) -> object:
+        if isinstance(rubric, list | tuple) and all(isinstance(item, str) for item in rubric):
+            return "\n".join(f"- {item.strip()}" for item in rubric if item.strip())
+        return rubric.strip() if isinstance(rubric, str) else rubric
 
 
 class CollectionSettings(Document):
@@ -377,6 +389,7 @@ class Settings(Document):
     episode: EpisodeSettings = EpisodeSettings()
     sandbox: SandboxSettings = SandboxSettings()
     executors: ExecutorSettings = ExecutorSettings()
+    score: ScoreSettings | None = Field(None, exclude_if=lambda score: score is None)
     search: SearchSettings = SearchSettings()
     judge: JudgeSettings = JudgeSettings()
     collection: CollectionSettings = CollectionSettings()
@@ -447,6 +460,7 @@ class Settings(Document):
             exclude={
                 "judge": {"max_tokens": True} if failed else {},
                 "search": {"max_tokens": True} if failed else {},
+                "score": {"timeout_seconds", *(("folder", "files") if failed else ())},
                 "generations": True,
                 "budget": True,
                 "limits": True,

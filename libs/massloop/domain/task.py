@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from massloop.domain.contract import Contract, Name, WorkspacePath
-from massloop.domain.documents import Digest, Document
+from massloop.domain.documents import Digest, Document, JsonObject
 from massloop.domain.scorers.registry import Match
 
 Split = Literal["train", "holdout", "test"]
@@ -58,3 +58,7 @@ class SealedChecks(Document):
     timeout_seconds: float = Field(600, gt=0)
     match: Match = Field("auto", exclude_if=lambda match: match == "auto")
     """How answer.txt is compared with `answer`."""
+    scored: bool = Field(False, exclude_if=lambda scored: not scored)
+    """Whether the mandate's score function scores answer.txt, in place of `match`."""
+    row: JsonObject | None = Field(None, exclude_if=lambda row: row is None)
+    """Its row's columns, for that function."""

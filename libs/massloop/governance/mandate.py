@@ -96,6 +96,8 @@ class Mandate(Document):
     derived: bool
     """Whether it was derived from a config, rather than written by its principal."""
     tasks: tuple[GrantedTask, ...] = Field(min_length=1, max_length=MAX_TASKS)
+    score: Digest | None = Field(None, exclude_if=lambda score: score is None)
+    """Their `ScoreFunction`, in the sealed store."""
     model: str
     revision: str | None
     ancestor: Ancestor | None = None

@@ -25,7 +25,8 @@ def try_checks(run: Run) -> list[Step]:
             detail = f"task {task.id}: {'. '.join(map(explain, passed))}"
             steps.append(RunStopped(reason=STOP_REASON_SEALED_CHECK, detail=detail))
         else:
-            name, trial = work_id(0, task.id, f"checks-{sealed[-8:]}"), TrialWork(sealed=sealed)
+            name = work_id(0, task.id, f"checks-{sealed[-8:]}")
+            trial = TrialWork(sealed=sealed, score=run.mandate.score)
             steps.append(
                 Work(id=name, task_id=task.id, task=task.task, purpose=PURPOSE_CHECK, trial=trial)
             )

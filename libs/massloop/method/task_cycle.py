@@ -112,6 +112,7 @@ class TaskCycle:
             checks = InspectionWork(
                 sealed=self.task.sealed, episode=name, workspace=rollout.episode.workspace
             )
+            checks.score = self.run.mandate.score or ""
             yield self.ask(f"{label}-inspection", Work(inspection=checks))
             return None
         return rollout

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,8 @@ from massloop.project.nodes import Node, laid_over, node_of, read_yaml
 from massloop.project.overrides import with_overrides
 from massloop.project.paths import absolute, with_absolute_paths
 from massloop.project.prices import with_prices
-from massloop.project.sources import ListReport, Project, TaskSource
+from massloop.project.score import read_score, with_score
+from massloop.project.sources import ListReport, Project, ScoreSource, TaskSource
 from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
 from massloop.project.text_defaults import with_text_defaults
@@ -50,7 +52,8 @@ class Config(Settings):
     `--set KEY=VALUE` takes a dotted key and a YAML value. It wins over the file, which wins over
     the preset. A mapping changes only the keys that it names, and `{}` resets a section.
     `resume --set` can change `generations`, `budget`, `limits`, `executors`, `training.device`,
-    `sandbox.kind`, `sandbox.python`, and a model's `url`, `api_key_env` and `prices`, and takes
+    `sandbox.kind`, `sandbox.python`, `score.timeout_seconds`,
+    and a model's `url`, `api_key_env` and `prices`, and takes
     paths from the working folder. Results depend on the other keys, so only `fork` changes them.
 
     Each value is read by the type of its key, in workflows and contracts too:
@@ -165,10 +168,15 @@ class _ConfigFile:
             )
         return path
 
+    @cached_property
+    def score(self) -> ScoreSource | None:
+        place = (self._node.get("score") or self._node).place
+        return self.settings.score and read_score(self.settings.score, place)
+
     def tasks(self) -> tuple[list[TaskSource], ListReport | None]:
         if isinstance(mapping := self._config.tasks, TaskMapping):
             place = (self._node.get("tasks") or self._node).place
-            return read_text_tasks(mapping, self._folder, self.settings.seed, place)
+            return read_text_tasks(mapping, self._folder, self.settings.seed, place, self.score)
         source = self.path_at("tasks")
         found = (read_tasks(source, self.settings), None) if source.is_dir() else None
         tasks, listing = found or read_task_list(source)
@@ -203,7 +211,8 @@ class _ConfigFile:
             replace(task, workflow=task.workflow or workflow, contract=task.contract or contract)
             for task in tasks
         )
-        return Project(self.settings, tuple(sorted(filled, key=lambda task: task.id)))
+        found = tuple(sorted(filled, key=lambda task: task.id))
+        return Project(self.settings, with_score(found) if self.score else found, score=self.score)
 
 
 def _read_config(path: Path) -> Node:

@@ -32,8 +32,10 @@ def with_absolute_paths(
         "python": str(absolute(python, folder)) if python and "/" in python else python,
         "readable": tuple(str(absolute(path, folder)) for path in settings.sandbox.readable),
     }
+    if score := settings.score:
+        score = score.model_copy(update={"folder": str(absolute(score.folder, folder))})
     return settings.with_models(place).model_copy(
-        update={"sandbox": settings.sandbox.model_copy(update=sandbox)}
+        update={"sandbox": settings.sandbox.model_copy(update=sandbox), "score": score}
     )
 
 

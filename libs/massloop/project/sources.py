@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from massloop.domain.contract import Contract, Name
-from massloop.domain.documents import encodable
+from massloop.domain.documents import JsonObject, encodable
 from massloop.domain.scorers.registry import Match
 from massloop.domain.settings import Settings
 from massloop.domain.task import MAX_TASKS, Split, TextInput
@@ -38,11 +38,33 @@ class TaskSource:
     text: TextInput | None = None
     match: Match = "auto"
     row_id: str | None = None
+    scored: bool = False
+    """Whether the project's score function scores it."""
+    tries_score: bool = False
+    """Whether that function is tried on it before a run."""
+    row: JsonObject | None = None
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.tests or self.scored or self.answer is not None)
+
+    @property
+    def is_scripted(self) -> bool:
+        """Whether it has code of the user's to try."""
+        return bool(self.tests or self.guards or self.tries_score)
 
     @property
     def is_sealed(self) -> bool:
         """Whether it has sealed checks."""
-        return bool(self.guards or self.protected or self.tests or self.answer is not None)
+        return bool(self.guards or self.protected or self.is_measured)
+
+
+@dataclass(frozen=True)
+class ScoreSource:
+    python: str
+    files: dict[str, bytes]
+    """By their paths in its folder, sorted."""
+    wants_row: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +87,7 @@ class Project:
     """Its mandate.yaml."""
     listing: ListReport | None = None
     """If the tasks came from a list."""
+    score: ScoreSource | None = None
 
 
 def checked_id(task_id: str, place: str) -> str:

@@ -253,6 +253,8 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
         del run.streaks[held.service]
 
     generation = run.generations[held.generation]
+    if kind == "inspection" and held.work.inspection.score:
+        run.score_functions.add(held.work.inspection.score)
     if kind == "trial":
         run.tried[held.work.trial.sealed] = tuple(result.passed)
     elif kind == "dataset":

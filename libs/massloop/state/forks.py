@@ -21,7 +21,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     old, time = detached(parent, state), event.time_ms
     run = Run(state, event.run, old.goal, settings, time, time, first=state.sequence + 1)
     run.generations, run.serving, run.tried = old.generations, old.serving, old.tried
-    run.held_out = old.held_out
+    run.held_out, run.score_functions = old.held_out, old.score_functions
     run.inherits = (*old.inherits, (old.id, event.run_forked.at))
     run.chain, run.skipped, run.barren = old.chain, old.skipped, old.barren
 

@@ -101,6 +101,8 @@ class Run:
     fatal: str = ""
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each piece of work was given up, by its id."""
+    score_functions: set[str] = field(default_factory=set)
+    """The digests of those that have scored its episodes."""
     barren: int = 0
     """Cycles in a row that found nothing to train on."""
 

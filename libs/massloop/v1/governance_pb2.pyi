@@ -570,6 +570,7 @@ class ChecksTried(_message.Message):
 
     PASSED_FIELD_NUMBER: _builtins.int
     MEASURE_ERROR_FIELD_NUMBER: _builtins.int
+    SCORE_NOTES_FIELD_NUMBER: _builtins.int
     measure_error: _builtins.str
     """Set when the measure gave no reward for it."""
     @_builtins.property
@@ -578,15 +579,20 @@ class ChecksTried(_message.Message):
         the cause after it, in brackets. Any stops the run.
         """
 
+    @_builtins.property
+    def score_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the score function made of a right reply and of wrong ones."""
+
     def __init__(
         self,
         *,
         passed: _abc.Iterable[_builtins.str] | None = ...,
         measure_error: _builtins.str = ...,
+        score_notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["measure_error", b"measure_error", "passed", b"passed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["measure_error", b"measure_error", "passed", b"passed", "score_notes", b"score_notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -685,21 +685,25 @@ class InspectionWork(_message.Message):
     SEALED_FIELD_NUMBER: _builtins.int
     EPISODE_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     sealed: _builtins.str
     """Digest of the `SealedChecks` document, in the sealed store."""
     episode: _builtins.str
     """The episode's work id, and the digest of its workspace."""
     workspace: _builtins.str
+    score: _builtins.str
+    """Digest of the mandate's `ScoreFunction`, in the sealed store, if it has one."""
     def __init__(
         self,
         *,
         sealed: _builtins.str = ...,
         episode: _builtins.str = ...,
         workspace: _builtins.str = ...,
+        score: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "sealed", b"sealed", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "score", b"score", "sealed", b"sealed", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -749,15 +753,19 @@ class TrialWork(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SEALED_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     sealed: _builtins.str
+    score: _builtins.str
+    """As in InspectionWork."""
     def __init__(
         self,
         *,
         sealed: _builtins.str = ...,
+        score: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["score", b"score", "sealed", b"sealed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,6 +37,7 @@ def warnings_of(
         *_judge(run, kept),
         *_search(kept, statuses),
         *_measurements(statuses),
+        *_score_changed(run),
         *_skipped(run),
     ]
 
@@ -142,6 +143,15 @@ def _measurements(statuses: Sequence[GenerationStatus]) -> Iterator[RunWarning]:
             if found.disqualified:
                 message = f"{found.disqualified} {tasks} were disqualified, and count as 0"
                 yield RunWarning(code="disqualified", message=message)
+
+
+def _score_changed(run: Run) -> Iterator[RunWarning]:
+    if len(run.score_functions) > 1:
+        yield RunWarning(
+            code="score_changed",
+            message="the score function was changed during the run, and earlier scores were "
+            "kept; if the change would alter those, start a new run",
+        )
 
 
 def _skipped(run: Run) -> Iterator[RunWarning]:

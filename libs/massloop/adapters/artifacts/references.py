@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from massloop.adapters.artifacts.merged import merged_under
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.adapters.artifacts.trees import Tree
+from massloop.domain.score import ScoreFunction
 from massloop.domain.study import Study
 from massloop.domain.task import SealedChecks, Task
 from massloop.errors import UpgradeError
@@ -151,12 +152,15 @@ class References:
         self.named: defaultdict[str, set[Reference]] = defaultdict(set)
         self.checks: defaultdict[str, set[str]] = defaultdict(set)
         """The `SealedChecks` of every task that it has ever granted."""
+        self.scores: defaultdict[str, set[str]] = defaultdict(set)
+        """And every `ScoreFunction`."""
 
     def note(self, state: State, record: bytes) -> None:
         """Just after `state` has accepted `record`."""
         self.named[state.id].update(named_by(event_of(record)))
         if state.last_act == state.sequence:
             self.checks[state.id].update(task.sealed for task in state.terms.tasks if task.sealed)
+            self.scores[state.id].update(filter(None, [state.terms.score]))
 
     def reached(self, mandate: str, store: ArtifactStore, *, sealed: bool) -> Iterator[str]:
         """The digests that a mandate names, and all below them."""
@@ -170,3 +174,7 @@ class References:
                 checks = store.get_document(digest, SealedChecks)
                 trees = filter(None, (checks.tests, checks.guards, checks.known_bad))
                 yield from (Reference("inputs", tree) for tree in trees)
+        for digest in self.scores[mandate]:
+            yield Reference("task", digest, part=True)
+            if store.has(digest):
+                yield Reference("inputs", store.get_document(digest, ScoreFunction).source)

@@ -49,6 +49,7 @@ class Example:
     spare_id: str
     position: int
     place: str
+    row: Row | None = None
 
     @property
     def label(self) -> str | None:
@@ -58,8 +59,8 @@ class Example:
 class ExampleReader:
     """Reads the rows of each source in turn, and keeps count of what it does not use."""
 
-    def __init__(self, mapping: TaskMapping, place: str) -> None:
-        self._mapping, self._place = mapping, place
+    def __init__(self, mapping: TaskMapping, place: str, *, keeps_rows: bool = False) -> None:
+        self._mapping, self._place, self._keeps_rows = mapping, place, keeps_rows
         self._fields = _fields(mapping.input or "")
         self._inputs = input_columns(mapping.input or "")
         self._choices = {label(choice) for choice in mapping.choices}
@@ -100,6 +101,7 @@ class ExampleReader:
                 spare_id=f"{prefix}row-{number}",
                 position=self.rows,
                 place=row.place,
+                row=row if self._keeps_rows else None,
             )
             if flaw := self._flaw(example):
                 self._left_out[flaw] += 1
@@ -114,6 +116,8 @@ class ExampleReader:
         self._refuse_columns_in_instruction()
 
     def unused(self) -> tuple[str, ...]:
+        if self._keeps_rows:
+            return ()
         return tuple(name for key, name in self._columns.items() if key and key not in self._used)
 
     def left_out(self) -> list[str]:

@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time
 from functools import lru_cache
-from math import isnan
+from itertools import zip_longest
+from math import isfinite, isnan
 
+from pydantic import JsonValue
+
+from massloop.domain.documents import JsonObject
 from massloop.domain.task import Split
 from massloop.errors import InputError
 from massloop.project.json_text import Number
@@ -64,6 +69,24 @@ class Row:
             return cell_text(value)
         except TypeError:
             raise InputError(f"{self.place}: {name} is not text; use another column") from None
+
+    def as_json(self) -> JsonObject:
+        """By heading. A cell that is missing, or holds bytes, is None."""
+        cells = zip_longest(self.columns, self.values[: len(self.columns)])
+        return {heading.strip(): _plain(cell) for heading, cell in cells if heading.strip()}
+
+
+def _plain(value: object) -> JsonValue:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Number):
+        with suppress(ValueError):  # Python refuses thousands of digits.
+            value = json.loads(value)
+    if isinstance(value, bytes) or (isinstance(value, float) and not isfinite(value)):
+        return None
+    return value if value is None or isinstance(value, int | float) else cell_text(value)
 
 
 def cell_text(value: object) -> str:

@@ -16,7 +16,7 @@ from massloop.project.lists.ids import task_ids
 from massloop.project.lists.mapping import MAX_CHOICES, TaskMapping
 from massloop.project.lists.rows import listed
 from massloop.project.lists.sampling import POOL, Sampler, draw, in_file_order
-from massloop.project.sources import ListReport, TaskSource, checked_text
+from massloop.project.sources import ListReport, ScoreSource, TaskSource, checked_text
 from massloop.project.text import nearest, quoted
 
 LONG_ANSWER_WORDS = 12
@@ -25,10 +25,11 @@ Splits = dict[Split, list[Example]]
 
 
 def read_text_tasks(
-    mapping: TaskMapping, folder: Path, seed: int, place: str
+    mapping: TaskMapping, folder: Path, seed: int, place: str, score: ScoreSource | None = None
 ) -> tuple[list[TaskSource], ListReport]:
     """Paths are relative to `folder`, and `place` is the mapping's, for messages."""
-    reader, sampler, spellings = ExampleReader(mapping, place), Sampler(seed), Spellings()
+    reader = ExampleReader(mapping, place, keeps_rows=bool(score and score.wants_row))
+    sampler, spellings = Sampler(seed), Spellings()
     for given, name in mapping.sources.items():
         usable = False
         for split, rows in open_source(
@@ -58,7 +59,7 @@ def read_text_tasks(
     splits = draw(pools, mapping.sample, classes)
     choices = _choices(mapping, pools, splits, known, place) if classes else ()
     tasks = _tasks(mapping, splits, choices, place)
-    notes = [*reader.left_out(), *_notes(mapping, tasks)]
+    notes = [*reader.left_out(), *_notes(mapping, tasks, matched=not score)]
     if sampler.repeats:
         count = f"{'at least ' * (reader.rows > POOL)}{sampler.repeats:,}"
         notes.append(f"left out for the same input as another row: {count} of the rows")
@@ -130,12 +131,13 @@ def _tasks(
                 answer=spelt.get(example.label or "", example.answer),
                 match=mapping.match,
                 text=TextInput(input=text, choices=choices, template=mapping.input or ""),
+                row=example.row and example.row.as_json(),
             )
         )
     return tasks
 
 
-def _notes(mapping: TaskMapping, tasks: list[TaskSource]) -> Iterator[str]:
+def _notes(mapping: TaskMapping, tasks: list[TaskSource], *, matched: bool) -> Iterator[str]:
     for split, size in mapping.sample:
         count = sum(task.split == split for task in tasks)
         if split in mapping.sample.model_fields_set and count < size:
@@ -148,7 +150,7 @@ def _notes(mapping: TaskMapping, tasks: list[TaskSource]) -> Iterator[str]:
             f"their class, such as {quoted(unknown[0])}; list every class in tasks.choices"
         )
     words = [len((marked_result(answer) or answer).split()) for answer in answers]
-    whole = not choices and mapping.match in ("auto", "exact", "contains")
+    whole = matched and not choices and mapping.match in ("auto", "exact", "contains")
     if whole and words and median(words) > LONG_ANSWER_WORDS:
         yield (
             "the answers are long texts, which few replies will equal, so `correct` will say "
