@@ -113,7 +113,7 @@ def _read(result: object) -> dict[str, object]:
         score = float(value) if hasattr(value, "__float__") and value != str(value) else math.nan
     except (TypeError, ValueError, OverflowError):
         score = math.nan
-    if not math.isfinite(score) or not isinstance(feedback or "", str):
+    if not math.isfinite(score) or not (feedback is None or isinstance(feedback, str)):
         raise MisuseError(f"it returned {reprlib.repr(result)}; {_FORMS}")
     if not -_ROUNDING <= score <= 1 + _ROUNDING:
         raise MisuseError(f"it returned {score:g}; scale it so that 0 is the worst and 1 the best")
