@@ -29,7 +29,9 @@ def tree(store, files):
     return store.put_document(Tree(entries=tuple(entries)))
 
 
-def judged(folder, script, a=None, b=None, inputs=None, context=32_768, task=None, preset=None, **judge):
+def judged(
+    folder, script, a=None, b=None, inputs=None, context=32_768, task=None, preset=None, **judge
+):
     """Judges two episodes, each given as its `files` and any fields of an Episode."""
     store = store_in(folder)
 
@@ -47,7 +49,9 @@ def judged(folder, script, a=None, b=None, inputs=None, context=32_768, task=Non
     )
     work = Work(id="v", task=store.put_document(Task(**fields | (task or {}))), verdict=pair)
     model = ScriptedModel(script, context)
-    result = asyncio.run(judge_pair(make_job(folder, work, model, {"judge": judge, "preset": preset})))
+    result = asyncio.run(
+        judge_pair(make_job(folder, work, model, {"judge": judge, "preset": preset}))
+    )
     return result, store.get_document(result.verdict, Verdict), model.requests
 
 
@@ -97,4 +101,6 @@ def tried(folder, script, damage, files, side="a", context=32_768, rubric=None, 
     )
     work = Work(id="v", seed=5, task=store.put_document(task), verdict=pair)
     model = ScriptedModel(script, context)
-    return asyncio.run(judge_pair(make_job(folder, work, model, {"judge": {"rubric": rubric}}))), model.requests
+    return asyncio.run(
+        judge_pair(make_job(folder, work, model, {"judge": {"rubric": rubric}}))
+    ), model.requests

@@ -26,7 +26,7 @@ def try_checks(run: Run) -> list[Step]:
             steps.append(RunStopped(reason=STOP_REASON_SEALED_CHECK, detail=detail))
         else:
             name = work_id(0, task.id, f"checks-{sealed[-8:]}")
-            trial = TrialWork(sealed=sealed, score=run.mandate.score)
+            trial = TrialWork(sealed=sealed, score=run.mandate.score or "")
             steps.append(
                 Work(id=name, task_id=task.id, task=task.task, purpose=PURPOSE_CHECK, trial=trial)
             )

@@ -171,7 +171,7 @@ class _ConfigFile:
     @cached_property
     def score(self) -> ScoreSource | None:
         place = (self._node.get("score") or self._node).place
-        return self.settings.score and read_score(self.settings.score, place)
+        return read_score(self.settings.score, place) if self.settings.score else None
 
     def tasks(self) -> tuple[list[TaskSource], ListReport | None]:
         if isinstance(mapping := self._config.tasks, TaskMapping):

@@ -131,7 +131,7 @@ def _tasks(
                 answer=spelt.get(example.label or "", example.answer),
                 match=mapping.match,
                 text=TextInput(input=text, choices=choices, template=mapping.input or ""),
-                row=example.row and example.row.as_json(),
+                row=example.row.as_json() if example.row else None,
             )
         )
     return tasks
