@@ -42,6 +42,11 @@ def test_lineage_reads_from_the_grant_to_the_promotion(done):
     assert adapters == [each["adapter_digest"] for each in done.status["generations"][1:]]
     lines = done.cli("lineage", "last", "--generation", 2).stdout.splitlines()
     assert lines[0].endswith(": serving")
+    assert lines == done.cli("lineage", "last").stdout.splitlines()
+    tested = [each["measurements"]["test"]["scores"] for each in done.status["generations"]]
+    assert [each["test"] for each in (lineage["base"], *lineage["generations"])] == tested
+    assert sum("test: correct" in line for line in lines) == 3
+    assert sum("holdout: correct from" in line for line in lines) == 2
     assert len(lines) < 40
     assert sum("promotion approved by standing grant" in line for line in lines) == 2
 

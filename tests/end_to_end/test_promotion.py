@@ -28,23 +28,21 @@ def test_weights_that_do_worse_on_the_holdout_are_rejected_and_unloaded(tmp_path
         collection={"against_bare": "skip"},
         training={"enabled": True, "steps": 2, "rank": 2},
     )
-    lines = cli("run", config).stdout.splitlines()
-    assert "generation 1 was rejected: correct fell from 1 to 0 on 1 task" in "\n".join(lines[-5:])
-    assert lines[0].startswith("Result: no change, as generation 0 is in service")
+    _, warnings, answer, _ = cli("run", config).stdout.split("\n\n")[-4:]
+    assert "generation 1 was rejected: correct fell from 1 to 0 on 1 task" in warnings
+    assert answer.startswith("Result: no change, as what you began with is in service")
     status = Client(tmp_path / ".massloop").status()
     assert (status.serving, status.served_as, status.result.after) == (0, "scripted", 1)
     assert not model.adapters
 
 
-def test_a_run_that_cannot_be_measured_says_so_first_and_is_rolled_back_with_no_key(
-    tmp_path, model, cli
-):
+def test_a_run_that_cannot_be_measured_says_so_and_is_rolled_back_with_no_key(tmp_path, model, cli):
     config = write_project(tmp_path, model.url, generations=1, judge={"tests": 0})
     config.write_text(config.read_text().replace("contract: contract.yaml\n", ""))
     config.write_text(config.read_text().replace("workflow: workflow.yaml\n", ""))
     for name in ("hold", "exam"):
         (tmp_path / "tasks" / name / "task.toml").unlink()
-    assert cli("run", config).stdout.startswith("Result: unknown, as nothing could be measured")
+    assert "\nResult: unknown, as nothing could be measured" in cli("run", config).stdout
     cli("rollback", "last", "--to", 0)
     assert cli.json("status", "last")["serving"] == 0
     assert "--key" in cli("mandate", "grant", config, status=2).stderr

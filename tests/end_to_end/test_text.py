@@ -65,6 +65,20 @@ def test_a_reply_with_no_workflow_is_not_counted_as_delegating(searched):
     assert measured.generations[0].delegation.estimate == 0
 
 
+def test_measure_has_a_searched_workflow_and_the_runs_warnings_at_no_cost(searched):
+    folder, _, status, _ = searched
+    measured = Client(folder / ".massloop").measure(status.run)
+    assert [(each.generation, each.score.estimate) for each in measured.generations] == [
+        (0, 1),
+        (1, 1),
+    ]
+    assert [one.code for one in measured.warnings] == [one.code for one in status.warnings] != []
+    assert (measured.usage.episodes, status.result.next) == (
+        0,
+        f"massloop predict {status.run} TEXT",
+    )
+
+
 def test_a_teams_episode_is_shown_and_exported(searched):
     folder, _, status, _ = searched
     cli = Cli(folder)
@@ -132,4 +146,6 @@ def test_a_run_is_not_compared_on_rows_that_another_draw_trained_it_on(searched)
     with pytest.raises(InputError, match="were train rows for run"):
         client.compare(folder, ["tasks.sample.test=30"], **arms)
     with OpenAIServer(model) as server:
-        assert client.compare(folder, [f"model.url={server.url}"], repeats=1, **arms)
+        found = client.compare(folder, [f"model.url={server.url}"], repeats=1, **arms)
+    assert found.usage.input_tokens == sum(arm.input_tokens for arm in found.arms) > 0
+    assert found.warnings[0].message == f"in run {status.run}, {status.warnings[0].message}"

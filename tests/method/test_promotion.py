@@ -216,9 +216,8 @@ def by_label(**right):
 
 def test_weights_are_not_credited_with_what_a_workflow_gained_before_a_fork():
     tasks = [task(name, sealed=named(name)) for name in "abcdef"] + held(1)
-    world = World(
-        tasks, by_label(candidate=1, baseline=0, g0=1, g1=0), generations=1, **SEARCH_ONLY
-    )
+    scores = by_label(**{"holdout0/baseline": 1}, candidate=1, baseline=0, g1=0)
+    world = World(tasks, scores, generations=1, **SEARCH_ONLY)
     at = until(world, lambda: any(each.measured for each in world.run.generations[1].held.values()))
     assert world.fork("f", at, training={"enabled": True}) == ""
     assert outcomes(world) == [("rejected", 0)]

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
 from massloop.analysis.costs import Spending
 from massloop.analysis.figures import Figure, difference_of, flip_test, ratio_of
 from massloop.analysis.observations import Observation, Observations
 from massloop.domain.settings import CompareSettings
 from massloop.domain.study import Study
-from massloop.views.documents import View
+from massloop.views.documents import RunWarning, Usage, View
 
 Decision = Literal["keep", "reject", "inconclusive"]
 _MOST_UNSCORED = 0.1
@@ -54,6 +56,10 @@ class Comparison(View):
     """The usable results after which B's preparation has paid for itself; None for never."""
     arms: list[ArmResult]
     limits: CompareSettings
+    usage: Usage | None = None
+    """What the comparison itself took, its verdicts included."""
+    warnings: list[RunWarning] = Field(default_factory=list)
+    """Its own, and those of the runs that made its arms."""
 
 
 def comparison_of(

@@ -1,14 +1,16 @@
-"""Each generation's episodes on the test tasks, with no workflow, beside the base's."""
+"""Each generation's episodes on the test tasks, beside the base's."""
 
 from collections.abc import Callable
 from statistics import fmean
+
+from pydantic import Field
 
 from massloop.analysis import figures
 from massloop.analysis.cycles import CycleStatistics
 from massloop.analysis.figures import Figure
 from massloop.analysis.observations import Observation, Observations
 from massloop.domain.study import Study
-from massloop.views.documents import View
+from massloop.views.documents import RunWarning, Usage, View
 
 
 class Gain(View):
@@ -53,6 +55,10 @@ class Measured(View):
     panel: list[str]
     generations: list[GenerationMeasured]
     loop: list[CycleStatistics]
+    usage: Usage | None = None
+    """What the measurement itself took."""
+    warnings: list[RunWarning] = Field(default_factory=list)
+    """Its own, and those of the run that it measures."""
 
 
 def generations_measured(study: Study, seen: Observations) -> list[GenerationMeasured]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from massloop.analysis.comparison import Comparison
 from massloop.analysis.figures import Figure
 from massloop.analysis.measurement import GenerationMeasured, Measured
+from massloop.views.words import tokens_and_money
 
 _LISTED = 10
 
@@ -56,6 +57,8 @@ def summarize_comparison(found: Comparison, with_ids: bool = True) -> Summary:
     elif found.worse:
         more = f", and {len(found.worse) - _LISTED} more" if len(found.worse) > _LISTED else ""
         say(f"Worse with B: {', '.join(list(found.worse)[:_LISTED])}{more}")
+    if found.usage:
+        say(f"This comparison took {tokens_and_money(found.usage)}.")
     say(f"{found.decision.capitalize()}: {found.reason}. (Run {found.run}; intervals are 95%.)")
     return summary
 
@@ -76,8 +79,10 @@ def summarize_measurement(found: Measured, with_ids: bool = True) -> Summary:
             say(f"  task knowledge at iteration {each.iteration}: {parts}")
     if not found.panel:
         say("With no measure.panel, there is no win share and no agreement of the loop's judge.")
+    if found.usage:
+        say(f"This measurement took {tokens_and_money(found.usage)}.")
     say(
-        f"Run {found.subject}, with no workflow, on {found.tasks} test tasks. "
+        f"Run {found.subject}, on {found.tasks} test tasks. "
         f"Intervals are 95%, by task. This measurement is run {found.run}."
     )
     return summary

@@ -1,6 +1,7 @@
 """From what a user calls an arm to what a study needs."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from massloop.client.connection import Connection
@@ -10,6 +11,7 @@ from massloop.domain.settings import Settings
 from massloop.domain.study import MAX_ARMS, Arm
 from massloop.domain.workflow import Workflow
 from massloop.errors import InputError
+from massloop.governance.mandate import GrantedTask
 from massloop.project.workflows import read_workflow
 from massloop.views.documents import GenerationStatus, RunStatus
 
@@ -53,17 +55,23 @@ def standing(run: RunStatus) -> list[GenerationStatus]:
     return [each for each in run.generations if each.status in ("base", "promoted", "searched")]
 
 
-def generations_of(run: RunStatus) -> tuple[Arm, ...]:
-    """The base and the latest trained generations that stand."""
+def generations_of(run: RunStatus, tests: Iterable[GrantedTask]) -> tuple[Arm, ...]:
+    """The base and the latest generations that stand, each as the run itself measured it."""
     base, *later = standing(run)
     trained = [each for each in later if each.adapter_digest]
-    return tuple(_arm_of(run, each) for each in (base, *trained[1 - MAX_ARMS :]))
+    first = {task.workflow for task in tests}
+    # A written mandate lets a study use no workflow.
+    if trained or not run.derived_mandate or len(first) != 1:
+        return tuple(_arm_of(run, each) for each in (base, *trained[1 - MAX_ARMS :]))
+    searched = [each for each in later if "test" in (*each.measurements, *each.outdated)]
+    start = _arm_of(run, base).model_copy(update={"workflow": first.pop() if searched else None})
+    return (start, *(_arm_of(run, each) for each in searched[1 - MAX_ARMS :]))
 
 
 def _arm_of(run: RunStatus, made: GenerationStatus) -> Arm:
     """A trained generation works with no workflow. One that was only searched is its workflow."""
     workflows = set(made.workflows.values()) if made.status == "searched" else set()
-    if made.status == "searched" and len(workflows) != 1:
+    if len(workflows) > 1:
         raise InputError(
             f"generation {made.number} of run {run.run} was not trained, and has a workflow for "
             "each task. Export it, and give one of its workflow files as the arm"

@@ -5,6 +5,7 @@ from massloop.client.source import Source
 from massloop.governance.mandate import PRINCIPAL, GrantedTask
 from massloop.state.events import enum_word
 from massloop.state.generation import Generation
+from massloop.state.tally import Score
 from massloop.state.task_state import SHARED
 from massloop.state.work import work_id
 from massloop.v1.governance_pb2 import ChangeClass
@@ -22,7 +23,7 @@ from massloop.views.lineage import (
     VerdictLink,
     WorkflowLink,
 )
-from massloop.views.status import mandate_status
+from massloop.views.status import generation_status, mandate_status
 
 _ANSWERS = {
     "change_approved": "approved",
@@ -55,7 +56,9 @@ def lineage_of(source: Source, index: RunIndex, number: int) -> Lineage:
             for fact in index.facts.values()
             if fact.event.emitter == PRINCIPAL or fact.type in _TURNS
         ],
-        base=Base(model=terms.model, revision=terms.revision, digest=base),
+        base=Base(
+            model=terms.model, revision=terms.revision, digest=base, test=_test(index, chain[0])
+        ),
         ancestor_mandate=terms.ancestor.mandate if terms.ancestor else None,
         ancestor=ancestor,
         generations=[_generation(index, generation, revoked) for generation in chain[1:]],
@@ -110,7 +113,14 @@ def _generation(index: RunIndex, generation: Generation, revoked: bool) -> Gener
         diverged_at=diverged.sequence if diverged else None,
         consent=consents.get(work_id(number, "", "training")),
         promoted_at=promoted.sequence if promoted else None,
+        holdout=generation_status(index.run, generation).holdout,
+        test=_test(index, generation),
     )
+
+
+def _test(index: RunIndex, generation: Generation) -> dict[str, Score]:
+    found = generation_status(index.run, generation).measurements.get("test")
+    return found.scores if found and found.finished == found.tasks else {}
 
 
 def _consents(index: RunIndex, number: int, task_id: str) -> dict[str, Consent]:

@@ -58,6 +58,7 @@ def store_task(
         sealed=sealed.put_document(checks) if checks else None,
         guarded=guarded,
         scripted=source.is_scripted,
+        text=source.text is not None,
     )
 
 

@@ -22,7 +22,7 @@ from massloop.errors import InputError, StoppedError
 from massloop.project.config import load_project, override_settings
 from massloop.state.run import Run
 from massloop.v1.events_pb2 import GOAL_STUDY, Event
-from massloop.views.documents import RunStatus
+from massloop.views.documents import RunStatus, RunWarning
 
 if TYPE_CHECKING:
     from massloop.analysis.comparison import Comparison
@@ -75,12 +75,14 @@ class Measuring(Session):
         from massloop.analysis.comparison import comparison_of
 
         with self._source() as source:
-            replayed, study = _finished(
-                source, arms.run_named(source, run, "comparison"), "comparison"
-            )
+            status = arms.run_named(source, run, "comparison")
+            replayed, study = _finished(source, status, "comparison")
             spent = [_spent(source, arm) if arm.run else Spending() for arm in study.arms]
             seen = observe(replayed, source.artifacts)
-        return comparison_of(replayed.id, study, replayed.settings.compare, seen, spent)
+            warnings = _warnings(source, status, study)
+        limits = replayed.settings.compare
+        found = comparison_of(replayed.id, study, limits, seen, spent)
+        return found.model_copy(update={"usage": status.usage, "warnings": warnings})
 
     def measure(
         self,
@@ -119,6 +121,8 @@ class Measuring(Session):
                 panel=[model.name for model in replayed.settings.measure.panel],
                 generations=generations_measured(study, seen),
                 loop=cycle_statistics(_events(source, study.subject), source.artifacts),
+                usage=status.usage,
+                warnings=_warnings(source, status, study),
             )
 
     def _study(
@@ -128,20 +132,31 @@ class Measuring(Session):
         unmeasured = settings.model_copy(update={"measure": subject.settings.measure})
         if subject.settings.cannot_become(unmeasured):
             raise InputError("measure can change only `measure` keys, and those that a resume can")
+        with self._source() as source:
+            tasks = find_mandate(source, subject.mandate).terms.tasks
+        tests = [task for task in tasks if task.split == "test"]
         study = Study(
             subject=subject.run,
-            arms=arms.generations_of(subject),
+            arms=arms.generations_of(subject, tests),
             repeats=repeats,
             judged=bool(settings.measure.panel),
         )
 
         def begin(connection: Connection) -> str:
-            tasks = find_mandate(connection, subject.mandate).terms.tasks
-            if not any(task.split == "test" for task in tasks):
+            if not tests:
                 raise InputError(f"run {subject.run} has no test tasks; its principal can add some")
             return connection.start(subject.mandate, GOAL_STUDY, settings, study)
 
         return self._drive(begin, False, watch)
+
+
+def _warnings(source: Source, status: RunStatus, study: Study) -> list[RunWarning]:
+    makers = dict.fromkeys(arm.run for arm in study.arms if arm.run)
+    return status.warnings + [
+        RunWarning(code=warning.code, message=f"in run {run}, {warning.message}")
+        for run in makers
+        for warning in source.status(run).warnings
+    ]
 
 
 def _spent(source: Source, arm: Arm) -> Spending:

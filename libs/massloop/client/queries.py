@@ -44,10 +44,12 @@ class Queries(Session):
         with self._source() as source:
             return with_sample(source, History(source, source.status(run)).replay(until))
 
-    def lineage(self, run: str, *, generation: int) -> Lineage:
+    def lineage(self, run: str, *, generation: int | None = None) -> Lineage:
         """The chain from a mandate's grant to a generation, and its present status."""
         with self._source() as source:
-            return lineage_of(source, index_of(source, run), generation)
+            index = index_of(source, run)
+            number = index.run.serving if generation is None else generation
+            return lineage_of(source, index, number)
 
     def export(self, run: str, *, generation: int | None = None, to: AnyPath) -> Path:
         """Write a generation's workflow, adapter, dataset and trajectories to a new folder.

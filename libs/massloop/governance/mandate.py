@@ -35,6 +35,8 @@ class GrantedTask(Document):
     """Whether guards or protected inputs can disqualify an episode."""
     scripted: bool = False
     """Whether its sealed checks have scripts, which are tried on known-bad input first."""
+    text: bool = Field(False, exclude_if=lambda text: not text)
+    """Whether it is a row of a list of examples."""
 
 
 class MandateLimits(Document):

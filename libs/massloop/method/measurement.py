@@ -20,7 +20,8 @@ def opening(run: Run, generation: Generation) -> MeasurementOpened:
     searches = shared and not (generation.trained or run.settings.training.enabled)
     search = generation.held.get(SHARED) if searches and not parent.trained else None
     return MeasurementOpened(
-        splits=["holdout", "test"],
+        # A workflow that is made for one task is promoted on that task, and not on the holdout.
+        splits=["holdout", "test"] if shared or generation.number else ["test"],
         sealed_only=True,
         whole_holdout=shared,
         workflow=generation.shared_workflow * searches,

@@ -44,5 +44,6 @@ def _own(arm: Arm) -> Weights:
 
 def _weights(cycle: TaskCycle, study: Study, arm: Arm) -> Weights | None:
     """In a comparison, `roles.executor` does the work of an arm with no weights of its own."""
-    own = arm.adapter or study.subject or (arm.run and not arm.workflow)
+    teams = any(each.workflow for each in study.arms)
+    own = arm.adapter or (not teams if study.subject else arm.run and not arm.workflow)
     return _own(arm) if own else cycle.weights("executor")

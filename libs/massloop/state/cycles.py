@@ -103,7 +103,8 @@ def _inherit_measurements(
 def _borrow(subject: Run, study: Study, tasks: list[TaskState]) -> None:
     for number, arm in enumerate(study.arms):
         made = subject.generations[arm.generation :]
-        measured = {t.task: t.measured for t in made[0].task_states.values()} if made else {}
+        played = made[0].task_states.values() if made else ()
+        measured = {t.task: t.measured for t in played if t.first_workflow == (arm.workflow or "")}
         for task in tasks:
             if (rollout := measured.get(task.task)) and rollout.inspection:
                 name = work_id(0, task.id, episode_label(number, 1))

@@ -6,8 +6,10 @@ from dataclasses import replace
 from massloop.domain.settings import ModelSettings, SearchSettings, Settings
 from massloop.state import cycles
 from massloop.state.run import Run, State
+from massloop.state.tally import unpack_generation
+from massloop.state.task_state import TaskState
 from massloop.state.work import Tokens
-from massloop.v1.events_pb2 import Event
+from massloop.v1.events_pb2 import GOAL_LOOP, Event
 from massloop.v1.results_pb2 import EpisodesRanked, PairsChosen
 
 
@@ -37,7 +39,8 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
         cycles.give_up_failed_cycle(run, old.stop)
     _keep_or_restart_search(run, old.settings.search)
     _give_up_wider_teams(run, old.settings)
-    _outdate_scores(run, old.settings)
+    if _outdate_scores(run, old.settings) and event.format > 1 and run.goal == GOAL_LOOP:
+        _reopen_tests(run)
     for generation in run.generations:
         for task in generation.held.values():
             # A ranking that has begun is of the episodes that were collected for it.
@@ -70,19 +73,39 @@ def _unpriced(model: ModelSettings) -> ModelSettings:
     return model.model_copy(update={"prices": None})
 
 
-def _outdate_scores(run: Run, old: Settings) -> None:
+def _outdate_scores(run: Run, old: Settings) -> bool:
     """Else a larger budget or another temperature would count for or against the candidate."""
     unpriced = (s.with_models(_unpriced) for s in (run.settings, old))
     now, then = ((s.episode, s.model, s.sandbox, s.roles.executor) for s in unpriced)
     if now == then:
-        return
+        return False
     for generation in run.generations:
         tasks = generation.held.values()
         if generation.outcome or generation.measuring or any(task.measured for task in tasks):
             generation.comparable = False
+        begun = {t.task.split for t in generation.task_states.values() if t.done or t.results}
+        generation.outdated |= begun - {"train"}
         for task in tasks:
             if not (generation.outcome or task.measured):
                 task.baseline = None
+    return True
+
+
+def _reopen_tests(run: Run) -> None:
+    """Both sides of a fork's result are measured under its own settings."""
+    for generation in run.generations:
+        counts = generation.number in (0, run.serving) or not generation.outcome
+        allowed = generation.within_limits or generation.trained or not generation.number
+        if not (counts and allowed and "test" in generation.outdated):
+            continue
+        unpack_generation(generation)
+        for name, old in generation.held.items():
+            if old.task.split == "test":
+                generation.unfinished["test"] += old.done
+                fresh = TaskState(name, old.task, old.place, old.first_workflow, old.serving)
+                generation.held[name] = fresh
+        generation.outdated -= {"test"}
+        generation.counts.pop("measured_episodes", None)
 
 
 def _give_up_wider_teams(run: Run, old: Settings) -> None:

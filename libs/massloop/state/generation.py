@@ -36,6 +36,8 @@ class Generation:
     """False in a fork that allows fewer agents or tools than its workflows were admitted under."""
     comparable: bool = True
     """False in a fork whose episodes run otherwise than those that measured it."""
+    outdated: frozenset[str] = frozenset()
+    """In such a fork: the splits whose scores are still the parent's."""
     judge: JudgeRecord = field(default_factory=JudgeRecord)
     heeds_judge: bool = True
     """False if the judge did not pass this cycle's test, or else the last that it was given."""

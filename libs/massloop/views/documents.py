@@ -74,6 +74,13 @@ class HoldoutStatus(View):
     after: float
 
 
+class Cost(View):
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """In dollars. Null if no model has prices."""
+
+
 class Result(View):
     """What is in service against what the run began with, on the same test tasks."""
 
@@ -88,6 +95,12 @@ class Result(View):
     """A 95% interval of the gain."""
     detail: str = ""
     """Why it is unknown."""
+    cost_of_run: Cost | None = None
+    cost_of_call: Cost | None = None
+    """Of one answer by what is in service, all its agents included: the mean over test tasks."""
+    cost_of_call_before: Cost | None = None
+    next: str = ""
+    """The command that puts it to use."""
 
 
 class GenerationStatus(View):
@@ -138,6 +151,9 @@ class GenerationStatus(View):
     """None if it was not measured."""
     measurements: dict[str, Measurement]
     """By split."""
+    outdated: list[str] = []
+    """In a fork: the splits that only its parent measured, under other settings. They are left out
+    of `measurements`."""
 
 
 class MethodUsed(View):

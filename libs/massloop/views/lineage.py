@@ -5,7 +5,10 @@ Each `sequence` is an event's number in its mandate's log.
 
 from typing import Literal
 
-from massloop.views.documents import View
+from pydantic import Field
+
+from massloop.state.tally import Score
+from massloop.views.documents import HoldoutStatus, View
 
 Status = Literal[
     "serving", "superseded", "unfinished", "rejected", "rolled_back", "abandoned", "revoked"
@@ -97,6 +100,10 @@ class GenerationLineage(View):
     consent: Consent | None
     """To its promotion."""
     promoted_at: int | None
+    holdout: list[HoldoutStatus] = Field(default_factory=list)
+    """The scores on which it was promoted or rejected."""
+    test: dict[str, Score] = Field(default_factory=dict)
+    """By measure, once all its test tasks are done."""
 
 
 class Base(View):
@@ -104,6 +111,8 @@ class Base(View):
     revision: str | None
     digest: str | None
     """Of its weights, once they have been trained on."""
+    test: dict[str, Score] = Field(default_factory=dict)
+    """Generation 0's scores."""
 
 
 class Lineage(View):

@@ -2,14 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev
 
+from massloop.governance.mandate import GrantedTask
+from massloop.state.budget import cost_of
 from massloop.state.generation import Generation
 from massloop.state.measured import Pair, mean_score
 from massloop.state.run import Run
+from massloop.state.task_state import Rollout
+from massloop.state.work import Tokens
 from massloop.v1.events_pb2 import GOAL_LOOP
-from massloop.views.documents import Result
+from massloop.views.documents import Cost, Result
 
 _Z = 1.96
 
@@ -20,13 +24,59 @@ def result_of(run: Run) -> Result | None:
         return None
     if base.unfinished["test"] or serving.unfinished["test"]:
         return None
-    earlier, found = base.task_states, defaultdict[str, list[tuple[float, float]]](list)
-    for name, task in serving.task_states.items():
-        first = earlier.get(name)
-        same = first and first.task == task.task and task.task.split == "test"
-        if first and same and first.measured and task.measured:
-            for measure, both in Pair(first.measured, task.measured).scores().items():
-                found[measure].append(both)
+    before, after = _tests(base), _tests(serving)
+    tokens = run.by_model.values()
+    bill = {
+        "cost_of_run": Cost(
+            input_tokens=sum(one.input for one in tokens),
+            output_tokens=sum(one.output for one in tokens),
+            cost=cost_of(run.settings, run.by_model),
+        ),
+        "cost_of_call": _cost_of_call(run, serving, after),
+        "cost_of_call_before": _cost_of_call(run, base, before),
+        "next": _next_command(run),
+    }
+    return _gain(run, before, after).model_copy(update=bill)
+
+
+def _tests(generation: Generation) -> dict[GrantedTask, Rollout]:
+    tasks = () if "test" in generation.outdated else generation.task_states.values()
+    return {t.task: t.measured for t in tasks if t.measured and t.task.split == "test"}
+
+
+def _cost_of_call(
+    run: Run, generation: Generation, tests: Mapping[GrantedTask, Rollout]
+) -> Cost | None:
+    if not (tokens := [one.tokens for one in tests.values() if not one.skipped]):
+        return None
+    total, settings = Tokens(*map(sum, zip(*tokens, strict=True))), run.settings
+    own = generation.trained or settings.training.enabled
+    cost = cost_of(settings, {"model" if own else settings.key_of("executor"): total})
+    return Cost(
+        input_tokens=round(total.input / len(tokens)),
+        output_tokens=round(total.output / len(tokens)),
+        cost=None if cost is None else cost / len(tokens),
+    )
+
+
+def _next_command(run: Run) -> str:
+    if run.state.revocation:
+        return ""
+    serving = run.generations[run.serving]
+    # A workflow that was made for one row cannot answer another.
+    if all(task.text for task in run.mandate.tasks) and (serving.measuring or not run.serving):
+        return f"massloop predict {run.id} TEXT"
+    return f"massloop export {run.id} --to DIR" if run.serving else ""
+
+
+def _gain(
+    run: Run, first: Mapping[GrantedTask, Rollout], last: Mapping[GrantedTask, Rollout]
+) -> Result:
+    pairs = [Pair(first[task], rollout) for task, rollout in last.items() if task in first]
+    found = defaultdict[str, list[tuple[float, float]]](list)
+    for pair in pairs:
+        for measure, both in pair.scores().items():
+            found[measure].append(both)
     if not found:
         return Result(verdict="unknown", detail=_why_unknown(run))
     measure = min(
@@ -35,7 +85,7 @@ def result_of(run: Run) -> Result | None:
     before, after = zip(*found[measure], strict=True)
     scale = max(1.0, max(*before, *after) - min(*before, *after))
     low, high = gain_interval([new - old for old, new in found[measure]], scale)
-    if serving is base:
+    if all(pair.before.id == pair.after.id for pair in pairs):
         low = high = 0.0
     return Result(
         verdict="better" if low > 0 else "worse" if high < 0 else "same",
@@ -76,6 +126,8 @@ def _is_new(generation: Generation) -> bool:
 
 def _why_unknown(run: Run) -> str:
     serving = run.generations[run.serving]
+    if "test" in serving.outdated | run.generations[0].outdated:
+        return "its test scores are those of the run that it was forked from, under other settings"
     if number := unmeasured(run):
         return (
             f"nothing could be measured, so generation {number} may be worse than what you "

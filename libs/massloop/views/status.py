@@ -188,7 +188,13 @@ def generation_status(
         merged_base=trained.merged or None if trained else None,
         training=_training(run, generation),
         retention=_retention(generation),
-        **{name: value for name, value in tally if name != "digest"},
+        measurements={
+            split: found
+            for split, found in tally.measurements.items()
+            if split not in generation.outdated
+        },
+        outdated=sorted(generation.outdated),
+        **{name: value for name, value in tally if name not in ("digest", "measurements")},
     )
 
 

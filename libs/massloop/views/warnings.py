@@ -73,7 +73,7 @@ def _truncated(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarni
     """One measured episode that was cut off is a score that the limit decided."""
     stages: dict[Stage, str] = {"episodes": "training", "measured_episodes": "measured"}
     for stage, word in stages.items():
-        counts = _counts(generations, stage)
+        counts = _counts([one for one in generations if "test" not in one.outdated], stage)
         cut, total = sum(one.truncated for one in counts), sum(one.total for one in counts)
         if cut and (stage == "measured_episodes" or cut * _MANY >= total):
             episode = run.settings.episode

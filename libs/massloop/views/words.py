@@ -2,7 +2,7 @@
 
 import math
 
-from massloop.views.documents import GenerationStatus, HoldoutStatus, Result
+from massloop.views.documents import Cost, GenerationStatus, HoldoutStatus, Result, Usage
 
 _VERDICTS = {"better": "better", "worse": "worse", "same": "no clear change"}
 _BASES = {"answers": "answers or tests", "contract": "the contract", "judge": "the judge"}
@@ -13,14 +13,41 @@ def result_line(result: Result) -> str:
         return f"Result: unknown, as {result.detail}."
     if result.low == result.high == 0:
         return (
-            f"Result: no change, as generation 0 is in service. On "
+            f"Result: no change, as what you began with is in service. On "
             f"{_tasks(result.tasks, 'test task')}, {result.measure} is {result.before:.3g}."
         )
     return (
         f"Result: {_VERDICTS[result.verdict]}. On {_tasks(result.tasks, 'test task')}, "
         f"{result.measure} went from {result.before:.3g} to {result.after:.3g} "
-        f"(a gain of {result.low:+.2g} to {result.high:+.2g})."
+        f"(a gain of {result.low:+.2g} to {result.high:+.2g}, at 95%)."
     )
+
+
+def result_in_brief(result: Result) -> list[str]:
+    """As lines of a narrow cell."""
+    if result.verdict == "unknown":
+        return ["unknown"]
+    if result.low == result.high == 0:
+        return ["no change", f"{result.before:.3g}"]
+    return [
+        _VERDICTS[result.verdict],
+        f"{result.before:.3g} to {result.after:.3g}",
+        f"({result.low:+.2f} to {result.high:+.2f})",
+    ]
+
+
+def cost_line(usage: Usage, result: Result | None = None) -> str:
+    line = f"Cost: this run took {tokens_and_money(usage)}."
+    if not (result and (call := result.cost_of_call)):
+        return line
+    before = result.cost_of_call_before
+    then = f", against {tokens_and_money(before)} before" if before and before != call else ""
+    return f"{line} One call takes {tokens_and_money(call)}{then}."
+
+
+def tokens_and_money(used: Cost | Usage) -> str:
+    dollars = "" if used.cost is None else f" ({money(used.cost)})"
+    return f"{used.input_tokens + used.output_tokens:,} tokens{dollars}"
 
 
 def money(dollars: float) -> str:
@@ -31,11 +58,11 @@ def money(dollars: float) -> str:
 
 def promotion_line(generation: GenerationStatus) -> str:
     """For one that has holdout scores."""
-    scores = "; ".join(map(_score, generation.holdout[:3]))
+    scores = "; ".join(map(holdout_words, generation.holdout[:3]))
     return f"Generation {generation.number} against {generation.parent}: {scores}."
 
 
-def _score(score: HoldoutStatus) -> str:
+def holdout_words(score: HoldoutStatus) -> str:
     name = f"{score.measure} " if score.basis == "answers" else ""
     return (
         f"{name}from {score.before:.3g} to {score.after:.3g} on {_tasks(score.tasks, 'task')}, "

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from massloop_cli.options import BestGeneration, Json, Run, client, command_line, given
-from massloop_cli.output import note, out, print_json, say
+from massloop_cli.output import note, print_json, say
 from massloop_cli.printing.provenance import lineage_lines, rebuilt_lines
 
 Generation = Annotated[int, typer.Option(metavar="N")]
@@ -18,17 +18,18 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show one run, or list them all."""
-    from massloop_cli.printing.runs import print_run, runs_table
+    from massloop_cli.printing.run_list import print_runs
+    from massloop_cli.printing.runs import print_run
 
-    if run is not None:
-        (print_json if as_json else print_run)(client().status(run))
+    if run is not None and as_json:
+        print_json(client().status(run))
+    elif run is not None:
+        found = client().status(run)
+        print_run(found, next_steps=found.goal == "loop" and found.status != "running")
     elif as_json:
-        print_json([found.model_dump(mode="json") for found in client().runs()])
+        print_json([one.model_dump(mode="json") for one in client().runs()])
     elif runs := client().runs():
-        out.print(runs_table(runs))
-        for one in runs:
-            if one.detail and one.status in ("running", "waiting", "failed"):
-                say(f"{one.run}: {one.detail}")
+        print_runs(runs)
     else:
         say(f"No runs yet. Start one: {command_line('run CONFIG')}")
         if os.environ.get("MASSLOOP_KEYS") and not (
@@ -100,7 +101,9 @@ def export(
 
 def lineage(
     run: Run,
-    generation: Generation,
+    generation: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: the one in service.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every episode and verdict.")
     ] = False,

@@ -100,14 +100,18 @@ def fork(
 
 
 def _conclude(status: "RunStatus", as_json: bool) -> NoReturn:
-    from massloop_cli.printing.runs import print_run
+    from massloop_cli.printing.runs import print_detached, print_run
 
     if as_json:
         print_json(status)
+        if status.status == "running":
+            note(f"massloop: to watch it: {command_line(f'events {status.run} --follow')}")
         if status.detail:
             note(f"massloop: {status.detail}")
         for warning in status.warnings:
             note(f"massloop: warning: {warning.message}")
+    elif status.status == "running":
+        print_detached(status)
     else:
         print_run(status, next_steps=True)
     raise typer.Exit(EXIT_STATUS.get(status.status, 0))

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 if TYPE_CHECKING:
     from massloop.admin.clean import Cleaned
     from massloop.client.rebuild import Rebuilt
+    from massloop.state.tally import Score
     from massloop.views.lineage import ActLink, Consent, GenerationLineage, Lineage, TaskLineage
 
 MAX_TASKS = 8
@@ -23,6 +24,7 @@ def lineage_lines(lineage: "Lineage") -> Iterator[str]:
     base = lineage.base
     revision = f" at {base.revision}" if base.revision else ""
     yield f"\nBase model {base.model}{revision}{f', {_short(base.digest)}' if base.digest else ''}"
+    yield from _test(base.test)
     if earlier := lineage.ancestor:
         yield f"Generation 0 is generation {earlier.generation} of run {earlier.run}, below"
     elif lineage.ancestor_mandate:
@@ -35,10 +37,17 @@ def lineage_lines(lineage: "Lineage") -> Iterator[str]:
 
 
 def _generation(generation: "GenerationLineage") -> Iterator[str]:
+    from massloop.views.words import holdout_words
+
     yield f"\nGeneration {generation.number}, from {generation.parent}: {_words(generation.status)}"
     tasks = generation.tasks
+    shared = len(tasks) > 1 and all(task.workflows == tasks[0].workflows for task in tasks)
+    if shared:
+        yield from _workflows(tasks[0], f"all {len(tasks)} tasks")
     for task in tasks[:MAX_TASKS]:
-        yield from _task(task)
+        if not shared:
+            yield from _workflows(task, task.task_id)
+        yield _episodes(task)
     if len(tasks) > MAX_TASKS:
         yield _row(None, f"and {len(tasks) - MAX_TASKS} more tasks; --json has them all")
     if dataset := generation.dataset:
@@ -49,13 +58,21 @@ def _generation(generation: "GenerationLineage") -> Iterator[str]:
         yield _row(adapter.sequence, f"adapter {_short(adapter.digest)}")
     if generation.diverged_at:
         yield _row(generation.diverged_at, "the divergence alarm was raised")
+    for score in generation.holdout:
+        yield _row(None, _plain(f"holdout: {holdout_words(score)}"))
     if consent := generation.consent:
         yield _row(consent.sequence or consent.requested_at, f"promotion {_answer(consent)}")
     if generation.promoted_at:
         yield _row(generation.promoted_at, "promoted")
+    yield from _test(generation.test)
 
 
-def _task(task: "TaskLineage") -> Iterator[str]:
+def _test(scores: "dict[str, Score]") -> Iterator[str]:
+    for name, score in scores.items():
+        yield _row(None, _plain(f"test: {name} {score.mean:.3g} (n={score.count})"))
+
+
+def _workflows(task: "TaskLineage", whose: str) -> Iterator[str]:
     changes = {change.change: change for change in task.changes}
     for workflow in task.workflows:
         change = changes.get(workflow.change or "")
@@ -65,12 +82,15 @@ def _task(task: "TaskLineage") -> Iterator[str]:
             how = _words(workflow.change_class)
         else:
             how = f"from the {workflow.origin}"
-        yield _row(workflow.sequence, f"{task.task_id}: workflow {_short(workflow.digest)}, {how}")
+        yield _row(workflow.sequence, f"{whose}: workflow {_short(workflow.digest)}, {how}")
+
+
+def _episodes(task: "TaskLineage") -> str:
     uses = Counter[str](episode.use for episode in task.episodes)
     counts = f"episodes {len(task.episodes)}, verdicts {len(task.verdicts)}"
     named = {"train": "trained on", "validation": "validated on", "disqualified": "disqualified"}
     used = "".join(f", {words} {uses[use]}" for use, words in named.items() if uses[use])
-    yield _row(task.ranked_at, f"{task.task_id}: {counts}{used}")
+    return _row(task.ranked_at, f"{task.task_id}: {counts}{used}")
 
 
 def _answer(consent: "Consent") -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from datetime import datetime
+from collections.abc import Iterable
 from itertools import chain, count
 
 from rich import box
@@ -17,9 +17,8 @@ from massloop.domain.conversation import Conversation, Message
 from massloop.domain.documents import JsonObject, clip
 from massloop.domain.records import CheckResult
 from massloop.state.tally import Measurement
-from massloop.state.task_state import SHARED
-from massloop.views.documents import GenerationStatus, JudgeStatus, RunStatus
-from massloop.views.words import money, promotion_line, result_line
+from massloop.views.documents import GenerationStatus, JudgeStatus, RunStatus, RunWarning
+from massloop.views.words import cost_line, money, promotion_line, result_line
 from massloop_cli.options import command_line
 from massloop_cli.output import inert, out, say
 
@@ -52,12 +51,16 @@ def generations_table(status: RunStatus) -> Table:
     table = Table(*headings, *(f"{split.title()} score" for split in splits), box=box.SIMPLE_HEAD)
     for generation in status.generations:
         chosen, adapter = generation.episodes_chosen, generation.adapter_digest or ""
+        measured = generation.measurements
         table.add_row(
             str(generation.number),
             stage(generation),
             str(chosen) if chosen else "",
             adapter.removeprefix("sha256:")[:8],
-            *(_score(generation.measurements.get(split)) for split in splits),
+            *(
+                "outdated" if split in generation.outdated else _score(measured.get(split))
+                for split in splits
+            ),
         )
     return table
 
@@ -77,29 +80,15 @@ def _score(measurement: Measurement | None) -> str:
     return "\n".join(lines + [f"{count} {why}" for why, count in left_out.items() if count])
 
 
-def runs_table(runs: list[RunStatus]) -> Table:
-    table = Table("Run", "Name", "Started", "Status", "Generation", box=box.SIMPLE_HEAD)
-    for status in runs:
-        started = datetime.fromtimestamp(status.started_ms / 1000).strftime("%Y-%m-%d %H:%M")
-        progress = f"{status.generations[-1].number} of {status.settings.generations or 'no limit'}"
-        episode = len(status.generations) == 1
-        table.add_row(
-            status.run, inert(status.name), started, status.status, "" if episode else progress
-        )
-    return table
-
-
 def print_run(status: RunStatus, *, next_steps: bool = False) -> None:
-    """Warnings come last, where they are read."""
-    if status.result:
-        say(result_line(status.result))
+    """The answer comes last, where it is read, and after whatever makes it less than it seems."""
     if len(status.generations) > 1:
         out.print(generations_table(status))
     say(f"Run {status.run}: {status.status}. {totals(status, status.seconds)}.")
     for generation in status.generations:
         if scores := [f"{name} {score:.2f}" for name, score in generation.stages.items()]:
             say(f"Generation {generation.number}'s search, after each stage: {', '.join(scores)}.")
-        if generation.holdout and not generation.rejection:
+        if generation.holdout and not (generation.rejection or generation.outdated):
             say(promotion_line(generation))
         if kept := generation.retention:
             say(
@@ -114,12 +103,40 @@ def print_run(status: RunStatus, *, next_steps: bool = False) -> None:
         lead = f"Stopped ({status.stop_reason})" if status.stop_reason else "Waiting"
         say(f"{lead}: {status.detail}")
     say(f"State after {status.events} events: {status.state_digest}")
-    if next_steps:
-        _print_next_steps(status)
     if status.warnings:
         say()
-    for warning in status.warnings:
+    print_warnings(status.warnings)
+    if status.goal == "loop":
+        say()
+        say(result_line(status.result) if status.result else _no_result(status))
+        say(cost_line(status.usage, status.result))
+    if next_steps:
+        _print_next_steps(status)
+
+
+def print_warnings(warnings: Iterable[RunWarning]) -> None:
+    for warning in warnings:
         say(f"Warning ({warning.code}): {warning.message}")
+
+
+def print_detached(status: RunStatus) -> None:
+    say(f"Run {status.run} goes on at the server.")
+    _print_steps(
+        {
+            f"events {status.run} --follow": "watch it until it stops",
+            f"status {status.run}": "see how far it is, and then its result",
+            f"pause {status.run}": "stop it for now",
+        }
+    )
+
+
+def _no_result(status: RunStatus) -> str:
+    over = status.status in ("cancelled", "revoked")
+    line = f"Result: none{'' if over else ' yet'}, as the test tasks lack a score before or after."
+    first = status.generations[0].measurements.get("test")
+    if first and first.scores and first.finished == first.tasks:
+        return f"{line} Before: {', '.join(_score(first).splitlines())}."
+    return line
 
 
 def _judge_line(judge: JudgeStatus) -> str:
@@ -160,25 +177,22 @@ def _print_next_steps(status: RunStatus) -> None:
         steps[f"changes list {run}"] = "see what waits for an approver"
     if status.status in ("running", "paused", "waiting") and "budget" not in status.stop_reason:
         steps[f"resume {run}"] = "go on, if nothing else is driving it"
-    episodes = [g.episode for g in status.generations if g.episode not in ("", *status.set_aside)]
-    if episodes:
-        steps.setdefault(f"show {episodes[-1]} --run {run}", "read an episode")
+    if not (status.result and status.result.next):
+        shown = [g.episode for g in status.generations if g.episode not in ("", *status.set_aside)]
+        if shown:
+            steps.setdefault(f"show {shown[-1]} --run {run}", "read an episode")
+        steps[f"events {run}"] = "list what happened"
     if status.serving and status.status != "revoked":
         folder = _new_folder(f"generation-{status.serving}")
-        steps[f"export {run} --generation {status.serving} --to {folder}"] = (
-            "take what it made, as ordinary files"
-        )
-        served = status.generations[status.serving]
-        found = [task for task, digest in served.workflows.items() if digest and task != SHARED]
-        tested = status.generations[0].measurements.get("test")
-        if served.status == "searched" and found and tested:
-            one = "workflow" if SHARED in served.workflows else f"workflows/{found[0]}"
-            arm = f"{folder}/{one}.yaml"
-            steps[f"compare CONFIG --a single --b {arm}"] = "then set its team against one agent"
-    steps[f"events {run}"] = "list what happened"
-    steps[f"replay {run}"] = "reach the same state from the log alone"
+        steps[f"export {run} --to {folder}"] = "take what it made, as ordinary files"
+    if status.result and status.result.next.startswith("massloop predict"):
+        steps[status.result.next.removeprefix("massloop ")] = "answer a new input"
+    _print_steps(steps)
+
+
+def _print_steps(purposes: dict[str, str]) -> None:
     say("\nNext:")
-    for arguments, purpose in steps.items():
+    for arguments, purpose in purposes.items():
         say(f"  # {purpose}\n  {command_line(arguments)}")
 
 
