@@ -31,6 +31,25 @@ class MisuseError(Exception):
     """The function does not take or give what a score function must."""
 
 
+class Columns(dict[str, object]):
+    """A row, whose headings are found in any letter case, as the config's are."""
+
+    def __missing__(self, name: str) -> object:
+        for heading, cell in self.items():
+            if heading.casefold().split() == str(name).casefold().split():
+                return cell
+        raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name), self) is not self
+
+    def get(self, name: str, default: object = None) -> object:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
 def main(python: str, folder: str, seconds: str) -> None:
     with Path(REQUESTS).open("rb") as requests, Path(REPLIES).open("wb") as replies:
         # Prints over many calls would pass the limit on output, which is kept for the last words.
@@ -81,7 +100,7 @@ def _call(function: Callable[..., object], call: dict[str, Any]) -> object:
                 "`tasks.from` names, and only if the function took `row` when the run began"
             )
         if name in _BY_NAME:
-            bound.arguments[name] = call[name]
+            bound.arguments[name] = Columns(call[name]) if name == "row" else call[name]
         elif parameter.kind is parameter.VAR_POSITIONAL:
             bound.arguments[name], in_order = tuple(in_order), []
         elif in_order and (parameter.kind < parameter.KEYWORD_ONLY or name == "answer"):

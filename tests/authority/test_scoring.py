@@ -122,6 +122,7 @@ def test_a_call_that_hangs_is_stopped_with_its_traceback(using):
         "def f(prediction, answer): return (prediction, answer) == ('dog', 'fox')",
         "def f(expected, answer, k=3): return (expected, answer, k) == ('fox', 'dog', 3)",
         "async def f(a, input, *, row): return (a, input, row) == ('dog', 'Red fox', {'n': [1]})",
+        "def f(a, row): return row['N'] == row.get('N') == [1] and 'N' in row and 'm' not in row",
         "f = lambda *args, **more: args == ('dog', 'fox')",
     ],
 )

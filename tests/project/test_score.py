@@ -6,7 +6,7 @@ from massloop.errors import InputError
 from massloop.project import score
 from massloop.project.config import load_project
 
-ROWS = "text,gold,Weight\n" + "".join(f"Line {n},word {n},0{n}\n" for n in range(10))
+ROWS = "text,gold,Weight\n" + "".join(f"Line {n},word {n}, 0{n}\n" for n in range(10))
 CONFIG = (
     "model: {name: m}\ntasks: {from: rows.csv, input: text, answer: gold}\n"
     "score: {python: 'metrics:f1'}\n"

@@ -4,13 +4,13 @@ from massloop.client.arguments import Overrides, listed
 from massloop.client.connection import Connection
 from massloop.client.mandates import find_mandate
 from massloop.client.queries import Queries
-from massloop.client.score import mended_score
+from massloop.client.score import takes_mended_score
 from massloop.client.session import Watcher
 from massloop.client.signing import Signer
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.config import override_settings
-from massloop.project.sources import ScoreSource
+from massloop.project.score import read_score
 from massloop.state.events import public_key
 from massloop.views.documents import RunStatus
 
@@ -37,11 +37,12 @@ class Operating(Queries):
             raise InputError(problem)
         if _has_ended(status, settings) or status.stop_reason in _HALTED:
             return status
-        score = mended_score(status, settings)
+        mended = takes_mended_score(status, settings)
 
         def begin(connection: Connection) -> str:
             self._follow_settings(connection, status, settings)
-            self._follow_score(connection, status, score)
+            if mended:
+                self._follow_score(connection, status, settings)
             try:
                 connection.resume(status.run, settings)
             except InputError:
@@ -72,11 +73,12 @@ class Operating(Queries):
             )
         if not 1 <= at <= status.events:
             raise InputError(f"run {status.run} has events 1 to {status.events}, and no event {at}")
-        score = mended_score(status, settings)
+        mended = takes_mended_score(status, settings)
 
         def begin(connection: Connection) -> str:
             self._follow_settings(connection, status, settings)
-            self._follow_score(connection, status, score)
+            if mended:
+                self._follow_score(connection, status, settings)
             return connection.fork(status.run, at, settings)
 
         return self._drive(begin, detach, watch)
@@ -115,14 +117,14 @@ class Operating(Queries):
                 if narrow:
                     Signer(connection, key).widen(mandate, settings)
 
-    def _follow_score(
-        self, connection: Connection, run: RunStatus, score: ScoreSource | None
-    ) -> None:
-        """Under a written mandate it is for the principal to amend."""
-        if score and (mandate := find_mandate(connection, run.mandate)).terms.derived:
+    def _follow_score(self, connection: Connection, run: RunStatus, settings: Settings) -> None:
+        """Seal the function as its files have it now. A written mandate's principal does that."""
+        mandate = find_mandate(connection, run.mandate)
+        if settings.score and mandate.terms.derived:
             key = self._home.key("principal")
             if public_key(key) == mandate.terms.principal:
-                Signer(connection, key).mend_score(mandate, score)
+                source = read_score(settings.score, f"run {run.run}")
+                Signer(connection, key).mend_score(mandate, source)
 
 
 def _has_ended(status: RunStatus, settings: Settings) -> bool:

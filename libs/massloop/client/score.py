@@ -5,7 +5,6 @@ from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.domain.score import SCORE_FAILED, ScoreFunction
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
-from massloop.project.score import read_score
 from massloop.project.sources import ScoreSource
 from massloop.views.documents import RunStatus
 
@@ -21,12 +20,11 @@ def seal_score(source: ScoreSource | None, sealed: ArtifactStore) -> str | None:
     return sealed.put_document(ScoreFunction(python=source.python, source=tree))
 
 
-def mended_score(run: RunStatus, settings: Settings) -> ScoreSource | None:
-    """The function as its files have it now, if it stopped `run`. Else the sealed one goes on."""
-    old, new = run.settings.score, settings.score
-    if new and run.stop_reason == "failures" and SCORE_FAILED in run.detail:
-        return read_score(new, f"run {run.run}")
-    timeless = [score and score.model_dump(exclude={"timeout_seconds"}) for score in (old, new)]
-    if timeless[0] != timeless[1]:
+def takes_mended_score(run: RunStatus, settings: Settings) -> bool:
+    """Whether the function stopped `run`. Otherwise the sealed one goes on, as it was given."""
+    stopped = run.stop_reason == "failures" and SCORE_FAILED in run.detail
+    free = {"timeout_seconds", *(("folder", "files") if stopped else ())}
+    old, new = (s.score and s.score.model_dump(exclude=free) for s in (run.settings, settings))
+    if old != new:
         raise InputError("a run keeps its score function; start a new run to change it")
-    return None
+    return stopped

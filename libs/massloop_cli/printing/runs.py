@@ -16,6 +16,7 @@ from massloop.client.show import Shown, workflow_yaml
 from massloop.domain.conversation import Conversation, Message
 from massloop.domain.documents import JsonObject, clip
 from massloop.domain.records import CheckResult
+from massloop.domain.score import SCORE_FAILED
 from massloop.state.tally import Measurement
 from massloop.views.documents import GenerationStatus, JudgeStatus, RunStatus, RunWarning
 from massloop.views.words import cost_line, money, promotion_line, result_line
@@ -169,6 +170,8 @@ def _print_next_steps(status: RunStatus) -> None:
     elif status.stop_reason == "sealed_check":
         steps[f"mandate amend CONFIG --mandate {run} --key FILE"] = "grant the mended check"
         steps[f"resume {run}"] = "then go on"
+    elif SCORE_FAILED in status.detail and not status.derived_mandate:
+        steps[f"mandate amend CONFIG --mandate {run} --key FILE"] = "grant the mended function"
     if status.example:
         steps[f"show {status.example} --run {run}"] = "read the whole reply"
     if status.stop_reason in ("failures", "nothing_usable", "no_data"):

@@ -73,7 +73,12 @@ class Row:
     def as_json(self) -> JsonObject:
         """By heading. A cell that is missing, or holds bytes, is None."""
         cells = zip_longest(self.columns, self.values[: len(self.columns)])
-        return {heading.strip(): _plain(cell) for heading, cell in cells if heading.strip()}
+        return {name.strip(): _trimmed(_plain(cell)) for name, cell in cells if name.strip()}
+
+
+def _trimmed(cell: JsonValue) -> JsonValue:
+    """Text of several lines keeps its indentation, as code needs it."""
+    return cell.strip() if isinstance(cell, str) and "\n" not in cell.strip() else cell
 
 
 def _plain(value: object) -> JsonValue:
