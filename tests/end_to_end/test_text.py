@@ -59,10 +59,10 @@ def test_the_rows_share_one_workflow_and_their_replies_are_scored(searched):
     assert status.generations[0].measurements["test"].scores["correct"].mean == 1
 
 
-def test_a_reply_with_no_workflow_is_not_counted_as_delegating(searched):
+def test_one_agents_reply_is_not_counted_as_delegating(searched):
     folder, _, status, _ = searched
     measured = Client(folder / ".massloop").measure(status.run)
-    assert measured.generations[0].delegation.estimate == 0
+    assert [each.delegation.estimate for each in measured.generations] == [0, 0]
 
 
 def test_measure_has_a_searched_workflow_and_the_runs_warnings_at_no_cost(searched):

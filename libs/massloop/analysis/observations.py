@@ -7,7 +7,6 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.records import Episode
 from massloop.domain.settings import Settings
 from massloop.domain.study import episode_label, own_label, panel_labels, stands_first
-from massloop.domain.task import Task
 from massloop.state.run import Run
 from massloop.state.task_state import Rollout, TaskState
 from massloop.state.work import work_id
@@ -75,9 +74,8 @@ def _observation(
             and not rollout.disqualified
         )
         usable = met and quality is not None and quality >= settings.compare.usable
-    delegated = bool(episode.handoffs)
-    if delegated and not episode.workflow:  # A text task's is the gate on the model's own reply.
-        delegated = artifacts.get_document(task.task.task, Task).text is None
+    # A text task's first agent is called by code, and nothing delegates to it.
+    delegated = len({handoff.agent for handoff in episode.handoffs}) > task.task.text
     return Observation(
         quality=quality,
         usable=usable,

@@ -48,7 +48,8 @@ def totals(status: RunStatus, seconds: float) -> str:
 
 def generations_table(status: RunStatus) -> Table:
     splits = sorted({split for g in status.generations for split in g.measurements})
-    headings = ["Generation", "Status", "Trained on", "Adapter"]
+    trains = status.settings.training.enabled or any(g.adapter_digest for g in status.generations)
+    headings = ["Generation", "Status", *["Trained on", "Adapter"] * trains]
     table = Table(*headings, *(f"{split.title()} score" for split in splits), box=box.SIMPLE_HEAD)
     for generation in status.generations:
         chosen, adapter = generation.episodes_chosen, generation.adapter_digest or ""
@@ -56,8 +57,7 @@ def generations_table(status: RunStatus) -> Table:
         table.add_row(
             str(generation.number),
             stage(generation),
-            str(chosen) if chosen else "",
-            adapter.removeprefix("sha256:")[:8],
+            *[str(chosen or ""), adapter.removeprefix("sha256:")[:8]] * trains,
             *(
                 "outdated" if split in generation.outdated else _score(measured.get(split))
                 for split in splits
