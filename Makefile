@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain retention banking77 gsm8k
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain retention banking77 gsm8k peers
 
 ## Take a small real model through two generations.
 run: $(VENV)/.installed
@@ -72,6 +72,10 @@ retention: $(VENV)/.installed
 banking77 gsm8k: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.public_lists $@ "$(or $(DATA),$(error Name the folder of its files: make $@ DATA=FOLDER))"
 
+## Search beside gepa and DSPy at equal tokens, in about two hours: make peers DATA=FOLDER
+peers: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.peers build/peers --data "$(or $(DATA),$(error Name the folder of the data: make $@ DATA=FOLDER))"
+
 ## Try a running model server: make conformance SERVER=http://127.0.0.1:8000/v1
 conformance: $(VENV)/.installed
 	MASSLOOP_TEST_SERVER=$(SERVER) $(BIN)/pytest -q -m server tests/adapters/models/test_conformance.py
@@ -84,9 +88,8 @@ replicas: $(VENV)/.installed
 faults: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.faults --seed $(or $(SEED),0) --faults 200
 
-BENCHMARKS := cycle flight restart replay training engine prefix peers_search harness audit console ranking search lists promotion predict
+BENCHMARKS := cycle flight restart replay training engine prefix harness audit console ranking search lists promotion predict
 bench-restart bench-replay: ARGUMENTS = --keep build/long-log
-bench-peers_search: ARGUMENTS = build/peers-search
 bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))
 
 ## Every benchmark, going on past a missed target. For one: make bench-replay

@@ -79,10 +79,6 @@ def is_right(store: ArtifactStore, episode: Episode, task: Sentence) -> float:
     return float(written(store, episode).strip().casefold() == task.answer.casefold())
 
 
-def checks_met(episode: Episode) -> float:
-    return sum(check.passed for check in episode.checks) / len(episode.checks)
-
-
 def claim(folder: Path, **options: object) -> None:
     """What a folder keeps holds only for the options that it was measured with."""
     folder.mkdir(parents=True, exist_ok=True)
