@@ -64,7 +64,7 @@ def test_check_bounds_the_cost_and_refuses_a_budget_that_cannot_do(tmp_path, mod
 def test_check_allows_for_a_baseline_in_each_cycle_that_is_rejected(tmp_path, client):
     config = write_project(tmp_path, "http://127.0.0.1:9/v1", search={"strategy": "incumbent"})
     one, two = (client.check(config, [f"generations={n}"], offline=True) for n in (1, 2))
-    once = one.tasks["holdout"] + one.tasks["test"]
+    once = one.tasks["test"]
     assert two.estimate.episodes - once == 2 * (one.estimate.episodes - once)
 
 

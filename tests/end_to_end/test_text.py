@@ -148,4 +148,5 @@ def test_a_run_is_not_compared_on_rows_that_another_draw_trained_it_on(searched)
     with OpenAIServer(model) as server:
         found = client.compare(folder, [f"model.url={server.url}"], repeats=1, **arms)
     assert found.usage.input_tokens == sum(arm.input_tokens for arm in found.arms) > 0
+    assert client.lineage("last").run == status.run
     assert found.warnings[0].message == f"in run {status.run}, {status.warnings[0].message}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from massloop.client.connection import Connection
 from massloop.client.mandates import find_mandate
-from massloop.client.source import Source
+from massloop.client.source import Source, run_named
 from massloop.domain.settings import Settings
 from massloop.domain.study import MAX_ARMS, Arm
 from massloop.domain.workflow import Workflow
@@ -41,12 +41,6 @@ def arm_named(source: Source, name: str, settings: Settings) -> tuple[Arm, Workf
     if made is None:
         raise InputError(f"run {run.run} has no generation {parts[2]} that is complete and stands")
     return _arm_of(run, made), None
-
-
-def run_named(source: Source, name: str, goal: str) -> RunStatus:
-    """`last` is the latest run with that goal, so that a command can be given a second time."""
-    fitting = [run for run in source.runs() if run.goal == goal] if name == "last" else []
-    return fitting[-1] if fitting else source.status(name)
 
 
 def standing(run: RunStatus) -> list[GenerationStatus]:

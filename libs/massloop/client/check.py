@@ -238,7 +238,7 @@ def _estimate(project: Project) -> Estimate:
     else:
         gate = len(train)
         teams = 2 * gate * cycles  # A rejected cycle's baselines are not kept.
-        measuring = measured + teams
+        measuring = measured - holdout + teams
     counts = {
         "episode": cycles * episodes + measuring,
         "verdict": cycles * (tests + searches * search.verdicts + len(train) * verdicts + gate),

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from massloop.adapters.log import replay
-from massloop.client.source import PATIENCE_SECONDS, Source
+from massloop.client.source import PATIENCE_SECONDS, Source, run_named
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import Settings
 from massloop.errors import DamagedLogError, FatalError, InputError, OutageError, UpgradeError
@@ -256,8 +256,8 @@ def read_index(source: Source, mandate: str, run: str) -> RunIndex | None:
 
 
 def index_of(source: Source, run: str) -> RunIndex:
-    """A run by any of its names."""
-    status = source.status(run)
+    """A run by any of its names. `last` passes over comparisons, which make no generation."""
+    status = run_named(source, run, "loop")
     index = read_index(source, status.mandate, status.run)
     assert index is not None
     return index

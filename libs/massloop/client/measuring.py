@@ -16,7 +16,7 @@ from massloop.client.mandates import find_mandate
 from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.session import Session, Watcher
 from massloop.client.signing import Signer
-from massloop.client.source import Source
+from massloop.client.source import Source, run_named
 from massloop.domain.study import Arm, Study
 from massloop.errors import InputError, StoppedError
 from massloop.project.config import load_project, override_settings
@@ -75,7 +75,7 @@ class Measuring(Session):
         from massloop.analysis.comparison import comparison_of
 
         with self._source() as source:
-            status = arms.run_named(source, run, "comparison")
+            status = run_named(source, run, "comparison")
             replayed, study = _finished(source, status, "comparison")
             spent = [_spent(source, arm) if arm.run else Spending() for arm in study.arms]
             seen = observe(replayed, source.artifacts)
@@ -98,7 +98,7 @@ class Measuring(Session):
 
         _check_repeats(repeats)
         with self._source() as source:
-            status = arms.run_named(source, run, "loop")
+            status = run_named(source, run, "loop")
         if status.goal == "loop":
             status = self._study(status, overrides, repeats, watch)
         elif status.goal != "measurement":

@@ -38,6 +38,12 @@ class Source(Protocol):
         """A mandate's records as stored, rejected ones included."""
 
 
+def run_named(source: Source, name: str, goal: str) -> RunStatus:
+    """`last` is the latest run with that goal, so that a command can be given a second time."""
+    fitting = [run for run in source.runs() if run.goal == goal] if name == "last" else []
+    return fitting[-1] if fitting else source.status(name)
+
+
 class LocalSource:
     """Reads a home with no service running, and writes nothing."""
 
