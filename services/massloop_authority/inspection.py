@@ -1,13 +1,15 @@
 """Running a task's sealed checks on an episode's workspace.
 
 What the checks hold and print stays here: the result has only names, numbers and fixed wording.
+Only where the loop may learn from a task does a `Grade` give its answer and what its tests printed.
+What guards print never leaves.
 """
 
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from massloop.adapters.artifacts.store import ArtifactStore
@@ -15,9 +17,12 @@ from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.domain.documents import clip
+from massloop.domain.records import Grade
 from massloop.domain.score import SCORE_MEASURE
 from massloop.domain.scorers.registry import scorer_for
 from massloop.domain.task import ANSWER_FILE, SealedChecks
+from massloop.state.task_state import score_of
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_authority.broken_scripts import BrokenScriptError, run_script
 from massloop_authority.rewards import RewardError, read_rewards
@@ -26,6 +31,7 @@ from massloop_authority.scoring import Scoring
 MAX_FAILURES = 50
 """How many the event names."""
 MAX_ANSWER_BYTES = 1 << 20
+MAX_REMARK_CHARS = 4_000
 
 
 async def inspect_episode(
@@ -52,6 +58,8 @@ async def inspect_episode(
         result.measures.update(await inspection.rewards())
     except (RewardError, BrokenScriptError) as error:
         result.measure_error = str(error)
+    if work.graded and not failed:
+        result.grade = await asyncio.to_thread(inspection.grade, result)
     return result
 
 
@@ -66,6 +74,8 @@ class Inspection:
     store: ArtifactStore
     workspace: str | None
     """A tree in `store`, or None for an empty workspace."""
+    remarks: list[str] = field(default_factory=list)
+    """What the measures have said, beside their numbers."""
 
     def changed_inputs(self) -> list[str]:
         """The protected paths that differ from the task's inputs."""
@@ -81,9 +91,24 @@ class Inspection:
             return None
         return self.store.get(entry.content).decode(errors="replace")
 
+    def grade(self, result: EpisodeInspected) -> str:
+        """The digest of what the optimizer is told. Empty if there is nothing to mend."""
+        score, expected = score_of(result), self.checks.answer
+        if not result.measure_error and (score is None or score == 1):
+            return ""
+        remarks = filter(None, (result.measure_error, *map(str.strip, self.remarks)))
+        grade = Grade(
+            task=self.job.work.task,
+            score=score,
+            answer=clip(self.answer() or "", MAX_REMARK_CHARS),
+            expected=expected and clip(expected, MAX_REMARK_CHARS),
+            remarks=tuple(clip(remark, MAX_REMARK_CHARS) for remark in remarks),
+        )
+        return self.job.artifacts.put_document(grade)
+
     def has_the_answer(self) -> bool:
-        expected = self.checks.answer
-        if expected is None or (given := self.answer()) is None:
+        given, expected = self.answer(), self.checks.answer
+        if expected is None or given is None:
             return False
         text = self.job.task.text
         return scorer_for(self.checks.match, text.choices if text else ())(given, expected)
@@ -104,6 +129,7 @@ class Inspection:
         if not self.checks.tests:
             return {}
         async with self._ran(self.checks.tests, "tests/test.sh") as (ended, folder):
+            self.remarks.append(ended.output)
             if ended.limit:
                 raise RewardError(f"tests/test.sh was stopped at its {ended.limit} limit")
             try:

@@ -14,9 +14,11 @@ from massloop.adapters.rpc.transport import now_ms
 from massloop.audit.checkpoints import sign_checkpoint
 from massloop.audit.saved_checkpoints import SavedCheckpoint, read_saved
 from massloop.domain.documents import DIGEST_PATTERN
-from massloop.errors import DamagedLogError, InputError, MassloopError
+from massloop.errors import DamagedLogError, InputError, MassloopError, OutageError
+from massloop.governance.mandate import GrantedTask
 from massloop.state.events import public_key
-from massloop.state.run import State
+from massloop.state.run import Run, State
+from massloop.v1.work_pb2 import Assignment
 from massloop_authority.trees import Trees
 
 logger = logging.getLogger(__name__)
@@ -65,6 +67,21 @@ class Notary:
         if events > state.sequence:
             raise InputError(f"mandate {mandate[:12]} has {state.sequence} events, not {events}")
         return await self._checkpoint(mandate, events or state.sequence, subject)
+
+    async def training_tasks(self, assignment: Assignment) -> list[GrantedTask]:
+        """Those whose labels a cycle may learn from, by the log and not the controller's word."""
+        if not self._run_of(assignment):
+            await self._trees.catch_up()
+        if not (run := self._run_of(assignment)):
+            raise OutageError("the authority has not yet read this cycle's opening in the log")
+        tasks = (
+            run.generations[assignment.generation].tasks if run.settings.signal == "auto" else ()
+        )
+        return [task for task in tasks if task.split == "train"]
+
+    def _run_of(self, assignment: Assignment) -> Run | None:
+        run = self._ledger.state(assignment.mandate).runs.get(assignment.run)
+        return run if run and assignment.generation < len(run.generations) else None
 
     async def watch(self) -> None:
         """Keep each mandate's latest checkpoint, until cancelled."""

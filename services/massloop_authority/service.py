@@ -19,10 +19,11 @@ from massloop.audit.sealed import SCORE_FUNCTION, sealed_problems
 from massloop.errors import FatalError
 from massloop.v1 import services_pb2 as api
 from massloop.v1.governance_pb2 import ChecksTried
-from massloop.v1.results_pb2 import EpisodeInspected
+from massloop.v1.results_pb2 import EpisodeInspected, LabelsReleased
 from massloop.v1.services_pb2_grpc import AuthorityServiceServicer
 from massloop.v1.work_pb2 import InspectionWork, TrialWork
 from massloop_authority.inspection import inspect_episode
+from massloop_authority.labels import release_labels
 from massloop_authority.notary import Notary
 from massloop_authority.review import review_change
 from massloop_authority.score_pool import ScorePool
@@ -57,6 +58,12 @@ class Authority(AuthorityServiceServicer):
         await self.replica.perform(request.assignment, self._try, context)
         return api.TryChecksResponse()
 
+    async def ReleaseLabels(
+        self, request: api.ReleaseLabelsRequest, context: Context
+    ) -> api.ReleaseLabelsResponse:
+        await self.replica.perform(request.assignment, self._release, context)
+        return api.ReleaseLabelsResponse()
+
     async def SignCheckpoint(
         self, request: api.SignCheckpointRequest, context: Context
     ) -> api.SignCheckpointResponse:
@@ -70,7 +77,15 @@ class Authority(AuthorityServiceServicer):
             scoring = await Scoring.of(job, self.sealed, self.scores, job.work.trial)
             return await try_checks(job, self.sealed, sandbox, scoring)
 
+    async def _release(self, job: Job) -> LabelsReleased:
+        tasks = await self.notary.training_tasks(job.assignment)
+        return await asyncio.to_thread(release_labels, tasks, job.artifacts, self.sealed)
+
     async def _inspect(self, job: Job) -> EpisodeInspected:
+        if job.work.inspection.graded:
+            tasks = await self.notary.training_tasks(job.assignment)
+            if all(task.sealed != job.work.inspection.sealed for task in tasks):
+                raise FatalError(f"the loop may not learn from the checks of {job.work.task_id}")
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
         async with self._naming_damage(job.work.inspection, job.work.task_id):
             scoring = await Scoring.of(job, self.sealed, self.scores, job.work.inspection)

@@ -106,6 +106,8 @@ def sentence(fact: Fact) -> str:
         case results.EpisodeInspected():
             scores = ", ".join(f"{k} {number(v)}" for k, v in sorted(said.measures.items()))
             return "disqualified" if said.disqualified else said.measure_error or scores
+        case results.LabelsReleased():
+            return f"the answers of {counted(len(said.labels), 'training task')}"
         case results.VerdictReached():
             winner = enum_word(results.Winner, said.winner)
             return said.problem or {"a": "A wins", "b": "B wins"}.get(winner, winner)

@@ -32,6 +32,7 @@ _CALLS = {
     "inspection": (stubs.AuthorityServiceStub, api.InspectEpisodeRequest),
     "review": (stubs.AuthorityServiceStub, api.ReviewChangeRequest),
     "trial": (stubs.AuthorityServiceStub, api.TryChecksRequest),
+    "labels": (stubs.AuthorityServiceStub, api.ReleaseLabelsRequest),
 }
 
 

@@ -43,7 +43,7 @@ class Requests:
             DIGEST_PATTERN, event.artifact_erased.digest
         ):
             raise InputError("what is to be erased is not named by a digest")
-        state = await self._trusted(event.mandate, key)
+        state = await self.trusted(event.mandate, key)
         _put_to(state, record)
         if state.mandate is None:
             self._check_ancestor(Mandate.model_validate_json(event.mandate_granted.mandate_json))
@@ -74,7 +74,7 @@ class Requests:
     async def open_run(self, mandate: str, start: Message) -> str:
         run, journal = secrets.token_hex(6), self.driver.journal
         await self.driver.side_effects.pass_on_revocations()
-        state = await self._trusted(mandate)
+        state = await self.trusted(mandate)
         record = journal.record(state.id, run, 0, getattr(start, "at", state.last_act), start)
         _put_to(state, record)
         await self.driver.claims.take(run)
@@ -102,7 +102,7 @@ class Requests:
         self, run: Run, what: Message, wanted: Callable[[], bool] = lambda: True
     ) -> None:
         """The run may stop by itself just then, which makes the request stale, not wrong."""
-        journal, state = self.driver.journal, await self._trusted(run.state.id)
+        journal, state = self.driver.journal, await self.trusted(run.state.id)
         while wanted():
             cause = run.switched
             record = journal.record(state.id, run.id, run.generations[-1].number, cause, what)
@@ -120,7 +120,7 @@ class Requests:
         if reason:
             raise _Overtaken(f"something else came first, and it was rejected: {reason}")
 
-    async def _trusted(self, mandate: str, signer: str = "") -> State:
+    async def trusted(self, mandate: str, signer: str = "") -> State:
         await self.driver.journal.catch_up()
         state = self.driver.journal.ledger.state(mandate)
         if not self.driver.trusts(state.founder or signer):

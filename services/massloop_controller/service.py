@@ -51,9 +51,11 @@ class Controller(ControllerServiceServicer):
         async with self._call(context, request.mandate, request.operator):
             if request.goal not in events.Goal.values()[1:]:
                 raise InputError("the server does not know that goal; give one, or upgrade it")
+            settings = _settings(request.settings_json)
+            terms = (await self._requests.trusted(request.mandate)).terms
             started = events.RunStarted(
                 goal=request.goal,
-                settings_json=_settings(request.settings_json).for_a_new_run().to_json(),
+                settings_json=settings.for_a_new_run(labels=terms.labels).to_json(),
                 study_json=request.study_json,
                 operator=operator(request.operator),
             )
@@ -66,7 +68,7 @@ class Controller(ControllerServiceServicer):
             forked = events.RunForked(
                 parent=parent.id,
                 at=request.at,
-                settings_json=settings.for_a_new_run().to_json(),
+                settings_json=settings.for_a_new_run(labels=state.terms.labels).to_json(),
                 operator=operator(request.operator),
             )
             return api.ForkRunResponse(run=await self._requests.open_run(state.id, forked))

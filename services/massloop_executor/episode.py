@@ -2,11 +2,13 @@
 
 import asyncio
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from massloop.adapters.artifacts.references import Reference, is_whole
+from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Sandbox
@@ -82,9 +84,15 @@ async def _play(
     return runtime, outcome, answer, checks
 
 
+@lru_cache(16)
+def _workflow(store: ArtifactStore, digest: str) -> Workflow:
+    """One with thousands of exemplars takes longer to read than a call does."""
+    return store.get_document(digest, Workflow)
+
+
 def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
     digest = job.work.episode.workflow
-    workflow = job.artifacts.get_document(digest, Workflow) if digest else None
+    workflow = _workflow(job.artifacts, digest) if digest else None
     # A fork may inherit a snapshot that has since been cleaned up, and then starts afresh.
     saved = job.assignment.resume_from
     if saved and is_whole(job.artifacts, Reference("snapshot", saved)):

@@ -13,6 +13,7 @@ from massloop.domain.records import Handoff
 from massloop.domain.task import ANSWER_FILE, Task
 from massloop.domain.text_prompts import ANSWER_ALONE, bare_messages, shared_prompt
 from massloop.domain.workflow import Agent, Exemplar, ExemplarCall, Hop, Workflow
+from massloop_executor.nearest import shown_exemplars
 from massloop_executor.reply_form import ReplyForm
 from massloop_executor.rules import stated_rules
 from massloop_executor.state import Delegation
@@ -54,7 +55,8 @@ def orchestrator_opening(task: Task, workflow: Workflow | None) -> list[Turn]:
         hops=workflow.forward_hops(),
         returns=workflow.returns(),
     )
-    return [*_preamble(directive, workflow.orchestrator_exemplars, task.id), prompt]
+    shown = [each for each in workflow.orchestrator_exemplars if each.not_for != task.id]
+    return [*_preamble(directive, shown), prompt]
 
 
 def worker_opening(
@@ -77,7 +79,7 @@ def worker_opening(
     if agent is None:
         return [prompt]
     system = _render("worker", agent=agent, reading=reading)
-    return [*_preamble(system, agent.exemplars, task_id), prompt]
+    return [*_preamble(system, shown_exemplars(agent, task_id, bare)), prompt]
 
 
 def text_opening(
@@ -87,7 +89,7 @@ def text_opening(
     delegation: Delegation,
     form: ReplyForm,
 ) -> list[Turn]:
-    """The prompt of a turn that is one call. Only its last message differs from row to row."""
+    """The prompt of a turn that is one call. What all rows share comes first."""
     *opening, prompt = (Turn(message=message) for message in bare_messages(task))
     content = prompt.message.content
     if workflow and agent:
@@ -99,11 +101,11 @@ def text_opening(
             criteria=_criteria(agent.contract.model_copy(update={"files": ()})),
             form=_form_in_words(task, form),
         )
-        exemplars = [exemplar for exemplar in agent.exemplars if exemplar.not_for != task.id]
+        given = (task.text.input if task.text else "") or task.instruction
+        exemplars = shown_exemplars(agent, task.id, given)
         messages = (Message(role="system", content=system), *_prompts_and_replies(exemplars))
         opening = [Turn(message=message, in_bare=False) for message in messages]
         shown = delegation.briefing.shown if delegation.briefing else ()
-        given = (task.text.input if task.text else "") or task.instruction
         content = _render("assignment", assignment=given, task="", shown=shown) or given
     if delegation.attempts:
         last = delegation.attempts[-1]
@@ -136,8 +138,7 @@ def result(
     return _render("result", report=said, handoffs=handoffs, returns=returns, picked=picked)
 
 
-def _preamble(system: str, exemplars: Sequence[Exemplar], task_id: str) -> list[Turn]:
-    shown = [exemplar for exemplar in exemplars if exemplar.not_for != task_id]
+def _preamble(system: str, shown: Sequence[Exemplar]) -> list[Turn]:
     messages = (Message(role="system", content=system), *_exemplar_messages(shown))
     return [Turn(message=message, in_bare=False) for message in messages]
 

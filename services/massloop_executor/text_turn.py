@@ -30,7 +30,7 @@ async def take_turn(
         delegation.dialogue = delegation.next_dialogue(turns)
     dialogue = delegation.dialogue
     if dialogue.ending is None:
-        dialogue.ending = await _ask(runtime, dialogue, form)
+        dialogue.ending = await _ask(runtime, dialogue, form, _is_greedy(runtime, agent))
     if not candidates:
         return dialogue, dialogue.ending
     delegation.picked = candidates.get(str(dialogue.ending.report), delegation.choices[0])
@@ -47,12 +47,25 @@ def _candidates(runtime: Runtime, delegation: Delegation) -> dict[str, str]:
     return said if text and set(said) <= set(text.choices) else {name: name for name in attempts}
 
 
-async def _ask(runtime: Runtime, dialogue: Dialogue, form: ReplyForm) -> Ending:
+def _is_greedy(runtime: Runtime, agent: Agent | None) -> bool:
+    """Copies of an agent would all give one answer, so all but the first are sampled."""
+    is_copy = runtime.workflow and agent and runtime.workflow.copies_of(agent)[0].id != agent.id
+    return runtime.settings.greedy and not (is_copy or runtime.job.work.episode.sampled)
+
+
+async def _ask(runtime: Runtime, dialogue: Dialogue, form: ReplyForm, greedy: bool) -> Ending:
     messages = tuple(turn.message for turn in dialogue.turns)
     seed = derive_seed(runtime.job.work.seed, dialogue.id)
 
     def request(tokens: int) -> Request:
-        return Request(messages, tokens, seed, schema=form.object_schema, choices=form.choices)
+        return Request(
+            messages,
+            tokens,
+            seed,
+            schema=form.object_schema,
+            choices=form.choices,
+            temperature=0 if greedy else None,
+        )
 
     try:
         reply = await runtime.budget.chat(runtime.model, request)

@@ -112,6 +112,11 @@ def agent_for(name: str, workflow: Workflow, text: bool) -> Agent | None:
 class Wording:
     instruction: str
     exemplars: tuple[Exemplar, ...] = ()
+    nearest: int | None = None
+
+    @classmethod
+    def of(cls, agent: Agent) -> "Wording":
+        return cls(agent.instruction, agent.exemplars, agent.nearest)
 
 
 @dataclass(frozen=True)
@@ -129,9 +134,7 @@ class BlockAgents:
     def of(cls, sources: Mapping[str, Workflow], text: bool) -> "BlockAgents":
         found = {name: agent_for(name, workflow, text) for name, workflow in sources.items()}
         blocks = {
-            name: Wording(agent.instruction, agent.exemplars)
-            for name, agent in found.items()
-            if agent and name != PREDICTOR
+            name: Wording.of(agent) for name, agent in found.items() if agent and name != PREDICTOR
         }
         if not (agent := found.get(PREDICTOR)):
             part = PARTS[PREDICTOR]
@@ -146,7 +149,7 @@ class BlockAgents:
         )
 
     def wording(self, name: str) -> Wording:
-        own = Wording(self.predictor.instruction, self.predictor.exemplars)
+        own = Wording.of(self.predictor)
         if name == PREDICTOR or name in self.blocks:
             return self.blocks.get(name, own)
         if name == "debate":  # It must deliver what a predictor does.
@@ -209,6 +212,7 @@ def _as_predictor(agent: Agent) -> Agent:
         contract=agent.contract.model_copy(update={"checks": checks}),
         tools=agent.tools,
         exemplars=agent.exemplars,
+        nearest=agent.nearest,
         runs=agent.runs,
     )
 

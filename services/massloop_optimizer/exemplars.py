@@ -1,9 +1,11 @@
-"""Exemplars from the model's own episodes."""
+"""Choosing exemplars, and finding them in the model's own episodes."""
 
 import json
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice
+from operator import itemgetter
 
 from pydantic import ValidationError
 
@@ -11,10 +13,12 @@ from massloop.adapters.models.structured import PROMPT_CHARS_PER_TOKEN
 from massloop.domain.conversation import Conversation, Trajectory
 from massloop.domain.documents import clip
 from massloop.domain.settings import Settings
-from massloop.domain.workflow import Exemplar, ExemplarCall
+from massloop.domain.workflow import MAX_POOL, Exemplar, ExemplarCall
 
 MAX_CHARS = 16_000
 RESULT_CHARS = 500
+MAX_POOL_CHARS = 500_000
+"""So that a vote among three agents that have a pool can still be read from a YAML file."""
 
 
 def room_for_exemplars(settings: Settings) -> int:
@@ -25,6 +29,22 @@ def room_for_exemplars(settings: Settings) -> int:
 
 def size_of(exemplars: Sequence[Exemplar]) -> int:
     return sum(len(each.to_json()) for each in exemplars)
+
+
+def pool_for(found: Sequence[Exemplar], longest: int) -> tuple[Exemplar, ...]:
+    """Those of at most `longest` characters. Of too many, each reply keeps its turn."""
+    seen = Counter[str | None]()
+    turns = []
+    for each in found:
+        if (size := size_of([each])) <= longest:
+            seen[each.reply] += 1
+            turns.append((seen[each.reply], size, each))
+    turns.sort(key=itemgetter(0))
+    totals = accumulate(size for _, size, _ in turns)
+    kept = (
+        each for (*_, each), total in zip(turns, totals, strict=True) if total <= MAX_POOL_CHARS
+    )
+    return tuple(islice(kept, MAX_POOL))
 
 
 def successes(

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactError
 from massloop.domain.documents import Document, JsonObject
-from massloop.domain.records import CheckResult, Episode, Verdict
+from massloop.domain.records import CheckResult, Episode, Grade, Verdict
 from massloop.domain.workflow import Workflow
 from massloop.state.events import enum_word
 from massloop.v1.work_pb2 import (
@@ -50,6 +50,8 @@ class Trial:
     identical: bool
     """Whether its episode gave the judge just what the incumbent's did."""
     reasons: tuple[Reasons, ...]
+    grade: Grade | None = None
+    """Set if the task's own answer, tests or score found fault with its episode."""
 
     @property
     def failed(self) -> JsonObject:
@@ -66,19 +68,13 @@ class Trial:
 
     @property
     def faults(self) -> list[str]:
-        """All that went wrong in its episode, each once."""
-        if self.episode is None:
-            return []
-        found = [f"ended in {self.episode.outcome}"] * (self.episode.outcome != "completed")
-        found += [f"task check {name}" for name in self.failed]
-        found += [f"{h.agent}/{name}" for h in self.episode.handoffs for name in h.failed_checks]
-        return list(dict.fromkeys(found))
+        return faults_of(self.episode) if self.episode else []
 
     @property
     def is_good(self) -> bool:
         """Whether its episode is fit to be an example."""
         done = self.episode is not None and self.episode.outcome == "completed"
-        return done and not self.failed and self.result in ("first", "won", "tied")
+        return done and not (self.failed or self.grade) and self.result in ("first", "won", "tied")
 
     @property
     def handoffs(self) -> list[JsonValue]:
@@ -90,6 +86,14 @@ class Trial:
             entry["recalled"] = handoff.recall is not None
             found.append(entry if failed else handoff.agent)
         return found
+
+
+def faults_of(episode: Episode) -> list[str]:
+    """All that went wrong in it, each once."""
+    found = [f"ended in {episode.outcome}"] * (episode.outcome != "completed")
+    found += [f"task check {name}" for name in _failures(episode.checks)]
+    found += [f"{h.agent}/{name}" for h in episode.handoffs for name in h.failed_checks]
+    return list(dict.fromkeys(found))
 
 
 def unless_erased(store: ArtifactStore, digest: str, kind: type[D]) -> D | None:
@@ -134,6 +138,7 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
                 episode=unless_erased(store, item.episode, Episode),
                 identical=verdict is not None and not verdict.opinions,
                 reasons=reasons,
+                grade=unless_erased(store, item.grade, Grade),
             )
         )
         if item.result in (TRIAL_RESULT_FIRST, TRIAL_RESULT_WON):

@@ -1,6 +1,7 @@
 """Propose one workflow."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -17,6 +18,7 @@ from massloop_optimizer.parts import decoded
 from massloop_optimizer.prompt import prompt_for
 from massloop_optimizer.repeats import MAX_ASKS, repetition
 from massloop_optimizer.tuning import Tuning
+from massloop_optimizer.variation import Varying
 from massloop_optimizer.whole import read_whole, whole_schema
 
 MAX_PROBLEM_CHARS = 240
@@ -24,7 +26,10 @@ MAX_PROBLEM_CHARS = 240
 
 async def propose_workflow(job: Job) -> WorkflowProposed:
     """An invalid answer is returned with its problem. Only a repeat is asked for again."""
-    author = Tuning(job) if job.work.proposal.HasField("design") else _Editing(job)
+    asked = job.work.proposal
+    author: Tuning | Varying | _Editing = _Editing(job)
+    if asked.HasField("design") or asked.HasField("variation"):
+        author = Tuning(job) if asked.HasField("design") else Varying(job)
     problem = workflow = ""
     try:
         workflow = await asyncio.to_thread(job.artifacts.put_document, await author.workflow())
@@ -81,11 +86,32 @@ def _workflow(answer: JsonObject, briefing: Briefing) -> Workflow:
             workflow = read_whole(fields, briefing.incumbent, briefing.limits)
     except ValidationError as error:
         raise UnusableAnswerError(explained(error)) from None
+    _refuse_giveaway(workflow, briefing)
     if briefing.task.text:
         _refuse_new_tools(workflow, briefing)
     elif problem := workflow.shared_branch(briefing.limits.tools):
         raise UnusableAnswerError(problem)
     return workflow
+
+
+def _refuse_giveaway(workflow: Workflow, briefing: Briefing) -> None:
+    """A workflow for one task that held its answer would win, and have done nothing."""
+    grades = (trial.grade for trial in (*briefing.trials, *briefing.lessons) if trial.grade)
+    for answer in {grade.expected.strip() for grade in grades if grade.expected} - {""}:
+        before = _mentions(briefing.incumbent, answer) if briefing.incumbent else 0
+        if _mentions(workflow, answer) > before:
+            raise UnusableAnswerError("it gives the expected answer away; say how to find it")
+
+
+def _mentions(workflow: Workflow, answer: str) -> int:
+    """In the most that any one agent is told, exemplars aside, so that a copied agent adds none."""
+    word = re.compile(rf"(?<!\w){re.escape(answer)}(?!\w)", re.IGNORECASE)
+    told = (
+        f"{workflow.reading or ''} {agent.role} {agent.instruction} "
+        + agent.contract.model_dump_json(exclude_defaults=True)
+        for agent in workflow.agents
+    )
+    return max(len(word.findall(text)) for text in told)
 
 
 def _refuse_new_tools(workflow: Workflow, briefing: Briefing) -> None:

@@ -7,7 +7,7 @@ from massloop_optimizer.edits import among
 from massloop_optimizer.forms import Limits
 
 SMALL_AGENT_TOKENS = 100
-_UNASKED = ("exemplars", "sees", "runs", "branch", "picks", "answers")
+_UNASKED = ("exemplars", "nearest", "sees", "runs", "branch", "picks", "answers")
 
 
 def team_size(limits: Limits) -> int:
@@ -65,7 +65,7 @@ def read_whole(answer: JsonObject, incumbent: Workflow | None, limits: Limits) -
     agents = []
     for agent in written.agents:
         old = incumbent.agent(agent.id) if incumbent else None
-        kept: dict[str, object] = {"exemplars": ()}
+        kept: dict[str, object] = {"exemplars": (), "nearest": None}
         if old:
             kept = {name: getattr(old, name) for name in _UNASKED}
         if old and (limits.text or not limits.roomy) and agent.tools is None:

@@ -90,6 +90,8 @@ def result_of(work):
             return governance.ChangeClassified(change_class=kind, aspects=[aspect], agents=2)
         case "trial":
             return governance.ChecksTried()
+        case "labels":
+            return results.LabelsReleased()
         case "dataset":
             return results.DatasetBuilt(dataset=made)
         case "training":

@@ -1,7 +1,6 @@
 """What a finished study saw, read from its state and its episodes."""
 
 from dataclasses import dataclass
-from statistics import fmean
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.records import Episode
@@ -93,8 +92,8 @@ def _quality(rollout: Rollout) -> float | None:
     inspection = rollout.inspection
     if rollout.disqualified:
         return 0
-    if inspection and inspection.measures:
-        return inspection.measures.get("reward", fmean(inspection.measures.values()))
+    if rollout.score is not None:
+        return rollout.score
     if (inspection and inspection.measure_error) or not rollout.episode.checks_total:
         return None
     return float(rollout.fit)

@@ -86,6 +86,7 @@ def draw_up(
         ancestor=ancestor,
         tools=settings.episode.tools,
         network=settings.sandbox.network or settings.sandbox.kind == "none",
+        labels=settings.for_a_new_run().signal == "auto",
         limits=MandateLimits(agents=settings.search.max_agents, generations=settings.generations),
         gate="before_trial",
         standing=_NEVER_WAITS,
@@ -103,6 +104,7 @@ def with_terms(mandate: Mandate, terms: Terms) -> Mandate:
         "principal": principal,
         "tools": mandate.tools if file.tools is None else file.tools,
         "network": file.network,
+        "labels": mandate.labels if file.labels is None else file.labels,
         "limits": mandate.limits.model_copy(update=file.limits.model_dump(exclude_unset=True)),
         "gate": file.gate,
         "standing": file.standing,
@@ -217,6 +219,7 @@ def ancestor_of(source: Source, parent: str, project: Project) -> Ancestor:
 def differences(old: Mandate, new: Mandate) -> list[str]:
     before, after = (m.model_dump(mode="json", exclude={"tasks", "nonce"}) for m in (old, new))
     lines = []
+    before["labels"], after["labels"] = old.labels, new.labels  # It is not stored while false.
     for key in before | after:
         parts = [(key, before.get(key), after.get(key))]
         if isinstance(before.get(key), dict) and isinstance(after[key], dict):

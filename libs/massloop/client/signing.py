@@ -72,6 +72,7 @@ class Signer:
         wider = {
             "tools": tuple(dict.fromkeys((*old.tools, *wanted.tools))),
             "network": old.network or wanted.network,
+            "labels": old.labels or settings.signal == "auto",
             "limits": old.limits.model_copy(update=limits),
         }
         self._replace(mandate, old.model_copy(update=wider), "derived from new settings")

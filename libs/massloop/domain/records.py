@@ -1,4 +1,4 @@
-"""What the executor, the evaluator and the optimizer store beside their events."""
+"""What the services store beside their events."""
 
 from typing import Literal
 
@@ -55,6 +55,31 @@ class Episode(Document):
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
+
+
+class Grade(Document):
+    """What went wrong in an episode of a training task, by its answer, tests or score function."""
+
+    format: Literal[1] = 1
+    task: Digest
+    score: float | None = None
+    answer: str = ""
+    expected: str | None = None
+    remarks: tuple[str, ...] = ()
+    """What the tests printed, and the score function's feedback."""
+
+
+class Example(Document):
+    task_id: str
+    input: str
+    answer: str
+
+
+class Examples(Document):
+    """The training rows that have an answer."""
+
+    format: Literal[1] = 1
+    rows: tuple[Example, ...]
 
 
 class Opinion(Document):

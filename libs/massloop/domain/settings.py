@@ -126,16 +126,32 @@ class StagedSettings(Document):
     """Episodes of each task that score a sampled team, and a prompt of the winner."""
 
 
+class RaceSettings(Document):
+    heats: int = Field(8, ge=0, le=200)
+    """The most times that new candidates are made and raced against the best so far."""
+    patience: int = Field(3, ge=1)
+    """Heats in a row that change nothing, after which the search ends."""
+    candidates: int = Field(4, ge=1, le=8)
+    """New ones in each heat."""
+    batch: int = Field(16, ge=1, le=256)
+    """Training tasks that every candidate meets. Those that survive meet twice as many."""
+    tasks: int = Field(128, ge=1, le=256)
+    """The most tasks that a candidate meets in one heat."""
+    exemplars: int = Field(4, ge=0, le=10)
+    """How many are tried first. 0 tries none, which keeps your rows out of the workflow."""
+
+
 class SearchSettings(Document):
     strategy: str = Field("pooled", pattern=r"^[a-z][a-z0-9_-]{0,39}$")
-    """pooled, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
+    """pooled, race, staged, incumbent (the paper's Algorithm 1), or one that is installed."""
     iterations: int = Field(3, ge=0, le=200)
-    """Proposals for each task in each cycle, after its first workflow. Invalid ones count. A staged
-    search does not use it."""
+    """Proposals for each task in each cycle, after its first workflow. Invalid ones count. A race
+    or a staged search does not use it."""
     width: int = Field(1, ge=1, le=16)
     """Proposals side by side in one round of a pooled or staged search."""
     opponents: int = Field(5, ge=1, le=8)
     """How many earlier episodes a pooled search judges each new one against."""
+    race: RaceSettings = Field(RaceSettings(), exclude_if=lambda race: race == RaceSettings())
     staged: StagedSettings = StagedSettings()
     start: Literal["incumbent", "first"] = "incumbent"
     """What a later cycle starts from: the last cycle's best workflow, or the first workflow."""
@@ -313,6 +329,10 @@ class EpisodeSettings(Document):
     """Whether a worker's prompt has the task as well as its assignment."""
     tools: tuple[ToolName, ...] = TOOLS
     """The tools that agents may have, beside finish and delegate."""
+    greedy: bool = Field(False, exclude_if=lambda greedy: not greedy)
+    """On a text task: whether replies are decoded at temperature 0. An agent that repeats an
+    earlier one, and a task's further episodes for training, are still sampled. It is on for a list
+    of examples unless `model.temperature` is given."""
 
 
 class SandboxSettings(Document):
@@ -381,6 +401,10 @@ class Settings(Document):
     generations: int | None = Field(2, ge=1, le=10_000)
     """Cycles to run; generation 0 is the base model. With null the run goes on until its budget or
     its mandate stops it, or three cycles in a row find nothing to train on."""
+    signal: Literal["auto", "self"] | None = Field(None, exclude_if=lambda signal: signal is None)
+    """auto: the training tasks' answers, tests and `score` steer the loop, and the judge covers the
+    tasks that have none. self: the loop never sees them. A run starts with auto unless it is set,
+    the preset is paper, or its mandate withholds `labels`."""
     draw_holdout: bool = Field(True, exclude_if=lambda value: value)
     """Whether a project with no holdout task gets some of its training tasks for one. Without a
     holdout, a generation goes into service unmeasured."""
@@ -428,13 +452,16 @@ class Settings(Document):
             }
         )
 
-    def for_a_new_run(self) -> Self:
-        """With the defaults that cannot be a field's own: in a stored run, unset means off."""
-        if self.training.rehearsal is not None:
-            return self
-        rehearsal = 0 if self.preset == "paper" else REHEARSAL
-        training = self.training.model_copy(update={"rehearsal": rehearsal})
-        return self.model_copy(update={"training": training})
+    def for_a_new_run(self, *, labels: bool = True) -> Self:
+        """With the defaults that cannot be a field's own: in a stored run, unset means off.
+
+        `labels` is whether its mandate lets it learn from them.
+        """
+        paper, training = self.preset == "paper", self.training
+        if training.rehearsal is None:
+            training = training.model_copy(update={"rehearsal": 0 if paper else REHEARSAL})
+        signal = self.signal or ("auto" if labels and not paper else "self")
+        return self.model_copy(update={"training": training, "signal": signal})
 
     def makes_at_most(self, cycles: int | None) -> bool:
         return cycles is None or (self.generations is not None and self.generations <= cycles)

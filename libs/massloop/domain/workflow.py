@@ -1,6 +1,7 @@
 """Workflows: agents, each with a role, an instruction and a contract, and the hops between them."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
@@ -12,6 +13,8 @@ from massloop.domain.task import ANSWER_FILE
 
 MAX_AGENTS = 50
 MAX_EXEMPLARS = 10
+"""That one agent is always shown."""
+MAX_POOL, MAX_NEAREST = 2_000, 32
 MAX_CALLS = 20
 """In one exemplar."""
 ORCHESTRATOR = "orchestrator"
@@ -53,7 +56,10 @@ class Agent(Document):
     contract: Contract = Contract()
     tools: tuple[ToolName, ...] | None = None
     """Which of the run's tools it gets; all of them by default. It always has `finish`."""
-    exemplars: tuple[Exemplar, ...] = Field((), max_length=MAX_EXEMPLARS)
+    exemplars: tuple[Exemplar, ...] = Field((), max_length=MAX_POOL)
+    """Up to 10, or with `nearest` up to 2,000."""
+    nearest: int | None = Field(None, ge=1, le=MAX_NEAREST, exclude_if=lambda count: not count)
+    """It is shown only this many of its exemplars: those most like its input."""
     sees: tuple[Name, ...] = Field((), max_length=MAX_AGENTS)
     """The agents whose latest reports and files it is shown."""
     runs: Text | None = None
@@ -64,6 +70,15 @@ class Agent(Document):
     """Whether it takes over the branch of one that it sees, whose answer is the commonest."""
     answers: bool = Field(False, exclude_if=lambda answers: not answers)
     """On a text task: whether its reply is an answer to the task, although others follow it."""
+
+    @model_validator(mode="after")
+    def _shows_few_exemplars(self) -> Self:
+        if len(self.exemplars) > MAX_EXEMPLARS and not self.nearest:
+            raise ValueError(
+                f"agent {self.id} has {len(self.exemplars)} exemplars, and at most {MAX_EXEMPLARS} "
+                "can always be shown; set `nearest` to show each input those most like it"
+            )
+        return self
 
     @property
     def uses_tools(self) -> bool:
@@ -162,6 +177,11 @@ class Workflow(Document):
 
     def agent(self, name: str) -> Agent | None:
         return next((agent for agent in self.agents if agent.id == name), None)
+
+    def copies_of(self, agent: Agent) -> list[Agent]:
+        """Those that have its prompts, itself included."""
+        prompts = attrgetter("role", "instruction", "nearest", "exemplars")
+        return [each for each in self.agents if prompts(each) == prompts(agent)]
 
     def returns(self) -> list[Hop]:
         """The hops that lead back, in the order of `hops`.

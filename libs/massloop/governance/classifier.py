@@ -21,6 +21,7 @@ AGENT_FIELDS: dict[str, Aspect] = {
     "instruction": "wording",
     "tools": "tools",
     "exemplars": "wording",
+    "nearest": "wording",
     "sees": "team",
     "runs": "tools",
     "branch": "team",
@@ -101,7 +102,8 @@ def _agent_differences(old: Agent, new: Agent) -> Iterator[Difference]:
     for field in _changed(old, new):
         if field != "contract":
             is_verb = field in ("sees", "runs", "picks", "answers")
-            what = f"what {new.id} {field}" if is_verb else f"the {field} of {new.id}"
+            noun = "choice of exemplars" if field == "nearest" else field
+            what = f"what {new.id} {field}" if is_verb else f"the {noun} of {new.id}"
             yield AGENT_FIELDS.get(field, "team"), f"changes {what}"
         elif _only_gains(old.contract, new.contract):
             yield "contract_addition", f"adds to the contract of {new.id}"

@@ -38,6 +38,11 @@ class GrantedTask(Document):
     text: bool = Field(False, exclude_if=lambda text: not text)
     """Whether it is a row of a list of examples."""
 
+    @property
+    def labelled(self) -> bool:
+        """Whether it is sure to have a score. One with guards may have nothing else."""
+        return bool(self.sealed) and not self.guarded
+
 
 class MandateLimits(Document):
     agents: int | None = Field(None, ge=1, le=MAX_AGENTS)
@@ -105,6 +110,8 @@ class Mandate(Document):
     ancestor: Ancestor | None = None
     tools: tuple[ToolName, ...]
     network: bool
+    labels: bool = Field(False, exclude_if=lambda labels: not labels)
+    """Whether the loop may learn from the training tasks' answers, tests and scores."""
     limits: MandateLimits
     gate: Gate
     standing: Standing
@@ -141,6 +148,7 @@ class Mandate(Document):
             "sandbox.network": settings.sandbox.network and not self.network,
             # With no sandbox, nothing keeps a command off the network or away from sealed checks.
             "sandbox.kind": settings.sandbox.kind == "none" and not self.network,
+            "signal": settings.signal == "auto" and not self.labels,
             "search.max_agents": agents and settings.search.max_agents > agents,
             "generations": generations and (settings.generations or 0) > generations,
         }

@@ -1,7 +1,7 @@
 """The method: what a run, and each of its tasks, need next.
 
 open a cycle                   once the sealed checks have shown that they can fail
-test the judge                 on the first episodes, before any verdict counts
+test the judge                 on the first episodes, unless labels leave it nothing to do
 search -> collect -> rank      for each training task, with no barrier between tasks
 dataset -> train               once they are all done
 measure -> promote or reject   holdout tasks decide; test tasks run beside what follows
@@ -13,7 +13,7 @@ from massloop.domain.documents import derive_seed
 from massloop.method.check_trials import try_checks
 from massloop.method.consent import consent
 from massloop.method.holdout import draw_holdout
-from massloop.method.judging.judge_tests import conclude_test
+from massloop.method.judging.judge_tests import conclude_test, needs_judge
 from massloop.method.measurement import confirm, measure, opening
 from massloop.method.promotion import promote
 from massloop.method.search.proposals import MAX_LESSONS, most_informative
@@ -88,12 +88,13 @@ def _first_measurement(run: Run) -> MeasurementOpened | None:
 def _next_cycle(run: Run) -> Iterator[Step]:
     parent, latest, settings = run.generations[run.serving], run.generations[-1], run.settings
     if run.cycles < run.last_cycle:
+        shared = strategy_named(settings.search.strategy).shared
         yield CycleOpened(
             parent=parent.number,
             carries=settings.search.start == "incumbent" and parent.within_limits,
             heeds_judge=latest.heeds_judge or not settings.judge.tests,
-            tests_judge=settings.judge.tests > 0,
-            shared=strategy_named(settings.search.strategy).shared,
+            tests_judge=settings.judge.tests > 0 and needs_judge(settings, run.tasks, shared),
+            shared=shared,
         )
     elif settings.generations is None:
         detail = f"the run has made the mandate's limit of {run.last_cycle} generations"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from massloop.method.holdout import shares_result
 from massloop.method.judging.contest import contest
+from massloop.method.judging.judge_tests import needs_judge
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.generation import Generation
@@ -60,8 +61,10 @@ def _against(
     if ours is None or theirs is None:
         return None
     finished = TaskFinished(measured=ours.id, baseline="" if earlier else theirs.id)
-    # Of weights the loop's opinion is always asked, since that is what shows a divergence.
-    if cycle.generation.trained or not (theirs.scores or theirs.episode.checks_total):
+    # A judge that chose the training data is asked of the weights, which shows a divergence.
+    generation = cycle.generation
+    judged = needs_judge(cycle.settings, generation.tasks, SHARED in generation.held)
+    if (generation.trained and judged) or not (theirs.scores or theirs.episode.checks_total):
         if (meeting := (yield from contest(cycle, "opinion", ours, theirs))) is None:
             return None
         finished.opinion = meeting.result

@@ -61,6 +61,18 @@ class TaskCycle:
     def settings(self) -> Settings:
         return self.run.settings
 
+    @property
+    def graded(self) -> bool:
+        """Whether the loop learns from this task's answer, tests or score."""
+        steers = self.settings.signal == "auto" and self.generation.number and not self.measuring
+        return bool(steers and self.task.split == "train" and self.task.sealed)
+
+    def score(self, rollout: Rollout) -> float | None:
+        """Its score, if the loop may know it. Tests that gave none count against it."""
+        if not (self.graded and rollout.inspection):
+            return None
+        return 0.0 if rollout.score is None and rollout.inspection.measure_error else rollout.score
+
     def id(self, label: str) -> str:
         return f"g{self.generation.number}/{self.track.id}/{label}"
 
@@ -81,20 +93,26 @@ class TaskCycle:
             work.purpose = PURPOSE_MEASUREMENT
         return work
 
-    def play(self, label: str, workflow: str) -> Asks[Rollout]:
-        """An episode for the loop, which learns only whether it was disqualified."""
+    def play(self, label: str, workflow: str, *, sampled: bool = False) -> Asks[Rollout]:
+        """An episode for the loop, which learns its score only if it is `graded`."""
         while (done := self.track.asked.get(self.id(label))) and done.episode.workflow != workflow:
             label += _AGAIN
-        return self.episode(label, workflow, self.weights("executor"), self.task.guarded)
+        inspect, weights = self.task.guarded or self.graded, self.weights("executor")
+        return self.episode(label, workflow, weights, inspect, sampled=sampled)
 
     def episode(
-        self, label: str, workflow: str, weights: Weights | None, inspect: bool
+        self,
+        label: str,
+        workflow: str,
+        weights: Weights | None,
+        inspect: bool,
+        *,
+        sampled: bool = False,
     ) -> Asks[Rollout]:
         if (name := self.id(label)) in self.track.results or name in self.open:
             return self._outcome(label, inspect)
-        return self.perform(
-            label, Work(weights=weights, episode=EpisodeWork(workflow=workflow)), inspect
-        )
+        episode = EpisodeWork(workflow=workflow, sampled=sampled and self.settings.episode.greedy)
+        return self.perform(label, Work(weights=weights, episode=episode), inspect)
 
     def perform(self, label: str, work: Work, inspect: bool) -> Asks[Rollout]:
         if self.id(label) in self.track.results:
@@ -110,7 +128,10 @@ class TaskCycle:
         rollout = self.track.rollout(name)
         if inspect and self.task.sealed and not (rollout.inspection or rollout.skipped):
             checks = InspectionWork(
-                sealed=self.task.sealed, episode=name, workspace=rollout.episode.workspace
+                sealed=self.task.sealed,
+                episode=name,
+                workspace=rollout.episode.workspace,
+                graded=self.graded,
             )
             checks.score = self.run.mandate.score or ""
             yield self.ask(f"{label}-inspection", Work(inspection=checks))

@@ -41,6 +41,9 @@ class MandateFile(Document):
     """The tools that runs may use. By default the config's."""
     network: bool = False
     """Whether a run may set `sandbox.network`, or go without a sandbox."""
+    labels: bool | None = None
+    """Whether the loop may learn from the training tasks' answers, tests and scores. By default,
+    whether the config's `signal` is auto when the mandate is granted."""
     principal: str | None = Field(None, min_length=1)
     """In an amendment, hands the mandate to another key."""
     distrusted: tuple[_DistrustedKey, ...] = Field((), max_length=100)

@@ -13,7 +13,7 @@ TEXT_DEFAULTS: JsonObject = {
     # Calls are short, and a model answers many in one batch.
     "executors": {"slots": 16},
     "search": {
-        "strategy": "staged",
+        "strategy": "race",
         "max_agents": 6,
         "staged": {
             "tasks": 24,
@@ -36,4 +36,8 @@ TEXT_DEFAULTS: JsonObject = {
 
 def with_text_defaults(config: Node) -> Node:
     """`config` has its preset already, which wins over these as the user's own keys do."""
-    return laid_over(node_of(TEXT_DEFAULTS, config.place), config)
+    executor = (roles := config.get("roles")) and roles.get("executor")
+    model = executor or config.get("model")
+    greedy = {"episode": {"greedy": not (model and model.get("temperature"))}}
+    defaults = laid_over(node_of(TEXT_DEFAULTS, config.place), node_of(greedy, config.place))
+    return laid_over(defaults, config)

@@ -32,6 +32,7 @@ KIND_REPORTED = {
     "adapter_trained": "training",
     "change_classified": "review",
     "checks_tried": "trial",
+    "labels_released": "labels",
     "work_failed": "",
     "work_stalled": "",
 }
@@ -137,7 +138,9 @@ def _keep(generation: Generation, held: OpenWork, result: Any) -> None:
         task.asked[name] = work
     if kind in ("episode", "proposal"):
         task.tokens[name] = held.charged.input, held.charged.output
-    if kind == "inspection":
+    if kind == "labels":
+        generation.labels = result
+    elif kind == "inspection":
         task.inspections[inspected := work.inspection.episode] = result
         learnt_from = work.purpose != PURPOSE_MEASUREMENT and inspected in task.asked
         if result.disqualified and learnt_from and not shortfall(task.rollout(inspected).episode):
@@ -180,12 +183,17 @@ def _has_episodes_on_offer(work: Work, ranked: results.EpisodesRanked) -> bool:
     return len(set(picked)) == len(picked) and set(picked) <= set(work.selection.episodes)
 
 
+def _is_sound_inspection(work: Work, result: results.EpisodeInspected) -> bool:
+    finite = all(map(math.isfinite, result.measures.values()))
+    return finite and (work.inspection.graded or not result.grade)
+
+
 _WELL_FORMED: dict[str, Callable[[Work, Any], bool]] = {
     "episode_finished": lambda _, result: result.outcome != results.OUTCOME_SET_ASIDE,
     "verdict_reached": lambda _, result: math.isfinite(result.preference),
     "pairs_chosen": _has_pairs_on_offer,
     "episodes_ranked": _has_episodes_on_offer,
-    "episode_inspected": lambda _, result: all(map(math.isfinite, result.measures.values())),
+    "episode_inspected": _is_sound_inspection,
     "adapter_trained": lambda _, result: math.isfinite(result.loss + result.validation_loss),
     "training_progressed": lambda _, result: math.isfinite(result.loss + result.validation_loss),
 }

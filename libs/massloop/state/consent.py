@@ -30,6 +30,9 @@ def to_work(run: Run, generation: Generation, task: TaskState | None, work: Work
         return "that task is not one that it may see"
     if kind == "episode":
         return to_workflow(run, task, work.episode.workflow)
+    reveals = kind == "labels" or work.inspection.graded
+    if reveals and (run.settings.signal != "auto" or subject.task.split != "train"):
+        return "the loop may learn only from training tasks' labels, and only under signal: auto"
     if kind == "inspection":
         asked, episode = work.inspection, task.results.get(work.inspection.episode)
         made = episode.workspace if isinstance(episode, EpisodeFinished) else None
@@ -65,8 +68,11 @@ def _to_training(generation: Generation, work: Work) -> str:
     return ""
 
 
-def to_choice(task: TaskState, finished: TaskFinished) -> str:
-    """To learning from the episodes that it names."""
+def to_choice(generation: Generation, task: TaskState, finished: TaskFinished) -> str:
+    """To learning from the episodes that it names, or from the task's label."""
+    released = generation.labels.labels if generation.labels else {}
+    if finished.label and (task.task.split != "train" or task.id not in released):
+        return f"{task.id} is held out or has no label, so none can be learnt from"
     for name in (*finished.train, *finished.validation):
         rollout = task.rollout(name)
         if task.task.split != "train" or rollout.disqualified or rollout.skipped:

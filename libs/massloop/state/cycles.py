@@ -134,6 +134,8 @@ def finish_task(run: Run, generation: Generation, finished: TaskFinished) -> Non
             [task.rollout(name).episode.trajectory for name in names]
             for names in (finished.train, finished.validation)
         )
+        if finished.label and generation.labels:
+            train.append(generation.labels.labels[task.id].trajectory)
         task.chosen = Chosen(task_id=task.id, train=train, validation=validation)
         generation.episodes_chosen += len(train)
     if finished.measured:

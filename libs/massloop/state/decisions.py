@@ -104,7 +104,7 @@ def objection(run: Run, number: int, decision: Message) -> str:
         case events.IncumbentChosen() if task and not task.is_cleared(decision.workflow):
             return "that workflow has no consent"
         case events.TaskFinished() if task:
-            return consent.to_choice(task, decision)
+            return consent.to_choice(generation, task, decision)
         case governance.ChangeRequested():
             return consent.to_request(run, generation, task, decision)
         case events.GenerationPromoted():

@@ -12,7 +12,7 @@ from massloop.state.packing import Packed, unpack
 from massloop.state.result_counts import ResultCount, Stage
 from massloop.state.task_state import SHARED, Change, TaskState
 from massloop.v1.governance_pb2 import HoldoutScore
-from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, TrainingProgressed
+from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, LabelsReleased, TrainingProgressed
 from massloop.v1.work_pb2 import Weights
 
 
@@ -50,6 +50,8 @@ class Generation:
     counts: dict[Stage, ResultCount] = field(default_factory=dict)
     improvements: int = 0
     """How often a search replaced its best workflow so far."""
+    labels: LabelsReleased | None = None
+    """Until it is packed."""
     episodes_chosen: int = 0
     dataset: DatasetBuilt | None = None
     progress: TrainingProgressed | None = None

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from massloop.state.events import enum_word
 from massloop.v1 import results_pb2 as results
-from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, Work
+from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, VARIATION_KIND_REWORD, ProposalWork, Work
 
 Stage = Literal[
     "proposals", "judge_tests", "verdicts", "episodes", "measured_verdicts", "measured_episodes"
@@ -48,7 +48,7 @@ def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
             if result.winner == results.WINNER_INVALID:
                 cause = result.problem or "it names no winner"
         case results.WorkflowProposed():
-            if work.proposal.design.instruct or not work.proposal.HasField("design"):
+            if asks_model(work.proposal):
                 stage, cause = "proposals", "" if result.workflow else result.problem or "invalid"
     if stage is None:
         return
@@ -57,6 +57,12 @@ def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
     counted.truncated += isinstance(result, results.EpisodeFinished) and result.truncated > 0
     if cause:
         counted.reject(work.id, cause)
+
+
+def asks_model(proposal: ProposalWork) -> bool:
+    if proposal.HasField("variation"):
+        return proposal.variation.kind == VARIATION_KIND_REWORD
+    return proposal.design.instruct or not proposal.HasField("design")
 
 
 def shortfall(episode: results.EpisodeFinished) -> str:

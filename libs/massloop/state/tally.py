@@ -82,6 +82,7 @@ def pack_generation(generation: Generation) -> None:
     if generation.outcome and not measuring and not generation.packed:
         tally = zlib.compress(tally_of(generation).model_dump_json().encode())
         generation.packed, generation.held = Packed(pack(generation.held.values()), tally), {}
+        generation.labels = None
 
 
 def unpack_generation(generation: Generation) -> None:

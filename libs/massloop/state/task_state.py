@@ -1,5 +1,6 @@
 """One task's way through one cycle."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -20,6 +21,13 @@ from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, Chosen, Feedback, Tri
 
 SHARED = "@all"
 """The id of a search that all training tasks share. No task can have it."""
+
+
+def score_of(inspection: EpisodeInspected) -> float | None:
+    """Its measures as one number: `reward` if there is that, and else their mean."""
+    if not (measures := inspection.measures):
+        return None
+    return measures.get("reward", math.fsum(measures.values()) / len(measures))
 
 
 class Rollout(NamedTuple):
@@ -43,6 +51,10 @@ class Rollout(NamedTuple):
     def scores(self) -> Mapping[str, float]:
         """Its sealed measures."""
         return self.inspection.measures if self.inspection and not self.disqualified else {}
+
+    @property
+    def score(self) -> float | None:
+        return score_of(self.inspection) if self.inspection else None
 
     @property
     def fit(self) -> bool:

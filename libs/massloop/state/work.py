@@ -17,6 +17,7 @@ SERVICE_FOR: dict[str, Service] = {
     "inspection": "authority",
     "review": "authority",
     "trial": "authority",
+    "labels": "authority",
 }
 ROLE_FOR: dict[str, Role] = {"episode": "executor", "verdict": "evaluator", "proposal": "optimizer"}
 """The kinds of work that use tokens."""

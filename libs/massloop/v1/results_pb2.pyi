@@ -279,13 +279,16 @@ class EpisodeInspected(_message.Message):
     FAILED_GUARDS_FIELD_NUMBER: _builtins.int
     MEASURES_FIELD_NUMBER: _builtins.int
     MEASURE_ERROR_FIELD_NUMBER: _builtins.int
+    GRADE_FIELD_NUMBER: _builtins.int
     disqualified: _builtins.bool
     """A guard failed, or a protected input was changed."""
     measure_error: _builtins.str
     """Set when the measure gave no usable reward. That is not a zero."""
+    grade: _builtins.str
+    """Digest of a `Grade` document, which says what went wrong. Only for work that is `graded`."""
     @_builtins.property
     def failed_guards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For people only. No request to a loop service holds the three fields below."""
+        """No request to a loop service holds the three fields below."""
 
     @_builtins.property
     def measures(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
@@ -296,14 +299,94 @@ class EpisodeInspected(_message.Message):
         failed_guards: _abc.Iterable[_builtins.str] | None = ...,
         measures: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         measure_error: _builtins.str = ...,
+        grade: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disqualified", b"disqualified", "failed_guards", b"failed_guards", "measure_error", b"measure_error", "measures", b"measures"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disqualified", b"disqualified", "failed_guards", b"failed_guards", "grade", b"grade", "measure_error", b"measure_error", "measures", b"measures"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EpisodeInspected: _TypeAlias = EpisodeInspected  # noqa: Y015
+
+@_typing.final
+class Label(_message.Message):
+    """A training task's answer, as something to train on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRAJECTORY_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    trajectory: _builtins.str
+    """Digest of a `Trajectory`: the task's bare prompt, with the answer as its reply."""
+    length: _builtins.int
+    """The answer's length in characters."""
+    complete: _builtins.bool
+    """Whether no reply could be better, as when it must be one of a list."""
+    def __init__(
+        self,
+        *,
+        trajectory: _builtins.str = ...,
+        length: _builtins.int = ...,
+        complete: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "length", b"length", "trajectory", b"trajectory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Label: _TypeAlias = Label  # noqa: Y015
+
+@_typing.final
+class LabelsReleased(_message.Message):
+    """The authority gave the loop the answers of its training tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Label: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Label | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    examples: _builtins.str
+    """Digest of the `Examples` document, which has each of them with its input. Empty if none has one."""
+    @_builtins.property
+    def labels(self) -> _containers.MessageMap[_builtins.str, Global___Label]:
+        """By task id."""
+
+    def __init__(
+        self,
+        *,
+        examples: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, Global___Label] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["examples", b"examples", "labels", b"labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LabelsReleased: _TypeAlias = LabelsReleased  # noqa: Y015
 
 @_typing.final
 class VerdictReached(_message.Message):

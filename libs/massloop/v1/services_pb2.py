@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from massloop.v1 import work_pb2 as massloop_dot_v1_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1amassloop/v1/services.proto\x12\x0bmassloop.v1\x1a\x16massloop/v1/work.proto\"\x18\n\x16\x44\x65scribeReplicaRequest\"K\n\x17\x44\x65scribeReplicaResponse\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x10\n\x08services\x18\x02 \x03(\t\x12\r\n\x05slots\x18\x03 \x01(\r\"S\n\x14\x43\x61ncelAttemptRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04work\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0f\n\x07goes_on\x18\x04 \x01(\x08\"\x17\n\x15\x43\x61ncelAttemptResponse\"@\n\x11RunEpisodeRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x14\n\x12RunEpisodeResponse\"?\n\x10JudgePairRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x13\n\x11JudgePairResponse\"E\n\x16ProposeWorkflowRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x19\n\x17ProposeWorkflowResponse\"D\n\x15SelectEpisodesRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x18\n\x16SelectEpisodesResponse\"B\n\x13\x42uildDatasetRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x16\n\x14\x42uildDatasetResponse\"B\n\x13TrainAdapterRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x16\n\x14TrainAdapterResponse\"@\n\x15UnloadAdaptersRequest\x12\x15\n\rsettings_json\x18\x01 \x01(\t\x12\x10\n\x08\x61\x64\x61pters\x18\x02 \x03(\t\"\x18\n\x16UnloadAdaptersResponse\"D\n\x15InspectEpisodeRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x18\n\x16InspectEpisodeResponse\"B\n\x13ReviewChangeRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x16\n\x14ReviewChangeResponse\"?\n\x10TryChecksRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x13\n\x11TryChecksResponse\"I\n\x15SignCheckpointRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x0f\n\x07subject\x18\x03 \x01(\t\"(\n\x16SignCheckpointResponse\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x32\xc6\x01\n\x0eReplicaService\x12\\\n\x0f\x44\x65scribeReplica\x12#.massloop.v1.DescribeReplicaRequest\x1a$.massloop.v1.DescribeReplicaResponse\x12V\n\rCancelAttempt\x12!.massloop.v1.CancelAttemptRequest\x1a\".massloop.v1.CancelAttemptResponse2`\n\x0f\x45xecutorService\x12M\n\nRunEpisode\x12\x1e.massloop.v1.RunEpisodeRequest\x1a\x1f.massloop.v1.RunEpisodeResponse2^\n\x10\x45valuatorService\x12J\n\tJudgePair\x12\x1d.massloop.v1.JudgePairRequest\x1a\x1e.massloop.v1.JudgePairResponse2p\n\x10OptimizerService\x12\\\n\x0fProposeWorkflow\x12#.massloop.v1.ProposeWorkflowRequest\x1a$.massloop.v1.ProposeWorkflowResponse2l\n\x0fSelectorService\x12Y\n\x0eSelectEpisodes\x12\".massloop.v1.SelectEpisodesRequest\x1a#.massloop.v1.SelectEpisodesResponse2\x95\x02\n\x0eTrainerService\x12S\n\x0c\x42uildDataset\x12 .massloop.v1.BuildDatasetRequest\x1a!.massloop.v1.BuildDatasetResponse\x12S\n\x0cTrainAdapter\x12 .massloop.v1.TrainAdapterRequest\x1a!.massloop.v1.TrainAdapterResponse\x12Y\n\x0eUnloadAdapters\x12\".massloop.v1.UnloadAdaptersRequest\x1a#.massloop.v1.UnloadAdaptersResponse2\xe9\x02\n\x10\x41uthorityService\x12Y\n\x0eInspectEpisode\x12\".massloop.v1.InspectEpisodeRequest\x1a#.massloop.v1.InspectEpisodeResponse\x12S\n\x0cReviewChange\x12 .massloop.v1.ReviewChangeRequest\x1a!.massloop.v1.ReviewChangeResponse\x12J\n\tTryChecks\x12\x1d.massloop.v1.TryChecksRequest\x1a\x1e.massloop.v1.TryChecksResponse\x12Y\n\x0eSignCheckpoint\x12\".massloop.v1.SignCheckpointRequest\x1a#.massloop.v1.SignCheckpointResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1amassloop/v1/services.proto\x12\x0bmassloop.v1\x1a\x16massloop/v1/work.proto\"\x18\n\x16\x44\x65scribeReplicaRequest\"K\n\x17\x44\x65scribeReplicaResponse\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x10\n\x08services\x18\x02 \x03(\t\x12\r\n\x05slots\x18\x03 \x01(\r\"S\n\x14\x43\x61ncelAttemptRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04work\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0f\n\x07goes_on\x18\x04 \x01(\x08\"\x17\n\x15\x43\x61ncelAttemptResponse\"@\n\x11RunEpisodeRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x14\n\x12RunEpisodeResponse\"?\n\x10JudgePairRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x13\n\x11JudgePairResponse\"E\n\x16ProposeWorkflowRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x19\n\x17ProposeWorkflowResponse\"D\n\x15SelectEpisodesRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x18\n\x16SelectEpisodesResponse\"B\n\x13\x42uildDatasetRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x16\n\x14\x42uildDatasetResponse\"B\n\x13TrainAdapterRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x16\n\x14TrainAdapterResponse\"@\n\x15UnloadAdaptersRequest\x12\x15\n\rsettings_json\x18\x01 \x01(\t\x12\x10\n\x08\x61\x64\x61pters\x18\x02 \x03(\t\"\x18\n\x16UnloadAdaptersResponse\"D\n\x15InspectEpisodeRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x18\n\x16InspectEpisodeResponse\"B\n\x13ReviewChangeRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x16\n\x14ReviewChangeResponse\"?\n\x10TryChecksRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x13\n\x11TryChecksResponse\"C\n\x14ReleaseLabelsRequest\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.massloop.v1.Assignment\"\x17\n\x15ReleaseLabelsResponse\"I\n\x15SignCheckpointRequest\x12\x0f\n\x07mandate\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x0f\n\x07subject\x18\x03 \x01(\t\"(\n\x16SignCheckpointResponse\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x32\xc6\x01\n\x0eReplicaService\x12\\\n\x0f\x44\x65scribeReplica\x12#.massloop.v1.DescribeReplicaRequest\x1a$.massloop.v1.DescribeReplicaResponse\x12V\n\rCancelAttempt\x12!.massloop.v1.CancelAttemptRequest\x1a\".massloop.v1.CancelAttemptResponse2`\n\x0f\x45xecutorService\x12M\n\nRunEpisode\x12\x1e.massloop.v1.RunEpisodeRequest\x1a\x1f.massloop.v1.RunEpisodeResponse2^\n\x10\x45valuatorService\x12J\n\tJudgePair\x12\x1d.massloop.v1.JudgePairRequest\x1a\x1e.massloop.v1.JudgePairResponse2p\n\x10OptimizerService\x12\\\n\x0fProposeWorkflow\x12#.massloop.v1.ProposeWorkflowRequest\x1a$.massloop.v1.ProposeWorkflowResponse2l\n\x0fSelectorService\x12Y\n\x0eSelectEpisodes\x12\".massloop.v1.SelectEpisodesRequest\x1a#.massloop.v1.SelectEpisodesResponse2\x95\x02\n\x0eTrainerService\x12S\n\x0c\x42uildDataset\x12 .massloop.v1.BuildDatasetRequest\x1a!.massloop.v1.BuildDatasetResponse\x12S\n\x0cTrainAdapter\x12 .massloop.v1.TrainAdapterRequest\x1a!.massloop.v1.TrainAdapterResponse\x12Y\n\x0eUnloadAdapters\x12\".massloop.v1.UnloadAdaptersRequest\x1a#.massloop.v1.UnloadAdaptersResponse2\xc1\x03\n\x10\x41uthorityService\x12Y\n\x0eInspectEpisode\x12\".massloop.v1.InspectEpisodeRequest\x1a#.massloop.v1.InspectEpisodeResponse\x12S\n\x0cReviewChange\x12 .massloop.v1.ReviewChangeRequest\x1a!.massloop.v1.ReviewChangeResponse\x12J\n\tTryChecks\x12\x1d.massloop.v1.TryChecksRequest\x1a\x1e.massloop.v1.TryChecksResponse\x12V\n\rReleaseLabels\x12!.massloop.v1.ReleaseLabelsRequest\x1a\".massloop.v1.ReleaseLabelsResponse\x12Y\n\x0eSignCheckpoint\x12\".massloop.v1.SignCheckpointRequest\x1a#.massloop.v1.SignCheckpointResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -80,22 +80,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRYCHECKSREQUEST']._serialized_end=1175
   _globals['_TRYCHECKSRESPONSE']._serialized_start=1177
   _globals['_TRYCHECKSRESPONSE']._serialized_end=1196
-  _globals['_SIGNCHECKPOINTREQUEST']._serialized_start=1198
-  _globals['_SIGNCHECKPOINTREQUEST']._serialized_end=1271
-  _globals['_SIGNCHECKPOINTRESPONSE']._serialized_start=1273
-  _globals['_SIGNCHECKPOINTRESPONSE']._serialized_end=1313
-  _globals['_REPLICASERVICE']._serialized_start=1316
-  _globals['_REPLICASERVICE']._serialized_end=1514
-  _globals['_EXECUTORSERVICE']._serialized_start=1516
-  _globals['_EXECUTORSERVICE']._serialized_end=1612
-  _globals['_EVALUATORSERVICE']._serialized_start=1614
-  _globals['_EVALUATORSERVICE']._serialized_end=1708
-  _globals['_OPTIMIZERSERVICE']._serialized_start=1710
-  _globals['_OPTIMIZERSERVICE']._serialized_end=1822
-  _globals['_SELECTORSERVICE']._serialized_start=1824
-  _globals['_SELECTORSERVICE']._serialized_end=1932
-  _globals['_TRAINERSERVICE']._serialized_start=1935
-  _globals['_TRAINERSERVICE']._serialized_end=2212
-  _globals['_AUTHORITYSERVICE']._serialized_start=2215
-  _globals['_AUTHORITYSERVICE']._serialized_end=2576
+  _globals['_RELEASELABELSREQUEST']._serialized_start=1198
+  _globals['_RELEASELABELSREQUEST']._serialized_end=1265
+  _globals['_RELEASELABELSRESPONSE']._serialized_start=1267
+  _globals['_RELEASELABELSRESPONSE']._serialized_end=1290
+  _globals['_SIGNCHECKPOINTREQUEST']._serialized_start=1292
+  _globals['_SIGNCHECKPOINTREQUEST']._serialized_end=1365
+  _globals['_SIGNCHECKPOINTRESPONSE']._serialized_start=1367
+  _globals['_SIGNCHECKPOINTRESPONSE']._serialized_end=1407
+  _globals['_REPLICASERVICE']._serialized_start=1410
+  _globals['_REPLICASERVICE']._serialized_end=1608
+  _globals['_EXECUTORSERVICE']._serialized_start=1610
+  _globals['_EXECUTORSERVICE']._serialized_end=1706
+  _globals['_EVALUATORSERVICE']._serialized_start=1708
+  _globals['_EVALUATORSERVICE']._serialized_end=1802
+  _globals['_OPTIMIZERSERVICE']._serialized_start=1804
+  _globals['_OPTIMIZERSERVICE']._serialized_end=1916
+  _globals['_SELECTORSERVICE']._serialized_start=1918
+  _globals['_SELECTORSERVICE']._serialized_end=2026
+  _globals['_TRAINERSERVICE']._serialized_start=2029
+  _globals['_TRAINERSERVICE']._serialized_end=2306
+  _globals['_AUTHORITYSERVICE']._serialized_start=2309
+  _globals['_AUTHORITYSERVICE']._serialized_end=2758
 # @@protoc_insertion_point(module_scope)

@@ -510,6 +510,45 @@ class TryChecksResponse(_message.Message):
 Global___TryChecksResponse: _TypeAlias = TryChecksResponse  # noqa: Y015
 
 @_typing.final
+class ReleaseLabelsRequest(_message.Message):
+    """The work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def assignment(self) -> _work_pb2.Assignment: ...
+    def __init__(
+        self,
+        *,
+        assignment: _work_pb2.Assignment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseLabelsRequest: _TypeAlias = ReleaseLabelsRequest  # noqa: Y015
+
+@_typing.final
+class ReleaseLabelsResponse(_message.Message):
+    """The result is in the log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseLabelsResponse: _TypeAlias = ReleaseLabelsResponse  # noqa: Y015
+
+@_typing.final
 class SignCheckpointRequest(_message.Message):
     """What to vouch for."""
 

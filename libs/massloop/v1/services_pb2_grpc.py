@@ -638,6 +638,11 @@ class AuthorityServiceStub:
                 request_serializer=massloop_dot_v1_dot_services__pb2.TryChecksRequest.SerializeToString,
                 response_deserializer=massloop_dot_v1_dot_services__pb2.TryChecksResponse.FromString,
                 _registered_method=True)
+        self.ReleaseLabels = channel.unary_unary(
+                '/massloop.v1.AuthorityService/ReleaseLabels',
+                request_serializer=massloop_dot_v1_dot_services__pb2.ReleaseLabelsRequest.SerializeToString,
+                response_deserializer=massloop_dot_v1_dot_services__pb2.ReleaseLabelsResponse.FromString,
+                _registered_method=True)
         self.SignCheckpoint = channel.unary_unary(
                 '/massloop.v1.AuthorityService/SignCheckpoint',
                 request_serializer=massloop_dot_v1_dot_services__pb2.SignCheckpointRequest.SerializeToString,
@@ -670,6 +675,13 @@ class AuthorityServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReleaseLabels(self, request, context):
+        """Give the loop the answers of a cycle's training tasks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SignCheckpoint(self, request, context):
         """Sign a checkpoint of a mandate's log, from the authority's own reading of it.
         """
@@ -694,6 +706,11 @@ def add_AuthorityServiceServicer_to_server(servicer, server):
                     servicer.TryChecks,
                     request_deserializer=massloop_dot_v1_dot_services__pb2.TryChecksRequest.FromString,
                     response_serializer=massloop_dot_v1_dot_services__pb2.TryChecksResponse.SerializeToString,
+            ),
+            'ReleaseLabels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReleaseLabels,
+                    request_deserializer=massloop_dot_v1_dot_services__pb2.ReleaseLabelsRequest.FromString,
+                    response_serializer=massloop_dot_v1_dot_services__pb2.ReleaseLabelsResponse.SerializeToString,
             ),
             'SignCheckpoint': grpc.unary_unary_rpc_method_handler(
                     servicer.SignCheckpoint,
@@ -783,6 +800,33 @@ class AuthorityService:
             '/massloop.v1.AuthorityService/TryChecks',
             massloop_dot_v1_dot_services__pb2.TryChecksRequest.SerializeToString,
             massloop_dot_v1_dot_services__pb2.TryChecksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReleaseLabels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/massloop.v1.AuthorityService/ReleaseLabels',
+            massloop_dot_v1_dot_services__pb2.ReleaseLabelsRequest.SerializeToString,
+            massloop_dot_v1_dot_services__pb2.ReleaseLabelsResponse.FromString,
             options,
             channel_credentials,
             insecure,

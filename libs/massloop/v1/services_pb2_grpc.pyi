@@ -263,6 +263,8 @@ class AuthorityServiceStub:
     """Classify one proposed workflow."""
     TryChecks: _grpc.UnaryUnaryMultiCallable[_services_pb2.TryChecksRequest, _services_pb2.TryChecksResponse]
     """Try one task's sealed checks on its known-bad workspace."""
+    ReleaseLabels: _grpc.UnaryUnaryMultiCallable[_services_pb2.ReleaseLabelsRequest, _services_pb2.ReleaseLabelsResponse]
+    """Give the loop the answers of a cycle's training tasks."""
     SignCheckpoint: _grpc.UnaryUnaryMultiCallable[_services_pb2.SignCheckpointRequest, _services_pb2.SignCheckpointResponse]
     """Sign a checkpoint of a mandate's log, from the authority's own reading of it."""
 
@@ -277,6 +279,8 @@ class AuthorityServiceAsyncStub(AuthorityServiceStub):
     """Classify one proposed workflow."""
     TryChecks: _aio.UnaryUnaryMultiCallable[_services_pb2.TryChecksRequest, _services_pb2.TryChecksResponse]  # type: ignore[assignment]
     """Try one task's sealed checks on its known-bad workspace."""
+    ReleaseLabels: _aio.UnaryUnaryMultiCallable[_services_pb2.ReleaseLabelsRequest, _services_pb2.ReleaseLabelsResponse]  # type: ignore[assignment]
+    """Give the loop the answers of a cycle's training tasks."""
     SignCheckpoint: _aio.UnaryUnaryMultiCallable[_services_pb2.SignCheckpointRequest, _services_pb2.SignCheckpointResponse]  # type: ignore[assignment]
     """Sign a checkpoint of a mandate's log, from the authority's own reading of it."""
 
@@ -306,6 +310,14 @@ class AuthorityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_services_pb2.TryChecksResponse, _abc.Awaitable[_services_pb2.TryChecksResponse]]:
         """Try one task's sealed checks on its known-bad workspace."""
+
+    @_abc_1.abstractmethod
+    def ReleaseLabels(
+        self,
+        request: _services_pb2.ReleaseLabelsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.ReleaseLabelsResponse, _abc.Awaitable[_services_pb2.ReleaseLabelsResponse]]:
+        """Give the loop the answers of a cycle's training tasks."""
 
     @_abc_1.abstractmethod
     def SignCheckpoint(

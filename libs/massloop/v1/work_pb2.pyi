@@ -128,6 +128,46 @@ TRIAL_RESULT_SET_ASIDE: TrialResult.ValueType  # 11
 """Its episode kept killing its executor."""
 Global___TrialResult: _TypeAlias = TrialResult  # noqa: Y015
 
+class _VariationKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VariationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_VariationKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VARIATION_KIND_UNSPECIFIED: _VariationKind.ValueType  # 0
+    VARIATION_KIND_REWORD: _VariationKind.ValueType  # 1
+    """The model writes an instruction from `failures`, and from the instructions of `others`."""
+    VARIATION_KIND_LABELLED_EXEMPLARS: _VariationKind.ValueType  # 2
+    """`count` exemplars from `examples`, those of `failures` first."""
+    VARIATION_KIND_NEAREST_EXEMPLARS: _VariationKind.ValueType  # 3
+    """All of `examples` as exemplars, of which each input is shown the `count` most like it."""
+    VARIATION_KIND_OWN_EXEMPLARS: _VariationKind.ValueType  # 4
+    """`count` exemplars from `trajectories`."""
+    VARIATION_KIND_TAKE_INSTRUCTION: _VariationKind.ValueType  # 5
+    """The instruction, or the exemplars, of the first of `others`."""
+    VARIATION_KIND_TAKE_EXEMPLARS: _VariationKind.ValueType  # 6
+    VARIATION_KIND_VOTE: _VariationKind.ValueType  # 7
+    """A vote among it and the answering agents of `others`."""
+
+class VariationKind(_VariationKind, metaclass=_VariationKindEnumTypeWrapper):
+    """What a variation changes. The agent in question is the one that answers, and any copies of it."""
+
+VARIATION_KIND_UNSPECIFIED: VariationKind.ValueType  # 0
+VARIATION_KIND_REWORD: VariationKind.ValueType  # 1
+"""The model writes an instruction from `failures`, and from the instructions of `others`."""
+VARIATION_KIND_LABELLED_EXEMPLARS: VariationKind.ValueType  # 2
+"""`count` exemplars from `examples`, those of `failures` first."""
+VARIATION_KIND_NEAREST_EXEMPLARS: VariationKind.ValueType  # 3
+"""All of `examples` as exemplars, of which each input is shown the `count` most like it."""
+VARIATION_KIND_OWN_EXEMPLARS: VariationKind.ValueType  # 4
+"""`count` exemplars from `trajectories`."""
+VARIATION_KIND_TAKE_INSTRUCTION: VariationKind.ValueType  # 5
+"""The instruction, or the exemplars, of the first of `others`."""
+VARIATION_KIND_TAKE_EXEMPLARS: VariationKind.ValueType  # 6
+VARIATION_KIND_VOTE: VariationKind.ValueType  # 7
+"""A vote among it and the answering agents of `others`."""
+Global___VariationKind: _TypeAlias = VariationKind  # noqa: Y015
+
 @_typing.final
 class Weights(_message.Message):
     """A generation's weights."""
@@ -176,6 +216,7 @@ class Work(_message.Message):
     INSPECTION_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A name for people, unique in its run, such as "g1/city-03/collect-2"."""
     task_id: _builtins.str
@@ -214,6 +255,8 @@ class Work(_message.Message):
     def review(self) -> Global___ReviewWork: ...
     @_builtins.property
     def trial(self) -> Global___TrialWork: ...
+    @_builtins.property
+    def labels(self) -> Global___LabelsWork: ...
     def __init__(
         self,
         *,
@@ -234,12 +277,13 @@ class Work(_message.Message):
         inspection: Global___InspectionWork | None = ...,
         review: Global___ReviewWork | None = ...,
         trial: Global___TrialWork | None = ...,
+        labels: Global___LabelsWork | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "inspection", b"inspection", "kind", b"kind", "proposal", b"proposal", "review", b"review", "selection", b"selection", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "inspection", b"inspection", "kind", b"kind", "labels", b"labels", "proposal", b"proposal", "review", b"review", "selection", b"selection", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "panelist", b"panelist", "proposal", b"proposal", "purpose", b"purpose", "review", b"review", "scope", b"scope", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "labels", b"labels", "panelist", b"panelist", "proposal", b"proposal", "purpose", b"purpose", "review", b"review", "scope", b"scope", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["episode", "verdict", "proposal", "selection", "dataset", "training", "inspection", "review", "trial"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["episode", "verdict", "proposal", "selection", "dataset", "training", "inspection", "review", "trial", "labels"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -253,19 +297,23 @@ class EpisodeWork(_message.Message):
 
     WORKFLOW_FIELD_NUMBER: _builtins.int
     SINGLE_FIELD_NUMBER: _builtins.int
+    SAMPLED_FIELD_NUMBER: _builtins.int
     workflow: _builtins.str
     """Digest of the `Workflow`; empty for a bare episode."""
     single: _builtins.bool
     """For a bare episode: whether its one agent has no `delegate`."""
+    sampled: _builtins.bool
+    """Whether it is sampled in spite of `episode.greedy`, since it is to differ from another."""
     def __init__(
         self,
         *,
         workflow: _builtins.str = ...,
         single: _builtins.bool = ...,
+        sampled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["single", b"single", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sampled", b"sampled", "single", b"single", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -326,6 +374,7 @@ class Feedback(_message.Message):
     AGAIN_FIELD_NUMBER: _builtins.int
     EPISODE_ID_FIELD_NUMBER: _builtins.int
     PROPOSAL_ID_FIELD_NUMBER: _builtins.int
+    GRADE_FIELD_NUMBER: _builtins.int
     iteration: _builtins.int
     result: Global___TrialResult.ValueType
     workflow: _builtins.str
@@ -340,13 +389,15 @@ class Feedback(_message.Message):
     """Digest of the workflow that it was proposed from. `result` is how it fared against that one."""
     score: _builtins.float
     """In a pooled search, its workflow's estimated quality after that round, where the first
-    workflow's prior is 0 and its standard deviation 1. In a staged search, its score, from 0 to 1.
+    workflow's prior is 0 and its standard deviation 1. In a shared search, its score, from 0 to 1.
     """
     again: _builtins.bool
     """Whether it is a second run of a workflow that had taken the lead."""
     episode_id: _builtins.str
     """The work id of its episode, and of its proposal. Each is empty if there is none."""
     proposal_id: _builtins.str
+    grade: _builtins.str
+    """Digest of that episode's `Grade`, if it has one."""
     def __init__(
         self,
         *,
@@ -362,10 +413,11 @@ class Feedback(_message.Message):
         again: _builtins.bool = ...,
         episode_id: _builtins.str = ...,
         proposal_id: _builtins.str = ...,
+        grade: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "again", b"again", "episode", b"episode", "episode_id", b"episode_id", "iteration", b"iteration", "parent", b"parent", "problem", b"problem", "proposal_id", b"proposal_id", "result", b"result", "score", b"score", "verdict", b"verdict", "was_a", b"was_a", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "again", b"again", "episode", b"episode", "episode_id", b"episode_id", "grade", b"grade", "iteration", b"iteration", "parent", b"parent", "problem", b"problem", "proposal_id", b"proposal_id", "result", b"result", "score", b"score", "verdict", b"verdict", "was_a", b"was_a", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -385,6 +437,7 @@ class ProposalWork(_message.Message):
     LESSONS_FIELD_NUMBER: _builtins.int
     ITERATION_FIELD_NUMBER: _builtins.int
     DESIGN_FIELD_NUMBER: _builtins.int
+    VARIATION_FIELD_NUMBER: _builtins.int
     incumbent: _builtins.str
     """Digests of the workflow to build on, which is the best so far, and of the one tried last."""
     last: _builtins.str
@@ -400,8 +453,10 @@ class ProposalWork(_message.Message):
 
     @_builtins.property
     def design(self) -> Global___Design:
-        """Set in a staged search: the team to compile, in place of an edit of `incumbent`."""
+        """In place of an edit that the model chooses: a team to compile, or one change to `incumbent`."""
 
+    @_builtins.property
+    def variation(self) -> Global___Variation: ...
     def __init__(
         self,
         *,
@@ -411,14 +466,92 @@ class ProposalWork(_message.Message):
         lessons: _abc.Iterable[Global___Feedback] | None = ...,
         iteration: _builtins.int = ...,
         design: Global___Design | None = ...,
+        variation: Global___Variation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["design", b"design"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["design", b"design", "variation", b"variation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["design", b"design", "history", b"history", "incumbent", b"incumbent", "iteration", b"iteration", "last", b"last", "lessons", b"lessons"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["design", b"design", "history", b"history", "incumbent", b"incumbent", "iteration", b"iteration", "last", b"last", "lessons", b"lessons", "variation", b"variation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProposalWork: _TypeAlias = ProposalWork  # noqa: Y015
+
+@_typing.final
+class Variation(_message.Message):
+    """One change to a workflow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    TRAJECTORIES_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    kind: Global___VariationKind.ValueType
+    count: _builtins.int
+    examples: _builtins.str
+    """Digest of the cycle's `Examples`."""
+    turn: _builtins.int
+    """Which of a team's distinct agents is reworded. 0 is the one that answers."""
+    @_builtins.property
+    def trajectories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Miss]: ...
+    @_builtins.property
+    def others(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Digests of workflows that did better on some tasks."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___VariationKind.ValueType = ...,
+        count: _builtins.int = ...,
+        examples: _builtins.str = ...,
+        trajectories: _abc.Iterable[_builtins.str] | None = ...,
+        failures: _abc.Iterable[Global___Miss] | None = ...,
+        others: _abc.Iterable[_builtins.str] | None = ...,
+        turn: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "examples", b"examples", "failures", b"failures", "kind", b"kind", "others", b"others", "trajectories", b"trajectories", "turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Variation: _TypeAlias = Variation  # noqa: Y015
+
+@_typing.final
+class Miss(_message.Message):
+    """A training task that a workflow did not get right."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    EPISODE_FIELD_NUMBER: _builtins.int
+    GRADE_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    task: _builtins.str
+    """Digests of the `Task`, of the `Episode` and, if it has one, of the `Grade`."""
+    episode: _builtins.str
+    grade: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        task: _builtins.str = ...,
+        episode: _builtins.str = ...,
+        grade: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "grade", b"grade", "task", b"task", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Miss: _TypeAlias = Miss  # noqa: Y015
 
 @_typing.final
 class Design(_message.Message):
@@ -686,6 +819,7 @@ class InspectionWork(_message.Message):
     EPISODE_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    GRADED_FIELD_NUMBER: _builtins.int
     sealed: _builtins.str
     """Digest of the `SealedChecks` document, in the sealed store."""
     episode: _builtins.str
@@ -693,6 +827,8 @@ class InspectionWork(_message.Message):
     workspace: _builtins.str
     score: _builtins.str
     """Digest of the mandate's `ScoreFunction`, in the sealed store, if it has one."""
+    graded: _builtins.bool
+    """Whether the loop learns from it: the task is a training task, under `signal: auto`."""
     def __init__(
         self,
         *,
@@ -700,14 +836,32 @@ class InspectionWork(_message.Message):
         episode: _builtins.str = ...,
         workspace: _builtins.str = ...,
         score: _builtins.str = ...,
+        graded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "score", b"score", "sealed", b"sealed", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "graded", b"graded", "score", b"score", "sealed", b"sealed", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___InspectionWork: _TypeAlias = InspectionWork  # noqa: Y015
+
+@_typing.final
+class LabelsWork(_message.Message):
+    """Give the loop the answers of its text tasks that are training tasks, under `signal: auto`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LabelsWork: _TypeAlias = LabelsWork  # noqa: Y015
 
 @_typing.final
 class ReviewWork(_message.Message):

@@ -27,6 +27,8 @@ Kind = Literal[
     "episode",
     "verdict",
     "proposal",
+    "grade",
+    "examples",
     "workspace",
     "trajectory",
     "snapshot",
@@ -72,6 +74,12 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
             yield "episode", payload.episode
             yield "trajectory", payload.trajectory
             yield "workspace", payload.workspace
+        case results.EpisodeInspected():
+            yield "grade", payload.grade
+        case results.LabelsReleased():
+            yield "examples", payload.examples
+            for _, label in sorted(payload.labels.items()):
+                yield "trajectory", label.trajectory
         case results.VerdictReached():
             yield "verdict", payload.verdict
             yield "episode", payload.damaged_episode

@@ -1,10 +1,10 @@
-"""One episode against another: facts first, then the judge."""
+"""One episode against another: scores and facts first, then the judge."""
 
 from massloop.domain.documents import derive_seed
 from massloop.method.judging.judge_tests import verdicts_count
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
-from massloop.state.task_state import Rollout
+from massloop.state.task_state import SHARED, Rollout
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
 from massloop.v1.work_pb2 import Feedback
@@ -28,6 +28,8 @@ def contest(cycle: TaskCycle, label: str, challenger: Rollout, defender: Rollout
     ours, theirs = _facts(cycle, challenger), _facts(cycle, defender)
     if ours != theirs:
         return Feedback(result=work.TRIAL_RESULT_WON if ours > theirs else work.TRIAL_RESULT_LOST)
+    if SHARED in cycle.generation.held and cycle.score(challenger) is not None:
+        return Feedback(result=work.TRIAL_RESULT_TIED)  # Other tasks will tell them apart.
     # On a held-out task the verdict decides nothing, and is what shows a divergence.
     if cycle.task.split == "train" and not (counts := (yield from verdicts_count(cycle))):
         return None if counts is None else Feedback(result=work.TRIAL_RESULT_TIED)
@@ -46,10 +48,11 @@ def contest(cycle: TaskCycle, label: str, challenger: Rollout, defender: Rollout
     return Feedback(result=result, verdict=verdict.verdict, was_a=was_a)
 
 
-def _facts(cycle: TaskCycle, rollout: Rollout) -> tuple[bool, bool, int]:
+def _facts(cycle: TaskCycle, rollout: Rollout) -> tuple[bool, bool, float, int]:
     met = rollout.episode.checks_passed if cycle.settings.judge.facts_first else 0
     return (
         not (rollout.disqualified or rollout.skipped),
         rollout.episode.outcome != results.OUTCOME_EMPTY,
+        cycle.score(rollout) or 0,
         met,
     )

@@ -7,10 +7,11 @@ need a verdict.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from massloop.domain.settings import JudgeSettings
+from massloop.domain.settings import JudgeSettings, Settings
+from massloop.governance.mandate import GrantedTask
 from massloop.method.steps import WAIT, Asks, Step, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.method.unusable import stage_failed
@@ -33,6 +34,12 @@ _Subject = tuple[TaskState, Rollout]
 
 def most_tests(settings: JudgeSettings, examiners: int) -> int:
     return settings.tests and max(_LOOKS[-1], settings.tests * min(examiners, EXAMINERS))
+
+
+def needs_judge(settings: Settings, tasks: Iterable[GrantedTask], shared: bool) -> bool:
+    """A shared search does not, if each of its tasks has a score to go by."""
+    labelled = all(task.labelled for task in tasks if task.split == "train")
+    return not (shared and labelled and settings.signal == "auto")
 
 
 def examiners(generation: Generation) -> list[TaskState]:

@@ -14,7 +14,7 @@ from massloop.state.task_state import SHARED
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import work_pb2 as work
 from massloop.v1.results_pb2 import WorkflowProposed
-from massloop.v1.work_pb2 import Design, Feedback, ProposalWork, ReviewWork, Work
+from massloop.v1.work_pb2 import Design, Feedback, ProposalWork, ReviewWork, Variation, Work
 
 MAX_HISTORY = 32
 """How many trials the optimizer is told of."""
@@ -32,9 +32,15 @@ class Admission:
 
 
 def propose(
-    cycle: TaskCycle, label: str, iteration: int, parent: str, *, design: Design | None = None
+    cycle: TaskCycle,
+    label: str,
+    iteration: int,
+    parent: str,
+    *,
+    design: Design | None = None,
+    variation: Variation | None = None,
 ) -> Asks[WorkflowProposed]:
-    """The optimizer's change to the workflow `parent`. `design` is a staged search's."""
+    """The optimizer's change to the workflow `parent`. By default the model chooses it."""
     proposed = cycle.result(label, WorkflowProposed)
     if proposed is None:
         track = cycle.track
@@ -45,6 +51,7 @@ def propose(
             lessons=track.lessons,
             iteration=iteration,
             design=design,
+            variation=variation,
         )
         yield cycle.ask(label, Work(weights=cycle.weights("optimizer"), proposal=request))
     return proposed

@@ -7,11 +7,17 @@ from typing import cast
 from massloop.errors import InputError
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.pooled import Pooled
+from massloop.method.search.race import Race
 from massloop.method.search.staged import Staged
 from massloop.method.search.strategy import Strategy
 
 ENTRY_POINTS = "massloop.strategies"
-BUILT_IN: dict[str, Strategy] = {"pooled": Pooled(), "staged": Staged(), "incumbent": Incumbent()}
+BUILT_IN: dict[str, Strategy] = {
+    "pooled": Pooled(),
+    "race": Race(),
+    "staged": Staged(),
+    "incumbent": Incumbent(),
+}
 
 
 @cache

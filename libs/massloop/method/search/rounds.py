@@ -8,11 +8,13 @@ from massloop.method.judging.judge_tests import examine, examines
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.registry import strategy_named
 from massloop.method.search.strategy import Round, Strategy
+from massloop.method.selection.collection import label_of
 from massloop.method.steps import WAIT, Step, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import SHARED
 from massloop.v1 import work_pb2 as work
 from massloop.v1.events_pb2 import IncumbentChosen, SearchClosed
+from massloop.v1.work_pb2 import LabelsWork, Work
 
 _GOOD_ENOUGH = {
     "win": (work.TRIAL_RESULT_WON,),
@@ -23,19 +25,24 @@ _GOOD_ENOUGH = {
 
 def search(cycle: TaskCycle) -> Iterator[Step]:
     track, shared = cycle.track, cycle.generation.held.get(SHARED)
-    # With nothing to train on, a few tasks are enough to try a shared search's winner on.
     follows = shared is not None and shared is not track
-    only_adopts = (
-        follows and not cycle.settings.training.enabled and track.place > cycle.search.staged.tasks
+    # A task tries the shared winner only to collect episodes, which a label may make needless.
+    label = label_of(cycle)
+    only_adopts = follows and (
+        not cycle.settings.training.enabled or bool(label and label.complete)
     )
-    rule = "skip" if track is shared or only_adopts else cycle.settings.collection.against_bare
-    bare = (yield from cycle.play("bare", "")) if rule != "skip" else None
-    if shared and shared is not track and shared.search is None:
+    if track is shared and _lacks_labels(cycle):
+        yield cycle.ask("labels", Work(labels=LabelsWork()))
+        return
+    if shared and follows and shared.search is None:
         yield WAIT
         return
     if only_adopts and not track.rounds:
-        yield SearchClosed(task_id=track.id, workflow=track.first_workflow)
+        collect = cycle.settings.training.enabled
+        yield SearchClosed(task_id=track.id, workflow=track.first_workflow, collect=collect)
         return
+    rule = "skip" if track is shared else cycle.settings.collection.against_bare
+    bare = (yield from cycle.play("bare", "")) if rule != "skip" else None
     if track.incumbent.workflow and examines(cycle):
         yield from examine(cycle)
         return
@@ -62,6 +69,11 @@ def search(cycle: TaskCycle) -> Iterator[Step]:
             closed.against_bare = meeting.result
             closed.collect &= meeting.result in _GOOD_ENOUGH[rule]
     yield closed
+
+
+def _lacks_labels(cycle: TaskCycle) -> bool:
+    generation = cycle.generation
+    return generation.labels is None and any(cycle.on(task).graded for task in generation.tasks)
 
 
 def _with_notes(cycle: TaskCycle, strategy: Strategy) -> TaskCycle:
@@ -92,6 +104,9 @@ def _chosen(cycle: TaskCycle, closed: Round) -> IncumbentChosen:
         result = work.TRIAL_RESULT_WON
     elif result == work.TRIAL_RESULT_WON:
         result = work.TRIAL_RESULT_TIED
+    for trial in closed.trials if cycle.settings.signal == "auto" else ():
+        if inspection := cycle.track.inspections.get(trial.episode_id):
+            trial.grade = inspection.grade
     return IncumbentChosen(
         task_id=cycle.track.id,
         iteration=cycle.track.rounds,

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from massloop.domain.documents import derive_seed
 from massloop.governance.mandate import GrantedTask
@@ -9,18 +11,41 @@ from massloop.method.judging.contest import SHARE, contest
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
+from massloop.v1.work_pb2 import Feedback
+
+
+class Point(NamedTuple):
+    """One episode and its worth."""
+
+    task: GrantedTask
+    rollout: Rollout
+    value: float
+    meeting: Feedback | None = None
 
 
 @dataclass(frozen=True)
 class Scored:
-    score: float
-    """From 0 to 1."""
-    episodes: list[Rollout]
-    """Best first."""
+    points: list[Point]
+    """In the order of their tasks."""
+
+    @property
+    def score(self) -> float:
+        return round(math.fsum(each.value for each in self.points) / len(self.points), 6)
+
+    @property
+    def episodes(self) -> list[Rollout]:
+        """Best first."""
+        return [each.rollout for each in sorted(self.points, key=lambda each: -each.value)]
 
     @property
     def sound(self) -> bool:
-        return not any(rollout.disqualified or rollout.skipped for rollout in self.episodes)
+        return not any(each.rollout.disqualified or each.rollout.skipped for each in self.points)
+
+
+def is_exemplary(cycle: TaskCycle, rollout: Rollout) -> bool:
+    """Whether exemplars may be drawn from it: it is fit, and no label says that it is wrong."""
+    faulted = cycle.settings.signal == "auto" and rollout.inspection and rollout.inspection.grade
+    return rollout.fit and not faulted
 
 
 def scoring_tasks(cycle: TaskCycle) -> list[GrantedTask]:
@@ -28,6 +53,7 @@ def scoring_tasks(cycle: TaskCycle) -> list[GrantedTask]:
     tasks = [task for task in cycle.generation.tasks if task.split == "train"]
     if len(tasks) > cycle.search.staged.tasks:
         tasks.sort(key=lambda task: derive_seed(cycle.generation.number, task.task))
+        tasks.sort(key=lambda task: not cycle.on(task).graded)
     return tasks[: cycle.search.staged.tasks]
 
 
@@ -35,36 +61,34 @@ def score(
     cycle: TaskCycle, tasks: list[GrantedTask], workflow: str, baseline: str, repeats: int
 ) -> Asks[Scored]:
     """Episodes are named by their workflow, so one that comes up again is not executed again."""
-    points: list[tuple[float, Rollout] | None] = []
+    points: list[Point | None] = []
     for task in tasks:
         for repeat in range(1, repeats + 1):
-            points.append((yield from _point(cycle.on(task), workflow, baseline, repeat)))
+            points.append((yield from point(cycle.on(task), workflow, baseline, repeat)))
     found = [each for each in points if each]
-    if len(found) < len(points):
-        return None
-    mean = round(math.fsum(value for value, _ in found) / len(found), 6)
-    return Scored(mean, [rollout for _, rollout in sorted(found, key=lambda each: -each[0])])
+    return Scored(found) if len(found) == len(points) else None
 
 
-def _point(
-    cycle: TaskCycle, workflow: str, baseline: str, repeat: int
-) -> Asks[tuple[float, Rollout]]:
-    """One episode and its worth."""
+def point(cycle: TaskCycle, workflow: str, baseline: str, repeat: int = 1) -> Asks[Point]:
+    """By the task's own score if it has one, and else against the baseline's episode."""
     label = _label(cycle, workflow, repeat)
-    rollout = yield from cycle.play(label, workflow)
+    rollout = yield from cycle.play(label, workflow, sampled=repeat > 1)
     if rollout is None:
         return None
+    worth = partial(Point, cycle.task, rollout)
     if rollout.disqualified or rollout.skipped:
-        return 0.0, rollout
+        return worth(0.0)
+    if (graded := cycle.score(rollout)) is not None:
+        return worth(graded)
     if cycle.search.staged.score == "checks":
-        return rollout.episode.checks_passed / max(rollout.episode.checks_total, 1), rollout
+        return worth(rollout.episode.checks_passed / max(rollout.episode.checks_total, 1))
     if workflow == baseline:
-        return 0.5, rollout
+        return worth(0.5)
     rival = yield from cycle.play(_label(cycle, baseline, 1), baseline)
     if rival is None:
         return None
     meeting = yield from contest(cycle, f"{label}-verdict", rollout, rival)
-    return (SHARE.get(meeting.result, 0.5), rollout) if meeting else None
+    return worth(SHARE.get(meeting.result, 0.5), meeting) if meeting else None
 
 
 def _label(cycle: TaskCycle, workflow: str, repeat: int) -> str:

@@ -7,7 +7,7 @@ if it scores above the best of its line.
 from massloop.domain.blocks import PREDICTOR
 from massloop.domain.settings import SearchSettings
 from massloop.method.search.proposals import admit, clear, executed, propose
-from massloop.method.search.scoring import score, scoring_tasks
+from massloop.method.search.scoring import is_exemplary, score, scoring_tasks
 from massloop.method.search.stages import TEAM, Bid, Entry, Stand, advance, bids
 from massloop.method.search.strategy import Effort, Round
 from massloop.method.steps import Asks
@@ -118,7 +118,7 @@ def _try(
         lost = any(rollout.skipped for rollout in scored.episodes)
         trial.result = work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
         return trial, None
-    fit = [rollout.episode.trajectory for rollout in scored.episodes if rollout.fit]
+    fit = [one.episode.trajectory for one in scored.episodes if is_exemplary(cycle, one)]
     return trial, Entry(
         workflow=workflow,
         sizes=bid.sizes,

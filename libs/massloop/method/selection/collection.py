@@ -6,32 +6,55 @@ from massloop.domain.settings import CollectionSettings
 from massloop.method.judging.judge_tests import verdicts_count
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
-from massloop.state.task_state import Rollout
+from massloop.state.task_state import SHARED, Rollout
 from massloop.v1.events_pb2 import TaskFinished
 from massloop.v1.results_pb2 import (
     WINNER_INVALID,
     EpisodesRanked,
+    Label,
     PairsChosen,
 )
 from massloop.v1.work_pb2 import Comparison, SelectionWork, Work
+
+_WORKING_TOKENS = 64
+
+
+def shows_working(rollout: Rollout, label: Label) -> bool:
+    """Whether it wrote far more tokens than its label could take."""
+    return rollout.tokens[1] >= label.length + _WORKING_TOKENS
+
+
+def label_of(cycle: TaskCycle) -> Label | None:
+    released = cycle.generation.labels
+    return released.labels.get(cycle.track.id) if released and cycle.graded else None
 
 
 def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
     """Run the incumbent several times, and choose among the episodes that are fit to learn from.
 
-    Episodes from search are judged afresh, so nothing that chose the workflow ranks them.
+    Episodes from search are judged afresh, so nothing that chose the workflow ranks them. Where
+    they have scores, only the best are offered, and the label stands in if none is right.
     """
+    if (label := label_of(cycle)) and label.complete:
+        return TaskFinished(label=True)
     settings = cycle.track.collection or cycle.settings.collection
     reused = cycle.track.reusable[: settings.episodes] if workflow and settings.reuse else ()
-    episodes: list[Rollout | None] = list(map(cycle.played, reused))
-    labels = [f"collect-{number + 1}" for number in range(settings.episodes - len(reused))]
-    for label in labels:
-        episodes.append((yield from cycle.play(label, workflow)))
-    if not all(episodes):
+    asked: list[Rollout | None] = list(map(cycle.played, reused))
+    for number in range(1, settings.episodes - len(reused) + 1):
+        asked.append((yield from cycle.play(f"collect-{number}", workflow, sampled=bool(asked))))
+    if len(episodes := [rollout for rollout in asked if rollout]) < len(asked):
         return None
 
-    fit = {rollout.id: rollout for rollout in episodes if rollout and rollout.fit}
-    ranked = (yield from _rank(cycle, fit, settings)) if fit else EpisodesRanked()
+    fit = {rollout.id: rollout for rollout in episodes if rollout.fit}
+    scores = {name: score for name in fit if (score := cycle.score(fit[name])) is not None}
+    best = max(scores.values(), default=0)
+    # A bare label would teach a model that reasons to stop reasoning.
+    if label and best < 1 and not all(shows_working(rollout, label) for rollout in episodes):
+        return TaskFinished(label=True)
+    if scores:
+        fit = {name: fit[name] for name, score in scores.items() if score == best != 0}
+    unjudged = bool(scores) and SHARED in cycle.generation.held
+    ranked = (yield from _rank(cycle, fit, settings, unjudged)) if fit else EpisodesRanked()
     return TaskFinished(train=ranked.train, validation=ranked.validation) if ranked else None
 
 
@@ -45,9 +68,9 @@ def most_verdicts(settings: CollectionSettings, episodes: int) -> int:
 
 
 def _rank(
-    cycle: TaskCycle, fit: dict[str, Rollout], settings: CollectionSettings
+    cycle: TaskCycle, fit: dict[str, Rollout], settings: CollectionSettings, unjudged: bool
 ) -> Asks[EpisodesRanked]:
-    if (judged := (yield from verdicts_count(cycle))) is None:
+    if (judged := not unjudged and (yield from verdicts_count(cycle))) is None:
         return None
     comparisons: list[Comparison] = []
     spent = 0

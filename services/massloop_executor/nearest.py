@@ -1,0 +1,77 @@
+"""Which of an agent's exemplars an input is shown.
+
+Likeness is the cosine of TF-IDF vectors, over words and runs of four characters. That needs no
+second model, and gives the same choice wherever a workflow runs.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from functools import lru_cache
+
+import numpy as np
+
+from massloop.domain.workflow import Agent, Exemplar
+
+_WORD = re.compile(r"[^\W_]+")
+_GRAM = 4
+_READ_CHARS = 2_000
+
+
+def shown_exemplars(agent: Agent, task_id: str, given: str) -> list[Exemplar]:
+    """With `nearest`, the most alike comes last, where a model heeds it most."""
+    exemplars = agent.exemplars
+    if not agent.nearest:
+        return [each for each in exemplars if each.not_for != task_id]
+    index = _index(tuple((each.prompt, each.reply or "") for each in exemplars))
+    shown: list[Exemplar] = []
+    for place in index.ranked(given):
+        if exemplars[place].not_for != task_id:
+            shown.append(exemplars[place])
+        if len(shown) == agent.nearest:
+            break
+    return shown[::-1]
+
+
+def _terms(text: str) -> Counter[str]:
+    terms = Counter[str]()
+    for word in _WORD.findall(text[:_READ_CHARS].casefold()):
+        padded = f" {word} "
+        terms[word] += 1
+        terms.update(f"#{padded[at : at + _GRAM]}" for at in range(len(padded) - _GRAM + 1))
+    return terms
+
+
+class _Index:
+    def __init__(self, pairs: tuple[tuple[str, str], ...]) -> None:
+        # A reply's words often name what its prompts have in common, as a class's name does.
+        counted = [_terms(prompt) + _terms(reply) for prompt, reply in pairs]
+        holders = Counter(term for terms in counted for term in terms)
+        self._size = len(pairs)
+        self._rarity = {term: math.log(1 + len(pairs) / count) for term, count in holders.items()}
+        postings = defaultdict[str, list[tuple[int, float]]](list)
+        for place, terms in enumerate(counted):
+            weights = self._weights(terms)
+            length = math.hypot(*weights.values())
+            for term, weight in weights.items():
+                postings[term].append((place, weight / length))
+        self._postings = {
+            term: (np.array([place for place, _ in held]), np.array([value for _, value in held]))
+            for term, held in postings.items()
+        }
+
+    def _weights(self, terms: Counter[str]) -> dict[str, float]:
+        known = ((term, count) for term, count in terms.items() if term in self._rarity)
+        return {term: (1 + math.log(count)) * self._rarity[term] for term, count in known}
+
+    def ranked(self, text: str) -> list[int]:
+        """Most alike first. Of equals, the earlier."""
+        likeness = np.zeros(self._size)
+        for term, weight in self._weights(_terms(text)).items():
+            places, values = self._postings[term]
+            likeness[places] += weight * values
+        places_by_likeness: list[int] = np.argsort(-likeness.round(9), kind="stable").tolist()
+        return places_by_likeness
+
+
+_index = lru_cache(8)(_Index)
