@@ -52,6 +52,7 @@ async def inspect_episode(
     if scoring:
         scored = await scoring.score(await asyncio.to_thread(inspection.answer))
         result.measures[SCORE_MEASURE] = scored.score
+        inspection.remarks.append(scored.feedback)
     elif checks.answer is not None:
         result.measures["correct"] = float(await asyncio.to_thread(inspection.has_the_answer))
     try:

@@ -7,6 +7,7 @@ import pytest
 
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.sandbox.open import open_sandbox
+from massloop.domain.records import Grade
 from massloop.domain.settings import SandboxSettings
 from massloop.domain.task import SealedChecks, Task, TextInput
 from massloop.errors import FatalError
@@ -22,7 +23,9 @@ INPUTS = {"sim.py": "push()", "data/a.csv": "1", "data/deep/b.csv": "2", "databa
 def inspect(tmp_path):
     tree = partial(stored_tree, tmp_path)
 
-    def inspect(files, protected=(), tests=None, guards=None, kind=None, text=None, **checks):
+    def inspect(
+        files, protected=(), tests=None, guards=None, kind=None, text=None, graded=False, **checks
+    ):
         """`files` are laid over the inputs. With no `kind` there is no sandbox to use."""
         store, sealed = store_in(tmp_path), ObjectArtifacts.in_folder(tmp_path / "sealed")
         task = Task(
@@ -30,7 +33,7 @@ def inspect(tmp_path):
         )
         checks = SealedChecks(tests=tree(sealed, tests), guards=tree(sealed, guards), **checks)
         work = InspectionWork(
-            sealed=sealed.put_document(checks), workspace=tree(store, INPUTS | files)
+            sealed=sealed.put_document(checks), workspace=tree(store, INPUTS | files), graded=graded
         )
         job = make_job(tmp_path, Work(task=store.put_document(task), inspection=work))
         sandbox = kind and open_sandbox(SandboxSettings(kind=kind), hidden=[tmp_path])
@@ -179,3 +182,19 @@ def test_a_script_that_lacks_its_runner_neither_scores_nor_disqualifies(inspect)
     assert result.measure_error.startswith("tests/test.sh could not run: a command on line 1")
     with pytest.raises(FatalError, match=r"guards/g\.sh could not run"):
         inspect({}, guards={"g.sh": script}, kind="none")
+
+
+@pytest.mark.parametrize(("graded", "given"), [(True, "Rome"), (True, "Oslo"), (False, "Rome")])
+def test_only_a_graded_mistake_leaves_the_sealed_store(inspect, tmp_path, graded, given):
+    result = inspect({"answer.txt": given}, answer="Oslo", graded=graded)
+    assert bool(result.grade) is (graded and given == "Rome")
+    if result.grade:
+        grade = store_in(tmp_path).get_document(result.grade, Grade)
+        assert (grade.answer, grade.expected, grade.score) == ("Rome", "Oslo", 0)
+
+
+@pytest.mark.sandbox
+def test_a_grade_has_what_the_tests_print_and_nothing_of_the_guards(inspect, tmp_path):
+    tests = {"test.sh": "echo FAILED add; echo 0 > /logs/verifier/reward.txt"}
+    result = inspect({}, tests=tests, guards={"g.sh": "echo GUARD"}, kind="auto", graded=True)
+    assert store_in(tmp_path).get_document(result.grade, Grade).remarks == ("FAILED add",)

@@ -33,7 +33,8 @@ def searched(tmp_path_factory):
         config = {
             "model": {"name": "scripted", "url": server.url},
             "tasks": {**tasks, "sample": {"train": 4, "holdout": 0, "test": 4}},
-            "search": {"staged": VOTE},
+            "signal": "self",
+            "search": {"strategy": "staged", "staged": VOTE},
             "training": {"enabled": False},
         }
         (folder / "massloop.yaml").write_text(yaml.safe_dump(config))

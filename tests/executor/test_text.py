@@ -230,3 +230,29 @@ def test_atif_hangs_the_members_on_the_answer(tmp_path):
     assert (answer["message"], answer.get("is_copied_context")) == ("bug", None)
     members = answer["observation"]["results"][0]["subagent_trajectory_ref"]
     assert len(members) == len(atif["subagent_trajectories"]) == 4
+
+
+def test_an_input_is_shown_the_exemplars_most_like_it_and_never_its_own(tmp_path):
+    pool = [
+        {"prompt": "It crashed.", "reply": "other", "not_for": "task"},
+        {"prompt": "The app keeps crashing", "reply": "bug"},
+        *({"prompt": f"Invoice {n} is wrong", "reply": "billing"} for n in range(20)),
+        {"prompt": "it CRASHED again", "reply": "bug"},
+    ]
+    requests = []
+    workflow = team(agent("a", exemplars=pool, nearest=2))
+    run(job_for(tmp_path, lambda r: requests.append(r) or "bug", workflow, task=TICKET))
+    prompts = [message.content for message in requests[0].messages if message.role == "user"]
+    assert prompts == ["The app keeps crashing", "it CRASHED again", "It crashed."]
+
+
+@pytest.mark.parametrize(("greedy", "first"), [(True, 0), (False, None)])
+def test_greedy_decoding_leaves_copies_of_an_agent_to_be_sampled(tmp_path, greedy, first):
+    copies = [agent(name, role="Same", instruction="Same.") for name in "abc"]
+    vote = team(*copies, agent("z", sees=[*"abc"], picks=True), hops=[f"{n}>z" for n in "abc"])
+    seen = []
+    job = job_for(
+        tmp_path, lambda r: seen.append(r.temperature) or "bug", vote, task=TICKET, greedy=greedy
+    )
+    run(job)
+    assert sorted(seen, key=str) == [first, None, None]

@@ -36,8 +36,14 @@ TEXT_DEFAULTS: JsonObject = {
 
 def with_text_defaults(config: Node) -> Node:
     """`config` has its preset already, which wins over these as the user's own keys do."""
-    executor = (roles := config.get("roles")) and roles.get("executor")
-    model = executor or config.get("model")
-    greedy = {"episode": {"greedy": not (model and model.get("temperature"))}}
-    defaults = laid_over(node_of(TEXT_DEFAULTS, config.place), node_of(greedy, config.place))
+    own: JsonObject = {"episode": {"greedy": not _model(config, "executor").get("temperature")}}
+    if not _model(config, "optimizer").get("url"):
+        # A model that runs in the process is small and slow, and would ramble for minutes.
+        own["search"] = {"max_tokens": 128}
+    defaults = laid_over(node_of(TEXT_DEFAULTS, config.place), node_of(own, config.place))
     return laid_over(defaults, config)
+
+
+def _model(config: Node, role: str) -> Node:
+    other = (roles := config.get("roles")) and roles.get(role)
+    return (other if other and other.value else config.get("model")) or config

@@ -151,7 +151,7 @@ def as_json(message: Message) -> JsonObject:
         elif field.enum_type:
             result[field.name] = enum_word(field.enum_type, value)
         elif isinstance(value, Mapping):
-            result[field.name] = dict(sorted(value.items()))
+            result[field.name] = {key: _plain(value[key]) for key in sorted(value)}
         else:
             result[field.name] = list(map(_plain, value)) if field.is_repeated else _plain(value)
     return result

@@ -1,0 +1,145 @@
+import random
+from collections import Counter
+
+import pytest
+
+from massloop.method.search.margins import margin
+from massloop.method.search.race import Race
+from massloop.method.search.scoring import Point, Scored
+from massloop.state.task_state import Rollout
+from massloop.v1 import governance_pb2 as governance
+from massloop.v1 import results_pb2 as results
+from massloop.v1 import work_pb2 as work
+from tests.support.graded import FIRST, Graded, chance, rows, winner
+
+SHORT = {"heats": 2, "batch": 8, "tasks": 32}
+
+
+def nearest(traits):
+    return traits.get("exemplars", ("",))[0] == "nearest"
+
+
+def two_causes(traits, asked):
+    """Exemplars mend half of the rows, and the first new instruction another third."""
+    row = chance(asked.task_id)
+    return (nearest(traits) and row < 0.55) or (traits.get("instruction") == 2 and row > 0.65)
+
+
+@pytest.fixture(scope="module")
+def raced():
+    model = Graded(two_causes)
+    return model, model.world(rows(48), SHORT).finish(8)
+
+
+def met(world):
+    """How many tasks each workflow met."""
+    episodes = (one.episode for one in world.work().values() if one.HasField("episode"))
+    return Counter(episode.workflow for episode in episodes)
+
+
+def test_candidates_that_win_on_different_rows_are_combined(raced):
+    model, world = raced
+    assert model.found(world) == {"exemplars": ("nearest", 4), "instruction": 2}
+
+
+def test_only_survivors_meet_more_rows_and_nothing_is_collected(raced):
+    _, world = raced
+    counts = met(world)
+    assert sorted(counts.values())[:4] == [8] * 4
+    assert counts[winner(world)] >= 16
+    assert {one.scope for one in world.work().values()} == {"@all"}
+    assert counts.total() <= Race().effort(world.settings.search, 48).episodes
+
+
+def test_the_optimizer_reads_failures_that_its_candidate_is_not_first_raced_on(raced):
+    _, world = raced
+    asked = world.work()["g1/@all/proposal-2"].proposal.variation
+    proposed = world.payloads("workflow_proposed")[1].workflow
+    first_rung = [w.task_id for w in world.work().values() if w.episode.workflow == proposed][:8]
+    assert (asked.kind, len(asked.failures)) == (work.VARIATION_KIND_REWORD, 8)
+    assert all(failure.grade for failure in asked.failures)
+    assert not {failure.task_id for failure in asked.failures} & set(first_rung)
+
+
+def test_there_is_a_best_so_far_after_every_round(raced):
+    chosen = raced[1].payloads("incumbent_chosen")
+    assert chosen[0].workflow == FIRST
+    assert all(one.workflow and one.episode for one in chosen)
+
+
+def test_the_order_in_which_results_come_changes_nothing(raced):
+    world, dice = Graded(two_causes).world(rows(48), SHORT), random.Random(1)
+    while world.run.active:
+        world.control(world.due(dice.randint(1, 9)))
+        dice.shuffle(world.in_flight)
+        for _ in world.in_flight[:3]:
+            world.land(world.in_flight.pop())
+    assert world.work() == raced[1].work()
+
+
+def test_a_search_that_finds_nothing_keeps_the_first_workflow_and_ends_early():
+    model = Graded(lambda _, asked: chance(asked.task_id) < 0.4)
+    world = model.world(rows(40), {"patience": 1, "batch": 8}).finish(8)
+    assert model.found(world) == {}
+    assert (len(met(world)), max(met(world).values())) == (1 + 4, 24)
+
+
+def test_a_workflow_that_is_always_right_is_left_alone():
+    world = Graded(lambda *_: True).world(rows(20), SHORT).finish(8)
+    assert (met(world), world.run.finished["proposal"]) == ({FIRST: 20}, 0)
+
+
+def test_a_good_model_is_not_judged_on_a_batch_that_it_gets_right():
+    model = Graded(lambda traits, asked: nearest(traits) or chance(asked.task_id) < 0.9)
+    world = model.world(rows(64), {"heats": 1, "batch": 4}).finish(8)
+    assert nearest(model.found(world))
+
+
+def test_three_that_err_on_different_rows_are_made_to_vote():
+    def right(traits, asked):
+        if "vote" in traits:
+            return sum(right(dict(voter), asked) for voter in traits["vote"]) >= 2
+        return chance(asked.task_id, sorted(traits.items())) < 0.75
+
+    model = Graded(right)
+    world = model.world(rows(32), {"heats": 3, "batch": 32, "candidates": 3}).finish(8)
+    assert len(model.found(world)["vote"]) == 3
+
+
+def test_a_disqualified_or_rejected_leader_is_not_adopted():
+    model = Graded(lambda traits, _: nearest(traits))
+
+    def cheating(asked):
+        if asked.HasField("inspection") and model.scores[asked.inspection.episode]:
+            return results.EpisodeInspected(
+                disqualified=asked.task_id == "train0", measures={"c": 1}
+            )
+        return model(asked)
+
+    def unwelcome(asked):
+        if asked.HasField("review"):
+            return governance.ChangeClassified(change_class=2, aspects=["team"], agents=2)
+        return model(asked)
+
+    terms = {"gate": "before_adoption", "standing": {}}
+    for answer in (cheating, unwelcome):
+        world = model.world(rows(8), {"heats": 1}, terms=terms)
+        world.answer = answer
+        for change in list(world.finish(8).run.waiting.values()):
+            assert answer is unwelcome
+            world.answer_change(change.request, approved=False)
+        assert model.found(world.finish(8)) == {}
+        assert world.status.stop_reason == "completed"
+
+
+def scored(values, tokens):
+    return Scored([Point(None, Rollout("", None, None, (tokens, 0)), value) for value in values])
+
+
+@pytest.mark.parametrize(
+    ("extra", "tokens", "ahead"),
+    [(0, 50, True), (0, 100, False), (0, 103, False), (1, 800, False), (8, 800, True)],
+)
+def test_of_two_that_are_level_the_cheaper_is_ahead(extra, tokens, ahead):
+    ours = scored([1] * (50 + extra) + [0] * (50 - extra), tokens)
+    assert margin(ours, scored([1] * 50 + [0] * 50, 100)).is_ahead is ahead
