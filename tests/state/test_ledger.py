@@ -5,14 +5,14 @@ import pytest
 from massloop.errors import InputError, UpgradeError
 from massloop.state.events import FORMAT, public_key
 from massloop.state.ledger import Ledger
-from massloop.v1.events_pb2 import GOAL_LOOP, RunStarted
+from massloop.v1.events_pb2 import GOAL_EPISODE, GOAL_LOOP, RunStarted
 from tests.support.world import KEYS, World
 
 TRUSTED = public_key(KEYS["principal"])
 
 
-def start(world, name, **header):
-    started = RunStarted(goal=GOAL_LOOP, settings_json=world.settings.to_json())
+def start(world, name, goal=GOAL_LOOP, **header):
+    started = RunStarted(goal=goal, settings_json=world.settings.to_json())
     world.land(world.record(started, run=name, **header))
 
 
@@ -53,3 +53,11 @@ def test_only_a_trusted_mandate_that_cannot_be_read_puts_last_in_doubt(strange):
     start(own, "later", format=FORMAT + 1)
     with pytest.raises(UpgradeError):
         replayed(strange, own).find("last")
+
+
+def test_last_names_an_episode_of_execute_only_if_there_is_no_other_run():
+    world = World(goal=GOAL_EPISODE)
+    assert replayed(world).find("last")[1].id == "r"
+    start(world, "loop")
+    start(world, "tried", GOAL_EPISODE)
+    assert [replayed(world).find(name)[1].id for name in ("last", "tried")] == ["loop", "tried"]

@@ -36,14 +36,14 @@ def intrude(home, *erased):
 
 
 class StoredWorld(World):
-    def __init__(self, folder, answer=lambda work: None, run="r", **options):
+    def __init__(self, folder, answer=lambda work: None, run="r", text=None, **options):
         self._first_run = run
         self.home, self._saved = Home(Path(folder) / "home"), 0
         self.store = self.home.artifacts()
         tasks = [
             task(
                 name,
-                task=self.store.put_document(Task(id=name, instruction=name)),
+                task=self.store.put_document(Task(id=name, instruction=name, text=text)),
                 workflow=self._workflow(name),
             )
             for name in "ab"

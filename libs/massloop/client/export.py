@@ -58,6 +58,9 @@ def export(source: Source, run: str, number: int | None, target: Path, seal: Sea
     promoted = number > 0 and lineage.status != "unfinished"
     contents = _contents(index, lineage) if promoted else {}
     shared = shared_workflow(index.generation(number))
+    own = {each.digest for each in contents.values() if each.kind == "workflow"}
+    if recipe and not shared and len(own) == 1:  # The search found nothing, and rows kept theirs.
+        shared = own.pop()
     if workflow := recipe.workflow.digest() if recipe and recipe.workflow else shared:
         contents[WORKFLOW_FILE] = Reference("workflow", workflow)
     if recipe and recipe.adapter and OWN_ADAPTER not in contents:

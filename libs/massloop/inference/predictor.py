@@ -10,7 +10,6 @@ import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -205,5 +204,4 @@ class _Worker:
         for call in calls:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
-        with suppress(RuntimeError):  # As Python exits, no thread can start.
-            await self.models.close()
+        await self.models.close()

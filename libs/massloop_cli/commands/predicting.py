@@ -63,7 +63,17 @@ def predict(
     raise typer.Exit(0 if passed else 1)
 
 
-def opened(
+@contextmanager
+def opened(run: str, generation: int | None, sets: Sequence[str]) -> Iterator["Predictor"]:
+    with _predictor(run, generation, sets) as predictor:
+        if not predictor.recipe.promoted:
+            note("This is the best workflow so far, of a generation that has not been promoted.")
+        elif not predictor.recipe.generation and generation is None:
+            note("This is what the run began with, since no later generation is in service.")
+        yield predictor
+
+
+def _predictor(
     run: str, generation: int | None, sets: Sequence[str]
 ) -> AbstractContextManager["Predictor"]:
     from massloop import load

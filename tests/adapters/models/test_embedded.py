@@ -198,6 +198,14 @@ def test_forced_tokens_cost_no_pass_and_a_choice_has_its_probabilities(run):
     assert float(torch.tensor([*choice.alternatives.values()]).exp().sum()) == pytest.approx(1)
 
 
+def test_an_empty_reply_still_has_log_probabilities(run):
+    async def scenario(chat, _):
+        return await chat(ask(choices=("",), top_logprobs=5))
+
+    reply = run(scenario)
+    assert (reply.message.content, len(reply.tokens)) == ("", 1)
+
+
 def test_a_schema_that_nothing_meets_is_left_to_the_gate(run):
     impossible = tool("finish", report={"type": "integer", "minimum": 2, "maximum": 1})
     (reply,) = run([ask(max_tokens=60, tools=(impossible,))])

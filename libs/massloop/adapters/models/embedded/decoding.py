@@ -75,10 +75,10 @@ class Decoding:
     def _write(self, token: int, logprobs: Tensor | None) -> None:
         self.tokens.append(token)
         self._ended = token == self._grammars.form.end_token
-        if self._ended:
-            return
-        self._matcher.consume_token(token)
-        if not self._request.top_logprobs:
+        if not self._ended:
+            self._matcher.consume_token(token)
+        # An empty reply has the odds of its end, or it would seem that none can be had.
+        if not self._request.top_logprobs or (self._ended and self._scored):
             return
         text = self._text([token])
         if logprobs is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -50,7 +51,10 @@ class Engine:
         self._closed = True
         if self._thread.is_alive():
             self._queue.put(None)
-            await asyncio.to_thread(self._thread.join, CLOSE_SECONDS)
+        # Not in another thread, since none can be had while Python exits.
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while self._thread.is_alive() and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
     def _serve(self) -> None:
         while True:
