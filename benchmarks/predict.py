@@ -120,7 +120,7 @@ def overhead(folder):
 
 
 async def callers(url, streams):
-    """With `streams` every other one does. Gives each call's seconds, and fails on a wrong answer."""
+    """With `streams` half of them do. Gives each call's seconds, and fails on a wrong answer."""
 
     async def caller(client, stream, calls):
         for _ in range(calls):

@@ -41,8 +41,9 @@ async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished
 
 async def answer_episode(job: Job, sandbox: Sandbox, workflow: Workflow | None) -> Answered:
     """The same episode, for one who wants only its answer."""
-    start = _fresh_start(job, workflow)
-    runtime, outcome, answer, checks = await _play(job, sandbox, workflow, *start, recorded=False)
+    tree, progress = _fresh_start(job, workflow)
+    start = (workflow, tree or job.artifacts.put_document(Tree()), progress)
+    runtime, outcome, answer, checks = await _play(job, sandbox, *start, recorded=False)
     return Answered(outcome, answer, checks, runtime.progress.spent)
 
 

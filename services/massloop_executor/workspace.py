@@ -60,9 +60,12 @@ class Workspace:
             await asyncio.to_thread(remove, self.files.root)
 
     async def store(self) -> str:
+        if self.tree and not self.opened:
+            return self.tree
+
         def put() -> str:
             if not self.opened:
-                return self.tree or self._store.put_document(Tree())
+                return self._store.put_document(Tree())
             _make_storable(self.files.root)
             return put_tree(self._store, self.files.root, self._limits.workspace_mb << 20)
 

@@ -44,11 +44,21 @@ def read_export(folder: Path) -> tuple[Recipe, ArtifactStore]:
             path = folder / WORKFLOW_FILE
             # Not the config's reader, whose limit on size a workflow's exemplars may pass.
             team = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-            recipe = recipe.model_copy(update={"workflow": Workflow.model_validate(team)})
+            recipe = recipe.model_copy(update={"workflow": _compact(Workflow.model_validate(team))})
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path} cannot be read: {cause}. Mend it, or export again") from None
     return recipe, _Weights(folder.resolve(), recipe.adapter)
+
+
+def _compact(workflow: Workflow) -> Workflow:
+    """Agents that have equal exemplars share them, so that no call compares thousands."""
+    pools = [agent.exemplars for agent in workflow.agents]
+    agents = tuple(
+        agent.model_copy(update={"exemplars": pools[pools.index(agent.exemplars)]})
+        for agent in workflow.agents
+    )
+    return workflow.model_copy(update={"agents": agents})
 
 
 class _Weights(ArtifactStore):
