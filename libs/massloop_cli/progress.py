@@ -11,6 +11,7 @@ from massloop.errors import MassloopError
 from massloop.views.documents import RunStatus
 from massloop_cli.options import command_line
 from massloop_cli.output import err, inert, note
+from massloop_cli.printing.costs import progress_words
 from massloop_cli.printing.runs import generations_table, stage, totals
 
 _LINE_SECONDS = 15
@@ -34,17 +35,18 @@ class _Progress:
         summary = totals(status, now - self._started)
         if status.changes_waiting:
             summary += f"; {len(status.changes_waiting)} changes wait for an approver"
+        ahead = progress_words(status)
         if err.is_terminal:
             table = [generations_table(status)] if latest.number else []
-            self._live.update(Group(*table, summary, inert(status.detail)), refresh=True)
+            self._live.update(Group(*table, summary, ahead, inert(status.detail)), refresh=True)
             return
-        headline = (latest.number, latest.status, status.detail)
+        headline = (latest.number, latest.status, status.detail, bool(ahead))
         if status.status == "running" and (
             headline != self._headline or now - self._line_at > _LINE_SECONDS
         ):
             self._headline, self._line_at = headline, now
             where = f"generation {latest.number}: {stage(latest)}" if latest.number else ""
-            note(" | ".join(filter(None, (where, summary, status.detail))))
+            note(" | ".join(filter(None, (where, summary, ahead, status.detail))))
 
 
 @contextmanager

@@ -15,7 +15,9 @@ from massloop_console.drawing.graph import Graph
 from massloop_console.index.store import Fact
 from massloop_console.verifier import Verification
 
-_ONLY_FIGURES = frozenset({"worse_on_test", "rejected", "unmeasured", "score_changed"})
+_ONLY_FIGURES = frozenset(
+    {"worse_on_test", "rejected", "unmeasured", "score_changed", "budget_reached"}
+)
 _BEGIN_WITH_FIGURES = frozenset(
     {"invalid_proposals", "invalid_verdicts", "failed_episodes", "truncated_replies"}
     | {"judge_at_chance", "judge_untested", "search_unchanged", "no_workflow"}

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from massloop.domain.documents import clip
 from massloop.state.events import as_json, enum_word
 from massloop.v1 import governance_pb2, results_pb2, work_pb2
-from massloop.views.words import promotion_line, result_line
+from massloop.views.words import money, promotion_line, result_line
 from massloop_console import links, wording
 from massloop_console.transcript import arguments_of
 
@@ -44,6 +44,7 @@ def _environment() -> Environment:
         "result_line": result_line,
         "promotion_line": promotion_line,
         "word": lambda value, enum: enum_word(_ENUMS[enum], value),
+        "money": money,
         "clip": clip,
         "size": decimal,
         "as_json": as_json,

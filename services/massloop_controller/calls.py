@@ -59,6 +59,10 @@ def assignment_of(run: Run, held: OpenWork) -> Assignment:
         resume_from=held.resume_from,
         seconds_left=seconds_left(run),
     )
+    if held.reserved and (run.settings.budget.tokens or run.mandate.limits.tokens):
+        assignment.most_tokens = held.reserved
+    if run.settings.budget.cost and held.reserved_cost:
+        assignment.most_cost = held.reserved_cost
     if held.work.HasField("dataset"):
         tasks = sorted(run.generations[held.generation].task_states.items())
         assignment.chosen.extend(t.chosen for _, t in tasks if t.chosen and t.chosen.train)

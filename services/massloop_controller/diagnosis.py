@@ -7,7 +7,7 @@ from typing import Literal
 from massloop.adapters.rpc.transport import now_ms
 from massloop.domain.documents import clip
 from massloop.errors import FatalError, MassloopError
-from massloop.method.decide import affordable
+from massloop.method.funds import Funds
 from massloop.state.run import Run
 from massloop_controller.driver import Driver
 from massloop_controller.fleet import absent
@@ -70,7 +70,7 @@ def _from_error(cause: Cause, error: MassloopError) -> Diagnosis:
 def _crowded(driver: Driver, run: Run) -> Iterator[Diagnosis]:
     heads = [next(iter(queue.values())) for queue in driver.roster.queues(run).values() if queue]
     holders = ", ".join(other.id for other in run.state.runs.values() if other.reserved)
-    if holders and heads and not any(affordable(run, head) for head in heads):
+    if holders and heads and not any(map(Funds(driver.roster.plan(run)).take, heads)):
         # A run that was killed keeps its reservations until it is resumed.
         words = (
             f"the mandate's last tokens are reserved by run {holders}; resume that if it has died"

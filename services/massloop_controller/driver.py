@@ -11,7 +11,8 @@ from functools import partial
 from massloop.adapters.rpc.logs import about
 from massloop.adapters.rpc.transport import now_ms
 from massloop.errors import MassloopError
-from massloop.method.decide import affordable, decide, reservation
+from massloop.method.decide import decide
+from massloop.method.funds import Funds
 from massloop.state.run import Run
 from massloop.state.work import OpenWork
 from massloop.v1.events_pb2 import RunCancelled, WorkAbandoned, WorkAssigned
@@ -140,7 +141,7 @@ class Driver:
         return run.sequence > before
 
     def _due(self, run: Run, offer: Offer) -> Iterator[bytes]:
-        mandate, now, promised = run.state.id, now_ms(), 0
+        mandate, now = run.state.id, now_ms()
         if run.active and (arm := withdrawn_arm(self.journal.ledger, run)):
             cancelled = RunCancelled(operator=f"the controller, as {arm} was withdrawn")
             yield self.journal.record(mandate, run.id, 0, run.switched, cancelled)
@@ -150,16 +151,19 @@ class Driver:
         record = partial(self.journal.record, mandate, run.id, method=plan.version)
         for due in agenda.decisions:
             yield record(due.generation, due.cause, due.decision)
+        if not agenda.work:
+            return
         # Other runs have been recorded since the offer was made.
-        for waiting, replica in offer if agenda.work else ():
+        funds = Funds(plan)
+        for waiting, replica in offer:
             queued = plan.queued[waiting.service].get(waiting.work.id) is waiting
-            if queued and affordable(run, waiting, promised):
-                promised += (reserved := reservation(run, waiting))
+            if queued and (reserved := funds.take(waiting)):
                 event = WorkAssigned(
                     work=waiting.work,
                     attempt=waiting.attempt + 1,
                     replica=replica,
-                    reserved=reserved,
+                    reserved=int(reserved.tokens),
+                    reserved_cost=reserved.cost,
                 )
                 yield record(waiting.generation, waiting.cause, event)
 

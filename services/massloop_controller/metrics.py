@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from massloop.adapters.log.port import Record
 from massloop.governance.changes import covering
+from massloop.state.budget import spent
 from massloop.state.events import Rejected, open_record
 from massloop.state.run import Run
 from massloop.v1.events_pb2 import Event, SignedEvent
@@ -162,6 +163,7 @@ def _share_spent(run: Run) -> float:
     budget, limit = run.settings.budget, run.mandate.limits.tokens
     return max(
         run.tokens_spent / budget.tokens if budget.tokens else 0,
+        spent(run).cost / budget.cost if budget.cost else 0,
         run.running_ms / 3_600_000 / budget.hours if budget.hours else 0,
         run.state.tokens_spent / limit if limit else 0,
     )

@@ -10,6 +10,8 @@ from massloop.v1.results_pb2 import HandoffChecked
 from massloop_controller import slots
 from tests.support.controller_rig import Context, Refused, forever, on_a_rig, until
 
+ONE_CALL = {"max_tokens": 100, "tools": []}
+
 
 def gated(rig):
     """Each piece of work waits for one release."""
@@ -149,7 +151,7 @@ async def test_a_budget_can_be_raised_while_a_run_moves_and_after_it_has_stopped
 
     rig.script = script
     rig.add("x")
-    run = await rig.start(tasks=4, budget={"tokens": 100})
+    run = await rig.start(tasks=4, budget={"tokens": 100}, episode=ONE_CALL)
     await until(lambda: run.running)
     await resume(rig, run, budget={"tokens": 200})
     await until(lambda: len(run.running) == 2)
@@ -165,8 +167,8 @@ async def test_a_budget_can_be_raised_while_a_run_moves_and_after_it_has_stopped
 async def test_two_runs_do_not_both_promise_their_mandates_last_tokens(rig):
     rig.script, set_aside = forever, []
     rig.driver.journal.watchers.append(lambda record, reason: set_aside.append(reason))
-    one = await rig.start(tasks=4, terms={"limits": {"tokens": 300}})
-    two = await rig.start(mandate=one.state.id)
+    one = await rig.start(tasks=4, terms={"limits": {"tokens": 300}}, episode=ONE_CALL)
+    two = await rig.start(mandate=one.state.id, episode=ONE_CALL)
     rig.add("x", slots=8)
     await until(lambda: len(rig.jobs) == 3)
     assert len(one.running) + len(two.running) == 3
@@ -181,7 +183,7 @@ async def test_budget_is_not_promised_to_work_for_slots_that_the_run_may_not_use
 
     rig.script = script
     rig.add("x", slots=50)
-    limits = {"executors": {"slots": 2}, "budget": {"tokens": 500}}
+    limits = {"executors": {"slots": 2}, "budget": {"tokens": 5_000}, "episode": ONE_CALL}
     run = await rig.start(tasks=10, goal=events.GOAL_LOOP, **limits)
     await until(lambda: any(job.work.HasField("proposal") for job in rig.jobs))
     assert len(rig.driver.roster.queues(run)["executor"]) > 10

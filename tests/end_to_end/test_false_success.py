@@ -51,10 +51,11 @@ def test_a_stage_of_junk_stops_the_run_with_a_sample(tmp_path, model, cli, clien
 def test_what_a_spent_budget_and_a_finished_run_suggest_works(tmp_path, model, cli):
     config = write_project(tmp_path, model.url, budget={"tokens": 3_000}, **ONCE)
     printed = cli("run", config, status=3).stdout
-    while resume := re.search(r"^  massloop (resume .*)", printed, re.M):
-        printed = cli.start(*shlex.split(resume[1])).communicate()[0]
+    resume = re.search(r"^  massloop (resume .*)", printed, re.M)
+    printed = cli(*shlex.split(resume[1])).stdout
+    assert "budget_reached" not in printed
     assert "Warning (judge_untested)" in cli("status", "last").stdout
-    assert {"show", "events", "replay"} <= set(follow(cli, printed, config))
+    assert "export" in follow(cli, printed, config)
 
 
 def test_a_test_that_lacks_its_runner_is_never_a_score(tmp_path, model, cli):

@@ -7,6 +7,7 @@ import yaml
 
 from massloop import Client, load
 from massloop.errors import InputError
+from tests.support.billing import PRICES, Billing
 from tests.support.browsing import browsing, text_of
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import Cli, fitting
@@ -151,3 +152,19 @@ def test_a_run_is_not_compared_on_rows_that_another_draw_trained_it_on(searched)
     assert found.usage.input_tokens == sum(arm.input_tokens for arm in found.arms) > 0
     assert client.lineage("last").run == status.run
     assert found.warnings[0].message == f"in run {status.run}, {status.warnings[0].message}"
+
+
+def test_a_small_budget_is_never_passed_and_still_gives_a_measured_result(searched, tmp_path):
+    folder, cli = searched[0], Cli(tmp_path)
+    with OpenAIServer(billing := Billing(model, thinking=20)) as server:
+        sets = [f"model.url={server.url}", f"model.prices={json.dumps(PRICES)}"]
+        sets += ["search.strategy=staged", "search.staged.rounds=40", "budget.cost=0.004"]
+        done = cli("run", folder, "--json", *(f"--set={one}" for one in sets))
+    status = json.loads(done.stdout)
+    assert "Capped at $0.0040" in done.stderr
+    assert "may be closed early" in done.stderr
+    assert 0.002 < billing.cost <= 0.004
+    assert status["usage"]["cost"] == pytest.approx(billing.cost)
+    assert "budget_reached" in [warning["code"] for warning in status["warnings"]]
+    assert (status["status"], status["result"]["tasks"]) == ("completed", 4)
+    cli("audit", "verify", "last", "--trust", tmp_path / ".massloop/keys/principal.pub")

@@ -18,7 +18,7 @@ def test_a_budget_too_small_for_one_step_is_not_a_success():
 
 
 def test_budget_is_reserved_when_work_is_handed_out():
-    world = World(budget={"tokens": 350})
+    world = World(budget={"tokens": 350}, episode={"tools": []})
     too_many = World().due(slots=99)
     world.control(world.due(slots=99))
     assert len(world.run.running) == 3 < len(too_many)

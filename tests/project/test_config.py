@@ -71,7 +71,7 @@ TOWER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("episode:\nmax_turns: 3", 3, "Did you mean episode.max_turns?"),
         ("episode.max_turns: 3", 2, "nest the keys"),
         ("episode: {max_turns:3}", 2, "with a space"),
-        ("budget: {zzz: 1}", 2, "The keys here are tokens, hours."),
+        ("budget: {zzz: 1}", 2, "The keys here are tokens, cost, hours."),
         ("seed: 1\nseed: 2", 3, "'seed' is repeated from massloop.yaml:2"),
         ("generations: true", 2, "generations must be a whole number, in digits alone, not 'true'"),
         ("generations: 1.5", 2, "must be a whole number"),

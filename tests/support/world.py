@@ -11,7 +11,8 @@ from massloop.client.mandates import draw_up
 from massloop.domain.documents import digest_of
 from massloop.domain.settings import Settings
 from massloop.governance.mandate import SERVICES, GrantedTask, Mandate, mandate_id
-from massloop.method.decide import decide, reservation
+from massloop.method.decide import decide
+from massloop.method.funds import Funds
 from massloop.method.plan import Plan
 from massloop.method.selection.ranking import select
 from massloop.method.steps import Decision
@@ -172,6 +173,8 @@ class World:
         agenda = decide(
             self.plan, {name: max(slots - busy.count(name), 0) for name in SERVICES}, self.clock
         )
+        funds = Funds(self.plan)
+        reserved = [funds.take(one) for one in agenda.work]
         return [
             self.record(due.decision, generation=due.generation, cause=due.cause)
             for due in agenda.decisions
@@ -181,12 +184,13 @@ class World:
                     work=one.work,
                     attempt=one.attempt + 1,
                     replica="x",
-                    reserved=reservation(self.run, one),
+                    reserved=int(amount.tokens),
+                    reserved_cost=amount.cost,
                 ),
                 generation=one.generation,
                 cause=one.cause,
             )
-            for one in agenda.work
+            for one, amount in zip(agenda.work, reserved, strict=True)
         ]
 
     def control(self, records):

@@ -1,12 +1,14 @@
 """One attempt at a piece of work, as a service's plain function sees it."""
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.models.port import Model, Models, Reply, Request
+from massloop.adapters.models.meter import Meter, MeteredModel
+from massloop.adapters.models.port import Model, Models
 from massloop.domain.settings import Role, Settings
 from massloop.domain.task import Task
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued, TrainingProgressed
@@ -44,25 +46,16 @@ class Job:
     def task(self) -> Task:
         return self.artifacts.get_document(self.work.task, Task)
 
+    @cached_property
+    def meter(self) -> Meter:
+        given = self.assignment
+        return Meter(self, given.most_tokens or math.inf, given.most_cost or math.inf)
+
     def model(self, role: Role) -> Model:
         """The model that does this work. What it reads and writes is charged to the attempt."""
         other = None if self.work.HasField("weights") else self.settings.other_model(role)
         if self.work.panelist:
             other = self.settings.measure.panel[self.work.panelist - 1]
-        model = self.models.open(other or self.settings.model, self.work.weights.adapter)
-        return _Metered(model, self)
-
-
-@dataclass(frozen=True)
-class _Metered:
-    model: Model
-    job: Job
-
-    async def chat(self, request: Request) -> Reply:
-        reply = await self.model.chat(request)
-        self.job.input_tokens += reply.input_tokens
-        self.job.output_tokens += reply.output_tokens
-        return reply
-
-    async def context_tokens(self) -> int:
-        return await self.model.context_tokens()
+        settings = other or self.settings.model
+        model = self.models.open(settings, self.work.weights.adapter)
+        return MeteredModel(model, settings.prices, self.meter)

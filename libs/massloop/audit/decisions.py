@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 from massloop.audit.report import Caveats, Findings
 from massloop.errors import InputError
-from massloop.method.decide import halt_due, most_output
+from massloop.method.decide import halt_due
 from massloop.method.plan import Plan
 from massloop.method.version import is_same
 from massloop.state.run import Run
-from massloop.state.work import kind_of
 from massloop.v1 import events_pb2 as events
 from massloop.v1.events_pb2 import Event
 
@@ -80,11 +79,11 @@ def _wrong(plan: Plan, event: Event) -> str:
     """What the event decides, if the method does not."""
     kind = event.WhichOneof("payload") or ""
     if kind == "work_assigned":
-        assigned = event.work_assigned
-        if not plan.is_due(event.generation, work := assigned.work):
-            return f"the assignment of {work.id}"
-        enough = assigned.reserved >= most_output(plan.run.settings, kind_of(work))
-        return "" if enough else f"the reservation for {work.id}"
+        work = event.work_assigned.work
+        return "" if plan.is_due(event.generation, work) else f"the assignment of {work.id}"
+    if kind == "reserve_reached":
+        due = halt_due(plan.refresh(), event.time_ms) == event.reserve_reached
+        return "" if due else "the early end of the search"
     if kind == "run_stopped" and event.run_stopped.reason in _CONCLUSIONS:
         return "" if halt_due(plan.refresh(), event.time_ms) == event.run_stopped else "the stop"
     if kind in ("run_stopped", "approval_awaited"):

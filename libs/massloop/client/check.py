@@ -4,16 +4,24 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from massloop.client.expectation import (
+    Expected,
+    Sampler,
+    expect,
+    first_messages,
+    held_out,
+    is_one_call_an_agent,
+    shortfall,
+)
 from massloop.client.mandates import draw_up
 from massloop.domain.conversation import Message
 from massloop.domain.documents import digest_of
-from massloop.domain.task import Task
-from massloop.domain.text_prompts import bare_messages
+from massloop.domain.settings import Budget
 from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
 from massloop.method.check_trials import explain
-from massloop.method.decide import most_output
-from massloop.method.holdout import draw_holdout, shares_result
+from massloop.method.funds import most_output
+from massloop.method.holdout import shares_result
 from massloop.method.judging.judge_tests import most_tests
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
@@ -73,10 +81,17 @@ class Checked(View):
     """If the tasks came from a list."""
     sandbox: str | None
     estimate: Estimate
+    expected: Expected | None = None
+    """For a list of examples."""
+    budget: Budget = Budget()
+    """With the default cap, where that applies."""
 
 
 def check(
-    project: Project, try_checks: Callable[[Project], list[Event]] | None, ask: Asker
+    project: Project,
+    try_checks: Callable[[Project], list[Event]] | None,
+    ask: Asker,
+    sampler: Sampler | None = None,
 ) -> Checked:
     ready = preflight(project, ask, looping=True, deep=True)
     settings, estimate = project.settings, _estimate(project)
@@ -85,8 +100,11 @@ def check(
         *ready.warnings,
         *(project.listing.notes if project.listing else ()),
     ]
-    problems = []
-    if settings.budget.tokens and settings.budget.tokens < estimate.min_budget_tokens:
+    problems: list[str] = []
+    if expected := expect(project, sampler):
+        words, grave = shortfall(settings, expected)
+        (problems if grave else notes).extend(filter(None, [words]))
+    elif settings.budget.tokens and settings.budget.tokens < estimate.min_budget_tokens:
         problems.append(
             f"budget.tokens is {settings.budget.tokens:,}, and one generation needs at least "
             f"{estimate.min_budget_tokens:,}; raise it"
@@ -113,7 +131,7 @@ def check(
         notes.append(
             f"{len(unscored)} tasks, such as {unscored[0]}, have no answer or test to score"
         )
-    if drawn := _drawn(project):
+    if drawn := held_out(project):
         notes.append(
             f"no task has the split holdout, so {len(drawn)} training tasks, such as {drawn[0]}, "
             "are held out to decide on promotion"
@@ -129,6 +147,8 @@ def check(
         listing=_listing(project),
         sandbox=ready.sandbox or None,
         estimate=estimate,
+        expected=expected,
+        budget=settings.budget,
     )
 
 
@@ -151,13 +171,7 @@ def _listing(project: Project) -> CheckedList | None:
 
 
 def _first_row(project: Project) -> tuple[Message, ...]:
-    if (row := _first_task(project)) is None:
-        return ()
-    if row.text is None:
-        return (Message(role="user", content=row.instruction),)
-    return bare_messages(
-        Task(id=row.id, instruction=row.instruction, contract=row.contract, text=row.text)
-    )
+    return first_messages(row) if (row := _first_task(project)) else ()
 
 
 def excess_over_terms(project: Project, *, looping: bool) -> str:
@@ -201,22 +215,9 @@ def _runs_commands(project: Project) -> bool:
     return bool(project.score) or "run" in project.settings.episode.tools
 
 
-def _is_one_call_an_agent(project: Project) -> bool:
-    agents = (agent for task in project.tasks if task.workflow for agent in task.workflow.agents)
-    return all(task.text for task in project.tasks) and not any(each.uses_tools for each in agents)
-
-
-def _drawn(project: Project) -> list[str]:
-    """The training tasks that a run will hold out."""
-    if any(task.split == "holdout" for task in project.tasks):
-        return []
-    sealed = {task.id: task.is_sealed for task in project.tasks if task.split == "train"}
-    return draw_holdout(project.settings, sealed)
-
-
 def _estimate(project: Project) -> Estimate:
     settings, collection = project.settings, project.settings.collection
-    drawn = set(_drawn(project))
+    drawn = set(held_out(project))
     train = [task for task in project.tasks if task.split == "train" and task.id not in drawn]
     holdout = len(drawn) + sum(task.split == "holdout" for task in project.tasks)
     measured = len(project.tasks) - len(train)
@@ -224,7 +225,7 @@ def _estimate(project: Project) -> Estimate:
     bare = int(collection.against_bare != "skip")
     strategy = strategy_named(settings.search.strategy)
     search = strategy.effort(settings.search, len(train))
-    searches, winners = (1, len(train)) if strategy.shared else (len(train), 0)
+    searches, winners = (1, trains * len(train)) if strategy.shared else (len(train), 0)
 
     episodes = (
         searches * search.episodes + winners + len(train) * (bare + trains * collection.episodes)
@@ -250,7 +251,7 @@ def _estimate(project: Project) -> Estimate:
     reading = sure * sum(len(text) // _CHARS_PER_TOKEN + 1 for text in texts)
     outputs = {kind: count * most_output(settings, kind) for kind, count in counts.items()}
     calls = None
-    if _is_one_call_an_agent(project):
+    if is_one_call_an_agent(project):
         teams += cycles * (episodes - len(train) * bare)
         calls = counts["episode"] + teams * (settings.search.max_agents - 1)
         outputs["episode"] = min(outputs["episode"], calls * settings.episode.max_reply_tokens)

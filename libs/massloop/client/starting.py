@@ -1,15 +1,20 @@
 """The client's methods that set a project up and start it."""
 
+import asyncio
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from massloop.adapters.folders import filled, require_empty
 from massloop.adapters.home import Home
+from massloop.adapters.models.port import Request
+from massloop.adapters.models.sample import Sample, sample
 from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
+from massloop.client.expectation import Expected, expect
 from massloop.client.history import History
 from massloop.client.init import write_first_config, write_quickstart
 from massloop.client.mandates import granted_for, task_differences
@@ -17,6 +22,7 @@ from massloop.client.queries import Queries
 from massloop.client.score import seal_score
 from massloop.client.session import Watcher
 from massloop.client.signing import Signer, stored_tasks
+from massloop.domain.settings import ModelSettings, Settings
 from massloop.errors import InputError, explaining
 from massloop.project.config import load_project, load_single_task
 from massloop.project.sources import Project
@@ -44,7 +50,7 @@ class Starting(Queries):
             if offline:
                 return check(project, None, unasked)
             if not self._server:
-                return check(project, _try_sealed_checks, self._readiness)
+                return check(project, _try_sealed_checks, self._readiness, _sample)
             # A server runs nothing without a mandate, and only the principal can grant these terms.
             return check(project, None if project.terms else self._trial, self._readiness)
 
@@ -57,12 +63,13 @@ class Starting(Queries):
         parent: str | None = None,
         detach: bool = False,
         watch: Watcher | None = None,
+        announce: Callable[[Settings, Expected | None], None] | None = None,
     ) -> RunStatus:
         """Run the loop until it stops. KeyboardInterrupt pauses the run, and is raised again.
 
         It runs under `mandate`; else, with a mandate.yaml, under the latest granted for the
         project's name; else under one derived from the config, whose first weights are those of
-        `parent`, RUN:GENERATION, if that is given.
+        `parent`, RUN:GENERATION, if that is given. `announce` is told what it is likely to take.
         """
         self._may_detach(detach)
         project, granted = load_project(Path(config), listed(overrides)), None
@@ -74,6 +81,8 @@ class Starting(Queries):
             with self._source() as source:
                 granted = granted_for(source, project, mandate)
         preflight(project, self._readiness, looping=True)
+        if announce:
+            announce(project.settings, expect(project))
         return self._start(project, GOAL_LOOP, granted, parent, detach, watch)
 
     def execute(
@@ -135,6 +144,11 @@ def _ungranted(connection: Connection, project: Project, granted: MandateStatus)
     changed = task_differences(granted.terms.tasks, tuple(stored_tasks(connection, project)))
     same = seal_score(project.score, connection.sealed) == granted.terms.score
     return changed if same else ["the score function is changed", *changed]
+
+
+def _sample(model: ModelSettings, requests: Sequence[Request]) -> Sample | None:
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(sample(model, requests, Home(Path(folder)).artifacts()))
 
 
 def _try_sealed_checks(project: Project) -> list[Event]:

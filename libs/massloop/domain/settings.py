@@ -374,9 +374,10 @@ class Speed(Document):
 
 class Budget(Document):
     tokens: int | None = Field(None, ge=1)
-    """Input and output tokens of the whole run. Work reserves all the output that it may write and
-    the mean input of its kind, so a run can pass this by what its work in hand reads beyond that
-    mean. What a killed process used since its last event is not charged."""
+    """Input and output tokens of the whole run. No call is made that could pass it."""
+    cost: float | None = Field(None, gt=0, exclude_if=lambda cost: cost is None)
+    """Dollars for the whole run, at each model's `prices`. No call is made that could pass it. With
+    a priced model and no `tokens` it is 5, unless it is given as null."""
     hours: float | None = Field(None, gt=0)
     """Running time. Time spent paused or stopped does not count."""
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from massloop.domain.documents import derive_seed
 from massloop.method.check_trials import try_checks
 from massloop.method.consent import consent
+from massloop.method.expected import expected_of
 from massloop.method.holdout import draw_holdout
 from massloop.method.judging.judge_tests import conclude_test, needs_judge
 from massloop.method.measurement import confirm, measure, opening
@@ -87,6 +88,8 @@ def _first_measurement(run: Run) -> MeasurementOpened | None:
 
 def _next_cycle(run: Run) -> Iterator[Step]:
     parent, latest, settings = run.generations[run.serving], run.generations[-1], run.settings
+    if run.reserve_reached:
+        return
     if run.cycles < run.last_cycle:
         shared = strategy_named(settings.search.strategy).shared
         yield CycleOpened(
@@ -95,6 +98,7 @@ def _next_cycle(run: Run) -> Iterator[Step]:
             heeds_judge=latest.heeds_judge or not settings.judge.tests,
             tests_judge=settings.judge.tests > 0 and needs_judge(settings, run.tasks, shared),
             shared=shared,
+            expected=expected_of(run),
         )
     elif settings.generations is None:
         detail = f"the run has made the mandate's limit of {run.last_cycle} generations"

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from massloop.domain.settings import Settings
 from massloop.governance.mandate import Service
+from massloop.method.funds import Funds
 from massloop.method.plan import Plan
 from massloop.method.steps import Due
 from massloop.state import budget, consent, decisions
 from massloop.state.run import Run, Streak
 from massloop.state.work import OpenWork
 from massloop.v1 import events_pb2 as events
-from massloop.v1.events_pb2 import ApprovalAwaited, RunStopped
+from massloop.v1.events_pb2 import ApprovalAwaited, ReserveReached, RunStopped
+
+Halt = RunStopped | ApprovalAwaited | ReserveReached
 
 
 @dataclass(frozen=True)
@@ -44,21 +46,21 @@ def decide(
         return Agenda([], [])
 
     work: list[OpenWork] = []
-    promised = 0
+    funds = Funds(plan)
     for service, queue in plan.queued.items():
         room = len(queue) if apart is None else apart.get(service, 0)
         for waiting in islice(_placeable(queue.values(), room), free_slots.get(service, 0)):
-            if not affordable(run, waiting, promised):
+            if funds.take(waiting) is None:
                 break
-            promised += reservation(run, waiting)
             work.append(waiting)
     due = [one for one, *_ in plan.decisions.values() if not isinstance(one.decision, RunStopped)]
+    due = [one for one in due if one.decision is not funds.overreaching]
     if problem := next(_objections(run, due, work), ""):
         return _only(run, RunStopped(reason=events.STOP_REASON_FAILURES, detail=problem))
     return Agenda(due, work)
 
 
-def _only(run: Run, halt: RunStopped | ApprovalAwaited) -> Agenda:
+def _only(run: Run, halt: Halt) -> Agenda:
     return Agenda([Due(halt, run.generations[-1].number, run.sequence)], [])
 
 
@@ -81,7 +83,7 @@ def _placeable(queue: Iterable[OpenWork], suspects: int) -> Iterator[OpenWork]:
             yield waiting
 
 
-def halt_due(plan: Plan, now_ms: int) -> RunStopped | ApprovalAwaited | None:
+def halt_due(plan: Plan, now_ms: int) -> Halt | None:
     """Failures stop a run at once. Anything else lets the work in hand finish first."""
     run = plan.run
     if failure := budget.failure(run):
@@ -101,18 +103,23 @@ def halt_due(plan: Plan, now_ms: int) -> RunStopped | ApprovalAwaited | None:
     if excess := run.mandate.forbids(run.settings):
         detail = f"the mandate no longer allows this run's {excess}"
         return RunStopped(reason=events.STOP_REASON_MANDATE_LIMIT, detail=detail)
-    if len(stops) < len(due):
+    funds = Funds(plan)
+    if len(stops) + (funds.overreaching is not None) < len(due):
         return None
+    if funds.only_reserve_left(heads):
+        return ReserveReached()
     if not heads:
         return None if run.blocked else ApprovalAwaited()
     if budget.out_of_time(run):
         detail = f"the run has used its budget.hours of {run.settings.budget.hours:g}"
         return RunStopped(reason=events.STOP_REASON_TIME_BUDGET, detail=detail)
-    return _out_of_tokens(run, min(reservation(run, head) for head in heads))
+    stops_for = [_out_of_funds(run, funds, head) for head in heads]
+    return stops_for[0] if all(stops_for) else None
 
 
-def _out_of_tokens(run: Run, needed: int) -> RunStopped | None:
+def _out_of_funds(run: Run, funds: Funds, head: OpenWork) -> RunStopped | None:
     """What other runs have merely reserved may yet come free, so it stops nothing."""
+    needed, limits = funds.least(head), run.settings.budget
     for reason, name, limit, spent in (
         (
             events.STOP_REASON_MANDATE_LIMIT,
@@ -120,37 +127,18 @@ def _out_of_tokens(run: Run, needed: int) -> RunStopped | None:
             run.mandate.limits.tokens,
             run.state.tokens_spent,
         ),
-        (
-            events.STOP_REASON_TOKEN_BUDGET,
-            "budget.tokens",
-            run.settings.budget.tokens,
-            run.tokens_spent,
-        ),
+        (events.STOP_REASON_TOKEN_BUDGET, "budget.tokens", limits.tokens, funds.spent.tokens),
     ):
-        if needed and limit and spent + needed > limit:
+        if needed.tokens and limit and needed.tokens > limit - spent:
             detail = (
-                f"{spent:,} of {name} {limit:,} are spent, and the next step may take {needed:,}"
+                f"{spent:,.0f} of {name} {limit:,} are spent, and the next step may take "
+                f"{needed.tokens:,.0f}"
             )
             return RunStopped(reason=reason, detail=detail)
+    if needed.tokens and limits.cost and needed.cost > funds.left.cost:
+        share = funds.spent.cost / limits.cost
+        detail = (
+            f"{share:.0%} of budget.cost is spent, and the next step may take more than the rest"
+        )
+        return RunStopped(reason=events.STOP_REASON_COST_BUDGET, detail=detail)
     return None
-
-
-def most_output(settings: Settings, kind: str) -> int:
-    """The output tokens that one piece of work is allowed, a judge's retries aside."""
-    if kind == "episode":
-        return settings.episode.max_tokens
-    if kind == "verdict":
-        return settings.judge.max_tokens * (2 if settings.judge.both_orders else 1)
-    return settings.search.max_tokens if kind == "proposal" else 0
-
-
-def reservation(run: Run, waiting: OpenWork) -> int:
-    """All that the work may write, and as much input as its kind has taken on average."""
-    kind = waiting.kind
-    output = most_output(run.settings, kind)
-    return output and output + run.input_by_kind[kind] // (run.finished[kind] or 1)
-
-
-def affordable(run: Run, waiting: OpenWork, promised: int = 0) -> bool:
-    needed = reservation(run, waiting)
-    return budget.covers(run, needed and promised + needed)

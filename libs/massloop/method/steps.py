@@ -19,6 +19,7 @@ WAIT = Wait()
 Decision = (
     events.CycleOpened
     | events.JudgeTested
+    | events.ReserveReached
     | events.IncumbentChosen
     | events.SearchClosed
     | events.TaskFinished

@@ -26,7 +26,7 @@ def nothing_usable(run: Run, generation: Generation) -> RunStopped | None:
     if run.settings.training.enabled:
         return None  # It stops for want of data, if it must.
     searches = [task.search for task in generation.held.values() if task.search]
-    if searches and not any(search.workflow for search in searches):
+    if searches and not (generation.cut_short or any(search.workflow for search in searches)):
         return RunStopped(
             reason=STOP_REASON_NOTHING_USABLE,
             detail=f"generation {generation.number} has no workflow: each draft was invalid, "

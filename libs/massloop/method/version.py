@@ -12,7 +12,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 _SELECTOR = ("selection/ranking.py", "selection/pairing.py", "selection/strengths.py")
-_BORROWED = ("domain/blocks.py", "state/judge_record.py")
+_BORROWED = ("domain/blocks.py", "domain/workload.py", "state/judge_record.py", "state/outlook.py")
 
 
 @cache

@@ -153,8 +153,8 @@ class _ConfigFile:
             self._node = with_text_defaults(self._node)
         self._config = bind(self._node, Config)
         settings = Settings(**{key: getattr(self._config, key) for key in Settings.model_fields})
-        settings = with_prices(settings.with_models(_with_named_key))
         try:
+            settings = with_prices(settings.with_models(_with_named_key))
             self.settings = with_absolute_paths(settings, self._folder)
         except InputError as error:
             raise InputError(f"{self._node.place}: {error}") from None

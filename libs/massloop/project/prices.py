@@ -1,9 +1,13 @@
-"""What a config's models cost, where the config does not say."""
+"""What a config's models cost and what a run may spend on them, where the config does not say."""
 
 from importlib.metadata import version
 
 from massloop.domain.settings import ModelPrices, ModelSettings, Settings
+from massloop.errors import InputError
 
+DEFAULT_COST = 5
+DEFAULT_TOKENS = 2_000_000
+"""The cap on a provider's model whose prices are not known."""
 _SAMPLE = 1_000
 """Tokens that are priced to find the rate: too few to reach a dearer tier for long prompts."""
 
@@ -20,12 +24,50 @@ def with_prices(settings: Settings, before: Settings | None = None) -> Settings:
             prices = _listed(model)
         return model.model_copy(update={"prices": prices})
 
-    return settings.with_models(priced)
+    return _with_cap(settings.with_models(priced), before)
+
+
+def _with_cap(settings: Settings, before: Settings | None) -> Settings:
+    budget, models = settings.budget, settings.models
+    unpriced = [key for key, model in models.items() if not model.prices and _is_hosted(model)]
+    if budget.cost and (unpriced or not any(model.prices for model in models.values())):
+        key = next(iter(unpriced), "model")
+        raise InputError(
+            f"budget.cost needs prices, and those of {models[key].name} are not known. Give "
+            f"{key}.prices, as in {{input: 0.25, output: 2}} for a million tokens, or use "
+            "budget.tokens"
+        )
+    # A run's settings do not say whether it was uncapped on purpose.
+    chosen = _is_paid(before) if before else "cost" in budget.model_fields_set
+    if chosen or budget.cost or budget.tokens or not _is_paid(settings):
+        return settings
+    cap = {"tokens": DEFAULT_TOKENS} if unpriced else {"cost": float(DEFAULT_COST)}
+    return settings.model_copy(update={"budget": budget.model_copy(update=cap)})
+
+
+def _is_paid(settings: Settings) -> bool:
+    return any(
+        model.prices.of(1, 1) > 0 if model.prices else _is_hosted(model)
+        for model in settings.models.values()
+    )
+
+
+def _is_hosted(model: ModelSettings) -> bool:
+    """Whether its server is that of a provider which the package knows."""
+    if not (model.url or "").startswith("https://"):
+        return False
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        get_snapshot().find_provider(None, None, model.url)
+    except LookupError:
+        return False
+    return True
 
 
 def _listed(model: ModelSettings) -> ModelPrices | None:
     """From the data that the package was released with. Nothing is fetched."""
-    if not (model.url or "").startswith("https://"):
+    if not _is_hosted(model):
         return None
     from genai_prices import Usage, calc_price
 

@@ -11,7 +11,9 @@ from massloop.state.events import Rejected
 from massloop.state.generation import Generation
 from massloop.state.result_counts import count, shortfall
 from massloop.state.run import Effect, Run, Streak
-from massloop.state.work import SERVICE_FOR, OpenWork
+from massloop.state.task_state import SHARED
+from massloop.state.usage import Used
+from massloop.state.work import ROLE_FOR, SERVICE_FOR, OpenWork, Tokens
 from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
@@ -36,7 +38,6 @@ KIND_REPORTED = {
     "work_failed": "",
     "work_stalled": "",
 }
-_USE_TOKENS = ("episode", "verdict", "proposal")
 _UNSCOPED = ("dataset", "training", "trial")
 
 
@@ -64,7 +65,7 @@ def check_assignment(run: Run, event: Event) -> Effect:
             raise Rejected(OUTDATED)
         if problem := consent.to_work(run, generation, task, work, kind):
             raise Rejected(problem)
-    if not budget.covers(run, assigned.reserved or kind in _USE_TOKENS):
+    if not budget.covers(run, assigned.reserved or kind in ROLE_FOR, assigned.reserved_cost):
         raise Rejected("the budget does not cover it")
     return partial(_assign, run, name, OpenWork.of(work, number, 0, earlier), assigned)
 
@@ -80,6 +81,7 @@ def _assign(run: Run, name: str, held: OpenWork, assigned: events.WorkAssigned) 
     run.state.work = run.running[name] = held
     held.attempt, held.replica, held.cause = held.attempt + 1, assigned.replica, run.sequence
     held.reserved, run.awaits_approval = assigned.reserved, False
+    held.reserved_cost, held.reported_ms = assigned.reserved_cost, run.running_ms
     run.interrupted.pop(name, None)
     run.reserve(held.reserved)
 
@@ -207,6 +209,9 @@ def _report(
     if held.cause > state.rejections.confirmed:
         state.rejections.confirmed = held.cause
     run.charge(run.tokens, held, attempt)
+    if held.kind == "training":
+        run.training_ms += run.running_ms - held.reported_ms
+        held.reported_ms = run.running_ms
     match kind:
         case "handoff_checked":
             held.resume_from = payload.snapshot or held.resume_from
@@ -238,7 +243,11 @@ def _fail(run: Run, held: OpenWork, event: Event) -> None:
         streak.outage_since_ms = min(streak.outage_since_ms, since) if streak.outages else since
         streak.outages += 1
         streak.last_ms, streak.detail = event.time_ms, failed.detail
-    elif failed.failure != events.FAILURE_CANCELLED:
+    elif failed.failure == events.FAILURE_RESERVATION:
+        held.needs = Tokens(failed.needs_input, failed.needs_output)
+    elif failed.failure == events.FAILURE_CANCELLED:
+        cycles.note_cut_off(run, held)
+    else:
         _fault(streak, failed.detail, event)
     cycles.interrupt(run, held)
 
@@ -254,6 +263,8 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     run.reserve(-held.reserved)
     run.finished[kind] += 1
     run.input_by_kind[kind] += held.charged.input
+    if kind in ROLE_FOR:
+        _note_usage(run, held)
     if problem := _why_useless(kind, result):
         _fault(run.streaks[held.service], problem, event)
         run.streaks[held.service].example = held.work.id
@@ -273,6 +284,14 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
         if kind == "verdict" and (asked := held.work.verdict).damage:
             generation.judge.note(asked, result)
         _keep(generation, held, result)
+
+
+def _note_usage(run: Run, held: OpenWork) -> None:
+    activity = run.activity_of(held)
+    run.generations[held.generation].done[activity] += 1
+    run.used.setdefault(activity, Used()).add(held.charged)
+    if activity == "search" and held.work.scope == SHARED:
+        run.by_workflow.setdefault(held.work.episode.workflow, Used()).add(held.charged)
 
 
 def _why_useless(kind: str, result: Any) -> str:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 
 from massloop.domain.settings import Settings
+from massloop.domain.workload import Amount
 from massloop.state.run import Run
 from massloop.state.work import Tokens
 
 _MS_PER_HOUR = 3_600_000
+_ROUNDING = 1e-9
 
 
 def cost_of(settings: Settings, used: Mapping[str, Tokens]) -> float | None:
@@ -20,9 +22,21 @@ def cost_of(settings: Settings, used: Mapping[str, Tokens]) -> float | None:
     return sum(prices[key].of(one.input, one.output) for key, one in used.items() if key in prices)
 
 
-def covers(run: Run, tokens: int) -> bool:
-    """Whether work that holds so many more tokens may be handed out."""
+def spent(run: Run) -> Amount:
+    return Amount(run.tokens_spent, cost_of(run.settings, run.by_model) or 0)
+
+
+def reserved_cost(run: Run) -> float:
+    return sum(held.reserved_cost for held in run.running.values())
+
+
+def covers(run: Run, tokens: int, cost: float = 0) -> bool:
+    """Whether work that holds so many more tokens and dollars may be handed out."""
     budget, state = run.settings.budget, run.state
+    if tokens and budget.cost:
+        promised = spent(run).cost + reserved_cost(run) + cost
+        if promised > budget.cost * (1 + _ROUNDING):
+            return False
     if tokens:
         if (limit := budget.tokens) and run.tokens_spent + run.reserved + tokens > limit:
             return False

@@ -125,5 +125,5 @@ def _resume(run: Run, settings: Settings, event: Event) -> None:
         run.barren = 0
     _switch(run)
     run.settings, run.forbidden, run.revised = settings, False, run.sequence
-    run.awaits_approval = False
+    run.awaits_approval, run.reserve_reached = False, 0
     cycles.keep_within_limit(run)

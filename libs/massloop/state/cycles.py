@@ -10,7 +10,7 @@ from massloop.state.measured import baseline_in
 from massloop.state.run import Run
 from massloop.state.tally import pack_generation, unpack_generation
 from massloop.state.task_state import SHARED, TaskState
-from massloop.state.work import OpenWork, work_id
+from massloop.state.work import ROLE_FOR, OpenWork, work_id
 from massloop.v1.events_pb2 import (
     STOP_REASON_NO_DATA,
     STOP_REASON_NOTHING_USABLE,
@@ -40,7 +40,8 @@ def open_cycle(run: Run, opened: CycleOpened) -> None:
     parent, latest = run.generations[run.serving], run.generations[-1]
     generation = Generation(len(run.generations), parent.number, parent.weights, run.tasks)
     generation.heeds_judge, generation.carries = opened.heeds_judge, opened.carries
-    generation.tests_judge = opened.tests_judge
+    generation.tests_judge, generation.expected = opened.tests_judge, dict(opened.expected)
+    run.by_workflow = {}
     unpack_generation(parent)
     for older in run.generations:
         if older is not parent:
@@ -164,6 +165,16 @@ def keep_within_limit(run: Run) -> None:
         drop(run, [latest])
 
 
+def cut_short(run: Run) -> None:
+    """A judge whose test is not over has not passed it."""
+    latest = run.generations[-1]
+    run.reserve_reached = run.revised = run.sequence
+    if not latest.outcome:
+        latest.cut_short = True
+        latest.heeds_judge &= not latest.tests_judge
+        latest.tests_judge = False
+
+
 def give_up_failed_cycle(run: Run, stop: RunStopped | None) -> None:
     """Its results are final, so only a new cycle can gain from what has been mended since."""
     latest = run.generations[-1]
@@ -189,7 +200,13 @@ def call_off(run: Run, unwanted: Callable[[OpenWork], bool]) -> None:
 def abandon(run: Run, held: OpenWork) -> None:
     """End an attempt that its replica may still be at."""
     run.abandoned[held.work.id, held.attempt, held.service] = replace(held)
+    note_cut_off(run, held)
     interrupt(run, held)
+
+
+def note_cut_off(run: Run, held: OpenWork) -> None:
+    if held.kind in ROLE_FOR:
+        run.cut_off[run.activity_of(held)] += 1
 
 
 def interrupt(run: Run, held: OpenWork) -> None:

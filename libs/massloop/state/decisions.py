@@ -33,6 +33,8 @@ def check_decision(run: Run, event: Event, decision: Message) -> Effect:
     if event.format > 1:
         if event.seen < max(run.revised, task.decided if task else run.decided):
             raise Rejected(OUTDATED)
+        if isinstance(decision, events.ReserveReached) and event.seen < run.sequence:
+            raise Rejected(OUTDATED)
         if problem := objection(run, event.generation, decision):
             raise Rejected(problem)
     return partial(apply, run, event.generation, decision)
@@ -83,6 +85,8 @@ def _is_open(run: Run, generation: Generation, task: TaskState | None, decision:
             return (made or generation.number == 0) and not generation.measuring
         case events.JudgeTested():
             return not generation.outcome and generation.tests_judge
+        case events.ReserveReached():
+            return not (run.reserve_reached or run.running)
         case governance.DivergenceDetected():
             return not generation.outcome and not generation.diverged
         case events.GenerationPromoted() | events.GenerationRejected() | events.CycleAbandoned():
@@ -147,6 +151,8 @@ def apply(run: Run, number: int, decision: Message) -> None:
             cycles.open_measurement(run, generation, decision)
         case events.JudgeTested():
             generation.heeds_judge, generation.tests_judge = decision.heeds_judge, False
+        case events.ReserveReached():
+            cycles.cut_short(run)
         case governance.DivergenceDetected():
             generation.diverged = True
         case events.GenerationPromoted():

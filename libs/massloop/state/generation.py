@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from massloop.domain.settings import SearchSettings
+from massloop.domain.workload import Activity
 from massloop.governance.mandate import GrantedTask
 from massloop.state.judge_record import JudgeRecord
 from massloop.state.packing import Packed, unpack
@@ -52,6 +53,11 @@ class Generation:
     """How often a search replaced its best workflow so far."""
     labels: LabelsReleased | None = None
     """Until it is packed."""
+    expected: dict[str, int] = field(default_factory=dict)
+    """As in its CycleOpened."""
+    done: Counter[Activity] = field(default_factory=Counter)
+    cut_short: bool = False
+    """Whether its searches were closed to leave the rest of the budget for measuring."""
     episodes_chosen: int = 0
     dataset: DatasetBuilt | None = None
     progress: TrainingProgressed | None = None

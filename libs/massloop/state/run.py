@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 from massloop.domain.settings import Settings
 from massloop.domain.study import Study
+from massloop.domain.workload import Activity
 from massloop.errors import DamagedLogError, UpgradeError
 from massloop.governance.changes import covering
 from massloop.governance.mandate import GrantedTask, Mandate, Service
 from massloop.governance.merkle import Frontier
 from massloop.state.generation import Generation
 from massloop.state.rejections import Rejections
-from massloop.state.task_state import Change
+from massloop.state.task_state import SHARED, Change
+from massloop.state.usage import Used, activity_of
 from massloop.state.work import OpenWork, Tokens, model_key
 from massloop.v1.events_pb2 import GOAL_EPISODE, STOP_REASON_COMPLETED, Attempt, Goal, RunStopped
 
@@ -96,6 +98,16 @@ class Run:
     """Tokens of such attempts, which only rejected records tell of."""
     by_model: dict[str, Tokens] = field(default_factory=dict)
     """All tokens, late ones too, by the keys of `settings.models`."""
+    used: dict[Activity, Used] = field(default_factory=dict)
+    """A fork goes on from its parent's."""
+    by_workflow: dict[str, Used] = field(default_factory=dict)
+    """The episodes of the latest cycle's shared search."""
+    cut_off: Counter[Activity] = field(default_factory=Counter)
+    """Attempts that were lost or called off, which may be billed for more than they told."""
+    training_ms: int = 0
+    """The part of `running_ms` that training took."""
+    reserve_reached: int = 0
+    """The sequence number of its ReserveReached, until it is resumed."""
 
     streaks: defaultdict[Service, Streak] = field(default_factory=lambda: defaultdict(Streak))
     fatal: str = ""
@@ -165,6 +177,9 @@ class Run:
         """A negative number frees them."""
         self.reserved += tokens
         self.state.reserved += tokens
+
+    def activity_of(self, held: OpenWork) -> Activity:
+        return activity_of(held, SHARED in self.generations[held.generation].held)
 
     def charge(self, total: Tokens, held: OpenWork, attempt: Attempt) -> None:
         """An attempt's counts are running totals, so an event that comes twice is charged once."""

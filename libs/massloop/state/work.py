@@ -58,7 +58,12 @@ class OpenWork:
     attempt: int = 0
     replica: str = ""
     reserved: int = 0
+    reserved_cost: float = 0
+    needs: Tokens | None = None
+    """What an earlier attempt said that it lacked room for."""
     step: int = 0
+    reported_ms: int = 0
+    """The run's `running_ms` at its assignment, or for training at its latest report."""
     charged: Tokens = field(default_factory=Tokens)
     resume_from: str = ""
     deaths: int = 0
@@ -75,6 +80,7 @@ class OpenWork:
             opened.attempt = earlier.attempt
             if earlier.work == work:
                 opened.resume_from, opened.deaths = earlier.resume_from, earlier.deaths
+                opened.needs = earlier.needs
         return opened
 
     @property

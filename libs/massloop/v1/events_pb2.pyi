@@ -74,6 +74,7 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     """All of a cycle's proposals, verdicts or episodes were unusable. After this, as after NO_DATA, a
     resume or a fork abandons that cycle.
     """
+    STOP_REASON_COST_BUDGET: _StopReason.ValueType  # 50
 
 class StopReason(_StopReason, metaclass=_StopReasonEnumTypeWrapper):
     """Why a run cannot move."""
@@ -94,6 +95,7 @@ STOP_REASON_NOTHING_USABLE: StopReason.ValueType  # 10
 """All of a cycle's proposals, verdicts or episodes were unusable. After this, as after NO_DATA, a
 resume or a fork abandons that cycle.
 """
+STOP_REASON_COST_BUDGET: StopReason.ValueType  # 50
 Global___StopReason: _TypeAlias = StopReason  # noqa: Y015
 
 class _Failure:
@@ -111,6 +113,8 @@ class _FailureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Failure.Value
     """Trying again cannot help until a person acts, as with a full disk."""
     FAILURE_CANCELLED: _Failure.ValueType  # 4
     """The controller called it off, or its replica was shut down."""
+    FAILURE_RESERVATION: _Failure.ValueType  # 50
+    """Its next model call might have passed what was reserved. It is handed out again with more."""
 
 class Failure(_Failure, metaclass=_FailureEnumTypeWrapper):
     """What kind of failure ended an attempt."""
@@ -124,6 +128,8 @@ FAILURE_FATAL: Failure.ValueType  # 3
 """Trying again cannot help until a person acts, as with a full disk."""
 FAILURE_CANCELLED: Failure.ValueType  # 4
 """The controller called it off, or its replica was shut down."""
+FAILURE_RESERVATION: Failure.ValueType  # 50
+"""Its next model call might have passed what was reserved. It is handed out again with more."""
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 @_typing.final
@@ -216,6 +222,7 @@ class Event(_message.Message):
     HOLDOUT_DRAWN_FIELD_NUMBER: _builtins.int
     GENERATION_REJECTED_FIELD_NUMBER: _builtins.int
     JUDGE_TESTED_FIELD_NUMBER: _builtins.int
+    RESERVE_REACHED_FIELD_NUMBER: _builtins.int
     HANDOFF_CHECKED_FIELD_NUMBER: _builtins.int
     RECALL_ISSUED_FIELD_NUMBER: _builtins.int
     EPISODE_FINISHED_FIELD_NUMBER: _builtins.int
@@ -360,6 +367,8 @@ class Event(_message.Message):
     @_builtins.property
     def judge_tested(self) -> Global___JudgeTested: ...
     @_builtins.property
+    def reserve_reached(self) -> Global___ReserveReached: ...
+    @_builtins.property
     def handoff_checked(self) -> _results_pb2.HandoffChecked:
         """The service that has the work. Its attempt is in hand, the work is of that kind, `cause` is
         the assignment, and the step is new. The selector names only episodes that it was offered, in
@@ -445,6 +454,7 @@ class Event(_message.Message):
         holdout_drawn: Global___HoldoutDrawn | None = ...,
         generation_rejected: Global___GenerationRejected | None = ...,
         judge_tested: Global___JudgeTested | None = ...,
+        reserve_reached: Global___ReserveReached | None = ...,
         handoff_checked: _results_pb2.HandoffChecked | None = ...,
         recall_issued: _results_pb2.RecallIssued | None = ...,
         episode_finished: _results_pb2.EpisodeFinished | None = ...,
@@ -461,11 +471,11 @@ class Event(_message.Message):
         labels_released: _results_pb2.LabelsReleased | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "reserve_reached", b"reserve_reached", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "reserve_reached", b"reserve_reached", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "judge_tested", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "labels_released", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "judge_tested", "reserve_reached", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "labels_released", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -680,11 +690,14 @@ class WorkAssigned(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
     RESERVED_FIELD_NUMBER: _builtins.int
+    RESERVED_COST_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """From 1. Only the latest attempt's events count."""
     replica: _builtins.str
     reserved: _builtins.int
     """The tokens that are held for it, of the run's budget and the mandate's."""
+    reserved_cost: _builtins.float
+    """The dollars that are held for it, where `budget.cost` is set."""
     @_builtins.property
     def work(self) -> _work_pb2.Work: ...
     def __init__(
@@ -694,10 +707,11 @@ class WorkAssigned(_message.Message):
         attempt: _builtins.int = ...,
         replica: _builtins.str = ...,
         reserved: _builtins.int = ...,
+        reserved_cost: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "replica", b"replica", "reserved", b"reserved", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "replica", b"replica", "reserved", b"reserved", "reserved_cost", b"reserved_cost", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -749,20 +763,27 @@ class WorkFailed(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     WAITED_MS_FIELD_NUMBER: _builtins.int
+    NEEDS_INPUT_FIELD_NUMBER: _builtins.int
+    NEEDS_OUTPUT_FIELD_NUMBER: _builtins.int
     failure: Global___Failure.ValueType
     detail: _builtins.str
     waited_ms: _builtins.int
     """How long the attempt had waited out this outage already."""
+    needs_input: _builtins.int
+    """For a reservation that was too small: the tokens that would have let it make that call."""
+    needs_output: _builtins.int
     def __init__(
         self,
         *,
         failure: Global___Failure.ValueType = ...,
         detail: _builtins.str = ...,
         waited_ms: _builtins.int = ...,
+        needs_input: _builtins.int = ...,
+        needs_output: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "failure", b"failure", "waited_ms", b"waited_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "failure", b"failure", "needs_input", b"needs_input", "needs_output", b"needs_output", "waited_ms", b"waited_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -858,11 +879,32 @@ class CycleOpened(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ExpectedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PARENT_FIELD_NUMBER: _builtins.int
     CARRIES_FIELD_NUMBER: _builtins.int
     HEEDS_JUDGE_FIELD_NUMBER: _builtins.int
     SHARED_FIELD_NUMBER: _builtins.int
     TESTS_JUDGE_FIELD_NUMBER: _builtins.int
+    EXPECTED_FIELD_NUMBER: _builtins.int
     parent: _builtins.int
     carries: _builtins.bool
     """Whether each task that is unchanged starts from the parent's workflow and lessons."""
@@ -872,6 +914,10 @@ class CycleOpened(_message.Message):
     """Whether the tasks share one search, which is then called "@all"."""
     tests_judge: _builtins.bool
     """Whether verdicts on its training tasks wait for a JudgeTested."""
+    @_builtins.property
+    def expected(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many episodes, verdicts and proposals it is likely to take, by what they are for."""
+
     def __init__(
         self,
         *,
@@ -880,14 +926,34 @@ class CycleOpened(_message.Message):
         heeds_judge: _builtins.bool = ...,
         shared: _builtins.bool = ...,
         tests_judge: _builtins.bool = ...,
+        expected: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["carries", b"carries", "heeds_judge", b"heeds_judge", "parent", b"parent", "shared", b"shared", "tests_judge", b"tests_judge"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carries", b"carries", "expected", b"expected", "heeds_judge", b"heeds_judge", "parent", b"parent", "shared", b"shared", "tests_judge", b"tests_judge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CycleOpened: _TypeAlias = CycleOpened  # noqa: Y015
+
+@_typing.final
+class ReserveReached(_message.Message):
+    """The budget has little left but what it takes to measure. Open searches close with their best so
+    far, and no cycle opens unless the run is resumed.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReserveReached: _TypeAlias = ReserveReached  # noqa: Y015
 
 @_typing.final
 class JudgeTested(_message.Message):

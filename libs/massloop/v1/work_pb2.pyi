@@ -942,6 +942,8 @@ class Assignment(_message.Message):
     RESUME_FROM_FIELD_NUMBER: _builtins.int
     CHOSEN_FIELD_NUMBER: _builtins.int
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
+    MOST_TOKENS_FIELD_NUMBER: _builtins.int
+    MOST_COST_FIELD_NUMBER: _builtins.int
     mandate: _builtins.str
     run: _builtins.str
     generation: _builtins.int
@@ -954,6 +956,9 @@ class Assignment(_message.Message):
     """Digest of the last snapshot or checkpoint that an earlier attempt recorded."""
     seconds_left: _builtins.float
     """What is left of `budget.hours`, where that is set. A silent model server is not waited for longer."""
+    most_tokens: _builtins.int
+    """The most that this attempt may use, where the run or its mandate has such a limit."""
+    most_cost: _builtins.float
     @_builtins.property
     def work(self) -> Global___Work: ...
     @_builtins.property
@@ -974,13 +979,24 @@ class Assignment(_message.Message):
         resume_from: _builtins.str = ...,
         chosen: _abc.Iterable[Global___Chosen] | None = ...,
         seconds_left: _builtins.float | None = ...,
+        most_tokens: _builtins.int | None = ...,
+        most_cost: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "seconds_left", b"seconds_left", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_most_cost", b"_most_cost", "_most_tokens", b"_most_tokens", "_seconds_left", b"_seconds_left", "most_cost", b"most_cost", "most_tokens", b"most_tokens", "seconds_left", b"seconds_left", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "attempt", b"attempt", "cause", b"cause", "chosen", b"chosen", "generation", b"generation", "mandate", b"mandate", "replica", b"replica", "resume_from", b"resume_from", "run", b"run", "seconds_left", b"seconds_left", "settings_json", b"settings_json", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_most_cost", b"_most_cost", "_most_tokens", b"_most_tokens", "_seconds_left", b"_seconds_left", "attempt", b"attempt", "cause", b"cause", "chosen", b"chosen", "generation", b"generation", "mandate", b"mandate", "most_cost", b"most_cost", "most_tokens", b"most_tokens", "replica", b"replica", "resume_from", b"resume_from", "run", b"run", "seconds_left", b"seconds_left", "settings_json", b"settings_json", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__most_cost: _TypeAlias = _typing.Literal["most_cost"]  # noqa: Y015
+    _WhichOneofArgType__most_cost: _TypeAlias = _typing.Literal["_most_cost", b"_most_cost"]  # noqa: Y015
+    _WhichOneofReturnType__most_tokens: _TypeAlias = _typing.Literal["most_tokens"]  # noqa: Y015
+    _WhichOneofArgType__most_tokens: _TypeAlias = _typing.Literal["_most_tokens", b"_most_tokens"]  # noqa: Y015
     _WhichOneofReturnType__seconds_left: _TypeAlias = _typing.Literal["seconds_left"]  # noqa: Y015
     _WhichOneofArgType__seconds_left: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__most_cost) -> _WhichOneofReturnType__most_cost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__most_tokens) -> _WhichOneofReturnType__most_tokens | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds_left) -> _WhichOneofReturnType__seconds_left | None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015

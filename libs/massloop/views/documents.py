@@ -29,6 +29,19 @@ class Usage(View):
     """In dollars, at the prices in the run's settings. Null if no model has prices."""
 
 
+class Progress(View):
+    """In episodes, verdicts and proposals. All but `done` is an estimate, and null until there is
+    one, or if the run has no last generation."""
+
+    done: int = 0
+    total: int | None = None
+    seconds_left: float | None = None
+    """Training is left out until some of it has been timed."""
+    tokens: int | None = None
+    cost: float | None = None
+    """What the whole run is likely to come to, if no budget ends it sooner."""
+
+
 class Training(View):
     step: int
     steps: int
@@ -215,6 +228,7 @@ class RunStatus(View):
     seconds: float
     usage: Usage
     """A fork counts only its own."""
+    progress: Progress = Progress()
     generations: list[GenerationStatus]
     settings: Settings
 

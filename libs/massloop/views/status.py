@@ -28,6 +28,7 @@ from massloop.views.documents import (
     Training,
     Usage,
 )
+from massloop.views.progress import progress_of
 from massloop.views.result import result_of
 from massloop.views.warnings import warnings_of
 
@@ -91,6 +92,7 @@ def status_of(state: State, run: Run) -> RunStatus:
             output_tokens=run.tokens.output + run.late.output,
             cost=cost_of(run.settings, run.by_model),
         ),
+        progress=progress_of(run),
         generations=generations,
         settings=run.settings,
     )
@@ -132,8 +134,8 @@ def standing_of(run: Run) -> tuple[Standing, str, str]:
         return "waiting", "suspended", "its mandate is suspended until the principal resumes it"
     if run.stop:
         reason = enum_word(events.StopReason, run.stop.reason)
-        limits = ("token_budget", "time_budget", "mandate_limit", "mandate_expired")
-        return "waiting" if reason in limits else "failed", reason, run.stop.detail
+        waits = reason.endswith("_budget") or reason.startswith("mandate_")
+        return "waiting" if waits else "failed", reason, run.stop.detail
     if run.paused:
         return "paused", "", ""
     if run.blocked:

@@ -39,6 +39,7 @@ def warnings_of(
         *_measurements(statuses),
         *_score_changed(run),
         *_skipped(run),
+        *_budget(run, kept),
     ]
 
 
@@ -171,3 +172,17 @@ def _named(generations: Sequence[Generation]) -> str:
     if len(numbers) > 5:
         return f"{len(numbers)} cycles from {numbers[0]} to {numbers[-1]}"
     return f"cycle{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def _budget(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarning]:
+    for generation in [one for one in generations if one.cut_short][-_MANY:]:
+        done, expected = generation.done["search"], generation.expected.get("search", 0)
+        share = f" of about {expected:,}" if done < expected else ""
+        yield RunWarning(
+            code="budget_reached",
+            message=f"generation {generation.number}'s search was closed after {done:,}{share} "
+            "episodes, so that the rest of the budget could measure its best so far",
+        )
+    if run.reserve_reached and not run.generations[-1].cut_short:
+        message = f"the budget could not pay for a generation after {run.generations[-1].number}"
+        yield RunWarning(code="budget_reached", message=message)

@@ -56,6 +56,28 @@ def money(dollars: float) -> str:
     return f"${dollars:,.{places}f}"
 
 
+def roughly(number: float) -> float:
+    """To two figures."""
+    return float(f"{number:.2g}")
+
+
+def rounded_up(number: float) -> float:
+    """To two figures."""
+    step = 10.0 ** (math.floor(math.log10(number)) - 1)
+    return roughly(math.ceil(round(number / step, 6)) * step)
+
+
+def span(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5_400 else f"{seconds / 3_600:.1f} h"
+
+
+def amount_words(tokens: float, cost: float | None) -> str:
+    """Of something expected."""
+    return f"{roughly(tokens):,.0f} tokens" + ("" if cost is None else f", {money(roughly(cost))}")
+
+
 def promotion_line(generation: GenerationStatus) -> str:
     """For one that has holdout scores."""
     scores = "; ".join(map(holdout_words, generation.holdout[:3]))

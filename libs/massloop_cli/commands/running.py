@@ -66,11 +66,18 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run the loop."""
+    from massloop_cli.printing.costs import announce
     from massloop_cli.progress import progress
 
     with progress() as watch:
         status = client().run(
-            config, sets or (), mandate=mandate, parent=parent, detach=detach, watch=watch
+            config,
+            sets or (),
+            mandate=mandate,
+            parent=parent,
+            detach=detach,
+            watch=watch,
+            announce=announce,
         )
     _conclude(status, as_json)
 

@@ -9,7 +9,7 @@ from itertools import chain, count
 from rich import box
 from rich.table import Table
 
-from massloop.client.check import Checked, CheckedList
+from massloop.client.check import Checked, CheckedList, Estimate
 from massloop.client.execution import Execution
 from massloop.client.history import LoggedEvent
 from massloop.client.show import Shown, workflow_yaml
@@ -22,6 +22,7 @@ from massloop.views.documents import GenerationStatus, JudgeStatus, RunStatus, R
 from massloop.views.words import cost_line, money, promotion_line, result_line
 from massloop_cli.options import command_line
 from massloop_cli.output import inert, out, say
+from massloop_cli.printing.costs import cap_line, expected_line, larger_budget
 
 
 def stage(generation: GenerationStatus) -> str:
@@ -155,9 +156,9 @@ def _judge_line(judge: JudgeStatus) -> str:
 
 def _print_next_steps(status: RunStatus) -> None:
     run, steps = status.run, {}
-    if status.stop_reason == "token_budget":
-        doubled = 2 * (status.settings.budget.tokens or 0) + status.settings.episode.max_tokens
-        steps[f"resume {run} --set budget.tokens={doubled}"] = "go on with a larger budget"
+    if status.stop_reason in ("token_budget", "cost_budget"):
+        enough = "that is likely to be enough" if status.progress.tokens else "that is larger"
+        steps[f"resume {run} {larger_budget(status)}"] = f"go on with a budget {enough}"
     elif status.stop_reason == "time_budget":
         doubled_hours = 2 * max(status.settings.budget.hours or 0, status.seconds / 3600)
         steps[f"resume {run} --set budget.hours={doubled_hours:.2g}"] = "go on with more time"
@@ -229,24 +230,31 @@ def print_checked(checked: Checked) -> None:
         _print_listing(checked.listing, checked.first_row)
     if checked.sandbox:
         say(f"Sandbox: {checked.sandbox}")
-    say(
-        f"At most {estimate.episodes:,} episodes, {estimate.verdicts:,} verdicts, "
-        f"{estimate.proposals:,} proposals, {estimate.training_steps:,} training steps and "
-        f"{estimate.output_tokens:,} output tokens"
-    )
-    if estimate.calls:
-        say(f"Those episodes make at most {estimate.calls:,} calls, retries and returns aside")
+    if checked.expected:
+        say(expected_line(checked.expected, estimate.training_steps > 0))
+    else:
+        _print_bounds(estimate)
     if estimate.gpu_hours:
         say(
-            f"At most {estimate.gpu_hours:,.0f} GPU hours, for those and "
-            f"{estimate.training_tokens:,} tokens of training"
+            f"At most {estimate.gpu_hours:,.0f} GPU hours, for {estimate.output_tokens:,} output "
+            f"tokens and {estimate.training_tokens:,} tokens of training"
         )
-    say(f"A budget under {estimate.min_budget_tokens:,} tokens cannot finish one generation")
+    if cap := cap_line(checked.budget):
+        say(cap)
     for line in checked.notes:
         say(f"Note: {line}")
     for line in checked.problems:
         say(f"Problem: {line}")
     say("Ready to run." if checked.ok else "Not ready.")
+
+
+def _print_bounds(estimate: Estimate) -> None:
+    say(
+        f"At most {estimate.episodes:,} episodes, {estimate.verdicts:,} verdicts, "
+        f"{estimate.proposals:,} proposals, {estimate.training_steps:,} training steps and "
+        f"{estimate.output_tokens:,} output tokens"
+    )
+    say(f"A budget under {estimate.min_budget_tokens:,} tokens cannot finish one generation")
 
 
 def _print_listing(listing: CheckedList, first_row: tuple[Message, ...]) -> None:

@@ -66,6 +66,16 @@ def read_model_files(name: str, revision: str | None) -> ModelFiles:
     )
 
 
+def has_weights(name: str, revision: str | None) -> bool:
+    """Whether they are on this machine already."""
+    if Path(name).is_dir():
+        return True
+    from huggingface_hub import try_to_load_from_cache
+
+    files = ("model.safetensors", "model.safetensors.index.json")
+    return any(isinstance(try_to_load_from_cache(name, f, revision=revision), str) for f in files)
+
+
 def _json(name: str, revision: str | None, file: str) -> dict[str, Any]:
     path = _find(name, revision, file)
     try:

@@ -5,6 +5,7 @@ import errno
 import logging
 from collections.abc import Iterator
 
+from massloop.adapters.models.meter import ReservationError
 from massloop.domain.documents import clip, encodable
 from massloop.errors import (
     OVERLOADS,
@@ -32,6 +33,13 @@ def failure_of(error: BaseException) -> events.WorkFailed:
         error = OutageError(f"the machine is overloaded: {error.strerror}. Lower executors.slots")
     if isinstance(error, asyncio.CancelledError):
         return events.WorkFailed(failure=events.FAILURE_CANCELLED)
+    if isinstance(error, ReservationError):
+        return events.WorkFailed(
+            failure=events.FAILURE_RESERVATION,
+            detail=str(error),
+            needs_input=error.input_tokens,
+            needs_output=error.output_tokens,
+        )
 
     failure, detail = events.FAILURE_FATAL, str(error)
     if isinstance(error, OutageError):

@@ -43,13 +43,17 @@ def search(cycle: TaskCycle) -> Iterator[Step]:
         return
     rule = "skip" if track is shared else cycle.settings.collection.against_bare
     bare = (yield from cycle.play("bare", "")) if rule != "skip" else None
+    cut_short = cycle.generation.cut_short and not follows
+    if cut_short and not track.rounds:
+        yield SearchClosed(task_id=track.id, workflow=track.first_workflow)
+        return
     if track.incumbent.workflow and examines(cycle):
         yield from examine(cycle)
         return
     strategy = _strategy(cycle)
     if track.notes_lost:
         cycle = _with_notes(cycle, strategy)
-    if not strategy.is_over(cycle):
+    if not (cut_short or strategy.is_over(cycle)):
         if closed_round := (yield from strategy.next_round(cycle)):
             yield _chosen(cycle, closed_round)
         else:
