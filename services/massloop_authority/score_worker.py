@@ -136,7 +136,8 @@ def _read(result: object) -> dict[str, object]:
         raise MisuseError(f"it returned {reprlib.repr(result)}; {_FORMS}")
     if not -_ROUNDING <= score <= 1 + _ROUNDING:
         raise MisuseError(f"it returned {score:g}; scale it so that 0 is the worst and 1 the best")
-    return {"score": min(max(score, 0.0), 1.0), "feedback": (feedback or "")[:MAX_TEXT_CHARS]}
+    score = 1.0 if score >= 1 - _ROUNDING else max(score, 0.0)
+    return {"score": score, "feedback": (feedback or "")[:MAX_TEXT_CHARS]}
 
 
 def _traceback(error: BaseException, folder: str) -> str:

@@ -7,9 +7,8 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.job import Job
 from massloop.domain.documents import clip, encodable
 from massloop.domain.score import SCORE_FAILED, SCORE_SECONDS, ScoreFunction
-from massloop.domain.task import SealedChecks
+from massloop.domain.task import SealedChecks, Task
 from massloop.errors import FatalError
-from massloop.v1.work_pb2 import InspectionWork, TrialWork
 from massloop_authority.score_pool import Call, Outcome, ScorePool
 
 _WRONG_REPLY = "I do not know."
@@ -23,18 +22,22 @@ class Scoring:
     job: Job
     pool: ScorePool
     function: ScoreFunction
+    task: Task
     checks: SealedChecks
 
     @classmethod
     async def of(
-        cls, job: Job, sealed: ArtifactStore, pool: ScorePool, work: InspectionWork | TrialWork
+        cls, job: Job, sealed: ArtifactStore, pool: ScorePool, function: str, task: str, checks: str
     ) -> "Scoring | None":
-        """None for a task that no function scores."""
-        if not work.score:
-            return None
-        checks = await asyncio.to_thread(sealed.get_document, work.sealed, SealedChecks)
-        function = await asyncio.to_thread(sealed.get_document, work.score, ScoreFunction)
-        return cls(job, pool, function, checks) if checks.scored else None
+        """From the three's digests. None for a task that no function scores."""
+
+        def read() -> "Scoring | None":
+            if not (found := sealed.get_document(checks, SealedChecks)).scored:
+                return None
+            scorer = sealed.get_document(function, ScoreFunction)
+            return cls(job, pool, scorer, job.artifacts.get_document(task, Task), found)
+
+        return await asyncio.to_thread(read) if function else None
 
     async def score(self, answer: str | None) -> Outcome:
         """An episode that gave no answer scores 0. Raises FatalError if the function fails."""
@@ -45,9 +48,18 @@ class Scoring:
             raise self._failure(outcome, f"the answer of {self.job.work.inspection.episode}")
         return outcome.model_copy(update={"feedback": encodable(outcome.feedback)})
 
+    async def accepts_label(self) -> bool:
+        """Whether the expected answer is a perfect reply. It may be keywords, or tests to pass."""
+        if self.checks.answer is None:
+            return False
+        outcome = await self._call(self.checks.answer)
+        if outcome.error and not outcome.raised:
+            raise self._failure(outcome, f"the expected answer of task {self.task.id}")
+        return outcome.score == 1
+
     async def trial(self) -> list[str]:
         """Notes on how it scores a right reply and wrong ones. Raises FatalError if it cannot."""
-        task, expected = await asyncio.to_thread(lambda: self.job.task), self.checks.answer
+        task, expected = self.task, self.checks.answer
         others = [one for one in (task.text.choices if task.text else ()) if one != expected]
         replies = {"the expected answer": expected} if expected is not None else {}
         replies |= {"a wrong reply": others[0] if others else _WRONG_REPLY, "an empty reply": ""}
@@ -70,7 +82,7 @@ class Scoring:
         return [f"{name} gave {given}{advice}", *notes]
 
     async def _call(self, answer: str) -> Outcome:
-        task, settings = await asyncio.to_thread(lambda: self.job.task), self.job.settings
+        task, settings = self.task, self.job.settings
         call = Call(
             answer=answer,
             expected=self.checks.answer,

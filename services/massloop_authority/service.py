@@ -17,6 +17,7 @@ from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.open import open_sandbox
 from massloop.audit.sealed import SCORE_FUNCTION, sealed_problems
 from massloop.errors import FatalError
+from massloop.governance.mandate import GrantedTask
 from massloop.v1 import services_pb2 as api
 from massloop.v1.governance_pb2 import ChecksTried
 from massloop.v1.results_pb2 import EpisodeInspected, LabelsReleased
@@ -74,12 +75,25 @@ class Authority(AuthorityServiceServicer):
     async def _try(self, job: Job) -> ChecksTried:
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
         async with self._naming_damage(job.work.trial, job.work.task_id):
-            scoring = await Scoring.of(job, self.sealed, self.scores, job.work.trial)
+            scoring = await self._scoring(job, job.work.trial)
             return await try_checks(job, self.sealed, sandbox, scoring)
 
     async def _release(self, job: Job) -> LabelsReleased:
         tasks = await self.notary.training_tasks(job.assignment)
-        return await asyncio.to_thread(release_labels, tasks, job.artifacts, self.sealed)
+        taught = [task for task in tasks if await self._can_teach(job, task)]
+        return await asyncio.to_thread(release_labels, taught, job.artifacts, self.sealed)
+
+    async def _can_teach(self, job: Job, task: GrantedTask) -> bool:
+        if not task.sealed:
+            return False
+        function = job.work.labels.score
+        scoring = await Scoring.of(job, self.sealed, self.scores, function, task.task, task.sealed)
+        return scoring is None or await scoring.accepts_label()
+
+    async def _scoring(self, job: Job, work: InspectionWork | TrialWork) -> Scoring | None:
+        return await Scoring.of(
+            job, self.sealed, self.scores, work.score, job.work.task, work.sealed
+        )
 
     async def _inspect(self, job: Job) -> EpisodeInspected:
         if job.work.inspection.graded:
@@ -88,7 +102,7 @@ class Authority(AuthorityServiceServicer):
                 raise FatalError(f"the loop may not learn from the checks of {job.work.task_id}")
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
         async with self._naming_damage(job.work.inspection, job.work.task_id):
-            scoring = await Scoring.of(job, self.sealed, self.scores, job.work.inspection)
+            scoring = await self._scoring(job, job.work.inspection)
             return await inspect_episode(job, self.sealed, sandbox, scoring)
 
     @asynccontextmanager

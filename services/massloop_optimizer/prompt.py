@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from massloop.adapters.models.structured import quote
+from massloop.domain.criteria import built_in_criteria
 from massloop.domain.documents import JsonObject
+from massloop.domain.settings import Settings
 from massloop.domain.text_prompts import task_text
 from massloop_optimizer.briefing import Briefing
 from massloop_optimizer.differences import outline
@@ -27,14 +29,23 @@ TEMPLATES = Environment(
 TEMPLATES.filters["quote"] = quote
 
 
-def prompt_for(briefing: Briefing, room: int) -> tuple[str, str]:
+def with_rubric(system: str, settings: Settings, room: int) -> str:
+    """The optimizer cannot aim at criteria that it is not told."""
+    if not (rubric := settings.judge.rubric):
+        return system
+    return f"The judge's rubric is {quote(rubric, room // 5)}.\n{system}"
+
+
+def prompt_for(briefing: Briefing, settings: Settings, room: int) -> tuple[str, str]:
     """The task is never cut, so the prompt can exceed a `room` that is too small for it."""
     limits, incumbent, task = briefing.limits, briefing.incumbent, briefing.task
     system = TEMPLATES.get_template("system.j2").render(
         limits=limits,
         options=briefing.options,
         team_size=limits.max_agents if briefing.options else team_size(limits),
+        criteria="its rubric" if settings.judge.rubric else built_in_criteria(settings),
     )
+    system = with_rubric(system, settings, room)
     sections = ("contract", "incumbent", "last", "faults", "lessons", "history")
     parts = dict.fromkeys(sections, " ")
     room = max(room - len(system) - len(_user(briefing, parts)), MIN_ROOM)

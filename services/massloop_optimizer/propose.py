@@ -3,6 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass, field
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -67,7 +68,9 @@ class _Editing:
             schema = edits_schema(briefing.options, briefing.limits)
         else:
             schema = whole_schema(briefing.incumbent, briefing.limits)
-        reply = await asker.ask(lambda room: prompt_for(briefing, room), lambda: schema, seed)
+        reply = await asker.ask(
+            partial(prompt_for, briefing, self.job.settings), lambda: schema, seed
+        )
         self.proposal = Proposal(model=reply.model, text=reply.message.content)
         answer = parse_answer(reply)
         rationale = str(answer.get("rationale") or "")

@@ -16,12 +16,13 @@ from massloop.adapters.models.structured import (
 )
 from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Grade, Proposal
+from massloop.domain.settings import Settings
 from massloop.domain.task import Task
 from massloop.domain.text_prompts import shared_prompt
 from massloop.domain.workflow import Agent
 from massloop_optimizer.history import Trial
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts
-from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES
+from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES, with_rubric
 from massloop_optimizer.repeats import MAX_ASKS
 
 MIN_INSTRUCTION_CHARS = 20
@@ -50,10 +51,11 @@ class Rewording:
     rivals: Sequence[str] = ()
     """Instructions that get some tasks right which this one does not."""
 
-    def prompt(self, roomy: bool, room: int) -> tuple[str, str]:
+    def prompt(self, settings: Settings, roomy: bool, room: int) -> tuple[str, str]:
         system = TEMPLATES.get_template("rewording_system.j2").render(
             part=self.part, text=self.task.text, mistakes=self.mistakes
         )
+        system = with_rubric(system, settings, room)
         room = max(room - len(system), MIN_ROOM)
         # Worst first, so that the best is nearest to the answer.
         scored = sorted(
@@ -99,7 +101,7 @@ class InstructionWriter:
         """Raises UnusableAnswerError. One that was tried before is asked for again."""
         job = self.job
         asker = await Asker.of(job.model("optimizer"), job.settings.search.max_tokens)
-        prompt = partial(rewording.prompt, asker.max_tokens >= ROOMY_TOKENS)
+        prompt = partial(rewording.prompt, job.settings, asker.max_tokens >= ROOMY_TOKENS)
         copied, written = [rewording.agent.instruction], ""
         known = {*copied, *(instruction for instruction, _ in rewording.tried)}
         for attempt in range(MAX_ASKS):

@@ -40,7 +40,9 @@ def using(tmp_path):
         async def main():
             pool = ScorePool(sealed, scratch, (tmp_path,))
             try:
-                return await use(await Scoring.of(job, sealed, pool, asked))
+                return await use(
+                    await Scoring.of(job, sealed, pool, asked.score, work.task, asked.sealed)
+                )
             finally:
                 await pool.close()
 
@@ -76,6 +78,7 @@ def test_each_form_of_a_result_is_read(using):
         "0": (0, ""),
         "__import__('fractions').Fraction(1, 4)": (0.25, ""),
         "1 + 1e-9": (1, ""),
+        "1 - 1e-9": (1, ""),
         "0.5, 'too long'": (0.5, "too long"),
         "{'score': False, 'feedback': '\\ud800 no'}": (0, "? no"),
         "__import__('types').SimpleNamespace(score=0.5, feedback=None)": (0.5, ""),

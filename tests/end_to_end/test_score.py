@@ -11,11 +11,14 @@ from tests.support.openai_server import OpenAIServer
 from tests.support.project import fitting
 
 ROWS = "text,gold\n" + "".join(f"Line {n} of fox{n},fox{n} dog\n" for n in range(6))
+SAMPLE = {"train": 2, "holdout": 0}
 METRICS = """
 def recall(answer, row):
     wanted = row["gold"].split()
     {fault}
-    return len(set(answer.split()) & set(wanted)) / len(wanted), "Name the dog too."
+    if answer == row["gold"]:
+        return 0, "Those are keywords, and no reply."
+    return len(set(answer.split()) & set(wanted)) / len(wanted), "Name the other animal."
 """
 
 
@@ -35,12 +38,12 @@ def test_a_function_that_raises_stops_the_run_until_it_is_mended(tmp_path):
     with OpenAIServer(model) as server:
         config = {
             "model": {"name": "scripted", "url": server.url},
-            "tasks": {"from": "rows.csv", "input": "text", "sample": {"train": 2, "holdout": 0}},
+            "tasks": {"from": "rows.csv", "input": "text", "answer": "gold", "sample": SAMPLE},
             "score": {"python": "metrics:recall"},
             "sandbox": {"kind": "none"},
             "executors": {"slots": 1},
-            "search": {"staged": {"blocks": [], "rounds": 1, "topologies": 0}},
-            "judge": {"tests": 0},
+            "judge": {"tests": 0, "rubric": "Be brief."},
+            "search": {"race": {"heats": 1}},
             "training": {"enabled": False},
         }
         (tmp_path / "massloop.yaml").write_text(yaml.safe_dump(config))
@@ -59,5 +62,10 @@ def test_a_function_that_raises_stops_the_run_until_it_is_mended(tmp_path):
     scores = status.generations[0].measurements["test"].scores
     assert {name: score.mean for name, score in scores.items()} == {"score": 0.5}
     assert "score_changed" in [warning.code for warning in status.warnings]
+    prompts = [json.dumps(request["messages"]) for request in server.requests]
+    reflecting = [prompt for prompt in prompts if "Name the other animal." in prompt]
+    assert reflecting
+    assert all("Be brief." in prompt for prompt in reflecting)
+    assert [prompt for prompt in prompts if "dog" in prompt] == reflecting
     with pytest.raises(InputError, match="a run keeps its score function"):
         client.fork(status.run, ["score.python=metrics:other"], at=2)

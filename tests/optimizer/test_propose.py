@@ -240,3 +240,10 @@ def test_a_search_goes_on_after_part_of_an_earlier_trial_is_erased(tmp_path, par
     found = proposed(tmp_path, answer, history=[trial])
     assert found.workflow.agents[0].role == "Scribe"
     assert "Trial 1: lost" in found.prompt
+
+
+def test_it_is_told_what_the_judge_weighs(tmp_path):
+    assert "on correctness first, then coverage" in proposed(tmp_path, "").prompt
+    prompt = proposed(tmp_path, "", judge={"rubric": "Cite the policy."}).prompt
+    assert "Cite the policy." in prompt
+    assert "rigour" not in prompt

@@ -38,8 +38,8 @@ def to_work(run: Run, generation: Generation, task: TaskState | None, work: Work
         made = episode.workspace if isinstance(episode, EpisodeFinished) else None
         if (asked.sealed, asked.workspace) != (subject.task.sealed, made):
             return "it does not put that episode to its task's sealed checks"
-        if asked.score != (run.mandate.score or ""):
-            return "it does not name the mandate's score function"
+    if kind in ("inspection", "labels") and getattr(work, kind).score != (run.mandate.score or ""):
+        return "it does not name the mandate's score function"
     if kind == "review":
         settings, asked_for = run.settings, work.review
         wider = not set(asked_for.tools) <= set(settings.episode.tools)

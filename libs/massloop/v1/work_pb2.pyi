@@ -852,12 +852,17 @@ class LabelsWork(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SCORE_FIELD_NUMBER: _builtins.int
+    score: _builtins.str
+    """As in InspectionWork. An answer is given only if that function scores it 1 as a reply."""
     def __init__(
         self,
+        *,
+        score: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

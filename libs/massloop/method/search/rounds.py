@@ -32,7 +32,7 @@ def search(cycle: TaskCycle) -> Iterator[Step]:
         not cycle.settings.training.enabled or bool(label and label.complete)
     )
     if track is shared and _lacks_labels(cycle):
-        yield cycle.ask("labels", Work(labels=LabelsWork()))
+        yield cycle.ask("labels", Work(labels=LabelsWork(score=cycle.run.mandate.score or "")))
         return
     if shared and follows and shared.search is None:
         yield WAIT
