@@ -36,7 +36,7 @@ def test_a_stage_of_junk_stops_the_run_with_a_sample(tmp_path, model, cli, clien
     printed = cli("run", config, status=1).stdout
     assert f"{stage} could not be used" in printed
     assert JUNK in printed
-    assert printed.splitlines()[-1].startswith("Warning")
+    assert re.search(r"^Warning.*\n\nResult: none yet", printed, re.M)
     assert not any(JUNK in event.model_dump_json() for event in client.events())
 
     model.script = capable_model
