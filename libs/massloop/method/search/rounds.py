@@ -26,19 +26,14 @@ _GOOD_ENOUGH = {
 def search(cycle: TaskCycle) -> Iterator[Step]:
     track, shared = cycle.track, cycle.generation.held.get(SHARED)
     follows = shared is not None and shared is not track
-    # A task tries the shared winner only to collect episodes, which a label may make needless.
-    label = label_of(cycle)
-    only_adopts = follows and (
-        not cycle.settings.training.enabled or bool(label and label.complete)
-    )
     if track is shared and _lacks_labels(cycle):
         yield cycle.ask("labels", Work(labels=LabelsWork(score=cycle.run.mandate.score or "")))
         return
     if shared and follows and shared.search is None:
         yield WAIT
         return
-    if only_adopts and not track.rounds:
-        collect = cycle.settings.training.enabled
+    if shared and not track.rounds and _has_nothing_to_find(cycle, follows):
+        collect = follows and cycle.settings.training.enabled
         yield SearchClosed(task_id=track.id, workflow=track.first_workflow, collect=collect)
         return
     rule = "skip" if track is shared else cycle.settings.collection.against_bare
@@ -73,6 +68,14 @@ def search(cycle: TaskCycle) -> Iterator[Step]:
             closed.against_bare = meeting.result
             closed.collect &= meeting.result in _GOOD_ENOUGH[rule]
     yield closed
+
+
+def _has_nothing_to_find(cycle: TaskCycle, follows: bool) -> bool:
+    """With training on, a workflow only makes data, and none is better than a complete label."""
+    if not cycle.settings.training.enabled:
+        return follows
+    tasks = [cycle.task] if follows else [t for t in cycle.generation.tasks if t.split == "train"]
+    return all((label := label_of(cycle.on(task))) and label.complete for task in tasks)
 
 
 def _lacks_labels(cycle: TaskCycle) -> bool:

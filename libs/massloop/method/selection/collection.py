@@ -26,7 +26,7 @@ def shows_working(rollout: Rollout, label: Label) -> bool:
 
 def label_of(cycle: TaskCycle) -> Label | None:
     released = cycle.generation.labels
-    return released.labels.get(cycle.track.id) if released and cycle.graded else None
+    return released.labels.get(cycle.task.id) if released and cycle.graded else None
 
 
 def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
