@@ -8,10 +8,9 @@ NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox
 
 .PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain retention banking77 gsm8k peers
 
-## Take a small real model through two generations.
+## Fine-tune a small real model on 300 tickets, and score it before and after.
 run: $(VENV)/.installed
-	@test -d demo || $(BIN)/massloop init demo
-	@$(BIN)/massloop run demo/massloop.yaml
+	@$(BIN)/massloop run examples/tickets
 
 ## The tests that need only Python.
 test: $(VENV)/.installed
@@ -54,7 +53,7 @@ pins: $(VENV)/.installed
 	$(BIN)/pip list --format=freeze --exclude massloop --exclude pip --exclude setuptools \
 	  | sed 's/+cpu$$//' | grep -viE '^(nvidia|cuda|triton)' > constraints.txt
 
-## The quick start on five seeds, with its time, its memory and what the gates cost.
+## The demo project on five seeds, with its time, its memory and what the gates cost.
 seeds: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.quickstart
 

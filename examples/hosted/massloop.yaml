@@ -1,4 +1,4 @@
-# Your own tasks on a hosted model. docs/own-tasks.md is the guide.
+# Your own tasks on a hosted model. docs/getting-started.md is the guide.
 name: hosted
 tasks: tasks.csv
 contract: contract.yaml

@@ -1,4 +1,4 @@
-"""What `init` writes: the quick-start project, which ships in the package, or a list's config."""
+"""What `init` writes: the demo project, which ships in the package, or a list's config."""
 
 import csv
 import json
@@ -63,6 +63,7 @@ def write_first_config(folder: Path, source: str) -> None:
         *(f"  {key}: {_scalar(value)}" for key, value in keys.items() if value),
         f"  # sample: {{{sample}}}",
         *([f"  # The other columns are {listed(guess.others)}."] if guess.others else []),
+        "training: {enabled: false}   # search alone; without this line, the model is fine-tuned",
     ]
     with drafted(config) as file:
         file.write((encodable("\n".join(lines)) + "\n").encode())
