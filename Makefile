@@ -55,7 +55,7 @@ pins: $(VENV)/.installed
 
 ## The demo project on five seeds, with its time, its memory and what the gates cost.
 seeds: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.quickstart
+	$(BIN)/python -m benchmarks.demo
 
 ## Two generations on the task suite, measured on 65 test tasks: make gain SEED=2 VARIANT=no-search
 gain: VARIANT ?= whole

@@ -1,6 +1,6 @@
 """The embedded engine beside `generate`: python -m benchmarks.engine [HOME]
 
-HOME holds a finished quick start, which is run first if none is given. The engine answers every
+HOME holds a finished demo project, which is run first if none is given. The engine answers every
 request of its episodes, verdicts and proposals again. Transformers' `generate` then answers a
 sample of those, one at a time, with as many tokens. Both get one thread, and CPU time is compared.
 """

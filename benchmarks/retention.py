@@ -1,6 +1,6 @@
 """What training forgets, with rehearsal and without: python -m benchmarks.retention FOLDER SEED ...
 
-Each seed takes the quick start, with more test tasks, through its generations. A fork then trains
+Each seed takes the demo project, with more test tasks, through its generations. A fork then trains
 generation 1 again on the same dataset, with no rehearsal. The command fails if a rehearsed
 generation is more than 3 points under the base on the questions of `abilities`.
 """

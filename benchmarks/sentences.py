@@ -1,4 +1,4 @@
-"""Tasks of the quick start's kind, from a seed, and a search-only project made of them."""
+"""Tasks of the demo project's kind, from a seed, and a search-only project made of them."""
 
 import json
 import random
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from massloop.client.init import write_quickstart
+from massloop.client.init import write_demo
 
 _WORDS = {
     "name": "Anna Boris Carla David Elena Felix Grace Henry Irene Jonas Karen Lucas Maria Nigel "
@@ -46,10 +46,10 @@ def sentences(split: str, seed: int, count: int) -> list[Sentence]:
 
 
 def write_project(folder: Path, tasks: list[Sentence]) -> Path:
-    """The quick start, for search only, with these tasks and no answers."""
+    """The demo project, for search only, with these tasks and no answers."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    write_quickstart(folder)
+    write_demo(folder)
     shutil.rmtree(folder / "tasks")
     rows = (json.dumps({"id": task.id, "instruction": task.instruction}) for task in tasks)
     (folder / "tasks.jsonl").write_text("\n".join(rows))

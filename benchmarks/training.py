@@ -1,7 +1,7 @@
 """Training beside TRL's SFTTrainer: python -m benchmarks.training [HOME] [--steps N] [--threads N]
 
 The windows, the model and the training settings are those of the first dataset in HOME.
-With no HOME, one cycle of the quick start makes them. Each side has a process of its own, and gets
+With no HOME, one cycle of the demo project makes them. Each side has a process of its own, and gets
 the same windows in the same order, the same LoRA, the same optimiser and the same loss.
 
 Speed leaves out the first step, and is in CPU time on one thread or in wall time on more.

@@ -1,5 +1,5 @@
 # A cluster with no GPU, such as kind or minikube, with 4 cores and 12 GB. The chart starts Kafka
-# and S3, and the model runs inside the pods that call it, so keep to one as small as the quick start's.
+# and S3, and the model runs inside the pods that call it, so keep to one as small as the demo project's.
 kafka:
   dev: {enabled: true}
 s3:

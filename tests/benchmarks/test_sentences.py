@@ -2,13 +2,13 @@ import pytest
 
 from benchmarks.rig import claim
 from benchmarks.sentences import sentences, write_project
-from massloop.client.init import write_quickstart
+from massloop.client.init import write_demo
 from massloop.project.config import load_project
 
 
-def test_a_search_gets_no_answer_and_starts_with_the_quick_starts_very_exemplars(tmp_path):
+def test_a_search_gets_no_answer_and_starts_with_the_demos_very_exemplars(tmp_path):
     tasks = load_project(write_project(tmp_path / "ours", sentences("train", 1, 6)), []).tasks
-    write_quickstart(tmp_path)
+    write_demo(tmp_path)
     (shipped,) = load_project(tmp_path, []).tasks[0].workflow.agents
     assert [task.answer for task in tasks] == [None] * 6
     # As text, since the order of the arguments matters to a small model.

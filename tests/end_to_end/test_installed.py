@@ -40,7 +40,7 @@ def test_the_base_install_from_a_git_url_searches_with_no_pytorch(tmp_path, mode
 @pytest.mark.install
 @pytest.mark.model
 @pytest.mark.timeout(1500)
-def test_the_wheel_takes_a_real_model_through_a_cycle_of_the_quick_start(tmp_path):
+def test_the_wheel_takes_a_real_model_through_a_cycle_of_the_demo(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     cli = installed(tmp_path, next(tmp_path.glob("*.whl")), "--no-deps")

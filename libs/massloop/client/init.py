@@ -17,13 +17,13 @@ from massloop.project.lists.guess import guess_columns
 from massloop.project.lists.mapping import SampleSizes
 from massloop.project.lists.rows import SPLIT_NAMES, listed
 
-_SHIPPED = Path(__file__).with_name("quickstart_files")
+_SHIPPED = Path(__file__).with_name("demo_files")
 _ROWS = 5_000
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _PLAIN = re.compile(r"(?!(?i:null)$)[\w./][\w./ -]*(?<! )")
 
 
-def write_quickstart(folder: Path) -> None:
+def write_demo(folder: Path) -> None:
     for name in ("massloop.yaml", "workflow.yaml", "contract.yaml"):
         shutil.copyfile(_SHIPPED / name, folder / name)
     with (_SHIPPED / "tasks.csv").open(newline="", encoding="utf-8") as table:

@@ -16,7 +16,7 @@ from massloop.client.connection import Connection
 from massloop.client.execution import Execution, execution_of
 from massloop.client.expectation import Expected, expect
 from massloop.client.history import History
-from massloop.client.init import write_first_config, write_quickstart
+from massloop.client.init import write_demo, write_first_config
 from massloop.client.mandates import granted_for, task_differences
 from massloop.client.queries import Queries
 from massloop.client.score import seal_score
@@ -32,13 +32,13 @@ from massloop.views.documents import MandateStatus, RunStatus
 
 class Starting(Queries):
     def init(self, folder: AnyPath, source: AnyPath | None = None) -> Path:
-        """Write a config for the list `source`, or else the quick-start project. Gives its path."""
+        """Write a config for the list `source`, or else the demo project. Gives its path."""
         with explaining():
             if source is not None:
                 write_first_config(Path(folder), str(source))
             else:
                 with filled(Path(folder)) as draft:
-                    write_quickstart(draft)
+                    write_demo(draft)
         return Path(folder) / "massloop.yaml"
 
     def check(

@@ -24,7 +24,7 @@ def init(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a config for your list of examples, or else the quick-start project."""
+    """Write a config for your list of examples, or else the demo project."""
     config = client().init(folder, source)
     if as_json:
         print_json({"config": str(config)})

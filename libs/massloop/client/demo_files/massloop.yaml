@@ -1,4 +1,4 @@
-# The quick start, sized for two CPU cores. docs/reference.md explains every key.
+# The demo project, sized for two CPU cores. docs/reference.md explains every key.
 name: quickstart
 seed: 0
 generations: 2            # cycles to run; generation 0 is the base model

@@ -1,4 +1,4 @@
-"""The quick start on several seeds: python -m benchmarks.quickstart [SEED ...]
+"""The demo project on several seeds: python -m benchmarks.demo [SEED ...]
 
 Memory is the peak of the summed proportional set sizes of the command and its descendants.
 """
