@@ -1,7 +1,8 @@
 """Which of an agent's exemplars an input is shown.
 
 Likeness is the cosine of TF-IDF vectors, over words and runs of four characters. That needs no
-second model, and gives the same choice wherever a workflow runs.
+second model, and gives the same choice wherever a workflow runs. To an exemplar's own is added that
+of all exemplars with its reply, taken together, so that one odd row of a class counts for less.
 """
 
 import math
@@ -21,7 +22,7 @@ _READ_CHARS = 2_000
 def shown_exemplars(agent: Agent, task_id: str, given: str) -> list[Exemplar]:
     """With `nearest`, the most alike comes last, where a model heeds it most."""
     exemplars = agent.exemplars
-    if not agent.nearest:
+    if not (agent.nearest and exemplars):
         return [each for each in exemplars if each.not_for != task_id]
     index = _index(tuple((each.prompt, each.reply or "") for each in exemplars))
     shown: list[Exemplar] = []
@@ -59,6 +60,13 @@ class _Index:
             term: (np.array([place for place, _ in held]), np.array([value for _, value in held]))
             for term, held in postings.items()
         }
+        numbers: dict[str, int] = {}
+        keys = (reply or prompt for prompt, reply in pairs)
+        self._classes = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+        squares = np.zeros(len(numbers))
+        for places, values in self._postings.values():
+            squares += np.bincount(self._classes[places], values, len(numbers)) ** 2
+        self._class_lengths = np.sqrt(np.where(squares, squares, 1))
 
     def _weights(self, terms: Counter[str]) -> dict[str, float]:
         known = ((term, count) for term, count in terms.items() if term in self._rarity)
@@ -70,8 +78,9 @@ class _Index:
         for term, weight in self._weights(_terms(text)).items():
             places, values = self._postings[term]
             likeness[places] += weight * values
-        places_by_likeness: list[int] = np.argsort(-likeness.round(9), kind="stable").tolist()
-        return places_by_likeness
+        likeness += (np.bincount(self._classes, likeness) / self._class_lengths)[self._classes]
+        order: list[int] = np.argsort(-likeness.round(9), kind="stable").tolist()
+        return order
 
 
 _index = lru_cache(8)(_Index)

@@ -8,6 +8,7 @@ from massloop.adapters.models.port import Reply
 from massloop.domain.atif import to_atif
 from massloop.domain.conversation import Message, Trajectory
 from massloop.domain.text_prompts import bare_messages
+from massloop_executor.nearest import shown_exemplars
 from tests.support.scripted_episode import FakeSandbox, agent, finish, job_for, run, team, write
 
 CHOICES = ("billing", "bug", "other")
@@ -256,3 +257,13 @@ def test_greedy_decoding_leaves_copies_of_an_agent_to_be_sampled(tmp_path, greed
     )
     run(job)
     assert sorted(seen, key=str) == [first, None, None]
+
+
+def test_one_odd_exemplar_counts_for_less_than_a_class_that_is_alike():
+    odd = ["card stolen now", "refund owed", "invoice late", "price high"]
+    alike = ["card stolen abroad", "stolen wallet today", "card missing again"]
+    pool = [{"prompt": p, "reply": r} for r, ps in (("a", odd), ("b", alike)) for p in ps]
+    (shown,) = shown_exemplars(
+        team(agent("a", exemplars=pool, nearest=1)).agents[0], "", "card stolen"
+    )
+    assert shown.prompt == alike[0]
