@@ -44,13 +44,18 @@ def agent(name, exemplars=4, **more):
     return {"id": name, "role": "Solver", "instruction": "Solve it.", "exemplars": shown, **more}
 
 
+def vote(voter):
+    voters = [{**voter, "id": name} for name in "abc"]
+    picker = agent("vote", 0, sees=[*"abc"], picks=True)
+    return {"agents": [*voters, picker], "hops": [{"from": name, "to": "vote"} for name in "abc"]}
+
+
+NEAREST = agent("a", 2_000, nearest=8)
 WORKFLOWS = {
     "no workflow": None,
     "one agent, 4 exemplars": {"agents": [agent("a")]},
-    "three agents and a vote": {
-        "agents": [*map(agent, "abc"), agent("vote", 0, sees=[*"abc"], picks=True)],
-        "hops": [{"from": name, "to": "vote"} for name in "abc"],
-    },
+    "the 8 nearest of 2,000": {"agents": [NEAREST]},
+    "three of those, and a vote": vote(NEAREST),
 }
 
 

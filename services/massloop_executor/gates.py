@@ -93,6 +93,8 @@ async def check(
         if isinstance(rule.test, str):
             ended = await workspace.run(rule.test, seconds_left())
             problem = describe(ended, DETAIL_CHARS) if ended.status else ""
+        elif rule.instant:
+            problem = _problem(rule.test, seen)
         else:
             problem = await asyncio.to_thread(_problem, rule.test, seen)
         detail = encodable(clip(problem, DETAIL_CHARS))

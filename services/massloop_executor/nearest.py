@@ -9,8 +9,10 @@ import math
 import re
 from collections import Counter, defaultdict
 from functools import lru_cache
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from massloop.domain.workflow import Agent, Exemplar
 
@@ -24,9 +26,8 @@ def shown_exemplars(agent: Agent, task_id: str, given: str) -> list[Exemplar]:
     exemplars = agent.exemplars
     if not (agent.nearest and exemplars):
         return [each for each in exemplars if each.not_for != task_id]
-    index = _index(tuple((each.prompt, each.reply or "") for each in exemplars))
     shown: list[Exemplar] = []
-    for place in index.ranked(given):
+    for place in _held_with_index(exemplars)[1].ranked(given):
         if exemplars[place].not_for != task_id:
             shown.append(exemplars[place])
         if len(shown) == agent.nearest:
@@ -74,13 +75,20 @@ class _Index:
 
     def ranked(self, text: str) -> list[int]:
         """Most alike first. Of equals, the earlier."""
-        likeness = np.zeros(self._size)
-        for term, weight in self._weights(_terms(text)).items():
-            places, values = self._postings[term]
-            likeness[places] += weight * values
-        likeness += (np.bincount(self._classes, likeness) / self._class_lengths)[self._classes]
+        if not (weights := self._weights(_terms(text))):
+            return list(range(self._size))
+        places, values = zip(*map(self._postings.__getitem__, weights), strict=True)
+        products = np.concatenate(values) * np.repeat([*weights.values()], [*map(len, places)])
+        own = np.bincount(np.concatenate(places), products, self._size)
+        likeness = own + (np.bincount(self._classes, own) / self._class_lengths)[self._classes]
         order: list[int] = np.argsort(-likeness.round(9), kind="stable").tolist()
         return order
 
 
 _index = lru_cache(8)(_Index)
+
+
+@cached(LRUCache(32), key=id, lock=Lock())
+def _held_with_index(exemplars: tuple[Exemplar, ...]) -> tuple[tuple[Exemplar, ...], _Index]:
+    """By identity, since hashing thousands takes longer than the search. Held, it keeps its id."""
+    return exemplars, _index(tuple((each.prompt, each.reply or "") for each in exemplars))

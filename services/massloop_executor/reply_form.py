@@ -90,7 +90,8 @@ def choice_rule(choices: tuple[str, ...]) -> Rule:
         said = as_text(seen.report)
         return "" if said in choices else f"{clip(said, 100)!r} is not on the list"
 
-    return Rule("gate:choice", "the reply is one of the listed answers, and nothing else", test)
+    criterion = "the reply is one of the listed answers, and nothing else"
+    return Rule("gate:choice", criterion, test, instant=True)
 
 
 def _predicates(contract: Contract) -> Iterator[JsonObject]:

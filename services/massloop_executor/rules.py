@@ -44,6 +44,8 @@ class Rule:
     """A function that says what is wrong, if anything; or a command."""
     verified: bool = True
     hint: str = ""
+    instant: bool = False
+    """Whether its test takes less time than a hop to a thread would."""
 
 
 def reads_report(contract: Contract) -> bool:

@@ -16,7 +16,11 @@ def write_export(folder, model, *, template="text", choices=(), workflow=None, *
         task={"id": "input", "instruction": "Name the kind.", "text": text},
         workflow=workflow,
         adapter=more.pop("adapter", None),
-        settings={"model": model, "episode": {"tools": [], "max_retries": 1}, **more},
+        settings={
+            "model": model,
+            "episode": {"tools": [], "max_retries": 1, "greedy": True},
+            **more,
+        },
     )
     folder.mkdir(exist_ok=True)
     write_recipe(recipe, folder)
