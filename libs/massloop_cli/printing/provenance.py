@@ -44,6 +44,7 @@ def _generation(generation: "GenerationLineage") -> Iterator[str]:
     shared = len(tasks) > 1 and all(task.workflows == tasks[0].workflows for task in tasks)
     if shared:
         yield from _workflows(tasks[0], f"all {len(tasks)} tasks")
+        tasks = [task for task in tasks if task.episodes]
     for task in tasks[:MAX_TASKS]:
         if not shared:
             yield from _workflows(task, task.task_id)

@@ -17,10 +17,11 @@ def print_runs(runs: list[RunStatus]) -> None:
         "Status",
         "Result",
         "Cost of run",
-        "Of one call",
+        "One call",
         box=box.SIMPLE_HEAD,
         collapse_padding=True,
         pad_edge=False,
+        show_edge=False,
     )
     for status in runs:
         result = status.result
@@ -46,7 +47,7 @@ def _identity(status: RunStatus) -> list[str]:
     lines = [status.run, inert(" ".join(status.name.split()))]
     if status.inherits:
         parent, at = list(status.inherits.items())[-1]
-        lines += [f"fork of {parent[:8]}", f"at event {at}"]
+        lines += [f"fork of {parent[:6]}", f"at event {at}"]
     return lines
 
 
