@@ -148,6 +148,8 @@ def hosted_model(request):
         if "edits" in answer:
             answer["edits"] = [{"edit": "set_reading", "reading": f"Count with care, {seed}."}]
         return json.dumps(answer)
+    if choices := request.get("structured_outputs", {}).get("choice"):
+        return choices[0]
     tools = {tool["function"]["name"]: tool["function"] for tool in request.get("tools", ())}
     if list(tools) == ["delegate"]:
         agent = tools["delegate"]["parameters"]["properties"]["agent"]["enum"][0]
@@ -176,16 +178,34 @@ class Reader:
                 return self.copy(ROOT / example, Path(project))
             case ["massloop", "console"]:
                 return self.open_console()
+            case ["massloop", "init", project, "--from", rows]:
+                return self.init(Path(project), Path(rows))
             case ["massloop", *arguments]:
-                done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-                options.given.clear()  # --home and --server, which would otherwise last.
-                assert done.exit_code == 0, f"{words}\n{done.output}"
-                return done.output
+                return self.massloop(*arguments)
         raise AssertionError(f"teach the reader to type {words}")
 
+    def massloop(self, *arguments):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        options.given.clear()  # --home and --server, which would otherwise last.
+        assert done.exit_code == 0, f"{arguments}\n{done.output}"
+        return done.output
+
+    def init(self, project, rows):
+        """With a few rows of two classes, and one short heat."""
+        header, *lines = (ROOT / rows).read_text().splitlines()
+        rows.parent.mkdir(parents=True, exist_ok=True)
+        few = [line for line in lines if line.endswith(("forge", "relay"))][:10]
+        rows.write_text("\n".join([header, *few]))
+        shutil.rmtree(project, ignore_errors=True)
+        said = self.massloop("init", project, "--from", rows)
+        self.script(project / "massloop.yaml", search={"race": {"heats": 1, "candidates": 1}})
+        return said
+
     def copy(self, example, project):
-        config = shutil.copytree(example, project) / "massloop.yaml"
-        settings = yaml.safe_load(config.read_text())
+        self.script(shutil.copytree(example, project) / "massloop.yaml")
+
+    def script(self, config, **more):
+        settings = yaml.safe_load(config.read_text()) | more
         settings["model"] |= {"name": "scripted", "url": self.url}
         config.write_text(yaml.safe_dump(settings))
 
@@ -211,16 +231,17 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
     with OpenAIServer(hosted_model, key=KEY, lora=False) as model:
         reader = Reader(model.url, monkeypatch)
         seen = reader.follow("README.md")
-        wanted = ("Ready to run", "1 of 6 right", "<html")
+        wanted = ("Result: ", "\nforge\n", "<html")
         assert [text for text in wanted if text not in seen] == []
-        assert "hosted" in Path("run.html").read_text()
+        assert "Generation 1" in Path("run.html").read_text()
 
         # The other pages share this server, so that each command need not start the services.
         serve, detach = commands("docs/deploying.md")[:2]
         with Cli(tmp_path).serving(*serve[2:-1]) as server, monkeypatch.context() as patch:
             patch.setenv("MASSLOOP_SERVER", server.address)
             assert "promoted" in reader.follow("docs/lineage.md")
-            assert "Inconclusive" in reader.follow("docs/own-tasks.md")
+            seen = reader.follow("docs/getting-started.md")
+            assert [t for t in ("Ready to run", "1 of 6", "Inconclusive") if t not in seen] == []
             assert "passes" in reader.follow("docs/audit.md")
 
             shutil.rmtree("generation-1")
@@ -230,7 +251,7 @@ def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkey
             assert Path("generation-1/provenance.json").exists()
 
             reader.type([word.replace("127.0.0.1:7410", server.address) for word in detach])
-            assert len(Client().runs()) == 4
+            assert len(Client().runs()) == 6
 
     operating = commands("docs/operating.md")
     start = operating.index(["massloop", "backup", "saved"])

@@ -45,7 +45,7 @@ def test_labelled_rows_need_no_judge_and_no_episode_to_be_trained_on():
     assert [list(one.train) for one in chosen] == [[named(f"train{n}")] for n in range(4)]
     assert not kinds(world, "verdict")
     assert not [one for one in kinds(world, "episode") if one.scope.startswith("train")]
-    assert world.run.generations[1].outcome == "promoted"
+    assert (world.run.generations[1].outcome, world.status.warnings) == ("promoted", [])
 
 
 def test_a_right_episode_is_trained_on_and_the_label_only_where_there_is_none():

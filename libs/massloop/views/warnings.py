@@ -120,7 +120,9 @@ def _search(
             message="search changed nothing: no proposal replaced a first workflow",
         )
     latest = next((one for one in reversed(statuses) if 0 < one.tasks == one.tasks_finished), None)
-    if latest and (lacking := latest.tasks - len(latest.workflows.keys() - {SHARED})):
+    # One that is trained on its label is collected with no workflow, and needs none.
+    served = max(len(latest.workflows.keys() - {SHARED}), latest.tasks_collected) if latest else 0
+    if latest and (lacking := latest.tasks - served):
         yield RunWarning(
             code="no_workflow",
             message=f"{lacking} of generation {latest.number}'s {latest.tasks} training tasks "
