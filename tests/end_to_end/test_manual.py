@@ -206,7 +206,7 @@ class Reader:
 
     def script(self, config, **more):
         settings = yaml.safe_load(config.read_text()) | more
-        settings["model"] |= {"name": "scripted", "url": self.url}
+        settings["model"] |= {"name": "scripted", "url": self.url, "api_key_env": "MODEL_KEY"}
         config.write_text(yaml.safe_dump(settings))
 
     def open_console(self):
@@ -228,6 +228,7 @@ class Reader:
 
 def test_a_reader_gets_from_the_readme_to_an_audit_and_a_backup(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MODEL_KEY", KEY)
     with OpenAIServer(hosted_model, key=KEY, lora=False) as model:
         reader = Reader(model.url, monkeypatch)
         seen = reader.follow("README.md")
