@@ -59,7 +59,11 @@ class Signer:
     def amend(self, mandate: MandateStatus, project: Project, reason: str) -> Act:
         if project.terms is None and not mandate.terms.derived:
             raise InputError("there is no mandate.yaml beside the config to take the terms from")
-        return self._replace(mandate, self._drawn_up(project, mandate.terms.ancestor), reason)
+        terms = self._drawn_up(project, mandate.terms.ancestor)
+        if not project.settings.signal and not (project.terms and project.terms.file.labels):
+            # Labels that were withheld are given up only by saying so.
+            terms = terms.model_copy(update={"labels": terms.labels and mandate.terms.labels})
+        return self._replace(mandate, terms, reason)
 
     def widen(self, mandate: MandateStatus, settings: Settings) -> None:
         """Let a derived mandate cover new settings too. Its other runs still need the old."""
