@@ -107,5 +107,5 @@ def test_export_writes_a_generation_as_ordinary_files(done, tmp_path):
 def test_resuming_a_finished_run_does_nothing_and_shows_its_table(done):
     printed = done.cli("resume", "last").stdout
     assert "1 of 1 right" in printed
-    assert f"export {done.status['run']} --generation 2" in printed
+    assert f"export {done.status['run']} --to generation-2" in printed
     assert done.client.status().events == done.status["events"]
