@@ -37,10 +37,13 @@ REPLYING = {"from": str(TICKETS), "instruction": "Reply to this customer.", "inp
 CASES: dict[str, tuple[dict[str, Any], dict[str, Any], int]] = {
     "classes": (SORTING, {}, 0),
     "classes, with hidden reasoning": (SORTING, {}, 200),
-    "classes, judged": (SORTING, {"signal": "self"}, 0),
-    "free replies, no labels": (REPLYING, {}, 0),
+    "classes, judged": (SORTING, {"signal": "self", "judge": {"tests": 0}}, 0),
+    "free replies, no labels": (REPLYING, {"judge": {"tests": 0}}, 0),
 }
-"""The tasks, other settings, and the tokens of reasoning before each reply."""
+"""The tasks, other settings, and the tokens of reasoning before each reply.
+
+The scripted judge guesses, so it is not tested: one that failed would be asked nothing more.
+"""
 
 
 def model(request: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """What a run on a list of examples is likely to take, before it starts."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -23,9 +24,10 @@ from massloop.views.words import money, rounded_up
 Sampler = Callable[[ModelSettings, Sequence[Request]], Sample | None]
 
 _PIECE = re.compile(r"[A-Za-z]{1,9}|\d{1,3}|\S|\n+")
-_PER_MESSAGE, _FREE_REPLY, _SAMPLED = 6, 150, 16
-_OWN_SECONDS = 0.02
+_PER_MESSAGE, _FREE_REPLY, _SAMPLED = 6, 100, 16
+_OWN_SECONDS = 0.025
 """What recording, running and scoring one piece of work takes of a core."""
+_TIMED_SECONDS = 0.1
 _SPARE = 1.5
 """On a budget that is suggested."""
 
@@ -96,7 +98,7 @@ def expect(project: Project, sampler: Sampler | None = None) -> Expected | None:
     sizes = likely_sizes(settings, bare, example, effort.exemplars, max(effort.calls, team))
     if seconds is not None:
         seconds *= duration(settings, work, sizes) / duration(settings, {"baseline": 1}, sizes)
-        own = _OWN_SECONDS * work.total()
+        own = _OWN_SECONDS * work.total() * _crowding()
         # A model in the process shares its cores.
         served = settings.models[settings.key_of("executor")].url
         seconds = round(max(seconds, own) if served else seconds + own)
@@ -172,6 +174,14 @@ def _sizes(
         return bare, example, None
     scale = found.size.input / _mean_prompt(tried)
     return Size(scale * bare.input, found.size.output), scale * example, found.seconds / count
+
+
+def _crowding() -> float:
+    """How many seconds pass for each that this machine's other work leaves a thread."""
+    began, used = time.monotonic(), time.thread_time()
+    while time.thread_time() < used + _TIMED_SECONDS:
+        pass
+    return (time.monotonic() - began) / _TIMED_SECONDS
 
 
 def _mean_prompt(rows: Sequence[TaskSource]) -> float:

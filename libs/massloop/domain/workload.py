@@ -18,7 +18,7 @@ SEARCHING: tuple[Activity, ...] = ("search", "proposal", "search_verdict")
 Workload = Mapping[Activity, float]
 """How many episodes, verdicts or proposals."""
 
-_VERDICT, _PROPOSAL = (600, 120), (1_500, 250)
+_VERDICT, _PROPOSAL = (120, 60), (500, 150)
 """The tokens of their own prompts, and of their answers."""
 _EXAMPLES_IN_PROPOSAL = 8
 _CALL, _READING = 30, 50
@@ -50,11 +50,14 @@ def likely_sizes(
     """From an episode with no workflow, and the tokens of one row with its answer."""
     best = Size(calls * (bare.input + exemplars * example), calls * bare.output)
     orders, read = 1 + settings.judge.both_orders, bare.input + 2 * bare.output
-    verdict = Size(orders * (_VERDICT[0] + read), orders * _VERDICT[1])
+    # A model that reasons at length does so in every part.
+    judging = min(_VERDICT[1] + bare.output, settings.judge.max_tokens)
+    proposing = min(_PROPOSAL[1] + bare.output, settings.search.max_tokens)
+    verdict = Size(orders * (_VERDICT[0] + read), orders * judging)
     return {
         "baseline": bare,
         "search": Size((calls * bare.input + best.input) / 2, best.output),
-        "proposal": Size(_PROPOSAL[0] + read + _EXAMPLES_IN_PROPOSAL * example, _PROPOSAL[1]),
+        "proposal": Size(_PROPOSAL[0] + read + _EXAMPLES_IN_PROPOSAL * example, proposing),
         "search_verdict": verdict,
         "collection": best,
         "verdict": verdict,

@@ -58,13 +58,15 @@ def expected_work(settings: Settings, rows: Sequence[Row]) -> Counter[Activity]:
         tries = strategy.shared * (1 + bare)
         skips = strategy.shared and settings.signal == "auto"
         collected = sum(not (skips and row.complete) for row in train)
+        if not collected:  # The labels are the data, so nothing is searched.
+            work.clear()
         work["collection"] = collected * (tries + max(collection.episodes - collection.reuse, 0))
         ranking = most_verdicts(collection, collection.episodes) + strategy.shared * bare
         work["verdict"] = round(judged * len(train) * ranking)
     if shares_result(settings):
         work["measurement"] = measured(settings, rows)
         holdout = [row for row in rows if row.split == "holdout"]
-        work["verdict"] += sum(trains or not row.scored for row in holdout)
+        work["verdict"] += sum(bool(trains and judged) or not row.scored for row in holdout)
     else:
         work["measurement"] = 2 * len(train)
     return +work

@@ -263,7 +263,8 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     run.reserve(-held.reserved)
     run.finished[kind] += 1
     run.input_by_kind[kind] += held.charged.input
-    if kind in ROLE_FOR:
+    # A proposal that only picks exemplars asks no model.
+    if kind in ROLE_FOR and (held.charged.input or held.charged.output):
         _note_usage(run, held)
     if problem := _why_useless(kind, result):
         _fault(run.streaks[held.service], problem, event)

@@ -1,6 +1,7 @@
 """What a run has yet to do: the work that its cycle expected, at the sizes that it has seen."""
 
 from collections import Counter
+from statistics import fmean
 
 from massloop.domain.workload import ACTIVITIES, SEARCHING, Activity, Size, likely_sizes
 from massloop.state.generation import Generation
@@ -19,9 +20,16 @@ def sizes_seen(run: Run) -> dict[Activity, Size] | None:
     if (bare := seen.get("baseline") or seen.get("search")) is None:
         return None
     example = min(bare.input / 2 + bare.output, _LONGEST_EXAMPLE)
-    sizes = likely_sizes(run.settings, bare, example, _EXEMPLARS) | seen
-    shared = run.generations[-1].held.get(SHARED)
+    prior = likely_sizes(run.settings, bare, example, _EXEMPLARS)
+    sizes = prior | seen
+    latest = run.generations[-1]
+    shared = latest.held.get(SHARED)
     best = size_of(run, shared.incumbent.workflow) if shared else None
+    if shared and is_searching(latest):
+        # A search begins with its cheapest workflow, and goes on with those that it has made.
+        made = [used.mean for used in run.by_workflow.values()]
+        likely = Size(*map(fmean, zip(*made, strict=True))) if len(made) > 1 else prior["search"]
+        best = sizes["search"] = max(best or likely, likely, key=sum)
     if best := best or seen.get("search"):
         sizes["collection"] = best if shared else seen.get("collection", best)
         if not run.settings.training.enabled:
@@ -62,6 +70,8 @@ def work_left(run: Run) -> Counter[Activity]:
 
 
 def _is_ahead(generation: Generation, activity: Activity) -> bool:
+    if activity.endswith("verdict") and not (generation.heeds_judge or generation.tests_judge):
+        return False
     if activity in SEARCHING:
         return is_searching(generation)
     if activity != "collection":

@@ -55,7 +55,7 @@ def _later_cycles(run: Run) -> int:
 def _pace(run: Run, sizes: dict[Activity, Size]) -> float:
     """Seconds for a unit of `duration`. A fork has timed only its own work."""
     done = Counter({activity: used.count for activity, used in run.used.items()})
-    own = sum(run.finished[kind] for kind in ROLE_FOR) / done.total()
+    own = min(sum(run.finished[kind] for kind in ROLE_FOR) / done.total(), 1)
     seen = sizes | {activity: used.mean for activity, used in run.used.items()}
     return (run.running_ms - run.training_ms) / 1000 / (own * duration(run.settings, done, seen))
 
