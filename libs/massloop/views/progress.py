@@ -20,12 +20,13 @@ def progress_of(run: Run) -> Progress:
     if not done or (sizes := outlook.sizes_seen(run)) is None:
         return Progress(done=done, total=done + work.total())
     rest = total(run.settings, work, sizes)
+    # The first results bear the time that it took to start.
+    timed = done >= min(2 * run.settings.executors.slots, work.total() / 4)
+    seconds = _pace(run, sizes) * duration(run.settings, work, sizes) + _training(run)
     return Progress(
         done=done,
         total=done + work.total(),
-        seconds_left=round(
-            _pace(run, sizes) * duration(run.settings, work, sizes) + _training(run)
-        ),
+        seconds_left=round(seconds) if timed else None,
         tokens=round(spent + rest.tokens),
         cost=None if cost is None else cost + rest.cost,
     )
