@@ -116,7 +116,10 @@ def main() -> None:
         return len(tokenizer.backend_tokenizer.encode(text).ids)
 
     if arguments.real:
-        with project(SORTING, model={"name": DEFAULT_MODEL}) as made:
+        tasks = {**SORTING, "sample": {"train": 32, "holdout": 16, "test": 24}}
+        # An agent that is asked to think first may ramble for minutes, which nothing foretells.
+        short = {"max_reply_tokens": 48}
+        with project(tasks, model={"name": DEFAULT_MODEL}, episode=short) as made:
             estimates(DEFAULT_MODEL, *made)
     elif arguments.budgets:
         for key in ("tokens", "cost"):
