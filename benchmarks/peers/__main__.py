@@ -27,7 +27,7 @@ SIDES = ("peers", "ours")
 def served(folder: Path, model: str) -> Iterator[str]:
     command = [sys.executable, "-m", "benchmarks.peers.server", folder, "--model", model]
     url = f"http://127.0.0.1:{PORT}"
-    with subprocess.Popen(command) as server:
+    with subprocess.Popen([*command, "--port", str(PORT)]) as server:
         try:
             Retrying(
                 retry=retry_if_exception_type(httpx2.ConnectError),

@@ -35,6 +35,8 @@ CACHE_TOKENS = 64_000
 STEP_TOKENS = 128
 """Short passes, in which a long proposal advances beside the other searches' prompts."""
 CALLS_IN_ENGINE = 24
+GROUP_QUERIES = 3
+"""Few calls share a prefix here, and those that attend together pay for each other's tokens."""
 
 _TABLES = """
 pragma journal_mode = wal;
@@ -194,11 +196,12 @@ def application(meter: Meter, name: str) -> Starlette:
 def serve(folder: Path, port: int, model: str, threads: int) -> None:
     import torch
 
-    from massloop.adapters.models.embedded import network
+    from massloop.adapters.models.embedded import attention, network
 
     torch.set_num_threads(threads)
     network.CACHE_TOKENS["cpu"] = CACHE_TOKENS
     network.STEP_TOKENS["cpu"] = STEP_TOKENS
+    attention.GROUP_QUERIES = GROUP_QUERIES
     claim(folder, model=model)
     pool = ModelPool(ObjectArtifacts.in_folder(folder / "artifacts"), folder)
     database = sqlite3.connect(folder / "server.sqlite", isolation_level=None)
