@@ -1,8 +1,9 @@
 """Which of an agent's exemplars an input is shown.
 
-Likeness is the cosine of TF-IDF vectors, over words and runs of four characters. That needs no
-second model, and gives the same choice wherever a workflow runs. To an exemplar's own is added that
-of all exemplars with its reply, taken together, so that one odd row of a class counts for less.
+Likeness is the cosine of TF-IDF vectors, over words and runs of four characters, which needs no
+second model. With `episode.embedder`, the cosine of its vectors is added. To an exemplar's own
+likeness is added that of all exemplars with its reply, taken together, so that one odd row of a
+class counts for less.
 """
 
 import math
@@ -13,21 +14,31 @@ from threading import Lock
 
 import numpy as np
 from cachetools import LRUCache, cached
+from numpy.typing import NDArray
 
+from massloop.adapters.models.embedder import Vectors, embedder_named
 from massloop.domain.workflow import Agent, Exemplar
 
 _WORD = re.compile(r"[^\W_]+")
 _GRAM = 4
 _READ_CHARS = 2_000
+_MEANING = 3
+"""The weight of an embedder's likeness, beside that of the words."""
 
 
-def shown_exemplars(agent: Agent, task_id: str, given: str) -> list[Exemplar]:
+def shown_exemplars(
+    agent: Agent, task_id: str, given: str, embedder: str | None = None
+) -> list[Exemplar]:
     """With `nearest`, the most alike comes last, where a model heeds it most."""
     exemplars = agent.exemplars
     if not (agent.nearest and exemplars):
         return [each for each in exemplars if each.not_for != task_id]
     shown: list[Exemplar] = []
-    for place in _held_with_index(exemplars)[1].ranked(given):
+    index = _held_with_index(exemplars)[1]
+    likeness = index.by_words(given)
+    if embedder:
+        likeness = likeness + _MEANING * index.by_meaning(given, embedder)
+    for place in np.argsort(-likeness.round(6), kind="stable").tolist():
         if exemplars[place].not_for != task_id:
             shown.append(exemplars[place])
         if len(shown) == agent.nearest:
@@ -49,7 +60,9 @@ class _Index:
         # A reply's words often name what its prompts have in common, as a class's name does.
         counted = [_terms(prompt) + _terms(reply) for prompt, reply in pairs]
         holders = Counter(term for terms in counted for term in terms)
-        self._size = len(pairs)
+        self._size, self._pairs = len(pairs), pairs
+        self._embedded: dict[str, Vectors] = {}
+        self._lock = Lock()
         self._rarity = {term: math.log(1 + len(pairs) / count) for term, count in holders.items()}
         postings = defaultdict[str, list[tuple[int, float]]](list)
         for place, terms in enumerate(counted):
@@ -73,16 +86,25 @@ class _Index:
         known = ((term, count) for term, count in terms.items() if term in self._rarity)
         return {term: (1 + math.log(count)) * self._rarity[term] for term, count in known}
 
-    def ranked(self, text: str) -> list[int]:
-        """Most alike first. Of equals, the earlier."""
+    def by_words(self, text: str) -> NDArray[np.floating]:
         if not (weights := self._weights(_terms(text))):
-            return list(range(self._size))
+            return np.zeros(self._size)
         places, values = zip(*map(self._postings.__getitem__, weights), strict=True)
         products = np.concatenate(values) * np.repeat([*weights.values()], [*map(len, places)])
         own = np.bincount(np.concatenate(places), products, self._size)
-        likeness = own + (np.bincount(self._classes, own) / self._class_lengths)[self._classes]
-        order: list[int] = np.argsort(-likeness.round(9), kind="stable").tolist()
-        return order
+        own /= math.hypot(*weights.values())
+        return own + (np.bincount(self._classes, own) / self._class_lengths)[self._classes]
+
+    def by_meaning(self, text: str, name: str) -> NDArray[np.floating]:
+        with self._lock:
+            embedder = embedder_named(name)
+            if name not in self._embedded:
+                own = embedder.embed([prompt for prompt, _ in self._pairs])
+                classes = np.zeros_like(own)
+                np.add.at(classes, self._classes, own)
+                together = classes[self._classes]
+                self._embedded[name] = own + together / np.linalg.norm(together, axis=1)[:, None]
+        return self._embedded[name] @ embedder.embed([text])[0]
 
 
 _index = lru_cache(8)(_Index)

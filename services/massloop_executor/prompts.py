@@ -88,6 +88,7 @@ def text_opening(
     agent: Agent | None,
     delegation: Delegation,
     form: ReplyForm,
+    embedder: str | None,
 ) -> list[Turn]:
     """The prompt of a turn that is one call. What all rows share comes first."""
     *opening, prompt = (Turn(message=message) for message in bare_messages(task))
@@ -102,7 +103,7 @@ def text_opening(
             form=_form_in_words(task, form),
         )
         given = (task.text.input if task.text else "") or task.instruction
-        exemplars = shown_exemplars(agent, task.id, given)
+        exemplars = shown_exemplars(agent, task.id, given, embedder)
         messages = (Message(role="system", content=system), *_prompts_and_replies(exemplars))
         opening = [Turn(message=message, in_bare=False) for message in messages]
         shown = delegation.briefing.shown if delegation.briefing else ()

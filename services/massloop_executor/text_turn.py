@@ -1,5 +1,8 @@
 """An agent's turn on a text task: one model call, or none for a vote that has a winner."""
 
+import asyncio
+from functools import partial
+
 from massloop.adapters.models.port import ContextOverflowError, Request
 from massloop.domain.conversation import Message, Turn
 from massloop.domain.documents import derive_seed
@@ -26,7 +29,11 @@ async def take_turn(
         )
         delegation.dialogue.ending = Ending(report=form.choices[0])
     elif delegation.dialogue is None:
-        turns = prompts.text_opening(task, runtime.workflow, agent, delegation, form)
+        embedder = runtime.settings.embedder if agent and agent.nearest else None
+        opening = partial(
+            prompts.text_opening, task, runtime.workflow, agent, delegation, form, embedder
+        )
+        turns = await asyncio.to_thread(opening) if embedder else opening()
         delegation.dialogue = delegation.next_dialogue(turns)
     dialogue = delegation.dialogue
     if dialogue.ending is None:

@@ -329,6 +329,9 @@ class EpisodeSettings(Document):
     """Whether a worker's prompt has the task as well as its assignment."""
     tools: tuple[ToolName, ...] = TOOLS
     """The tools that agents may have, beside finish and delegate."""
+    embedder: str | None = Field(None, min_length=1, exclude_if=lambda name: name is None)
+    """On a text task: a sentence-embedding model, as a hub name or a folder, with which an agent's
+    `nearest` exemplars are chosen by meaning too. It runs in the process, and needs PyTorch."""
     greedy: bool = Field(False, exclude_if=lambda greedy: not greedy)
     """On a text task: whether replies are decoded at temperature 0. An agent that repeats an
     earlier one, and a task's further episodes for training, are still sampled. It is on for a list

@@ -34,9 +34,11 @@ def with_absolute_paths(
     }
     if score := settings.score:
         score = score.model_copy(update={"folder": str(absolute(score.folder, folder))})
-    return settings.with_models(place).model_copy(
-        update={"sandbox": settings.sandbox.model_copy(update=sandbox), "score": score}
-    )
+    episode = settings.episode
+    if episode.embedder and os.path.isdir(own := absolute(episode.embedder, folder)):  # noqa: PTH112
+        episode = episode.model_copy(update={"embedder": str(own)})
+    placed_too = {"sandbox": settings.sandbox.model_copy(update=sandbox), "score": score}
+    return settings.with_models(place).model_copy(update={**placed_too, "episode": episode})
 
 
 def _with_folder(model: ModelSettings, folder: Path) -> ModelSettings:
