@@ -10,27 +10,32 @@ import yaml
 import massloop
 from benchmarks.peers import metrics
 from benchmarks.peers.account import Account
-from benchmarks.peers.tasks import ANSWER_TOKENS, PROPOSAL_TOKENS, VALIDATION_ROWS
+from benchmarks.peers.tasks import ANSWER_TOKENS, EMBEDDER, PROPOSAL_TOKENS
 from benchmarks.peers.trial import Found, Trial
 from massloop.domain.documents import JsonObject
 
 
 def config_of(trial: Trial) -> JsonObject:
-    """The run has no test rows, so that all of its bill is for search and promotion."""
+    """The run has no holdout or test rows, so that like a peer's its whole bill is for search."""
     model = {"name": trial.account.model(), "url": trial.account.url}
     tasks = {
         "from": {"train": "train.csv"},
         "instruction": trial.task.instruction,
         "input": "text",
         "answer": "answer",
-        "sample": {"train": len(trial.training), "holdout": VALIDATION_ROWS, "test": 0},
+        "sample": {"train": len(trial.training), "holdout": 0, "test": 0},
     }
     config = {
         "seed": trial.seed,
+        "draw_holdout": False,
         "model": {**model, "temperature": 0},
         "roles": {"optimizer": {**model, "temperature": 1}},
         "tasks": tasks,
-        "episode": {"max_reply_tokens": ANSWER_TOKENS, "max_tokens": 10 * ANSWER_TOKENS},
+        "episode": {
+            "max_reply_tokens": ANSWER_TOKENS,
+            "max_tokens": 10 * ANSWER_TOKENS,
+            "embedder": EMBEDDER,
+        },
         "search": {"max_tokens": PROPOSAL_TOKENS},
         "judge": {"max_tokens": ANSWER_TOKENS},
         "training": {"enabled": False},

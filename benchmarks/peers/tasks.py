@@ -17,6 +17,7 @@ PORT = 8377
 DEV_ROWS, TEST_ROWS = 100, 200
 VALIDATION_ROWS = 25
 """What a peer sets aside of its training rows. More would leave it only a few candidates."""
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 ANSWER_TOKENS = 24
 PROPOSAL_TOKENS = 256
 CALLS_AT_ONCE = 16

@@ -10,10 +10,9 @@ import numpy as np
 from sentence_transformers import SentenceTransformer
 
 from benchmarks.peers.account import Account
-from benchmarks.peers.tasks import Row, Task
+from benchmarks.peers.tasks import EMBEDDER, Row, Task
 from benchmarks.peers.trial import Found, Trial
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 _EVALUATION = {"num_threads": 8, "max_errors": 10**6}
 """Calls past the budget are errors, and an optimizer must go on to return its best so far."""
 

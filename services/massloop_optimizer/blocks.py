@@ -174,6 +174,8 @@ class BlockAgents:
         if self.text:  # The verdict follows the feedback, and must fit in the same reply.
             longest = min(longest, chars_in(min(settings.max_reply_tokens - 16, _FEEDBACK_TOKENS)))
         contract = Contract(report=_review(longest) if is_critic else None)
+        if self.text and name == "summarise":  # A small model would go on until it was cut off.
+            contract = Contract(report=_summary(longest))
         own = None if self.text else tools
         return Agent.model_validate({**named, "tools": own, "contract": contract})
 
@@ -182,6 +184,11 @@ class BlockAgents:
         if self.text and not self.predictor.uses_tools:
             return self.predictor, f"python {ANSWER_FILE}"
         return _with_code(self.predictor)
+
+
+def _summary(longest: int) -> JsonObject:
+    facts: JsonObject = {"facts": {"type": "string", "maxLength": longest}}
+    return {"type": "object", "required": [*facts], "properties": facts}
 
 
 def _review(longest: int) -> JsonObject:

@@ -8,6 +8,7 @@ from massloop.adapters.models.port import Reply
 from massloop.domain.atif import to_atif
 from massloop.domain.conversation import Message, Trajectory
 from massloop.domain.text_prompts import bare_messages
+from massloop.errors import FatalError
 from massloop_executor.nearest import shown_exemplars
 from tests.support.scripted_episode import FakeSandbox, agent, finish, job_for, run, team, write
 
@@ -267,3 +268,13 @@ def test_one_odd_exemplar_counts_for_less_than_a_class_that_is_alike():
         team(agent("a", exemplars=pool, nearest=1)).agents[0], "", "card stolen"
     )
     assert shown.prompt == alike[0]
+
+
+@pytest.mark.model
+def test_an_embedder_finds_an_exemplar_that_shares_no_word(tmp_path):
+    pool = [{"prompt": p, "reply": r} for p, r in (("Refund me", "a"), ("Software froze", "b"))]
+    (only,) = team(agent("a", exemplars=pool, nearest=1)).agents
+    for embedder, reply in ((None, "a"), ("sentence-transformers/all-MiniLM-L6-v2", "b")):
+        assert shown_exemplars(only, "", "It crashed.", embedder)[0].reply == reply
+    with pytest.raises(FatalError, match=r"cannot load episode\.embedder"):
+        shown_exemplars(only, "", "It crashed.", str(tmp_path))

@@ -143,3 +143,13 @@ def scored(values, tokens):
 def test_of_two_that_are_level_the_cheaper_is_ahead(extra, tokens, ahead):
     ours = scored([1] * (50 + extra) + [0] * (50 - extra), tokens)
     assert margin(ours, scored([1] * 50 + [0] * 50, 100)).is_ahead is ahead
+
+
+def test_a_small_budget_goes_to_fewer_candidates_and_their_heat_is_decided():
+    def right(traits, asked):
+        return chance(asked.task_id) < (0.55 if nearest(traits) else 0.3)
+
+    model = Graded(right)
+    world = model.world(rows(64), budget={"tokens": 110 * 60}).finish(8)
+    assert world.payloads("incumbent_chosen")[1].trials[0].result == work.TRIAL_RESULT_WON
+    assert (nearest(model.found(world)), world.status.stop_reason) == (True, "completed")

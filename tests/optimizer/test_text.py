@@ -40,8 +40,8 @@ def episode(folder, workflow, row, replies):
 )
 def test_a_design_is_a_team_of_single_calls_that_gives_an_answer(tmp_path, design, calls):
     def reply(request):
-        review = json.dumps({"feedback": "Fine.", "approved": True})
-        return "bug" if request.choices else review if request.schema else "A crash."
+        said = {"feedback": "Fine.", "approved": True, "facts": "A crash."}
+        return "bug" if request.choices else json.dumps(said)
 
     workflow = designed(tmp_path, **design)
     assert not any(each.needs_workspace or each.branch for each in workflow.agents)

@@ -8,6 +8,7 @@ best workflow after every round.
 import math
 
 from massloop.domain.settings import SearchSettings
+from massloop.method.search.allowance import affordable_episodes
 from massloop.method.search.margins import Margin, margin
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.scoring import Scored, score
@@ -123,7 +124,10 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
     if len(scores) < len(results):
         return None
 
-    last = len(tasks) == len(every)
+    # A heat that the budget would cut off is decided on what it has seen.
+    room = min(affordable_episodes(cycle, scored) for scored in scores.values())
+    further = min(len(tasks), len(every) - len(tasks))
+    last = not further or room < further * (1 + len(standings.running) / 2)
     telling = math.fsum(1 - each.value for each in scores[champion.workflow].points) >= _MISTAKES
     if standings.heat:
         decided = yield from _sift(cycle, standings, scores, trials, last=last, telling=telling)
@@ -141,6 +145,7 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
     if (best := standings.champion) is None:
         standings.rung = 0
         return Round(trials, "", "", notes=standings.model_dump_json())
+    standings.places = _places(cycle, best, scores[best.workflow])
     graded = all(cycle.on(task).graded for task in tasks)
     return Round(
         sorted(trials, key=lambda trial: trial.iteration),
@@ -150,6 +155,13 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
         stage=stage,
         score=scores[best.workflow].score if graded else None,
     )
+
+
+def _places(cycle: TaskCycle, champion: Candidate, scored: Scored) -> int:
+    """Fewer, if the budget would not take them all through a first rung and a little further."""
+    settings, growth = cycle.search.race, 1.5 if champion.traits.exemplars else 3
+    fitting = affordable_episodes(cycle, scored) / (1.5 * settings.batch * growth)
+    return int(max(min(fitting, settings.candidates), 1))
 
 
 def _crown_first(

@@ -40,6 +40,8 @@ class Standings(BaseModel):
     proposals: int = 0
     idle: int = 0
     """Heats in a row that have not changed the champion, this one included."""
+    places: int = 1
+    """How many candidates the next heat has."""
     champion: Candidate | None = None
     running: list[Candidate] = []
     front: list[Candidate] = []

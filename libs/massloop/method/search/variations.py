@@ -51,7 +51,7 @@ def ideas(cycle: TaskCycle, standings: Standings) -> list[Idea]:
         for kind in (_exemplars, _rewordings, _combinations, _teams)
     ]
     turns = (kind[turn] for turn in range(3) for kind in kinds if turn < len(kind))
-    return list(islice(turns, cycle.search.race.candidates))
+    return list(islice(turns, standings.places))
 
 
 def _seen(cycle: TaskCycle, standings: Standings, candidate: Candidate) -> list[Point]:
