@@ -92,8 +92,8 @@ class _Index:
         places, values = zip(*map(self._postings.__getitem__, weights), strict=True)
         products = np.concatenate(values) * np.repeat([*weights.values()], [*map(len, places)])
         own = np.bincount(np.concatenate(places), products, self._size)
-        own /= math.hypot(*weights.values())
-        return own + (np.bincount(self._classes, own) / self._class_lengths)[self._classes]
+        shared = (np.bincount(self._classes, own) / self._class_lengths)[self._classes]
+        return np.asarray((own + shared) / math.hypot(*weights.values()))
 
     def by_meaning(self, text: str, name: str) -> NDArray[np.floating]:
         with self._lock:
@@ -104,7 +104,7 @@ class _Index:
                 np.add.at(classes, self._classes, own)
                 together = classes[self._classes]
                 self._embedded[name] = own + together / np.linalg.norm(together, axis=1)[:, None]
-        return self._embedded[name] @ embedder.embed([text])[0]
+        return np.asarray(self._embedded[name] @ embedder.embed([text])[0])
 
 
 _index = lru_cache(8)(_Index)
