@@ -90,7 +90,7 @@ def test_every_command_in_a_message_exists_and_has_what_it_needs():
         "see massloop stats",
         "go on with massloop resume",
         "see massloop status --all",
-        "take it with: massloop export RUN --to DIR",
+        "take it with: massloop export RUN",
         "run massloop secrets mend",
     ],
 )

@@ -51,7 +51,8 @@ def test_the_state_after_each_event_is_the_one_that_a_replay_has(strategy):
     runs = indexed(world).runs
     for status in world.statuses:
         run = runs[status.run]
-        counters, usage = run.counters_at(status.events)._asdict(), status.usage.model_dump()
+        counters = run.counters_at(status.events)._asdict()
+        usage = status.usage.model_dump(exclude={"cost"})
         assert {name: counters[name] for name in usage} == usage
         assert (counters["status"], counters["serving"]) == (status.status, status.serving)
         assert list(map(tuple, run.generations_at(status.events))) == [

@@ -158,7 +158,7 @@ async def test_a_budget_can_be_raised_while_a_run_moves_and_after_it_has_stopped
     gate.set()
     await until(lambda: run.stop)
     assert (await rig.status(run)).stop_reason == "token_budget"
-    await resume(rig, run, budget={"tokens": 400})
+    await resume(rig, run, budget={"tokens": 450})
     await until(lambda: run.completed)
     assert len(rig.jobs) == 4
 

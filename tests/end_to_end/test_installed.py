@@ -40,7 +40,7 @@ def test_the_base_install_from_a_git_url_searches_with_no_pytorch(tmp_path, mode
 @pytest.mark.install
 @pytest.mark.model
 @pytest.mark.timeout(1500)
-def test_the_wheel_takes_a_real_model_through_a_cycle_of_the_demo(tmp_path):
+def test_the_wheel_takes_a_raw_csv_to_a_better_workflow_with_a_real_model(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     cli = installed(tmp_path, next(tmp_path.glob("*.whl")), "--no-deps")
@@ -48,12 +48,13 @@ def test_the_wheel_takes_a_real_model_through_a_cycle_of_the_demo(tmp_path):
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
 
-    cli("init", "demo")
-    status = cli.json("run", "demo/massloop.yaml", "--set", "generations=1")
-    base, first = status["generations"]
-    assert (status["stop_reason"], first["status"]) == ("completed", "promoted")
-    assert status["judge"]["pairs"] > 0
-    scores = [g["measurements"]["test"]["scores"]["correct"]["mean"] for g in (base, first)]
-    assert scores[1] > scores[0]
+    cli("init", "tickets", "--from", ROOT / "examples/tickets/tickets.csv")
+    short = (
+        "tasks.sample={holdout: 8, test: 32}",
+        "search.race={heats: 1, candidates: 2, tasks: 32}",
+    )
+    status = cli.json("run", "tickets", *(word for each in short for word in ("--set", each)))
+    assert status["result"]["after"] >= status["result"]["before"] + 0.15
+    assert cli("predict", "last", "I forgot my password and cannot log in.").stdout == "keystone\n"
     assert cli.json("replay", "last") == status
     assert cli.json("audit", "verify", "last", "--trust", ".massloop/keys/principal.pub")["ok"]

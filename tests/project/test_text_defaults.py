@@ -18,7 +18,7 @@ def rows(empty):
 
 def test_rows_share_a_workflow_and_need_no_sandbox(rows):
     settings = rows.load().settings
-    assert (settings.search.strategy, settings.episode.tools) == ("staged", ())
+    assert (settings.search.strategy, settings.episode.tools) == ("race", ())
     assert settings.collection.against_bare == "skip"
 
 
@@ -36,3 +36,8 @@ def test_a_users_key_and_a_preset_win_and_leave_the_rest(rows):
 def test_a_vote_needs_branches_only_where_agents_can_write_files(rows):
     assert rows.load("workflow=vote.yaml").tasks[0].workflow.final_agent() == "z"
     assert "give a a `branch`" in rows.refusal("workflow=vote.yaml", "episode.tools=[write_file]")
+
+
+def test_replies_are_greedy_unless_a_temperature_is_given(rows):
+    assert rows.load().settings.episode.greedy
+    assert not rows.load("model.temperature=0.6").settings.episode.greedy

@@ -69,7 +69,7 @@ def recipe_of(source: Source, run: Run, number: int) -> Recipe:
     if task is None or task.text is None or run.goal != GOAL_LOOP:
         raise NotCallableError(
             f"run {run.id} is not a run on a list of examples (`tasks.from`), so it cannot answer "
-            "a text. Try a workflow on a task folder with massloop execute"
+            "a text. Try a workflow on a task folder with massloop execute TASK_DIR"
         )
     promoted = generation.outcome == "promoted"
     workflow = _measured_workflow(run, generation) if promoted else shared_workflow(generation)
