@@ -21,6 +21,7 @@ from massloop.domain.workflow import Agent, Exemplar
 
 _WORD = re.compile(r"[^\W_]+")
 _GRAM = 4
+Numbers = NDArray[np.floating]
 _READ_CHARS = 2_000
 _MEANING = 3
 """The weight of an embedder's likeness, beside that of the words."""
@@ -33,17 +34,14 @@ def shown_exemplars(
     exemplars = agent.exemplars
     if not (agent.nearest and exemplars):
         return [each for each in exemplars if each.not_for != task_id]
-    shown: list[Exemplar] = []
+    # A task's own exemplar is not shown, and does not speak for its class either.
+    own = [place for place, each in enumerate(exemplars) if each.not_for == task_id]
     index = _held_with_index(exemplars)[1]
-    likeness = index.by_words(given)
+    likeness = index.by_words(given, own)
     if embedder:
-        likeness = likeness + _MEANING * index.by_meaning(given, embedder)
-    for place in np.argsort(-likeness.round(6), kind="stable").tolist():
-        if exemplars[place].not_for != task_id:
-            shown.append(exemplars[place])
-        if len(shown) == agent.nearest:
-            break
-    return shown[::-1]
+        likeness = likeness + _MEANING * index.by_meaning(given, own, embedder)
+    order = np.argsort(-likeness.round(6), kind="stable")[: agent.nearest + len(own)].tolist()
+    return [exemplars[place] for place in order if place not in own][: agent.nearest][::-1]
 
 
 def _terms(text: str) -> Counter[str]:
@@ -61,7 +59,7 @@ class _Index:
         counted = [_terms(prompt) + _terms(reply) for prompt, reply in pairs]
         holders = Counter(term for terms in counted for term in terms)
         self._size, self._pairs = len(pairs), pairs
-        self._embedded: dict[str, Vectors] = {}
+        self._embedded: dict[str, tuple[Vectors, Numbers]] = {}
         self._lock = Lock()
         self._rarity = {term: math.log(1 + len(pairs) / count) for term, count in holders.items()}
         postings = defaultdict[str, list[tuple[int, float]]](list)
@@ -77,34 +75,42 @@ class _Index:
         numbers: dict[str, int] = {}
         keys = (reply or prompt for prompt, reply in pairs)
         self._classes = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
-        squares = np.zeros(len(numbers))
+        self._agreement = np.zeros(self._size)
+        """The product of each exemplar's vector with the sum of its class's."""
         for places, values in self._postings.values():
-            squares += np.bincount(self._classes[places], values, len(numbers)) ** 2
-        self._class_lengths = np.sqrt(np.where(squares, squares, 1))
+            classes = self._classes[places]
+            self._agreement[places] += values * np.bincount(classes, values)[classes]
 
     def _weights(self, terms: Counter[str]) -> dict[str, float]:
         known = ((term, count) for term, count in terms.items() if term in self._rarity)
         return {term: (1 + math.log(count)) * self._rarity[term] for term, count in known}
 
-    def by_words(self, text: str) -> NDArray[np.floating]:
+    def by_words(self, text: str, hidden: list[int]) -> Numbers:
         if not (weights := self._weights(_terms(text))):
             return np.zeros(self._size)
         places, values = zip(*map(self._postings.__getitem__, weights), strict=True)
         products = np.concatenate(values) * np.repeat([*weights.values()], [*map(len, places)])
-        own = np.bincount(np.concatenate(places), products, self._size)
-        shared = (np.bincount(self._classes, own) / self._class_lengths)[self._classes]
-        return np.asarray((own + shared) / math.hypot(*weights.values()))
+        sums = np.bincount(np.concatenate(places), products, self._size)
+        return self._with_class(sums / math.hypot(*weights.values()), self._agreement, hidden)
 
-    def by_meaning(self, text: str, name: str) -> NDArray[np.floating]:
+    def by_meaning(self, text: str, hidden: list[int], name: str) -> Numbers:
         with self._lock:
             embedder = embedder_named(name)
             if name not in self._embedded:
-                own = embedder.embed([prompt for prompt, _ in self._pairs])
-                classes = np.zeros_like(own)
-                np.add.at(classes, self._classes, own)
-                together = classes[self._classes]
-                self._embedded[name] = own + together / np.linalg.norm(together, axis=1)[:, None]
-        return np.asarray(self._embedded[name] @ embedder.embed([text])[0])
+                vectors = embedder.embed([prompt for prompt, _ in self._pairs])
+                sums = np.zeros_like(vectors)
+                np.add.at(sums, self._classes, vectors)
+                self._embedded[name] = vectors, (vectors * sums[self._classes]).sum(1)
+        vectors, agreement = self._embedded[name]
+        return self._with_class(vectors @ embedder.embed([text])[0], agreement, hidden)
+
+    def _with_class(self, cosines: Numbers, agreement: Numbers, hidden: list[int]) -> Numbers:
+        """Plus the cosine with the sum of each one's class, less those that are hidden."""
+        cosines[hidden] = 0
+        squares = np.bincount(self._classes, agreement).astype(float)
+        np.add.at(squares, self._classes[hidden], 1 - 2 * agreement[hidden])
+        together = np.bincount(self._classes, cosines) / np.sqrt(np.maximum(squares, 1e-6))
+        return np.asarray(cosines + together[self._classes])
 
 
 _index = lru_cache(8)(_Index)

@@ -278,3 +278,12 @@ def test_an_embedder_finds_an_exemplar_that_shares_no_word(tmp_path):
         assert shown_exemplars(only, "", "It crashed.", embedder)[0].reply == reply
     with pytest.raises(FatalError, match=r"cannot load episode\.embedder"):
         shown_exemplars(only, "", "It crashed.", str(tmp_path))
+
+
+@pytest.mark.parametrize("label", ["a", "b"])
+def test_a_rows_own_label_does_not_sway_which_exemplars_it_is_shown(label):
+    others = [("card stolen", "a"), ("card stolen abroad", "b"), ("fee", "a"), ("rate", "b")]
+    pool = [{"prompt": prompt, "reply": reply} for prompt, reply in others]
+    pool.append({"prompt": "my card was stolen", "reply": label, "not_for": "row"})
+    (only,) = team(agent("a", exemplars=pool, nearest=1)).agents
+    assert shown_exemplars(only, "row", "my card was stolen")[0].prompt == "card stolen"
