@@ -36,7 +36,7 @@ def config_of(trial: Trial) -> JsonObject:
             "max_tokens": 10 * ANSWER_TOKENS,
             "embedder": EMBEDDER,
         },
-        "search": {"max_tokens": PROPOSAL_TOKENS},
+        "search": {"max_tokens": PROPOSAL_TOKENS, "race": {"exemplars": 2}},
         "judge": {"max_tokens": ANSWER_TOKENS},
         "training": {"enabled": False},
         "budget": {"tokens": trial.task.tokens},

@@ -10,6 +10,8 @@ from massloop.domain.workload import Size, amount_of
 from massloop.method.search.scoring import Scored
 from massloop.method.task_cycle import TaskCycle
 
+_USABLE = 0.9
+"""The rest goes on attempts that are repeated, and on room for the last calls."""
 _MEASURING = 2.3
 """Each held-out task is done before and after, with something to spare."""
 
@@ -30,6 +32,7 @@ def affordable_episodes(cycle: TaskCycle, like: Scored) -> float:
         (settings.budget.cost, spent.cost, each.cost),
     )
     left = min(
-        ((most - gone) / one for most, gone, one in limits if most and one), default=math.inf
+        ((_USABLE * most - gone) / one for most, gone, one in limits if most and one),
+        default=math.inf,
     )
     return left - _MEASURING * sum(task.split != "train" for task in cycle.generation.tasks)

@@ -127,7 +127,7 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
     # A heat that the budget would cut off is decided on what it has seen.
     room = min(affordable_episodes(cycle, scored) for scored in scores.values())
     further = min(len(tasks), len(every) - len(tasks))
-    last = not further or room < further * (1 + len(standings.running) / 2)
+    last = not further or room < further * (1 + math.ceil(len(standings.running) / 2))
     telling = math.fsum(1 - each.value for each in scores[champion.workflow].points) >= _MISTAKES
     if standings.heat:
         decided = yield from _sift(cycle, standings, scores, trials, last=last, telling=telling)
