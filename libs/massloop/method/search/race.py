@@ -191,7 +191,10 @@ def _sift(
     ranked = sorted(standings.running, key=lambda each: -margins[each.workflow].net)
     leader = next((each for each in ranked if scores[each.workflow].sound), None)
     lead = margins[leader.workflow] if leader else None
-    if leader and lead and (lead.is_clear or (last and lead.is_ahead)):
+    # A first few exemplars usually help, so any lead that pays for them is enough.
+    likely = leader and leader.traits.exemplars and not standings.champion.traits.exemplars
+    ahead = lead and (lead.net > 0 if likely else lead.is_ahead)
+    if leader and lead and (lead.is_clear or (last and ahead)):
         if not (trial := (yield from _adopt(cycle, standings, leader, scores[leader.workflow]))):
             return None
         trials.append(trial)
