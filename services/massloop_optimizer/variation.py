@@ -29,10 +29,9 @@ class Varying(InstructionWriter):
 
     async def workflow(self) -> Workflow:
         """Raises UnusableAnswerError."""
-        digests = (self.job.work.proposal.incumbent, *self.variation.others)
-        read = self.job.artifacts.get_document
-        parent, *others = [await asyncio.to_thread(read, each, Workflow) for each in digests]
-        agent, rivals = self._answering(parent), [self._answering(other) for other in others]
+        store, digest = self.job.artifacts, self.job.work.proposal.incumbent
+        parent = await asyncio.to_thread(store.get_document, digest, Workflow)
+        agent, rivals = self._answering(parent), await asyncio.to_thread(self._rivals)
         try:
             if self.variation.kind == work.VARIATION_KIND_VOTE:
                 return self._vote(parent, [agent, *rivals])
@@ -44,6 +43,12 @@ class Varying(InstructionWriter):
             return _reworded(parent, agent, replace(Wording.of(agent), instruction=instruction))
         except ValidationError as error:
             raise UnusableAnswerError(f"that is no workflow: {explained(error)}") from None
+
+    def _rivals(self) -> list[Agent]:
+        others = [unless_erased(self.job.artifacts, one, Workflow) for one in self.variation.others]
+        if not all(others) and self.variation.kind != work.VARIATION_KIND_REWORD:
+            raise UnusableAnswerError("a workflow that it was to be combined with was erased")
+        return [self._answering(other) for other in others if other]
 
     def _answering(self, workflow: Workflow) -> Agent:
         agent = agent_for(PREDICTOR, workflow, self.job.task.text is not None)

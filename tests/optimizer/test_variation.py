@@ -74,6 +74,16 @@ def test_one_workflows_instruction_goes_with_anothers_exemplars(tmp_path):
     assert varied(tmp_path, "TAKE_EXEMPLARS", worded, others=[shown]).workflow == both
 
 
+def test_a_race_goes_on_when_a_losers_workflow_has_been_erased(tmp_path):
+    def made(kind):
+        variation = work.Variation(kind=kind, others=["sha256:" + "0" * 64])
+        answer = json.dumps({"instruction": "New."})
+        return proposed(tmp_path, answer, team("a"), task=ROW, work={"variation": variation})
+
+    assert made(work.VARIATION_KIND_REWORD).workflow.agents[0].instruction == "New."
+    assert "erased" in made(work.VARIATION_KIND_TAKE_EXEMPLARS).problem
+
+
 def test_a_vote_has_each_workflows_own_prompts(tmp_path):
     others = [team(agent("a", instruction="Two.")), team(agent("a", exemplars=SHOWN))]
     *voters, counter = varied(tmp_path, "VOTE", others=others).workflow.agents
