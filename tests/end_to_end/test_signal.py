@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from massloop import Client, load
+from massloop.errors import InputError
 from tests.support.openai_server import OpenAIServer
 from tests.support.project import fitting
 
@@ -60,6 +61,16 @@ def test_no_holdout_or_test_row_is_in_any_prompt_but_its_own(searched):
         shown = " ".join(earlier if len(last.split()) == 2 else [*earlier, last])
         assert not any(f"{split}{n}x" in shown for split in ("holdout", "test") for n in range(2))
         assert last not in earlier
+
+
+def test_an_exported_workflow_is_not_scored_on_rows_that_are_its_exemplars(searched, tmp_path):
+    folder, client, status, _ = searched
+    client.export(status.run, to=tmp_path / "found")
+    start = f"workflow={tmp_path / 'found/workflow.yaml'}"
+    assert client.check(folder, [start], offline=True).ok
+    (tmp_path / "new.csv").write_text("text,team\nCrash  train1x,south\n")
+    with pytest.raises(InputError, match=r"1 of the holdout and test rows.* exemplars"):
+        client.check(folder, [start, f"tasks.from.test={tmp_path / 'new.csv'}"], offline=True)
 
 
 def test_the_audit_computes_the_race_again(searched):

@@ -14,6 +14,7 @@ from massloop.client.expectation import (
     shortfall,
 )
 from massloop.client.mandates import draw_up
+from massloop.client.seen_rows import refuse_shown_rows
 from massloop.domain.conversation import Message
 from massloop.domain.documents import digest_of
 from massloop.domain.settings import Budget
@@ -189,6 +190,7 @@ def preflight(project: Project, ask: Asker, *, looping: bool, deep: bool = False
     settings = project.settings
     if problem := lacking(settings.search.strategy):
         raise InputError(problem)
+    refuse_shown_rows(project)
     if (
         looping
         and settings.search.strategy == "staged"

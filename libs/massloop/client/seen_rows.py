@@ -1,5 +1,6 @@
 """Splits are drawn, so a second draw may test a model on the rows that the first trained it on."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from massloop.client.source import Source
@@ -19,6 +20,29 @@ def refuse_seen_rows(source: Source, run: str, project: Project) -> None:
             f"{len(seen):,} of the holdout and test rows, such as {seen[0]}, were train rows for "
             f"run {run} or its parents, so they cannot score it. Use that run's seed and "
             "tasks.sample, or give those splits files of their own under tasks.from"
+        )
+
+
+def refuse_shown_rows(project: Project) -> None:
+    """Raises if a holdout or test row would be shown as an exemplar in its own episode."""
+    measured = defaultdict[str, list[str]](list)
+    for task in project.tasks:
+        if task.text and task.text.input and task.split != "train":
+            measured[folded(task.text.input)].append(task.id)
+    workflows = {id(task.workflow): task.workflow for task in project.tasks if task.workflow}
+    shown = {
+        name
+        for workflow in workflows.values()
+        for agent in workflow.agents
+        for exemplar in agent.exemplars
+        for name in measured.get(folded(exemplar.prompt), ())
+        if name != exemplar.not_for
+    }
+    if shown:
+        raise InputError(
+            f"{len(shown):,} of the holdout and test rows, such as {min(shown)}, are among the "
+            "workflow's exemplars, so they cannot score it. Remove those exemplars, or give those "
+            "splits files of their own under tasks.from"
         )
 
 
