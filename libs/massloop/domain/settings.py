@@ -138,7 +138,7 @@ class RaceSettings(Document):
     tasks: int = Field(128, ge=1, le=256)
     """The most tasks that a candidate meets in one heat."""
     exemplars: int = Field(4, ge=0, le=10)
-    """How many are tried first. 0 tries none, which keeps your rows out of the workflow."""
+    """How many are tried first. 0 tries none, though an instruction may still quote a row."""
 
 
 class SearchSettings(Document):
