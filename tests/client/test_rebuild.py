@@ -8,9 +8,12 @@ import pytest
 from massloop.adapters.artifacts.references import Reference, is_whole, reached
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.client import rebuild
+from massloop.domain.conversation import Trajectory
 from massloop.v1.governance_pb2 import ArtifactErased
+from massloop.v1.results_pb2 import Label, LabelsReleased
 from massloop_host.retraining import Answer
 from tests.support.stored_world import StoredWorld
+from tests.support.world import named
 
 
 class FaithfulWorkshop:
@@ -84,3 +87,32 @@ def test_a_damaged_artifact_is_reported_and_not_overwritten(world):
     rebuilt = world.saved().rebuild("r", generation=1)
     assert "is damaged" in rebuilt.notes[0]
     assert (path.read_text(), rebuilt.restored) == ("damaged", [])
+
+
+def test_labels_that_were_trained_on_are_traced_fetched_and_erased_like_episodes(
+    tmp_path, monkeypatch
+):
+    def answer(work):
+        if work.HasField("labels"):
+            made = {
+                name: world.store.put_document(Trajectory(task_id=name, conversations=[]))
+                for name in "ab"
+            }
+            labels = {name: Label(trajectory=one, complete=True) for name, one in made.items()}
+            return LabelsReleased(labels=labels)
+        return None
+
+    settings = {"signal": "auto", "search": {"strategy": "race"}, "generations": 1}
+    world = StoredWorld(tmp_path, answer, sealed=named("checks"), **settings)
+    client, retrainer = world.finish().saved(), FaithfulWorkshop(tmp_path, world)
+    monkeypatch.setattr(rebuild, "open_retrainer", lambda: nullcontext(retrainer))
+    assert client.rebuild("r", generation=1).matches
+
+    label = client.lineage("r").generations[0].tasks[0].label
+    world.act(ArtifactErased(digest=label))
+    world.store.delete(label)
+    assert world.saved().rebuild("r", generation=1).gone == [label]
+    out = world.export(1, tmp_path / "out")
+    assert not (out / "dataset.jsonl").exists()
+    assert [path.name for path in out.glob("trajectories/*")] == ["g1.b.label.json"]
+    assert "2 of the tasks' labels and 0 of" in (out / "README.md").read_text()

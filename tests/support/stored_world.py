@@ -36,7 +36,9 @@ def intrude(home, *erased):
 
 
 class StoredWorld(World):
-    def __init__(self, folder, answer=lambda work: None, run="r", text=None, **options):
+    def __init__(
+        self, folder, answer=lambda work: None, run="r", text=None, sealed=None, **options
+    ):
         self._first_run = run
         self.home, self._saved = Home(Path(folder) / "home"), 0
         self.store = self.home.artifacts()
@@ -45,6 +47,7 @@ class StoredWorld(World):
                 name,
                 task=self.store.put_document(Task(id=name, instruction=name, text=text)),
                 workflow=self._workflow(name),
+                sealed=sealed,
             )
             for name in "ab"
         ]

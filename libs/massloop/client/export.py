@@ -160,6 +160,9 @@ def _contents(index: RunIndex, lineage: Lineage) -> dict[str, Reference]:
         best = task_states[task.task_id].incumbent
         if best.workflow:
             contents[f"workflows/{task.task_id}.yaml"] = Reference("workflow", best.workflow)
+        if task.label:
+            name = f"trajectories/g{made.number}.{task.task_id}.label.json"
+            contents[name] = Reference("trajectory", task.label)
         for episode in task.episodes:
             chosen = episode.use in ("train", "validation")
             if chosen if made.adapter else episode.work == best.episode:

@@ -19,6 +19,7 @@ from massloop.state.events import as_json, payload_of
 from massloop.state.generation import Generation
 from massloop.state.ledger import Ledger, TreeHead
 from massloop.state.run import Run, State
+from massloop.state.task_state import SHARED
 from massloop.state.work import kind_of
 from massloop.v1.events_pb2 import Event, SignedEvent
 from massloop.v1.work_pb2 import Work
@@ -217,6 +218,17 @@ class RunIndex:
     def of(self, generation: int, kind: str, task_id: str = "") -> list[Fact]:
         """A generation's events of one type: those about a task, or about the whole of it."""
         return self._index.get((generation, kind, task_id), [])
+
+    def labels(self, generation: int) -> dict[str, str]:
+        """By task, the trajectory of each label that was chosen to train on."""
+        tasks = self.generation(generation).task_states.values()
+        chosen = {digest for task in tasks if task.chosen for digest in task.chosen.train}
+        return {
+            name: label.trajectory
+            for fact in self.of(generation, "labels_released", SHARED)
+            for name, label in sorted(fact.event.labels_released.labels.items())
+            if label.trajectory in chosen
+        }
 
     @cached_property
     def _index(self) -> dict[tuple[int, str, str], list[Fact]]:

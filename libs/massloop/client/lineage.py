@@ -101,12 +101,16 @@ def _generation(index: RunIndex, generation: Generation, revoked: bool) -> Gener
 
     built, trained = only("dataset_built"), only("adapter_trained")
     diverged, promoted = only("divergence_detected"), only("generation_promoted")
-    consents = _consents(index, number, "")
+    consents, labels = _consents(index, number, ""), index.labels(number)
     return GenerationLineage(
         number=number,
         parent=generation.parent_number,
         status=_status(index, generation, revoked),
-        tasks=[_task(index, number, task) for task in generation.tasks if task.split == "train"],
+        tasks=[
+            _task(index, number, task, labels.get(task.id))
+            for task in generation.tasks
+            if task.split == "train"
+        ],
         dataset=made(built, built.event.dataset_built.dataset) if built else None,
         merge=consents.get(work_id(number, "", "merge")),
         adapter=made(trained, trained.event.adapter_trained.adapter) if trained else None,
@@ -150,7 +154,7 @@ def _consents(index: RunIndex, number: int, task_id: str) -> dict[str, Consent]:
     return consents
 
 
-def _task(index: RunIndex, number: int, task: GrantedTask) -> TaskLineage:
+def _task(index: RunIndex, number: int, task: GrantedTask, label: str | None) -> TaskLineage:
     consents = _consents(index, number, SHARED) | _consents(index, number, task.id)
     ranked = index.of(number, "episodes_ranked", task.id)
     ranking = ranked[0].event.episodes_ranked if ranked else EpisodesRanked()
@@ -172,6 +176,7 @@ def _task(index: RunIndex, number: int, task: GrantedTask) -> TaskLineage:
             )
             for fact in index.of(number, "episode_finished", task.id)
         ],
+        label=label,
         verdicts=[_verdict(fact) for fact in index.of(number, "verdict_reached", task.id)],
         ranked_at=ranked[0].sequence if ranked else None,
     )

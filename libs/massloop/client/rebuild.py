@@ -26,7 +26,7 @@ class Recipe:
     misranked: list[str]
     """The tasks whose chosen episodes are not those of their recorded ranking."""
     trajectories: dict[str, str]
-    """By episode: those that were chosen."""
+    """By episode or label: those that were chosen."""
     building: Assignment
     training: Assignment
     """Each with the settings that it was done under, which in a fork may be another run's."""
@@ -46,7 +46,7 @@ def recipe_of(index: RunIndex, number: int) -> Recipe:
             f"to rebuild; those with one: {have}"
         )
     building = _assignment(index, index.of(number, "dataset_built")[0])
-    misranked, used = [], dict[str, str]()
+    misranked, used = [], {f"{name}'s label": one for name, one in index.labels(number).items()}
     for task_id, task in sorted(generation.task_states.items()):
         if not (chosen := task.chosen) or not chosen.train:
             continue

@@ -82,6 +82,8 @@ class TaskLineage(View):
     changes: list[Consent]
     workflows: list[WorkflowLink]
     episodes: list[EpisodeLink]
+    label: str | None = Field(None, exclude_if=lambda label: not label)
+    """The trajectory of its label, if that was trained on."""
     verdicts: list[VerdictLink]
     ranked_at: int | None
 

@@ -44,7 +44,7 @@ def _generation(generation: "GenerationLineage") -> Iterator[str]:
     shared = len(tasks) > 1 and all(task.workflows == tasks[0].workflows for task in tasks)
     if shared:
         yield from _workflows(tasks[0], f"all {len(tasks)} tasks")
-        tasks = [task for task in tasks if task.episodes]
+        tasks = [task for task in tasks if task.episodes or task.label]
     for task in tasks[:MAX_TASKS]:
         if not shared:
             yield from _workflows(task, task.task_id)
@@ -91,6 +91,7 @@ def _episodes(task: "TaskLineage") -> str:
     counts = f"episodes {len(task.episodes)}, verdicts {len(task.verdicts)}"
     named = {"train": "trained on", "validation": "validated on", "disqualified": "disqualified"}
     used = "".join(f", {words} {uses[use]}" for use, words in named.items() if uses[use])
+    used += ", trained on its label" if task.label else ""
     return _row(task.ranked_at, f"{task.task_id}: {counts}{used}")
 
 
