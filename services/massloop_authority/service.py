@@ -98,7 +98,8 @@ class Authority(AuthorityServiceServicer):
     async def _inspect(self, job: Job) -> EpisodeInspected:
         if job.work.inspection.graded:
             tasks = await self.notary.training_tasks(job.assignment)
-            if all(task.sealed != job.work.inspection.sealed for task in tasks):
+            asked = job.work.task, job.work.inspection.sealed
+            if all((task.task, task.sealed) != asked for task in tasks):
                 raise FatalError(f"the loop may not learn from the checks of {job.work.task_id}")
         sandbox = open_sandbox(job.settings.sandbox, self.hidden)
         async with self._naming_damage(job.work.inspection, job.work.task_id):

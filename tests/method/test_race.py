@@ -6,6 +6,9 @@ import pytest
 from massloop.method.search.margins import margin
 from massloop.method.search.race import Race
 from massloop.method.search.scoring import Point, Scored
+from massloop.method.search.standings import Standings
+from massloop.method.search.variations import ideas
+from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
@@ -153,3 +156,15 @@ def test_a_small_budget_goes_to_fewer_candidates_and_their_heat_is_decided():
     world = model.world(rows(64), budget={"tokens": 110 * 60}).finish(8)
     assert world.payloads("incumbent_chosen")[1].trials[0].result == work.TRIAL_RESULT_WON
     assert (nearest(model.found(world)), world.status.stop_reason) == (True, "completed")
+
+
+def test_a_heats_ideas_rest_on_closed_rounds_alone():
+    world, found = Graded(two_causes).world(rows(48), SHORT), {}
+    while world.run.active and not (shared := world.run.generations[1].held["@all"]).search:
+        standings = Standings.model_validate_json(shared.notes or "{}")
+        now = ideas(TaskCycle(world.run, world.run.generations[1], shared), standings)
+        assert standings.rung or found.setdefault(shared.rounds, now) == now
+        world.control(world.due(8))
+        for _ in world.in_flight[:8]:
+            world.land(world.in_flight.pop(0))
+    assert len(found) > 2

@@ -12,7 +12,7 @@ from massloop.method.search.allowance import affordable_episodes
 from massloop.method.search.margins import Margin, margin
 from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.scoring import Scored, score
-from massloop.method.search.standings import Candidate, Standings, heat_tasks
+from massloop.method.search.standings import Candidate, Standings, Traits, heat_tasks
 from massloop.method.search.strategy import Effort, Round
 from massloop.method.search.variations import ideas
 from massloop.method.steps import Asks
@@ -68,7 +68,8 @@ def _enter(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) -> As
     """Open a heat. A proposal that may not be executed goes straight to `trials`."""
     before, first = cycle.track.incumbent.workflow, standings.proposals
     if not before and cycle.track.first_workflow:
-        standings.running = [Candidate(workflow=cycle.track.first_workflow, number=0)]
+        given = Traits(inherited=True)
+        standings.running = [Candidate(workflow=cycle.track.first_workflow, number=0, traits=given)]
         standings.proposals = 1
         return True
     entered, proposals = ideas(cycle, standings), []
@@ -119,6 +120,7 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
     results = {}
     for candidate in (champion, *standings.running):
         workflow = candidate.workflow
+        candidate.met = sorted({*candidate.met, *(task.id for task in tasks)})
         results[workflow] = yield from score(cycle, tasks, workflow, champion.workflow, 1)
     scores = {workflow: scored for workflow, scored in results.items() if scored}
     if len(scores) < len(results):
@@ -192,7 +194,8 @@ def _sift(
     leader = next((each for each in ranked if scores[each.workflow].sound), None)
     lead = margins[leader.workflow] if leader else None
     # A first few exemplars usually help, so any lead that pays for them is enough.
-    likely = leader and leader.traits.exemplars and not standings.champion.traits.exemplars
+    has = standings.champion.traits
+    likely = leader and leader.traits.exemplars and not (has.exemplars or has.inherited)
     ahead = lead and (lead.net > 0 if likely else lead.is_ahead)
     if leader and lead and (lead.is_clear or (last and ahead)):
         if not (trial := (yield from _adopt(cycle, standings, leader, scores[leader.workflow]))):

@@ -18,6 +18,8 @@ class Traits(BaseModel):
     """How many it shows."""
     nearest: bool = False
     team: bool = False
+    inherited: bool = False
+    """Whether it descends from a workflow that the race was given, which may have any of these."""
 
 
 class Candidate(BaseModel):
@@ -29,6 +31,8 @@ class Candidate(BaseModel):
     cleared: bool = True
     episode: str = ""
     """The work id of its best."""
+    met: list[str] = []
+    """The ids of the tasks that it has done in rounds that are closed."""
     gain: float = 0
     """Over the champion, when it last met one."""
 

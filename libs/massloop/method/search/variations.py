@@ -55,11 +55,9 @@ def ideas(cycle: TaskCycle, standings: Standings) -> list[Idea]:
 
 
 def _seen(cycle: TaskCycle, standings: Standings, candidate: Candidate) -> list[Point]:
-    """Its results. Those on which this heat begins come last, so nothing is fitted to them."""
+    """Its earlier results. Those on which this heat begins come last, lest they be fitted."""
     tasks, workflow = reversed(heat_tasks(cycle, standings.heat)), candidate.workflow
-    played = {
-        asked.task_id for asked in cycle.track.asked.values() if asked.episode.workflow == workflow
-    }
+    played = set(candidate.met)
     found = (exhaust(point(cycle.on(t), workflow, workflow))[1] for t in tasks if t.id in played)
     return [each for each in found if each]
 
