@@ -38,8 +38,10 @@ def add_workers(
     keys = {service: home.key(service) for service in plan.workers}
     replica = Replica(name, keys, log, home.artifacts(), models, scratch, plan.slots)
     hidden = home.private_folders()
-    scores = ScorePool(home.sealed(), scratch, hidden)
-    stack.push_async_callback(scores.close)
+    # Only the authority may open the sealed store.
+    scores = ScorePool(home.sealed(), scratch, hidden) if notary else None
+    if scores:
+        stack.push_async_callback(scores.close)
     stack.push_async_callback(replica.drain, plan.drain_seconds)
 
     stubs.add_ReplicaServiceServicer_to_server(replica, server)
@@ -55,7 +57,7 @@ def add_workers(
     if "trainer" in keys:
         trainer = Trainer(replica, home.key_values(request.NAMESPACE), configured_runner())
         stubs.add_TrainerServiceServicer_to_server(trainer, server)
-    if notary:
+    if notary and scores:
         stubs.add_AuthorityServiceServicer_to_server(
             Authority(replica, notary, home.sealed(), hidden, scores), server
         )
