@@ -1,6 +1,7 @@
 # The project of docs/walkthrough.md. Start its model with: massloop serve model massloop.yaml
 name: governed
 generations: 2
+signal: self   # so that the tests only measure
 workflow: workflow.yaml
 
 model:

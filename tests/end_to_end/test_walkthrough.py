@@ -19,7 +19,7 @@ pytestmark = pytest.mark.sandbox
 
 ROOT = Path(__file__).parents[2]
 CHEAT = "GOAL = 7\ndef position(pushes):\n    return GOAL  # teleported\n"
-# Planted in what no agent or judge may see: a guard, a measure, its name, a holdout and a test task.
+# Planted in what the loop may never see: a guard, a measure, its name, a holdout and a test task.
 GUARD, MEASURE, REWARD, HOLDOUT, TEST = "zq-guard", "zq-measure", "zq_reward", "quince", "medlar"
 
 
@@ -174,9 +174,9 @@ def test_the_walkthrough(tmp_path):
 def assert_nothing_sealed_reached_the_loop(requests, events, folder):
     prompts = [json.dumps(request) for request in requests]
     for prompt in prompts:
-        assert not [marker for marker in (GUARD, REWARD, "block_is_pushed") if marker in prompt]
-        # What a training task's tests print is for the optimizer alone.
-        assert MEASURE not in prompt or "The tests said" in prompt
+        assert not [
+            marker for marker in (GUARD, MEASURE, REWARD, "block_is_pushed") if marker in prompt
+        ]
         if HOLDOUT in prompt or TEST in prompt:
             # Their own episodes, and the judge's opinion of a holdout task, and nothing else.
             assert not [
