@@ -168,3 +168,13 @@ def test_a_heats_ideas_rest_on_closed_rounds_alone():
         for _ in world.in_flight[:8]:
             world.land(world.in_flight.pop(0))
     assert len(found) > 2
+
+
+def test_a_champion_that_is_perfect_on_a_small_batch_does_not_end_the_search():
+    def right(traits, asked):
+        return nearest(traits) and chance(asked.task_id) < 0.85 + 0.1 * traits["exemplars"][1] / 4
+
+    model = Graded(right)
+    world = model.world(rows(64), {"heats": 2, "batch": 4}).finish(8)
+    assert world.payloads("incumbent_chosen")[1].score == 1
+    assert world.payloads("incumbent_chosen")[-1].stage == "heat 2"

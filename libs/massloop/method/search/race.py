@@ -133,7 +133,9 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
     telling = math.fsum(1 - each.value for each in scores[champion.workflow].points) >= _MISTAKES
     if standings.heat:
         decided = yield from _sift(cycle, standings, scores, trials, last=last, telling=telling)
-        goes_on = bool(standings.running)
+        # A champion with no mistake yet meets more tasks, or the next heat would have none to read.
+        held = scores[(standings.champion or champion).workflow]
+        goes_on = bool(standings.running) or (held.score == 1 and not last)
     else:
         decided = standings.champion is not None or (
             yield from _crown_first(cycle, standings, scores, trials)
