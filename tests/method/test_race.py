@@ -172,7 +172,7 @@ def test_a_heats_ideas_rest_on_closed_rounds_alone():
 
 def test_a_champion_that_is_perfect_on_a_small_batch_does_not_end_the_search():
     def right(traits, asked):
-        return nearest(traits) and chance(asked.task_id) < 0.85 + 0.1 * traits["exemplars"][1] / 4
+        return nearest(traits) and asked.task_id != "train0"
 
     model = Graded(right)
     world = model.world(rows(64), {"heats": 2, "batch": 4}).finish(8)
