@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 from pydantic import ValidationError
 
-from massloop.adapters.models.embedder import embedder_named
 from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.host import sandbox_kind
@@ -60,6 +59,8 @@ async def readiness(needs: Needs, services: Collection[str], *, served: bool = F
         if needs.commands and (needs.deep or served):
             await asyncio.to_thread(try_sandbox, settings.sandbox)
     if "executor" in services and settings.episode.embedder:
+        from massloop.adapters.models.embedder import embedder_named  # NumPy is slow to import.
+
         await asyncio.to_thread(embedder_named, settings.episode.embedder)
     for model in _models(settings, needs, services, training):
         try:
