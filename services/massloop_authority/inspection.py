@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from massloop.adapters.artifacts.answer import read_answer
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.job import Job
@@ -21,7 +22,7 @@ from massloop.domain.documents import clip
 from massloop.domain.records import Grade
 from massloop.domain.score import SCORE_MEASURE
 from massloop.domain.scorers.registry import scorer_for
-from massloop.domain.task import ANSWER_FILE, SealedChecks
+from massloop.domain.task import SealedChecks
 from massloop.state.task_state import score_of
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop_authority.broken_scripts import BrokenScriptError, run_script
@@ -30,7 +31,6 @@ from massloop_authority.scoring import Scoring
 
 MAX_FAILURES = 50
 """How many the event names."""
-MAX_ANSWER_BYTES = 1 << 20
 MAX_REMARK_CHARS = 4_000
 
 
@@ -87,10 +87,8 @@ class Inspection:
         return [p for p in task.protected if _contents(before, p) != _contents(after, p)]
 
     def answer(self) -> str | None:
-        entry = _tree(self.store, self.workspace).files().get(ANSWER_FILE)
-        if not entry or not entry.content or entry.size > MAX_ANSWER_BYTES:
-            return None
-        return self.store.get(entry.content).decode(errors="replace")
+        given = read_answer(self.store, self.workspace)
+        return None if given is None else given.decode(errors="replace")
 
     def grade(self, result: EpisodeInspected) -> str:
         """The digest of what the optimizer is told. Empty if there is nothing to mend."""

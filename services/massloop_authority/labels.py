@@ -7,7 +7,7 @@ from massloop.domain.conversation import Conversation, Message, Trajectory, Turn
 from massloop.domain.records import Example, Examples
 from massloop.domain.scorers.registry import scorer_for
 from massloop.domain.task import SealedChecks, Task
-from massloop.domain.text_prompts import bare_messages
+from massloop.domain.text_prompts import bare_messages, own_text
 from massloop.governance.mandate import GrantedTask
 from massloop.v1.results_pb2 import Label, LabelsReleased
 
@@ -21,8 +21,7 @@ def release_labels(
         if not (task.text and granted.sealed):
             continue
         if reply := _right_reply(task, sealed.get_document(granted.sealed, SealedChecks)):
-            given = task.text.input or task.instruction
-            rows.append(Example(task_id=task.id, input=given, answer=reply))
+            rows.append(Example(task_id=task.id, input=own_text(task), answer=reply))
             trajectory = artifacts.put_document(_trajectory(task, reply))
             label = Label(
                 trajectory=trajectory, length=len(reply), complete=bool(task.text.choices)

@@ -11,7 +11,7 @@ from massloop.domain.conversation import Message, ToolCall, Turn
 from massloop.domain.documents import encodable
 from massloop.domain.records import Handoff
 from massloop.domain.task import ANSWER_FILE, Task
-from massloop.domain.text_prompts import ANSWER_ALONE, bare_messages, shared_prompt
+from massloop.domain.text_prompts import ANSWER_ALONE, bare_messages, own_text, shared_prompt
 from massloop.domain.workflow import Agent, Exemplar, ExemplarCall, Hop, Workflow
 from massloop_executor.nearest import shown_exemplars
 from massloop_executor.reply_form import ReplyForm
@@ -102,7 +102,7 @@ def text_opening(
             criteria=_criteria(agent.contract.model_copy(update={"files": ()})),
             form=_form_in_words(task, form),
         )
-        given = (task.text.input if task.text else "") or task.instruction
+        given = own_text(task)
         exemplars = shown_exemplars(agent, task.id, given, embedder)
         messages = (Message(role="system", content=system), *_prompts_and_replies(exemplars))
         opening = [Turn(message=message, in_bare=False) for message in messages]

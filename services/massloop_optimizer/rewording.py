@@ -18,7 +18,7 @@ from massloop.domain.documents import JsonObject, derive_seed
 from massloop.domain.records import Grade, Proposal
 from massloop.domain.settings import Settings
 from massloop.domain.task import Task
-from massloop.domain.text_prompts import shared_prompt
+from massloop.domain.text_prompts import own_text, shared_prompt
 from massloop.domain.workflow import Agent
 from massloop_optimizer.history import Trial
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts
@@ -68,8 +68,8 @@ class Rewording:
         user = TEMPLATES.get_template("rewording.j2").render(
             shared=self._shared(roomy),
             shared_room=room // 4,
-            tasks=[quote(_input(task), share) for task in self.samples],
-            mistakes=[(quote(_input(one.task), share // 2), one) for one in self.mistakes],
+            tasks=[quote(own_text(task), share) for task in self.samples],
+            mistakes=[(quote(own_text(one.task), share // 2), one) for one in self.mistakes],
             mistake_room=share // 4,
             contract=self.agent.contract.model_dump(mode="json", exclude_defaults=True),
             instruction=self.agent.instruction,
@@ -85,10 +85,6 @@ class Rewording:
             return ""
         # A small model copies the start of a list of choices, which then draws every answer.
         return shared_prompt(self.task) if roomy else self.task.instruction
-
-
-def _input(task: Task) -> str:
-    return (task.text and task.text.input) or task.instruction
 
 
 @dataclass

@@ -4,18 +4,16 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from massloop.adapters.artifacts.answer import read_answer
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import Tree, restore_tree
+from massloop.adapters.artifacts.trees import restore_tree
 from massloop.adapters.folders import filled
 from massloop.client.history import History
 from massloop.client.source import Source
 from massloop.domain.records import CheckResult, Episode
-from massloop.domain.task import ANSWER_FILE
 from massloop.errors import MassloopError
 from massloop.v1.results_pb2 import EpisodeInspected
 from massloop.views.documents import RunStatus, View
-
-MAX_ANSWER_BYTES = 1 << 20
 
 
 class HandoffResult(View):
@@ -91,7 +89,5 @@ def execution_of(source: Source, status: RunStatus, out: Path | None) -> Executi
 
 def _answer_of(artifacts: ArtifactStore, episode: Episode) -> JsonValue:
     """The file is what a task's answer is compared with."""
-    file = artifacts.get_document(episode.workspace, Tree).files().get(ANSWER_FILE)
-    if file is None or not file.content or file.size > MAX_ANSWER_BYTES:
-        return episode.answer
-    return artifacts.get(file.content).decode("utf-8-sig", "replace").strip()
+    given = read_answer(artifacts, episode.workspace)
+    return episode.answer if given is None else given.decode("utf-8-sig", "replace").strip()

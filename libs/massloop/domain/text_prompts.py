@@ -23,6 +23,11 @@ def shared_prompt(task: Task) -> str:
     return "\n\n".join(filter(None, (task.instruction, _answer_form(task))))
 
 
+def own_text(task: Task) -> str:
+    """What sets it apart from the other rows of its list."""
+    return (task.text and task.text.input) or task.instruction
+
+
 def task_text(task: Task) -> str:
     """A task of either kind as one text, for whoever reads it whole."""
     if task.text is None:

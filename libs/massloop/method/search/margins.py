@@ -40,7 +40,7 @@ def margin(ours: Scored, theirs: Scored) -> Margin:
     gains = [a.value - b.value for a, b in zip(ours.points, theirs.points, strict=True)]
     count = len(gains)
     gain = math.fsum(gains) / count
-    # As if one more task had gone each way, so that a few alike are not taken for certainty.
+    # A little spread is added, so that a few tasks that agree are not taken for certainty.
     spread = math.fsum((each - gain) * (each - gain) for each in gains) + 0.5
     price = DOUBLING * _doublings(_cost(ours), _cost(theirs))
     error = math.sqrt(spread / (count + 1) / count)

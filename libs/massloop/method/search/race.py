@@ -231,8 +231,7 @@ def _keeps_up(found: Margin, rung: int, tasks: int, telling: bool) -> bool:
 
 def _result(scored: Scored, found: Margin) -> work.TrialResult.ValueType:
     if not scored.sound:
-        lost = any(rollout.skipped for rollout in scored.episodes)
-        return work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
+        return scored.fault
     return work.TRIAL_RESULT_LOST if found.gain < 0 else work.TRIAL_RESULT_TIED
 
 

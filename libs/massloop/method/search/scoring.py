@@ -11,6 +11,7 @@ from massloop.method.judging.contest import SHARE, contest
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import Rollout
+from massloop.v1 import work_pb2 as work
 from massloop.v1.work_pb2 import Feedback
 
 
@@ -40,6 +41,12 @@ class Scored:
     @property
     def sound(self) -> bool:
         return not any(each.rollout.disqualified or each.rollout.skipped for each in self.points)
+
+    @property
+    def fault(self) -> work.TrialResult.ValueType:
+        """The result of its trial, if it is not sound."""
+        lost = any(each.rollout.skipped for each in self.points)
+        return work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
 
 
 def is_exemplary(cycle: TaskCycle, rollout: Rollout) -> bool:

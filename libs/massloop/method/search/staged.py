@@ -115,8 +115,7 @@ def _try(
     trial.workflow, trial.score = workflow, scored.score
     trial.episode, trial.episode_id = worst.episode.episode, worst.id
     if stand.incumbent and not scored.sound:
-        lost = any(rollout.skipped for rollout in scored.episodes)
-        trial.result = work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
+        trial.result = scored.fault
         return trial, None
     fit = [one.episode.trajectory for one in scored.episodes if is_exemplary(cycle, one)]
     return trial, Entry(
