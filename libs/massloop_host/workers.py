@@ -49,7 +49,7 @@ def add_workers(
     if "executor" in keys:
         stubs.add_ExecutorServiceServicer_to_server(Executor(replica, hidden), server)
     if "evaluator" in keys:
-        stubs.add_EvaluatorServiceServicer_to_server(Evaluator(replica), server)
+        stubs.add_EvaluatorServiceServicer_to_server(Evaluator(replica, hidden), server)
     if "optimizer" in keys:
         stubs.add_OptimizerServiceServicer_to_server(Optimizer(replica), server)
     if "selector" in keys:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.domain.conversation import Conversation, Message, Trajectory, Turn
 from massloop.domain.records import Example, Examples
 from massloop.domain.scorers.registry import scorer_for
 from massloop.domain.task import SealedChecks, Task
-from massloop.domain.text_prompts import bare_messages, own_text
+from massloop.domain.text_prompts import answered, own_text
 from massloop.governance.mandate import GrantedTask
 from massloop.v1.results_pb2 import Label, LabelsReleased
 
@@ -22,7 +21,7 @@ def release_labels(
             continue
         if reply := _right_reply(task, sealed.get_document(granted.sealed, SealedChecks)):
             rows.append(Example(task_id=task.id, input=own_text(task), answer=reply))
-            trajectory = artifacts.put_document(_trajectory(task, reply))
+            trajectory = artifacts.put_document(answered(task, reply, "label"))
             label = Label(
                 trajectory=trajectory, length=len(reply), complete=bool(task.text.choices)
             )
@@ -40,10 +39,3 @@ def _right_reply(task: Task, checks: SealedChecks) -> str:
     is_right = scorer_for(checks.match, choices)
     replies = [answer] if answer in choices or not choices else choices
     return next((reply for reply in replies if is_right(reply, answer)), "")
-
-
-def _trajectory(task: Task, reply: str) -> Trajectory:
-    prompt = (Turn(message=message) for message in bare_messages(task))
-    turns = (*prompt, Turn(message=Message(role="assistant", content=reply), supervised=True))
-    label = Conversation(id="label", agent="label", tools=(), bare_tools=(), turns=turns)
-    return Trajectory(task_id=task.id, conversations=(label,))

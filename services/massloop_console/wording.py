@@ -111,6 +111,10 @@ def sentence(fact: Fact) -> str:
         case results.VerdictReached():
             winner = enum_word(results.Winner, said.winner)
             return said.problem or {"a": "A wins", "b": "B wins"}.get(winner, winner)
+        case results.ChoicesScored():
+            return f"the likelihoods of {counted(len(said.likelihoods), 'choice')}"
+        case events.RowsSelected():
+            return f"{counted(len(said.dropped), 'row')} left out as less sure"
         case results.WorkflowProposed():
             return said.problem or f"workflow {short(said.workflow)}"
         case results.PairsChosen():

@@ -21,10 +21,13 @@ RESOLVE_SECONDS = 2
 CANCEL_SECONDS = 10
 DNS_LAG_SECONDS = 10
 """Another controller's resolver may know of a new replica this long before ours does."""
+RECONNECT_SECONDS = 1.5
+"""A channel that has failed to connect fails at once, until it tries again within this time."""
 
 _CALLS = {
     "episode": (stubs.ExecutorServiceStub, api.RunEpisodeRequest),
     "verdict": (stubs.EvaluatorServiceStub, api.JudgePairRequest),
+    "likelihood": (stubs.EvaluatorServiceStub, api.ScoreChoicesRequest),
     "proposal": (stubs.OptimizerServiceStub, api.ProposeWorkflowRequest),
     "selection": (stubs.SelectorServiceStub, api.SelectEpisodesRequest),
     "dataset": (stubs.TrainerServiceStub, api.BuildDatasetRequest),
@@ -120,7 +123,12 @@ class Fleet:
         await asyncio.sleep(DNS_LAG_SECONDS if self._names else 0)
         if not self._accounted[replica]:
             await self.look_for_newcomers()
-            self._accounted[replica] = True
+        # Another controller may have been quicker to find one that has just started.
+        silent = any(one.misses for one in self._endpoints.values())
+        if silent and not self._accounted[replica]:
+            await asyncio.sleep(RECONNECT_SECONDS)
+            await self.look_for_newcomers()
+        self._accounted[replica] = True
 
     def _start(self, errand: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(errand)

@@ -79,6 +79,11 @@ def _with_damaged_reply(
     if not isinstance(episode.answer, str) or not episode.answer.strip():
         return None
     reply = _disguised(_damaged_text(episode.answer, damage, seed), damage, seed)
+    return with_reply(store, episode, reply)
+
+
+def with_reply(store: ArtifactStore, episode: Episode, reply: str) -> Episode:
+    """A copy of a text task's episode. Stores its workspace."""
     workspace = with_file(store, episode.workspace, ANSWER_FILE, reply.encode())
     return episode.model_copy(update={"answer": reply, "workspace": workspace})
 

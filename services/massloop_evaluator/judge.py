@@ -32,6 +32,7 @@ from massloop.v1.results_pb2 import (
     WINNER_INVALID,
     WINNER_TIE,
     VerdictReached,
+    Winner,
 )
 from massloop_evaluator.damage import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
@@ -82,9 +83,7 @@ def _damaged(job: Job) -> Episode | None:
 
 async def _judge(job: Job, a: str, b: str) -> VerdictReached:
     evidence = await asyncio.to_thread(_evidence, job, a, b)
-    return await _concluded(
-        job, [] if evidence.a == evidence.b else await _ask_judge(job, evidence)
-    )
+    return await _concluded(job, [] if evidence.a == evidence.b else await compare(job, evidence))
 
 
 async def _concluded(job: Job, answers: Sequence[JudgeAnswer]) -> VerdictReached:
@@ -97,13 +96,15 @@ async def _concluded(job: Job, answers: Sequence[JudgeAnswer]) -> VerdictReached
         return VerdictReached(
             winner=WINNER_INVALID, preference=0.5, verdict=verdict, problem=problem
         )
-    preference = _preference(answers)
-    if round(abs(preference - 0.5), 6) <= TIE_MARGIN:
-        winner = WINNER_TIE
-    else:
-        winner = WINNER_A if preference > 0.5 else WINNER_B
-    first = _first(document.opinions)
+    preference, first = preference_of(answers), lean_to_first(document.opinions)
+    winner = winner_at(preference)
     return VerdictReached(winner=winner, preference=preference, verdict=verdict, first=first)
+
+
+def winner_at(preference: float) -> Winner.ValueType:
+    if round(abs(preference - 0.5), 6) <= TIE_MARGIN:
+        return WINNER_TIE
+    return WINNER_A if preference > 0.5 else WINNER_B
 
 
 def _evidence(job: Job, *digests: str) -> Evidence:
@@ -111,12 +112,16 @@ def _evidence(job: Job, *digests: str) -> Evidence:
     return gather(job.artifacts, job.task, a, b)
 
 
-async def _ask_judge(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
+def rubric_of(job: Job) -> str | None:
+    """A damaged copy is known to be worse only by the built-in criteria: a rubric may prefer it."""
+    return None if job.work.verdict.damage else job.settings.judge.rubric
+
+
+async def compare(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
+    """The model's answer to "which is better?", in each order."""
     settings = job.settings.judge
     model = job.model("evaluator")
-    # A damaged copy is known to be worse only by the built-in criteria: a rubric may prefer it.
-    rubric = None if job.work.verdict.damage else settings.rubric
-    criteria = Criteria(built_in_criteria(job.settings), rubric)
+    criteria = Criteria(built_in_criteria(job.settings), rubric_of(job))
 
     async def ask(swapped: bool) -> JudgeAnswer:
         asker = await Asker.of(model, settings.max_tokens)
@@ -134,14 +139,14 @@ async def _ask_judge(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _preference(answers: Sequence[JudgeAnswer]) -> float:
+def preference_of(answers: Sequence[JudgeAnswer]) -> float:
     if answers and all(each.from_tokens for each in answers):
         return round(fmean(each.opinion.preference for each in answers), 6)
     stated = {each.opinion.winner for each in answers}
     return WORTH["A" if stated == {"a"} else "B" if stated == {"b"} else "tie"]
 
 
-def _first(opinions: Sequence[Opinion]) -> float | None:
+def lean_to_first(opinions: Sequence[Opinion]) -> float | None:
     """None where the judge was not asked, since a tie by rule says nothing of its bias."""
     chances = [1 - each.preference if each.swapped else each.preference for each in opinions]
     return round(fmean(chances), 6) if chances else None

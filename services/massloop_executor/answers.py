@@ -14,8 +14,7 @@ from massloop.adapters.artifacts.trees import Entry, Tree
 from massloop.adapters.job import Job
 from massloop.domain.contract import Contract
 from massloop.domain.documents import clip
-from massloop.domain.scorers.forms import stated_result, unwrapped
-from massloop.domain.scorers.number import result_number
+from massloop.domain.scorers.agreement import result_of
 from massloop.domain.workflow import Agent
 from massloop_executor.state import Attempt
 
@@ -85,16 +84,9 @@ def most_voted(answers: Sequence[Answer], *, exact: bool) -> list[str]:
     for each in [each for each in answers if each.is_sound] or answers:
         said = each.attempt.said
         is_exact = exact or not isinstance(each.attempt.handoff.report, str)
-        voters.setdefault(said if is_exact else _result(said), []).append(each.agent.id)
+        voters.setdefault(said if is_exact else result_of(said), []).append(each.agent.id)
     most = max(map(len, voters.values()), default=0)
     return [names[0] for names in voters.values() if len(names) == most]
-
-
-def _result(reply: str) -> object:
-    """Worked solutions agree if they end in the same result, however they came to it."""
-    stated = stated_result(reply)
-    number = result_number(reply) if stated is None or result_number(stated) is not None else None
-    return unwrapped(stated or reply) if number is None else number
 
 
 def _on_one_line(path: str) -> str:

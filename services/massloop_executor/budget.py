@@ -93,7 +93,7 @@ class Budget:
         self._spent.input_tokens += reply.input_tokens
         self._spent.output_tokens += reply.output_tokens
         said = reply.message
-        if said.tool_calls or said.content.strip() or said.reasoning.strip():
+        if said.tool_calls or said.content.strip() or said.reasoning.strip() or reply.likelihoods:
             self._spent.model = encodable(reply.model)[:500] or "unnamed"
         return reply
 

@@ -23,6 +23,7 @@ from massloop_executor.state import Attempt, Delegation, Dialogue, Ending
 from massloop_executor.text_turn import take_turn
 from massloop_executor.tools.control import any_report
 from massloop_executor.values import as_text
+from massloop_executor.view_turn import score_choices
 from massloop_executor.workspace import Workspace
 
 NO_REPORT = "No report."
@@ -69,7 +70,9 @@ async def _carry_out(runtime: Runtime, delegation: Delegation) -> None:
     if agent:
         await briefing.brief(runtime, agent, delegation, workspace)
     while not delegation.settled:
-        if task.text and not (agent and agent.uses_tools):
+        if agent and agent.view:
+            dialogue, ending = await score_choices(runtime, agent, agent.view, delegation)
+        elif task.text and not (agent and agent.uses_tools):
             dialogue, ending = await take_turn(runtime, agent, delegation)
         else:
             dialogue = delegation.dialogue = delegation.dialogue or dialogues.for_worker(
@@ -119,7 +122,9 @@ async def _gate(
     retry = len(delegation.attempts) + 1
     stuck = ending.failure == "loop" and _loops_of(runtime, delegation.agent) + 1 >= MAX_LOOPS
     # A reply that was cut off would be again, and a vote would come out the same.
-    futile = ending.cut_off or bool(delegation.picked) if task.text else agent is None
+    futile = (
+        bool(ending.cut_off or delegation.picked or ending.scores) if task.text else agent is None
+    )
     if futile or stuck or settings.contracts == "advisory" or retry > settings.max_retries:
         return handoff
     recall = gates.recall(delegation.agent, rules, checks, retry, settings.max_retries)
@@ -193,6 +198,7 @@ async def _hand_off(
             recalled=bool(ending.failure) or (not passed and settings.contracts == "enforced"),
             said=said,
             workspace=workspace.tree or tree,
+            scores=ending.scores,
         )
     )
     delegation.dialogue = None

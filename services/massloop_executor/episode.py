@@ -13,6 +13,7 @@ from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Sandbox
 from massloop.domain.records import CheckResult, Episode
+from massloop.domain.scorers.agreement import answer_key
 from massloop.domain.workflow import Workflow
 from massloop.v1 import results_pb2
 from massloop_executor import dialogues, gates, text_team
@@ -152,6 +153,7 @@ def _record(
     runtime: Runtime, outcome: Outcome, answer: JsonValue, checks: tuple[CheckResult, ...]
 ) -> results_pb2.EpisodeFinished:
     job, progress, store = runtime.job, runtime.progress, runtime.job.artifacts
+    text = job.task.text
     episode = Episode(
         task_id=job.task.id,
         workflow=job.work.episode.workflow or None,
@@ -178,4 +180,5 @@ def _record(
         checks_total=len(checks),
         model=progress.spent.model,
         truncated=progress.spent.truncated,
+        answer=answer_key(answer, text.choices) if text and isinstance(answer, str) else 0,
     )

@@ -24,6 +24,8 @@ class Ending(Document):
     failure: Failure | None = None
     cut_off: bool = Field(False, exclude_if=lambda cut_off: not cut_off)
     """Whether a text agent's reply met its limit of tokens."""
+    scores: dict[str, float] = Field({}, exclude_if=lambda scores: not scores)
+    """From an agent with a view: by choice, its own and those of the agents before it, summed."""
 
 
 class Dialogue(_Live):
@@ -93,6 +95,8 @@ class Attempt(Document):
     """Its report as a bare episode would have passed it on."""
     workspace: Digest
     """The workspace or branch that it worked in, at its handoff."""
+    scores: dict[str, float] = Field({}, exclude_if=lambda scores: not scores)
+    """As in `Ending`."""
 
 
 class Briefing(Document):

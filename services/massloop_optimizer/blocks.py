@@ -136,7 +136,7 @@ class BlockAgents:
         blocks = {
             name: Wording.of(agent) for name, agent in found.items() if agent and name != PREDICTOR
         }
-        if not (agent := found.get(PREDICTOR)):
+        if not (agent := found.get(PREDICTOR)) or agent.view:
             part = PARTS[PREDICTOR]
             plain = Agent(
                 id=part.id, role=part.role, instruction=plain_instruction(PREDICTOR, text)

@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from pydantic import ValidationError
 
@@ -21,6 +22,11 @@ from massloop_optimizer.forms import explained
 from massloop_optimizer.history import faults_of, read_history, unless_erased
 from massloop_optimizer.rewording import InstructionWriter, Mistake, Rewording
 
+_VIEW_ROLES = {
+    "forward": "Scores each answer after the input",
+    "reverse": "Scores the input after each answer",
+}
+
 
 class Varying(InstructionWriter):
     @property
@@ -31,8 +37,13 @@ class Varying(InstructionWriter):
         """Raises UnusableAnswerError."""
         store, digest = self.job.artifacts, self.job.work.proposal.incumbent
         parent = await asyncio.to_thread(store.get_document, digest, Workflow)
+        if any(each.view for each in parent.agents):  # It has no prompt to vary.
+            plain = BlockAgents.of({}, text=True)
+            parent = compile_design(work.Design(), plain, self.job.settings.episode)
         agent, rivals = self._answering(parent), await asyncio.to_thread(self._rivals)
         try:
+            if self.variation.kind == work.VARIATION_KIND_VIEWS:
+                return self._views(parent)
             if self.variation.kind == work.VARIATION_KIND_VOTE:
                 return self._vote(parent, [agent, *rivals])
             if self.variation.kind != work.VARIATION_KIND_REWORD:
@@ -123,6 +134,17 @@ class Varying(InstructionWriter):
         ]
         others = [rival.instruction for rival in rivals if rival.instruction != agent.instruction]
         return Rewording(f"{agent.role}.", agent, self.job.task, samples, tried, mistakes, others)
+
+    def _views(self, parent: Workflow) -> Workflow:
+        task = self.job.task
+        bias = dict(zip(task.text.choices if task.text else (), self.variation.bias, strict=False))
+        agents = [
+            {"id": view, "role": _VIEW_ROLES[view], "instruction": task.instruction, "view": view}
+            | ({"bias": bias} if view == "forward" else {})
+            for view in self.variation.views
+        ]
+        hops = [{"from": a, "to": b} for a, b in pairwise(self.variation.views)]
+        return Workflow.model_validate({"reading": parent.reading, "agents": agents, "hops": hops})
 
     def _vote(self, parent: Workflow, voters: Sequence[Agent]) -> Workflow:
         members = BlockAgents.of({PREDICTOR: parent}, self.job.task.text is not None)

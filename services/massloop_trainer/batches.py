@@ -1,8 +1,9 @@
 """Deals windows out to steps and processes. A row of these datasets is one whole batch."""
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from datasets import Dataset
 
@@ -19,6 +20,8 @@ class Row(TypedDict):
 
 class Batch(TypedDict):
     passes: list[Pass]
+    pairs: NotRequired[list[list[Pass]]]
+    """For each window that has a rival: the passes of the two."""
 
 
 def training_batches(drawn: list[Place], per_step: int, processes: int) -> Dataset:
@@ -35,10 +38,17 @@ def validation_batches(places: list[Place], processes: int) -> Dataset:
     return _rows(shares, len(shares) / len(places))
 
 
-def collate(file: Path, room: int, rows: list[Row]) -> Batch:
+def collate(file: Path, room: int, rivals: Mapping[int, int], rows: list[Row]) -> Batch:
     (row,) = rows
-    windows = [read_window(file, offset) for offset in row["offsets"]]
-    return Batch(passes=list(lay_out(windows, row["weight"], room)))
+
+    def laid_out(offsets: Sequence[int]) -> list[Pass]:
+        windows = [read_window(file, offset) for offset in offsets]
+        return list(lay_out(windows, row["weight"], room)) if windows else []
+
+    return Batch(
+        passes=laid_out([offset for offset in row["offsets"] if offset not in rivals]),
+        pairs=[laid_out((offset, rivals[offset])) for offset in row["offsets"] if offset in rivals],
+    )
 
 
 def _rows(shares: list[list[Place]], weight: float) -> Dataset:

@@ -14,6 +14,7 @@ from massloop.adapters.models.wire import message_json, tool_json
 from massloop.domain.conversation import Conversation, Trajectory
 from massloop.domain.dataset import (
     CONVERSATIONS_FILE,
+    DATASET_SPLITS,
     MANIFEST_FILE,
     WINDOWS_FILE,
     DatasetManifest,
@@ -36,7 +37,7 @@ async def build_dataset(job: Job) -> DatasetBuilt:
     sources = [
         Source(task_id=chosen.task_id, split=split, trajectory=digest)
         for chosen in job.assignment.chosen
-        for split in ("train", "validation")
+        for split in DATASET_SPLITS
         for digest in getattr(chosen, split)
     ]
     with explained(job.scratch):
@@ -64,7 +65,8 @@ class _Writer:
                 continue
             bare = conversation.as_bare()
             if any(turn.supervised for turn in bare.turns):
-                self._write_conversation(source, bare)
+                if source.split != "rejected":  # Another tool would train on it.
+                    self._write_conversation(source, bare)
                 decoded += self._write_windows(source, bare, not conversation.delegated_by)
         path = self.folder / decoded_file(source.trajectory)
         path.parent.mkdir(exist_ok=True)
@@ -129,7 +131,8 @@ class _Writer:
                     )
                     print(window.to_json(), file=file)
                     self.windows[source.split] += 1
-                    self.supervised_tokens += sum(end - begin for begin, end in part.supervised)
+                    spans = part.supervised if source.split != "rejected" else ()
+                    self.supervised_tokens += sum(end - begin for begin, end in spans)
                     decoded.append(self._decoded(conversation.id, window))
         return decoded
 

@@ -28,15 +28,15 @@ from massloop_trainer.base import (
 )
 from massloop_trainer.batches import Batch, collate, training_batches, validation_batches
 from massloop_trainer.checkpoints import Checkpointer, save_weights
-from massloop_trainer.passes import MAX_TARGETS, Pass, allow_sharing, model_inputs
+from massloop_trainer.losses import loss_of, margin_of, preference_loss
+from massloop_trainer.passes import Pass, allow_sharing
 from massloop_trainer.retention import probe
 from massloop_trainer.retention.rehearsal import Rehearsal
-from massloop_trainer.sampling import draw, index_windows
+from massloop_trainer.sampling import draw, index_windows, rivals_of
 from massloop_trainer.spec import Progress, Spec, Trained
 
 MERGED_BASE = "./base"
 """Where an export puts it. Under the original's name, PEFT would load the wrong weights."""
-MASKED = -100
 
 
 def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
@@ -47,6 +47,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     count = training.steps * training.windows_per_step
     drawn = draw(places, count, training.orchestrator_share, spec.seed)
     validation = [place for place in places if place.split == "validation"]
+    rivals = rivals_of(places) if training.objective == "dpo" else {}
 
     hardware = choose_hardware(training.device)
     first = join_processes(spec.processes, hardware, spec.output.absolute() / "meeting") == 0
@@ -80,6 +81,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
     checkpointer = Checkpointer(spec, say) if first else None
     trainer = WindowTrainer(
         rehearsal,
+        training.dpo_beta,
         model=model,
         args=trainer_arguments(spec, hardware, validates=bool(validation)),
         peft_config=LoraConfig(
@@ -92,7 +94,7 @@ def fit(spec: Spec, say: Callable[[Progress], None]) -> Trained | None:
         processing_class=tokenizer,
         train_dataset=training_batches(drawn, training.windows_per_step, spec.processes),
         eval_dataset=validation_batches(validation, spec.processes) if validation else None,
-        data_collator=partial(collate, windows, room),
+        data_collator=partial(collate, windows, room, rivals),
         callbacks=[checkpointer] if checkpointer else [],
     )
     trainer.train(resume_from_checkpoint=str(spec.checkpoint) if spec.checkpoint else None)
@@ -161,29 +163,15 @@ def optimiser_arguments(training: TrainingSettings) -> dict[str, object]:
     }
 
 
-def loss_of(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
-    inputs = model_inputs(one, device)
-    losses: torch.Tensor
-    if len(one.targets) > MAX_TARGETS:
-        # TRL's head never holds all the logits, but on a CPU it computes the masked ones too.
-        labels = torch.full_like(inputs["input_ids"], MASKED)
-        labels[0, one.rows] = labels.new_tensor(one.targets)
-        losses = -model(**inputs, shift_labels=labels, fused_lm_head=True).log_probs[0, one.rows]
-    else:
-        rows, repeated = torch.unique(torch.tensor(one.rows), return_inverse=True)
-        logits = model(**inputs, logits_to_keep=rows).logits[0]
-        losses = -logits.float().log_softmax(-1)[repeated, torch.tensor(one.targets)]
-    return torch.sum(losses * losses.new_tensor(one.weights)).to(device)
-
-
 class WindowTrainer(SFTTrainer):  # type: ignore[misc]
-    def __init__(self, rehearsal: Rehearsal, **named: Any) -> None:
+    def __init__(self, rehearsal: Rehearsal, beta: float, **named: Any) -> None:
         super().__init__(**named)
-        self._rehearsal = rehearsal
+        self._rehearsal, self._beta = rehearsal, beta
 
     def training_step(self, model: Any, inputs: Batch, *_: Any) -> torch.Tensor:
         """A pass at a time, so that memory does not grow with the windows of a step."""
-        *earlier, last = (Batch(passes=[one]) for one in inputs["passes"])
+        pairs = (Batch(passes=[], pairs=[pair]) for pair in inputs.get("pairs", ()))
+        *earlier, last = *(Batch(passes=[one]) for one in inputs["passes"]), *pairs
         step = super().training_step
         # Processes differ in their number of passes, and must meet once a step.
         with self.accelerator.no_sync(model):
@@ -201,15 +189,20 @@ class WindowTrainer(SFTTrainer):  # type: ignore[misc]
             self.accelerator.backward(loss * processes)
 
     def compute_loss(self, model: Any, inputs: Batch, **_: Any) -> torch.Tensor:
-        loss = torch.stack(
-            [loss_of(model, one, self.args.device) for one in inputs["passes"]]
-        ).sum()
+        losses = [loss_of(model, one, self.args.device) for one in inputs["passes"]]
+        losses += [self._preference_loss(model, pair) for pair in inputs.get("pairs", ())]
+        loss = torch.stack(losses).sum()
         if not loss.isfinite():
             raise FatalError(
                 f"the loss is {loss.item()} after {self.state.global_step} steps. "
                 "Start a run with a lower training.learning_rate."
             )
         return loss
+
+    def _preference_loss(self, model: Any, pair: list[Pass]) -> torch.Tensor:
+        with self.model.disable_adapter():
+            reference = margin_of(self.model, pair, self.args.device)
+        return preference_loss(model, reference, pair, self._beta, self.args.device)
 
     def save_model(self, output_dir: str, **_: Any) -> None:
         """The LoRA alone: the rest is the same in every checkpoint, or holds local paths."""

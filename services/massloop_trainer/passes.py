@@ -35,6 +35,8 @@ class Pass:
     """For each supervised token, the place that predicts it."""
     targets: list[int] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
+    rejected: list[bool] = field(default_factory=list)
+    """For each supervised token, whether it is of a reply that lost, and so has no weight."""
 
     def shared_with(self, window: Window) -> int:
         last = self.paths[-1][0] if self.paths else []
@@ -57,7 +59,9 @@ class Pass:
         self.positions += range(shared, len(read))
         self.rows += [path[place - 1] for place in supervised]
         self.targets += [window.token_ids[place] for place in supervised]
-        self.weights += [weight / len(supervised)] * len(supervised)
+        lost = window.split == "rejected"
+        self.weights += [0 if lost else weight / len(supervised)] * len(supervised)
+        self.rejected += [lost] * len(supervised)
 
 
 def lay_out(windows: list[Window], weight: float, room: int) -> Iterator[Pass]:

@@ -51,3 +51,17 @@ def draw(places: list[Place], count: int, orchestrator_share: float, seed: int) 
         orchestrator = chance.random() < orchestrator_share
         drawn.append(chance.choice(parts.get(orchestrator) or parts[not orchestrator]))
     return drawn
+
+
+def rivals_of(places: list[Place]) -> dict[int, int]:
+    """By offset: for a chosen conversation, the one that lost to it, if each is one window."""
+    by_task: dict[tuple[str, DatasetSplit], list[int]] = {}
+    for place in places:
+        if place.orchestrator:
+            by_task.setdefault((place.task_id, place.split), []).append(place.offset)
+    return {
+        chosen[0]: lost[0]
+        for (task_id, split), lost in by_task.items()
+        if split == "rejected" and len(lost) == 1
+        if len(chosen := by_task.get((task_id, "train"), [])) == 1
+    }

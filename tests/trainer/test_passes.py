@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 from massloop.domain.dataset import Window
 from massloop.domain.settings import TrainingSettings
 from massloop_trainer import passes
-from massloop_trainer.fitting import loss_of
+from massloop_trainer.losses import loss_of
 from massloop_trainer.matmul import use_openblas
 from massloop_trainer.passes import allow_sharing, lay_out
 

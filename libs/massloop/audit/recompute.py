@@ -9,7 +9,7 @@ from massloop.adapters.artifacts.store import ArtifactStore, MissingArtifactErro
 from massloop.adapters.artifacts.trees import Tree
 from massloop.audit.inventory import UNREADABLE, is_digest
 from massloop.audit.report import Caveats, Findings
-from massloop.domain.dataset import MANIFEST_FILE, DatasetManifest
+from massloop.domain.dataset import DATASET_SPLITS, MANIFEST_FILE, DatasetManifest
 from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, UpgradeError
 from massloop.governance.classifier import classify
@@ -115,10 +115,10 @@ class Recomputer:
     def _dataset(self, event: Event) -> Iterator[str]:
         tasks = self.state.runs[event.run].generations[event.generation].task_states
         chosen = Counter(
-            (task.task.id, split, trajectory)
+            (task.task.id, str(split), trajectory)
             for task in tasks.values()
             if task.chosen
-            for split in ("train", "validation")
+            for split in DATASET_SPLITS
             for trajectory in getattr(task.chosen, split)
         )
         yield from self._leaks(chosen, "the rankings chose")

@@ -166,7 +166,7 @@ def _listing(project: Project) -> CheckedList | None:
         unused_columns=list(project.listing.unused_columns),
         first_task=first.id,
         first_answer=first.answer,
-        classes=len(first.text.choices) if first.text else 0,
+        classes=len(first.text.choices) if first.text and not first.text.marker else 0,
         renamed={task.id: task.row_id for task in project.tasks if task.row_id},
     )
 

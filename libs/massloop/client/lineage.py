@@ -102,12 +102,14 @@ def _generation(index: RunIndex, generation: Generation, revoked: bool) -> Gener
     built, trained = only("dataset_built"), only("adapter_trained")
     diverged, promoted = only("divergence_detected"), only("generation_promoted")
     consents, labels = _consents(index, number, ""), index.labels(number)
+    selected = only("rows_selected")
+    dropped = set(selected.event.rows_selected.dropped if selected else ())
     return GenerationLineage(
         number=number,
         parent=generation.parent_number,
         status=_status(index, generation, revoked),
         tasks=[
-            _task(index, number, task, labels.get(task.id))
+            _task(index, number, task, labels.get(task.id), dropped=task.id in dropped)
             for task in generation.tasks
             if task.split == "train"
         ],
@@ -154,11 +156,18 @@ def _consents(index: RunIndex, number: int, task_id: str) -> dict[str, Consent]:
     return consents
 
 
-def _task(index: RunIndex, number: int, task: GrantedTask, label: str | None) -> TaskLineage:
+def _task(
+    index: RunIndex, number: int, task: GrantedTask, label: str | None, *, dropped: bool
+) -> TaskLineage:
     consents = _consents(index, number, SHARED) | _consents(index, number, task.id)
     ranked = index.of(number, "episodes_ranked", task.id)
     ranking = ranked[0].event.episodes_ranked if ranked else EpisodesRanked()
     uses = dict.fromkeys(ranking.train, "train") | dict.fromkeys(ranking.validation, "validation")
+    for fact in index.of(number, "task_finished", task.id):
+        uses |= dict.fromkeys(fact.event.task_finished.train, "train")
+        uses |= dict.fromkeys(filter(None, [fact.event.task_finished.rejected]), "rejected")
+    if dropped:
+        uses = {}
     for fact in index.of(number, "episode_inspected", task.id):
         if fact.event.episode_inspected.disqualified:
             uses[fact.work.inspection.episode] = "disqualified"

@@ -58,6 +58,7 @@ def recipe_of(index: RunIndex, number: int) -> Recipe:
         used |= {
             name: one for name, one in made.items() if one in (*chosen.train, *chosen.validation)
         }
+        used |= {f"what lost in {task_id}": one for one in chosen.rejected}
         for fact in index.of(number, "episodes_ranked", task_id)[-1:]:
             ranked = fact.event.episodes_ranked
             picks = [[made[name] for name in part] for part in (ranked.train, ranked.validation)]

@@ -83,7 +83,7 @@ def recipe_of(source: Source, run: Run, number: int) -> Recipe:
     for what, digest in (("workflow", workflow), ("adapter", adapter)):
         if digest in erased:
             raise NotCallableError(f"generation {number}'s {what} is gone: {digest} was erased")
-    shared = {"id": "input", "row_id": None, "text": task.text.model_copy(update={"input": ""})}
+    shared = {"id": "input", "row_id": None, "text": task.text.with_input("")}
     return Recipe(
         run=run.id,
         generation=number,

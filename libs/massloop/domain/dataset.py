@@ -1,6 +1,6 @@
 """A generation's dataset: a `Tree` of the files that are named here."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from massloop.domain.documents import Digest, Document
 
@@ -10,7 +10,9 @@ WINDOWS_FILE = "windows.jsonl"
 CONVERSATIONS_FILE = "dataset.jsonl"
 """One conversation a line, as OpenAI chat messages, for other tools to read."""
 
-DatasetSplit = Literal["train", "validation"]
+DatasetSplit = Literal["train", "validation", "rejected"]
+"""What is `rejected` lost to its task's training episode, and serves only preference training."""
+DATASET_SPLITS: tuple[DatasetSplit, ...] = get_args(DatasetSplit)
 
 
 def decoded_file(trajectory: str) -> str:

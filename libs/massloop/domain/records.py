@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from massloop.domain.documents import Digest, Document
 
@@ -100,6 +100,14 @@ class Verdict(Document):
     format: Literal[1] = 1
     model: str
     opinions: tuple[Opinion, ...]
+    margins: dict[str, float] = Field({}, exclude_if=lambda margins: not margins)
+    """By way of judging: how far A is ahead."""
+    scores: dict[str, float] = Field({}, exclude_if=lambda scores: not scores)
+    """Where A was set against a task's other choices: the log-odds of the likeliest."""
+    input: str = Field("", exclude_if=lambda input: not input)
+    """In a test of the judge: the input that the model wrote, if it wrote one."""
+    answers: tuple[str, ...] = Field((), exclude_if=lambda answers: not answers)
+    """A's and B's, where one is no episode's."""
 
 
 class Proposal(Document):

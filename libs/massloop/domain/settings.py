@@ -13,9 +13,11 @@ from massloop.domain.workflow import MAX_AGENTS, TOOLS, ToolName
 Role = Literal["executor", "evaluator", "optimizer"]
 Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
 BLOCKS: tuple[Block, ...] = get_args(Block)
+Way = Literal["compare", "solve", "reverse", "criteria", "agree", "tests"]
 MAX_ROUND_EPISODES = 2_000
 OPENAI_KEY = "OPENAI_API_KEY"
 REHEARSAL = 8
+PATIENCE = 3
 
 
 class TokenPrices(Document):
@@ -181,6 +183,11 @@ class JudgeSettings(Document):
         None, min_length=1, max_length=4_000, exclude_if=lambda rubric: rubric is None
     )
     """What makes one answer better, as a text or a list, in place of the built-in criteria."""
+    ways: tuple[Way, ...] = Field(
+        ("compare",), min_length=1, exclude_if=lambda ways: ways == ("compare",)
+    )
+    """The ways of judging to test, of which the best two count. A list of examples tries all but
+    `tests`. With a rubric only `compare` and `criteria` are tried, as no other reads it."""
     facts_first: bool = True
     """Whether an episode that meets more of the task's contract wins with no call to the judge."""
     both_orders: bool = True
@@ -208,6 +215,9 @@ class CollectionSettings(Document):
     """How many of the best are trained on."""
     validation: int = Field(1, ge=0)
     """How many of the next best validate."""
+    share: float = Field(1, gt=0, le=1, exclude_if=lambda share: share == 1)
+    """Of a list's rows that no label settles, the share that is trained on: the surest of those
+    with each answer."""
     reuse: bool = True
     """Whether that workflow's episodes from search count, but for one that won it its place."""
     ranking: Literal["adaptive", "ring"] = "adaptive"
@@ -232,6 +242,10 @@ class CollectionSettings(Document):
 class TrainingSettings(Document):
     enabled: bool = True
     """false gives a search-only run."""
+    objective: Literal["sft", "dpo"] = Field("sft", exclude_if=lambda name: name == "sft")
+    """dpo adds to the supervised loss a preference for each chosen reply over one that lost."""
+    dpo_beta: float = Field(0.5, gt=0, exclude_if=lambda beta: beta == 0.5)
+    """DPO's beta."""
     rank: int = Field(16, ge=1, le=512)
     """The rank that each cycle adds to the adapter."""
     max_rank: int = Field(512, ge=1, le=512)
@@ -405,6 +419,9 @@ class Settings(Document):
     generations: int | None = Field(2, ge=1, le=10_000)
     """Cycles to run; generation 0 is the base model. With null the run goes on until its budget or
     its mandate stops it, or three cycles in a row find nothing to train on."""
+    patience: int | None = Field(None, ge=0, exclude_if=lambda patience: patience is None)
+    """Cycles in a row with no gain on the holdout, after which the run is complete; 0 never stops.
+    A run starts with 3 unless it is set, and the paper's preset with 0."""
     signal: Literal["auto", "self"] | None = Field(None, exclude_if=lambda signal: signal is None)
     """auto: the training tasks' answers, tests and `score` steer the loop, and the judge covers the
     tasks that have none. self: the loop never sees them. A run starts with auto unless it is set,
@@ -427,6 +444,15 @@ class Settings(Document):
     speed: Speed | None = None
     budget: Budget = Budget()
     limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _may_run_the_judges_tests(self) -> Self:
+        if "tests" in self.judge.ways and "run" not in self.episode.tools:
+            raise ValueError(
+                "judge.ways has tests, which runs a model's code; allow that with run in "
+                "episode.tools"
+            )
+        return self
 
     def other_model(self, role: Role) -> ModelSettings | None:
         """The model that plays `role` in place of the one being trained."""
@@ -465,7 +491,10 @@ class Settings(Document):
         if training.rehearsal is None:
             training = training.model_copy(update={"rehearsal": 0 if paper else REHEARSAL})
         signal = self.signal or ("auto" if labels and not paper else "self")
-        return self.model_copy(update={"training": training, "signal": signal})
+        patience = (0 if paper else PATIENCE) if self.patience is None else self.patience
+        return self.model_copy(
+            update={"training": training, "signal": signal, "patience": patience}
+        )
 
     def makes_at_most(self, cycles: int | None) -> bool:
         return cycles is None or (self.generations is not None and self.generations <= cycles)
@@ -479,9 +508,9 @@ class Settings(Document):
         changed = ", ".join(key for key in before | after if before.get(key) != after.get(key))
         return changed and (
             f"a resume cannot make this change to {changed}, since results depend on it. It can "
-            "change generations, budget, limits, executors, training.device, sandbox.kind, "
-            "sandbox.python, and a model's url, api_key_env and prices; for anything else, fork "
-            "the run"
+            "change generations, patience, budget, limits, executors, training.device, "
+            "sandbox.kind, sandbox.python, and a model's url, api_key_env and prices; for anything "
+            "else, fork the run"
         )
 
     def _fixed(self, failed: bool) -> JsonObject:
@@ -493,6 +522,7 @@ class Settings(Document):
                 "search": {"max_tokens": True} if failed else {},
                 "score": {"timeout_seconds", *(("folder", "files") if failed else ())},
                 "generations": True,
+                "patience": True,
                 "budget": True,
                 "limits": True,
                 "executors": True,

@@ -1,6 +1,6 @@
 """A task as the loop sees it, and the sealed checks that it never sees."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -23,6 +23,26 @@ class TextInput(Document):
     """The replies that are allowed, if the answer must be one of a list."""
     template: str = Field("", exclude_if=lambda template: not template)
     """The list's `tasks.input`, by which a new row becomes an input."""
+    marker: str = Field("", exclude_if=lambda marker: not marker)
+    """The list's `tasks.choice_marker`. With it the choices are this row's own, in its input."""
+
+    def with_input(self, text: str) -> Self:
+        """For another row of the same list."""
+        marked = filter(None, map(self._marked, text.splitlines()))
+        choices = tuple(dict.fromkeys(marked)) if self.marker else self.choices
+        return self.model_copy(update={"input": text, "choices": choices})
+
+    def context_and_question(self) -> tuple[str, str]:
+        """The input without its choices, cut before its last line. One to classify is not cut."""
+        if self.choices and not self.marker:
+            return "", self.input
+        lines = [line for line in self.input.splitlines() if not self._marked(line)]
+        context, _, question = "\n".join(lines).rstrip().rpartition("\n")
+        return context.strip() and f"{context.rstrip()}\n\n", question
+
+    def _marked(self, line: str) -> str:
+        first, _, rest = line.strip().partition(" ")
+        return rest.strip() if first == self.marker else ""
 
 
 class Task(Document):

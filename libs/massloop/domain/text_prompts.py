@@ -2,7 +2,7 @@
 
 import json
 
-from massloop.domain.conversation import Message
+from massloop.domain.conversation import Conversation, Message, Trajectory, Turn
 from massloop.domain.task import Task
 
 ANSWER_ALONE = "Reply with the answer alone."
@@ -16,6 +16,14 @@ def bare_messages(task: Task) -> tuple[Message, ...]:
         Message(role="system", content=_bare_instruction(task)),
         Message(role="user", content=task.text.input),
     )
+
+
+def answered(task: Task, reply: str, by: str) -> Trajectory:
+    """The bare prompt with a reply that no episode gave, as something to train on."""
+    prompt = (Turn(message=message) for message in bare_messages(task))
+    turns = (*prompt, Turn(message=Message(role="assistant", content=reply), supervised=True))
+    only = Conversation(id=by, agent=by, tools=(), bare_tools=(), turns=turns)
+    return Trajectory(task_id=task.id, conversations=(only,))
 
 
 def shared_prompt(task: Task) -> str:
@@ -40,6 +48,8 @@ def _bare_instruction(task: Task) -> str:
 
 
 def _answer_form(task: Task) -> str:
+    if task.text and task.text.marker:
+        return "The answer is one of those that the input lists."
     if task.text and task.text.choices:
         return "\n".join(("The answer is one of:", *task.text.choices))
     if task.contract and task.contract.report is not None:

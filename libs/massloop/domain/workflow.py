@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, FiniteFloat, model_validator
 
 from massloop.domain.contract import Contract, Name, Text
 from massloop.domain.documents import Document, JsonObject
@@ -20,6 +20,7 @@ MAX_CALLS = 20
 ORCHESTRATOR = "orchestrator"
 
 ToolName = Literal["read_file", "write_file", "edit_file", "list_files", "run"]
+View = Literal["forward", "reverse"]
 TOOLS: tuple[ToolName, ...] = get_args(ToolName)
 
 
@@ -70,6 +71,21 @@ class Agent(Document):
     """Whether it takes over the branch of one that it sees, whose answer is the commonest."""
     answers: bool = Field(False, exclude_if=lambda answers: not answers)
     """On a text task: whether its reply is an answer to the task, although others follow it."""
+    view: View | None = Field(None, exclude_if=lambda view: view is None)
+    """On a task with choices: it writes nothing, but scores each choice by its likelihood, adds the
+    scores of the agents before it, and gives the best. Its instruction replaces the task's."""
+    bias: dict[str, FiniteFloat] = Field({}, exclude_if=lambda bias: not bias)
+    """For the forward view: each choice's mean log-probability over the training rows."""
+
+    @model_validator(mode="after")
+    def _only_scores(self) -> Self:
+        if self.view and (self.exemplars or self.picks or self.needs_workspace):
+            raise ValueError(
+                f"agent {self.id} has a view, so it cannot have exemplars, picks, tools or commands"
+            )
+        if self.bias and self.view != "forward":
+            raise ValueError(f"agent {self.id} has a bias, which is only for `view: forward`")
+        return self
 
     @model_validator(mode="after")
     def _shows_few_exemplars(self) -> Self:
@@ -173,6 +189,9 @@ class Workflow(Document):
                     raise ValueError(f"agent {agent.id} sees {name}, which is no agent of the team")
                 if agent.sees.count(name) > 1:
                     raise ValueError(f"agent {agent.id} sees {name} twice; list it once")
+            before = (self.agent(name) for name in self.inputs_of(agent)) if agent.view else ()
+            if other := next((each for each in before if each and not each.view), None):
+                raise ValueError(f"agent {agent.id} has a view, so {other.id} before it needs one")
         return self
 
     def agent(self, name: str) -> Agent | None:

@@ -27,6 +27,8 @@ AGENT_FIELDS: dict[str, Aspect] = {
     "branch": "team",
     "picks": "team",
     "answers": "team",
+    "view": "team",
+    "bias": "wording",
 }
 """A field that these two do not name counts as `team`, so that it never goes ahead unasked."""
 

@@ -25,6 +25,7 @@ from massloop.errors import InputError, MassloopError
 from massloop.inference.recipe import Recipe
 from massloop.project.config import override_settings
 from massloop.project.lists.examples import input_of, require_input_columns, trimmed
+from massloop.project.lists.mapping import marking_problem
 from massloop.project.lists.rows import Row
 from massloop.project.sources import MAX_INSTRUCTION_CHARS
 from massloop.v1.work_pb2 import Assignment, EpisodeWork, Weights, Work
@@ -142,6 +143,8 @@ class Predictor:
             )
         if "\0" in text or encodable(text) != text:
             raise InputError("the input has a NUL or half of a surrogate pair; remove it")
+        if problem := marking_problem(self.recipe.text.with_input(text)):
+            raise InputError(problem)
         return text
 
     async def _answer(self, text: str, worker: "_Worker") -> Prediction:
@@ -150,7 +153,7 @@ class Predictor:
         assignment.work.seed = derive_seed(recipe.settings.seed, text)
         job = Job(assignment, recipe.settings, MemoryArtifacts(), worker.models, scratch, _unheard)
         # No exemplar is withheld from a task with a new id.
-        given = recipe.text.model_copy(update={"input": text})
+        given = recipe.text.with_input(text)
         job.task = recipe.task.model_copy(update={"id": name, "text": given})
         try:
             with waiting(Patience(recipe.settings.limits.outage_seconds)):

@@ -3,11 +3,12 @@
 open a cycle                   once the sealed checks have shown that they can fail
 test the judge                 on the first episodes, unless labels leave it nothing to do
 search -> collect -> rank      for each training task, with no barrier between tasks
-dataset -> train               once they are all done
+select -> dataset -> train     once they are all done
 measure -> promote or reject   holdout tasks decide; test tasks run beside what follows
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from massloop.domain.documents import derive_seed
 from massloop.method.check_trials import try_checks
@@ -21,6 +22,7 @@ from massloop.method.search.proposals import MAX_LESSONS, most_informative
 from massloop.method.search.registry import strategy_named
 from massloop.method.search.rounds import search
 from massloop.method.selection.collection import collect
+from massloop.method.selection.confidence import Row, least_sure
 from massloop.method.steps import Asks, Step, exhaust
 from massloop.method.study import study_steps
 from massloop.method.task_cycle import TaskCycle
@@ -37,6 +39,7 @@ from massloop.v1.events_pb2 import (
     CycleOpened,
     HoldoutDrawn,
     MeasurementOpened,
+    RowsSelected,
     RunStopped,
     TaskFinished,
 )
@@ -90,7 +93,13 @@ def _next_cycle(run: Run) -> Iterator[Step]:
     parent, latest, settings = run.generations[run.serving], run.generations[-1], run.settings
     if run.reserve_reached:
         return
-    if run.cycles < run.last_cycle:
+    if run.cycles < run.last_cycle and _has_stopped_gaining(run):
+        yield RunStopped(
+            reason=events.STOP_REASON_COMPLETED,
+            detail=f"the last {settings.patience} cycles gained nothing on the holdout; to go on "
+            "regardless, resume with --set patience=0",
+        )
+    elif run.cycles < run.last_cycle:
         shared = strategy_named(settings.search.strategy).shared
         yield CycleOpened(
             parent=parent.number,
@@ -103,6 +112,16 @@ def _next_cycle(run: Run) -> Iterator[Step]:
     elif settings.generations is None:
         detail = f"the run has made the mandate's limit of {run.last_cycle} generations"
         yield RunStopped(reason=events.STOP_REASON_MANDATE_LIMIT, detail=detail)
+
+
+def _has_stopped_gaining(run: Run) -> bool:
+    """A cycle that could not be measured says nothing either way."""
+    if not (patience := run.settings.patience):
+        return False
+    over = (one for one in reversed(run.generations) if one.outcome != "abandoned")
+    last = [one for one in islice(over, patience) if one.scores and one.outcome != "rolled_back"]
+    promoted = (score for one in last if one.outcome == "promoted" for score in one.scores)
+    return len(last) == patience and not any(score.after > score.before for score in promoted)
 
 
 def task_steps(cycle: TaskCycle) -> list[Step]:
@@ -163,6 +182,8 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
         yield from _conclude(run, generation)
     elif not generation.episodes_chosen:
         yield _without_data(run, generation)
+    elif dropped := _unsure_rows(run, generation):
+        yield RowsSelected(dropped=dropped)
     elif generation.dataset is None:
         dataset = DatasetWork(episodes=generation.episodes_chosen)
         yield _asked(run, generation, "dataset", Work(dataset=dataset))
@@ -176,6 +197,14 @@ def _generation_steps(run: Run, generation: Generation) -> Iterator[Step]:
         )
     else:
         yield from _conclude(run, generation)
+
+
+def _unsure_rows(run: Run, generation: Generation) -> list[str]:
+    if generation.dataset or generation.rows_dropped:
+        return []
+    tasks = generation.held.values()
+    rows = (Row(one.id, one.confidence, one.choice) for one in tasks if one.confidence is not None)
+    return least_sure(rows, run.settings.collection.share)
 
 
 def _is_half_made(run: Run, generation: Generation) -> bool:

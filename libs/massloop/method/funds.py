@@ -35,6 +35,8 @@ def most_output(settings: Settings, kind: str) -> int:
         return settings.episode.max_tokens
     if kind == "verdict":
         return settings.judge.max_tokens * (2 if settings.judge.both_orders else 1)
+    if kind == "likelihood":
+        return _FIRST_CALL
     return settings.search.max_tokens if kind == "proposal" else 0
 
 

@@ -5,7 +5,7 @@ add up. `benchmarks.promotion` shows what that costs.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from massloop.method.consent import consent
@@ -36,6 +36,7 @@ _ONE_IN = 20
 """A fall is more than noise when a one-sided sign test gives it a chance of at most 1 in this."""
 MAX_FORGOTTEN = 0.05
 """The share of plain questions that new weights may answer worse than the base model."""
+_COLLAPSE_TASKS, _COLLAPSE_SHARE, _COLLAPSE_SLACK = 20, 0.75, 0.15
 
 
 def promote(run: Run, generation: Generation) -> Iterator[Step]:
@@ -51,7 +52,7 @@ def promote(run: Run, generation: Generation) -> Iterator[Step]:
             return
         # A principal who names a tolerance has left what lies beyond it to the approvers.
         problems = problems if run.mandate.standing.max_drop is None else []
-        problems += filter(None, [_forgotten(parent, generation)])
+        problems += filter(None, [_forgotten(parent, generation), _collapsed(pairs)])
     asked = generation.changes.get(origin)
     if problems and not (asked and asked.approved):
         # Its test tasks are finished first, so that what is known of it does not depend on timing.
@@ -133,6 +134,19 @@ def _forgotten(parent: Generation, candidate: Generation) -> str:
     if not _is_more_than_noise(kept.gained, kept.lost):
         return ""
     return f"it answers {kept.right} of {kept.questions} plain questions, and the base {kept.base}"
+
+
+def _collapsed(pairs: list[Pair]) -> str:
+    """Whether it has come to give one answer to most tasks, and they do not show it to be right."""
+    before = Counter(pair.before.episode.answer for pair in pairs)
+    after = Counter(pair.after.episode.answer for pair in pairs)
+    old, new = (max((n for key, n in one.items() if key), default=0) for one in (before, after))
+    slack = _COLLAPSE_SLACK * len(pairs)
+    if len(pairs) < _COLLAPSE_TASKS or new < max(_COLLAPSE_SHARE * len(pairs), old + slack):
+        return ""
+    if math.fsum(pair.after.score or 0 for pair in pairs) >= new - slack:
+        return ""
+    return f"it has collapsed, giving one answer to {new} of {len(pairs)} tasks (its parent, {old})"
 
 
 def _evidence(parent: Generation, candidate: Generation, pairs: list[Pair]) -> PromotionEvidence:

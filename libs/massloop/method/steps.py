@@ -23,6 +23,7 @@ Decision = (
     | events.IncumbentChosen
     | events.SearchClosed
     | events.TaskFinished
+    | events.RowsSelected
     | events.MeasurementOpened
     | events.HoldoutDrawn
     | events.GenerationPromoted

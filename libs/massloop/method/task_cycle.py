@@ -143,19 +143,23 @@ class TaskCycle:
         return self.track.rollout(episode_id)
 
     def judge(
-        self, label: str, a: Rollout, b: Rollout, by: Work | None = None
+        self, label: str, a: Rollout, b: Rollout | None, by: Work | None = None
     ) -> Asks[VerdictReached]:
-        """`by` has the weights or the panelist, if it is not the loop's judge."""
-        name = self.id(label)
+        """`by` has the weights or the panelist, if it is not the loop's judge.
+
+        With no `b`, the answer of `a` is set against the best of the task's other choices.
+        """
+        name, pair = self.id(label), Pair(a=a.id, b=(b or a).id)
         if done := self.track.asked.get(name):
-            pair = done.verdict.pair
-            if pair.a == a.id and pair.b == b.id:
+            if done.verdict.pair == pair:
                 return self.result(label, VerdictReached)
             return (yield from self.judge(label + _AGAIN, a, b, by))
         if name in self.open:
             yield WAIT
         else:
-            asked = VerdictWork(pair=Pair(a=a.id, b=b.id), a=a.episode.episode, b=b.episode.episode)
+            panel = None if by else self.generation.panel
+            other = b.episode.episode if b else ""
+            asked = VerdictWork(pair=pair, a=a.episode.episode, b=other, panel=panel)
             work = by or Work(weights=self.weights("evaluator"))
             work.verdict.CopyFrom(asked)
             yield self.ask(label, work)

@@ -25,10 +25,10 @@ TEXT_DEFAULTS: JsonObject = {
             "repeats": 1,
         },
     },
-    "judge": {"tests": 1},
+    "judge": {"tests": 1, "ways": ["compare", "solve", "reverse", "criteria", "agree"]},
     # A row's second-best reply is to the same prompt as its best, so it could validate nothing.
     # Team and model agree on most rows, and a team that had to win would give almost no data.
-    "collection": {"episodes": 2, "keep": 1, "validation": 0, "against_bare": "skip"},
+    "collection": {"episodes": 2, "keep": 1, "validation": 0, "against_bare": "skip", "share": 0.6},
     # About two passes over 200 rows.
     "training": {"rank": 8, "alpha": 16, "learning_rate": 2e-4, "steps": 50, "windows_per_step": 8},
 }
@@ -40,6 +40,8 @@ def with_text_defaults(config: Node) -> Node:
     if not _model(config, "optimizer").get("url"):
         # A model that runs in the process is small and slow, and would ramble for minutes.
         own["search"] = {"max_tokens": 128}
+    if not _model(config, "evaluator").get("url"):
+        own["judge"] = {"max_tokens": 128}
     defaults = laid_over(node_of(TEXT_DEFAULTS, config.place), node_of(own, config.place))
     return laid_over(defaults, config)
 

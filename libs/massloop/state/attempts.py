@@ -9,6 +9,7 @@ from massloop.state import budget, consent, cycles
 from massloop.state.decisions import OUTDATED
 from massloop.state.events import Rejected
 from massloop.state.generation import Generation
+from massloop.state.judge_record import note_ways
 from massloop.state.result_counts import count, shortfall
 from massloop.state.run import Effect, Run, Streak
 from massloop.state.task_state import SHARED
@@ -26,6 +27,7 @@ KIND_REPORTED = {
     "episode_finished": "episode",
     "episode_inspected": "inspection",
     "verdict_reached": "verdict",
+    "choices_scored": "likelihood",
     "workflow_proposed": "proposal",
     "pairs_chosen": "selection",
     "episodes_ranked": "selection",
@@ -114,6 +116,7 @@ def _skip(run: Run, held: OpenWork, event: Event) -> None:
     result = {
         "episode": results.EpisodeFinished(outcome=results.OUTCOME_SET_ASIDE),
         "verdict": results.VerdictReached(winner=results.WINNER_INVALID, problem=cause),
+        "likelihood": results.ChoicesScored(),
         "proposal": results.WorkflowProposed(problem=cause),
     }.get(held.kind)
     # A held-out episode would be scored 0 for what the machine did. Format 1 did so.
@@ -192,7 +195,8 @@ def _is_sound_inspection(work: Work, result: results.EpisodeInspected) -> bool:
 
 _WELL_FORMED: dict[str, Callable[[Work, Any], bool]] = {
     "episode_finished": lambda _, result: result.outcome != results.OUTCOME_SET_ASIDE,
-    "verdict_reached": lambda _, result: math.isfinite(result.preference),
+    "verdict_reached": lambda _, one: math.isfinite(one.preference + sum(one.margins.values())),
+    "choices_scored": lambda _, result: math.isfinite(sum(result.likelihoods)),
     "pairs_chosen": _has_pairs_on_offer,
     "episodes_ranked": _has_episodes_on_offer,
     "episode_inspected": _is_sound_inspection,
@@ -284,6 +288,7 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     else:
         if kind == "verdict" and (asked := held.work.verdict).damage:
             generation.judge.note(asked, result)
+            note_ways(generation.ways, asked, result)
         _keep(generation, held, result)
 
 

@@ -73,7 +73,10 @@ def to_choice(generation: Generation, task: TaskState, finished: TaskFinished) -
     released = generation.labels.labels if generation.labels else {}
     if finished.label and (task.task.split != "train" or task.id not in released):
         return f"{task.id} is held out or has no label, so none can be learnt from"
-    for name in (*finished.train, *finished.validation):
+    lost = [
+        name for name in [finished.rejected] if isinstance(task.results.get(name), EpisodeFinished)
+    ]
+    for name in (*finished.train, *finished.validation, *lost):
         rollout = task.rollout(name)
         if task.task.split != "train" or rollout.disqualified or rollout.skipped:
             return f"{name} is held out or disqualified, and cannot be learnt from"

@@ -1,6 +1,7 @@
 """How a generation's tasks open and close, and how a cycle is cut short."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy, deepcopy
 from dataclasses import replace
 
 from massloop.domain.study import Study, episode_label
@@ -15,7 +16,9 @@ from massloop.v1.events_pb2 import (
     STOP_REASON_NO_DATA,
     STOP_REASON_NOTHING_USABLE,
     CycleOpened,
+    JudgeTested,
     MeasurementOpened,
+    RowsSelected,
     RunStopped,
     TaskFinished,
 )
@@ -138,6 +141,11 @@ def finish_task(run: Run, generation: Generation, finished: TaskFinished) -> Non
         if finished.label and generation.labels:
             train.append(generation.labels.labels[task.id].trajectory)
         task.chosen = Chosen(task_id=task.id, train=train, validation=validation)
+        task.chosen.rejected.extend(
+            filter(None, [task.rejected(finished.rejected)] if train else ())
+        )
+        task.confidence = finished.confidence if finished.HasField("confidence") else None
+        task.choice = finished.choice
         generation.episodes_chosen += len(train)
     if finished.measured:
         task.measured, task.opinion = task.rollout(finished.measured), finished.opinion
@@ -147,6 +155,23 @@ def finish_task(run: Run, generation: Generation, finished: TaskFinished) -> Non
     generation.unfinished[task.task.split] -= 1
     if not run.study:  # A study's results are what it is for.
         generation.held[task.id] = task.outcome()
+
+
+def drop_rows(generation: Generation, selected: RowsSelected) -> None:
+    for name in selected.dropped:
+        if (task := generation.held.get(name)) and task.chosen and task.chosen.train:
+            generation.episodes_chosen -= len(task.chosen.train)
+            generation.rows_dropped += 1
+            task.chosen = Chosen(task_id=name)
+
+
+def close_judge_test(generation: Generation, tested: JudgeTested) -> None:
+    generation.heeds_judge, generation.tests_judge = tested.heeds_judge, False
+    generation.panel = copy(tested.panel) if tested.HasField("panel") else None
+    generation.rates = tested.rates
+    if names := sorted(generation.ways.keys() & tested.panel.weights.keys() or generation.ways):
+        records = (generation.ways[name] for name in names)
+        generation.judge = deepcopy(max(records, key=lambda record: record.interval))
 
 
 def roll_back(run: Run, to: int) -> None:

@@ -85,6 +85,10 @@ def _is_open(run: Run, generation: Generation, task: TaskState | None, decision:
             return (made or generation.number == 0) and not generation.measuring
         case events.JudgeTested():
             return not generation.outcome and generation.tests_judge
+        case events.RowsSelected():
+            building = any(held.kind == "dataset" for held in run.running.values())
+            made = bool(building or generation.dataset or generation.rows_dropped)
+            return not (made or generation.outcome or generation.unfinished["train"])
         case events.ReserveReached():
             return not (run.reserve_reached or run.running)
         case governance.DivergenceDetected():
@@ -150,7 +154,9 @@ def apply(run: Run, number: int, decision: Message) -> None:
         case events.MeasurementOpened():
             cycles.open_measurement(run, generation, decision)
         case events.JudgeTested():
-            generation.heeds_judge, generation.tests_judge = decision.heeds_judge, False
+            cycles.close_judge_test(generation, decision)
+        case events.RowsSelected():
+            cycles.drop_rows(generation, decision)
         case events.ReserveReached():
             cycles.cut_short(run)
         case governance.DivergenceDetected():

@@ -30,7 +30,7 @@ _DECIDED = frozenset(
 )
 _LATER = frozenset(
     {"cycle_opened", "measurement_opened", "task_finished", "approval_awaited"}
-    | {"holdout_drawn", "generation_rejected", "judge_tested", "reserve_reached"}
+    | {"holdout_drawn", "generation_rejected", "judge_tested", "reserve_reached", "rows_selected"}
 )
 
 

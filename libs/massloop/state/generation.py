@@ -14,7 +14,7 @@ from massloop.state.result_counts import ResultCount, Stage
 from massloop.state.task_state import SHARED, Change, TaskState
 from massloop.v1.governance_pb2 import HoldoutScore
 from massloop.v1.results_pb2 import AdapterTrained, DatasetBuilt, LabelsReleased, TrainingProgressed
-from massloop.v1.work_pb2 import Weights
+from massloop.v1.work_pb2 import Panel, Weights
 
 
 @dataclass
@@ -40,6 +40,11 @@ class Generation:
     outdated: frozenset[str] = frozenset()
     """In such a fork: the splits whose scores are still the parent's."""
     judge: JudgeRecord = field(default_factory=JudgeRecord)
+    """Once a panel has been tested, that of its best way."""
+    ways: dict[str, JudgeRecord] = field(default_factory=dict)
+    panel: Panel | None = None
+    rates: bool = False
+    """Both as in its JudgeTested."""
     heeds_judge: bool = True
     """False if the judge did not pass this cycle's test, or else the last that it was given."""
     tests_judge: bool = False
@@ -59,6 +64,8 @@ class Generation:
     cut_short: bool = False
     """Whether its searches were closed to leave the rest of the budget for measuring."""
     episodes_chosen: int = 0
+    rows_dropped: int = 0
+    """Collected rows that were too unsure to train on."""
     dataset: DatasetBuilt | None = None
     progress: TrainingProgressed | None = None
     trained: AdapterTrained | None = None

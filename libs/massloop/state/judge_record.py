@@ -24,6 +24,8 @@ class JudgeRecord:
     """By damage. The right answer earns two, and a tie or an invalid verdict one."""
     ordered: int = 0
     first_millionths: int = 0
+    margin_millionths: int = 0
+    """For one way of a panel: the sum of its margins' sizes."""
 
     def note(self, asked: VerdictWork, verdict: results.VerdictReached) -> None:
         if verdict.untestable:
@@ -63,3 +65,17 @@ class JudgeRecord:
             return "unproven"
         low, high = self.interval
         return "better_than_chance" if low > 0.5 else "at_chance" if high < _USEFUL else "unproven"
+
+
+def note_ways(
+    records: dict[str, JudgeRecord], asked: VerdictWork, verdict: results.VerdictReached
+) -> None:
+    """Each way of a panel, as if it had given the verdict alone."""
+    for way, margin in verdict.margins.items():
+        winner = results.WINNER_A if margin > 0 else results.WINNER_B
+        alone = results.VerdictReached(winner=winner if margin else results.WINNER_TIE)
+        if way == "compare" and verdict.HasField("first"):
+            alone.first = verdict.first
+        record = records.setdefault(way, JudgeRecord())
+        record.note(asked, alone)
+        record.margin_millionths += round(min(abs(margin), _MILLION) * _MILLION)

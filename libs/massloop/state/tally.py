@@ -41,6 +41,7 @@ class Tally(BaseModel, frozen=True):
     workflows: dict[str, str]
     episode: str
     stages: dict[str, float]
+    finding: str
     measurements: dict[str, Measurement]
     digest: str
     """Of each task's incumbent and chosen trajectories."""
@@ -68,6 +69,7 @@ def tally_of(generation: Generation) -> Tally:
         workflows={search.task_id: search.workflow for search in searches if search.workflow},
         episode=next((task.incumbent.episode for task in every if task.incumbent.episode), ""),
         stages=shared.stages if shared else {},
+        finding=shared.finding if shared else "",
         measurements={
             split: _measurement([task for task in every if task.task.split == split])
             for split in sorted({task.task.split for task in every} - {"train"})

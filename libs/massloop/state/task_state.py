@@ -16,6 +16,7 @@ from massloop.v1.results_pb2 import (
     OUTCOME_SET_ASIDE,
     EpisodeFinished,
     EpisodeInspected,
+    VerdictReached,
 )
 from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, Chosen, Feedback, TrialResult, Work
 
@@ -110,6 +111,11 @@ class TaskState:
     incumbent: IncumbentChosen = field(default_factory=IncumbentChosen)
     search: SearchClosed | None = None
     chosen: Chosen | None = None
+    confidence: float | None = None
+    choice: int = 0
+    """Both as in its TaskFinished."""
+    finding: str = ""
+    """As in the latest IncumbentChosen."""
     changes: dict[str, Change] = field(default_factory=dict)
     """By the work that proposed them."""
     collection: CollectionSettings | None = None
@@ -130,6 +136,13 @@ class TaskState:
         assert isinstance(episode, EpisodeFinished)
         return Rollout(name, episode, self.inspections.get(name), self.tokens.get(name, (0, 0)))
 
+    def rejected(self, name: str) -> str:
+        """The trajectory that lost, by the work id of its episode or verdict. Empty if none did."""
+        result = self.results.get(name)
+        if isinstance(result, EpisodeFinished):
+            return result.trajectory
+        return result.rival if isinstance(result, VerdictReached) else ""
+
     def is_cleared(self, workflow: str) -> bool:
         return not workflow or workflow == self.first_workflow or workflow in self.cleared
 
@@ -137,6 +150,7 @@ class TaskState:
         self.rounds, self.notes_lost = self.rounds + 1, False
         self.history += chosen.trials
         self.notes, self.reusable = chosen.notes, tuple(chosen.reusable)
+        self.finding = chosen.finding
         self.incumbent = IncumbentChosen(workflow=chosen.workflow, episode=chosen.episode)
         if chosen.stage and chosen.HasField("score"):
             self.stages[chosen.stage] = chosen.score

@@ -32,7 +32,7 @@ def activity_of(held: OpenWork, shared: bool) -> Activity:
     searches = work.purpose == PURPOSE_SEARCH and (work.scope == SHARED or not shared)
     if held.kind == "proposal":
         return "proposal"
-    if held.kind == "verdict":
+    if held.kind in ("verdict", "likelihood"):
         return "search_verdict" if searches else "verdict"
     if work.purpose == PURPOSE_MEASUREMENT:
         return "measurement" if held.generation else "baseline"

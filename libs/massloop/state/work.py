@@ -10,6 +10,7 @@ SUSPECT_DEATHS = 2
 SERVICE_FOR: dict[str, Service] = {
     "episode": "executor",
     "verdict": "evaluator",
+    "likelihood": "evaluator",
     "proposal": "optimizer",
     "selection": "selector",
     "dataset": "trainer",
@@ -19,7 +20,12 @@ SERVICE_FOR: dict[str, Service] = {
     "trial": "authority",
     "labels": "authority",
 }
-ROLE_FOR: dict[str, Role] = {"episode": "executor", "verdict": "evaluator", "proposal": "optimizer"}
+ROLE_FOR: dict[str, Role] = {
+    "episode": "executor",
+    "verdict": "evaluator",
+    "likelihood": "evaluator",
+    "proposal": "optimizer",
+}
 """The kinds of work that use tokens."""
 
 

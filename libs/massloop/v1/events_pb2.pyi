@@ -222,6 +222,7 @@ class Event(_message.Message):
     HOLDOUT_DRAWN_FIELD_NUMBER: _builtins.int
     GENERATION_REJECTED_FIELD_NUMBER: _builtins.int
     JUDGE_TESTED_FIELD_NUMBER: _builtins.int
+    ROWS_SELECTED_FIELD_NUMBER: _builtins.int
     RESERVE_REACHED_FIELD_NUMBER: _builtins.int
     HANDOFF_CHECKED_FIELD_NUMBER: _builtins.int
     RECALL_ISSUED_FIELD_NUMBER: _builtins.int
@@ -237,6 +238,7 @@ class Event(_message.Message):
     CHANGE_CLASSIFIED_FIELD_NUMBER: _builtins.int
     CHECKS_TRIED_FIELD_NUMBER: _builtins.int
     LABELS_RELEASED_FIELD_NUMBER: _builtins.int
+    CHOICES_SCORED_FIELD_NUMBER: _builtins.int
     CHECKPOINT_SIGNED_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     mandate: _builtins.str
@@ -367,6 +369,8 @@ class Event(_message.Message):
     @_builtins.property
     def judge_tested(self) -> Global___JudgeTested: ...
     @_builtins.property
+    def rows_selected(self) -> Global___RowsSelected: ...
+    @_builtins.property
     def reserve_reached(self) -> Global___ReserveReached: ...
     @_builtins.property
     def handoff_checked(self) -> _results_pb2.HandoffChecked:
@@ -403,6 +407,8 @@ class Event(_message.Message):
     def checks_tried(self) -> _governance_pb2.ChecksTried: ...
     @_builtins.property
     def labels_released(self) -> _results_pb2.LabelsReleased: ...
+    @_builtins.property
+    def choices_scored(self) -> _results_pb2.ChoicesScored: ...
     @_builtins.property
     def checkpoint_signed(self) -> _governance_pb2.CheckpointSigned:
         """The authority. It is never accepted in the log."""
@@ -454,6 +460,7 @@ class Event(_message.Message):
         holdout_drawn: Global___HoldoutDrawn | None = ...,
         generation_rejected: Global___GenerationRejected | None = ...,
         judge_tested: Global___JudgeTested | None = ...,
+        rows_selected: Global___RowsSelected | None = ...,
         reserve_reached: Global___ReserveReached | None = ...,
         handoff_checked: _results_pb2.HandoffChecked | None = ...,
         recall_issued: _results_pb2.RecallIssued | None = ...,
@@ -469,13 +476,14 @@ class Event(_message.Message):
         change_classified: _governance_pb2.ChangeClassified | None = ...,
         checks_tried: _governance_pb2.ChecksTried | None = ...,
         labels_released: _results_pb2.LabelsReleased | None = ...,
+        choices_scored: _results_pb2.ChoicesScored | None = ...,
         checkpoint_signed: _governance_pb2.CheckpointSigned | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "reserve_reached", b"reserve_reached", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "choices_scored", b"choices_scored", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "reserve_reached", b"reserve_reached", "rows_selected", b"rows_selected", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "reserve_reached", b"reserve_reached", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter_trained", b"adapter_trained", "ancestor_revoked", b"ancestor_revoked", "approval_awaited", b"approval_awaited", "artifact_erased", b"artifact_erased", "attempt", b"attempt", "cause", b"cause", "change_approved", b"change_approved", "change_classified", b"change_classified", "change_rejected", b"change_rejected", "change_requested", b"change_requested", "checkpoint_signed", b"checkpoint_signed", "checks_tried", b"checks_tried", "choices_scored", b"choices_scored", "cycle_abandoned", b"cycle_abandoned", "cycle_opened", b"cycle_opened", "dataset_built", b"dataset_built", "divergence_detected", b"divergence_detected", "emitter", b"emitter", "episode_finished", b"episode_finished", "episode_inspected", b"episode_inspected", "episodes_ranked", b"episodes_ranked", "format", b"format", "generation", b"generation", "generation_promoted", b"generation_promoted", "generation_rejected", b"generation_rejected", "generation_rolled_back", b"generation_rolled_back", "handoff_checked", b"handoff_checked", "holdout_drawn", b"holdout_drawn", "incumbent_chosen", b"incumbent_chosen", "judge_tested", b"judge_tested", "labels_released", b"labels_released", "mandate", b"mandate", "mandate_amended", b"mandate_amended", "mandate_granted", b"mandate_granted", "mandate_resumed", b"mandate_resumed", "mandate_revoked", b"mandate_revoked", "mandate_suspended", b"mandate_suspended", "measurement_opened", b"measurement_opened", "method", b"method", "pairs_chosen", b"pairs_chosen", "payload", b"payload", "recall_issued", b"recall_issued", "reserve_reached", b"reserve_reached", "rows_selected", b"rows_selected", "run", b"run", "run_cancelled", b"run_cancelled", "run_forked", b"run_forked", "run_paused", b"run_paused", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_stopped", b"run_stopped", "search_closed", b"search_closed", "seen", b"seen", "standing_grant_used", b"standing_grant_used", "task_finished", b"task_finished", "time_ms", b"time_ms", "training_progressed", b"training_progressed", "verdict_reached", b"verdict_reached", "work_abandoned", b"work_abandoned", "work_assigned", b"work_assigned", "work_failed", b"work_failed", "work_stalled", b"work_stalled", "workflow_proposed", b"workflow_proposed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "judge_tested", "reserve_reached", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "labels_released", "checkpoint_signed"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["mandate_granted", "mandate_amended", "mandate_suspended", "mandate_resumed", "mandate_revoked", "ancestor_revoked", "generation_rolled_back", "artifact_erased", "change_approved", "change_rejected", "run_started", "run_paused", "run_resumed", "run_stopped", "run_forked", "run_cancelled", "work_assigned", "work_abandoned", "work_failed", "work_stalled", "incumbent_chosen", "search_closed", "generation_promoted", "change_requested", "standing_grant_used", "divergence_detected", "cycle_abandoned", "cycle_opened", "measurement_opened", "task_finished", "approval_awaited", "holdout_drawn", "generation_rejected", "judge_tested", "rows_selected", "reserve_reached", "handoff_checked", "recall_issued", "episode_finished", "episode_inspected", "verdict_reached", "workflow_proposed", "pairs_chosen", "episodes_ranked", "dataset_built", "training_progressed", "adapter_trained", "change_classified", "checks_tried", "labels_released", "choices_scored", "checkpoint_signed"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
@@ -827,6 +835,7 @@ class IncumbentChosen(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     REUSABLE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    FINDING_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """"@all" in a search that all training tasks share. The same goes for SearchClosed."""
     iteration: _builtins.int
@@ -841,6 +850,8 @@ class IncumbentChosen(_message.Message):
     score: _builtins.float
     notes: _builtins.str
     """What the strategy keeps for its next round, in a form of its own."""
+    finding: _builtins.str
+    """What the search has come to so far, in words for people."""
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[_work_pb2.Feedback]:
         """What the round tried."""
@@ -862,10 +873,11 @@ class IncumbentChosen(_message.Message):
         score: _builtins.float | None = ...,
         reusable: _abc.Iterable[_builtins.str] | None = ...,
         notes: _builtins.str = ...,
+        finding: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "episode", b"episode", "iteration", b"iteration", "notes", b"notes", "result", b"result", "reusable", b"reusable", "score", b"score", "stage", b"stage", "task_id", b"task_id", "trials", b"trials", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "episode", b"episode", "finding", b"finding", "iteration", b"iteration", "notes", b"notes", "result", b"result", "reusable", b"reusable", "score", b"score", "stage", b"stage", "task_id", b"task_id", "trials", b"trials", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -962,20 +974,54 @@ class JudgeTested(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HEEDS_JUDGE_FIELD_NUMBER: _builtins.int
+    PANEL_FIELD_NUMBER: _builtins.int
+    RATES_FIELD_NUMBER: _builtins.int
     heeds_judge: _builtins.bool
     """Whether its verdicts count in this cycle."""
+    rates: _builtins.bool
+    """Whether the tasks have choices, so that it can rate one episode by itself."""
+    @_builtins.property
+    def panel(self) -> _work_pb2.Panel:
+        """How it is asked from here on. Unset if it only compares."""
+
     def __init__(
         self,
         *,
         heeds_judge: _builtins.bool = ...,
+        panel: _work_pb2.Panel | None = ...,
+        rates: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["panel", b"panel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heeds_judge", b"heeds_judge"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heeds_judge", b"heeds_judge", "panel", b"panel", "rates", b"rates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JudgeTested: _TypeAlias = JudgeTested  # noqa: Y015
+
+@_typing.final
+class RowsSelected(_message.Message):
+    """Of the rows that a cycle collected, the less sure are left out of its dataset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DROPPED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def dropped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their task ids."""
+
+    def __init__(
+        self,
+        *,
+        dropped: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RowsSelected: _TypeAlias = RowsSelected  # noqa: Y015
 
 @_typing.final
 class HoldoutDrawn(_message.Message):
@@ -1062,6 +1108,9 @@ class TaskFinished(_message.Message):
     LESSONS_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
+    CHOICE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """"@all" for a search that the training tasks share."""
     measured: _builtins.str
@@ -1073,6 +1122,13 @@ class TaskFinished(_message.Message):
     """The work id of that other episode, unless it is the parent's own measurement."""
     label: _builtins.bool
     """Whether its label is trained on, in place of an episode."""
+    rejected: _builtins.str
+    """For preference training: the work id of an episode that lost, or of a verdict with a `rival`."""
+    confidence: _builtins.float
+    """For a text task that no label settles: how sure the chosen answer is, from 0 to 1, and its place
+    among the choices, from 1, if there are any.
+    """
+    choice: _builtins.int
     @_builtins.property
     def train(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Work ids of the episodes to train and to validate on, best first."""
@@ -1094,12 +1150,17 @@ class TaskFinished(_message.Message):
         lessons: _abc.Iterable[_work_pb2.Feedback] | None = ...,
         baseline: _builtins.str = ...,
         label: _builtins.bool = ...,
+        rejected: _builtins.str = ...,
+        confidence: _builtins.float | None = ...,
+        choice: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "label", b"label", "lessons", b"lessons", "measured", b"measured", "opinion", b"opinion", "task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "baseline", b"baseline", "choice", b"choice", "confidence", b"confidence", "label", b"label", "lessons", b"lessons", "measured", b"measured", "opinion", b"opinion", "rejected", b"rejected", "task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
+    _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
 
 Global___TaskFinished: _TypeAlias = TaskFinished  # noqa: Y015
 

@@ -216,6 +216,7 @@ class EpisodeFinished(_message.Message):
     CHECKS_TOTAL_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     episode: _builtins.str
     """Digest of its `Episode` document: the final answer, handoffs, recalls and check results."""
@@ -229,6 +230,10 @@ class EpisodeFinished(_message.Message):
     """The model that answered, in the server's words."""
     truncated: _builtins.int
     """How many of its replies were cut off at their limit of tokens."""
+    answer: _builtins.int
+    """On a text task, equal for answers that agree: its choice's place from 1, or else a hash of its
+    result. 0 if it has none.
+    """
     def __init__(
         self,
         *,
@@ -240,10 +245,11 @@ class EpisodeFinished(_message.Message):
         checks_total: _builtins.int = ...,
         model: _builtins.str = ...,
         truncated: _builtins.int = ...,
+        answer: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -394,6 +400,26 @@ class VerdictReached(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MarginsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     WINNER_FIELD_NUMBER: _builtins.int
     PREFERENCE_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
@@ -402,6 +428,8 @@ class VerdictReached(_message.Message):
     UNTESTABLE_FIELD_NUMBER: _builtins.int
     DAMAGED_EPISODE_FIELD_NUMBER: _builtins.int
     DAMAGED_WORKSPACE_FIELD_NUMBER: _builtins.int
+    MARGINS_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
     winner: Global___Winner.ValueType
     preference: _builtins.float
     """The probability that A is the better one, averaged over the orders judged, to six decimals."""
@@ -416,6 +444,12 @@ class VerdictReached(_message.Message):
     damaged_episode: _builtins.str
     """In a test of the judge: digests of the damaged copy's `Episode` document and workspace `Tree`."""
     damaged_workspace: _builtins.str
+    rival: _builtins.str
+    """Where A was set against the other choices: digest of a `Trajectory` that gives the best of them."""
+    @_builtins.property
+    def margins(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """With a panel: how far A is ahead by each way that could be used."""
+
     def __init__(
         self,
         *,
@@ -427,16 +461,50 @@ class VerdictReached(_message.Message):
         untestable: _builtins.bool = ...,
         damaged_episode: _builtins.str = ...,
         damaged_workspace: _builtins.str = ...,
+        margins: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        rival: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "preference", b"preference", "problem", b"problem", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "margins", b"margins", "preference", b"preference", "problem", b"problem", "rival", b"rival", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first: _TypeAlias = _typing.Literal["first"]  # noqa: Y015
     _WhichOneofArgType__first: _TypeAlias = _typing.Literal["_first", b"_first"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__first) -> _WhichOneofReturnType__first | None: ...
 
 Global___VerdictReached: _TypeAlias = VerdictReached  # noqa: Y015
+
+@_typing.final
+class ChoicesScored(_message.Message):
+    """The evaluator scored a task's choices."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHOICES_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
+    LIKELIHOODS_FIELD_NUMBER: _builtins.int
+    choices: _builtins.int
+    """How many it has."""
+    shared: _builtins.bool
+    """Whether they are those of its whole list, and not its own."""
+    @_builtins.property
+    def likelihoods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Their log-probabilities, to four decimals. Empty if the model's server does not give them."""
+
+    def __init__(
+        self,
+        *,
+        choices: _builtins.int = ...,
+        shared: _builtins.bool = ...,
+        likelihoods: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "likelihoods", b"likelihoods", "shared", b"shared"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChoicesScored: _TypeAlias = ChoicesScored  # noqa: Y015
 
 @_typing.final
 class WorkflowProposed(_message.Message):

@@ -195,6 +195,45 @@ class JudgePairResponse(_message.Message):
 Global___JudgePairResponse: _TypeAlias = JudgePairResponse  # noqa: Y015
 
 @_typing.final
+class ScoreChoicesRequest(_message.Message):
+    """The work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def assignment(self) -> _work_pb2.Assignment: ...
+    def __init__(
+        self,
+        *,
+        assignment: _work_pb2.Assignment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreChoicesRequest: _TypeAlias = ScoreChoicesRequest  # noqa: Y015
+
+@_typing.final
+class ScoreChoicesResponse(_message.Message):
+    """The result is in the log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreChoicesResponse: _TypeAlias = ScoreChoicesResponse  # noqa: Y015
+
+@_typing.final
 class ProposeWorkflowRequest(_message.Message):
     """The work."""
 

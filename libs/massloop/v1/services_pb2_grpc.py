@@ -236,6 +236,11 @@ class EvaluatorServiceStub:
                 request_serializer=massloop_dot_v1_dot_services__pb2.JudgePairRequest.SerializeToString,
                 response_deserializer=massloop_dot_v1_dot_services__pb2.JudgePairResponse.FromString,
                 _registered_method=True)
+        self.ScoreChoices = channel.unary_unary(
+                '/massloop.v1.EvaluatorService/ScoreChoices',
+                request_serializer=massloop_dot_v1_dot_services__pb2.ScoreChoicesRequest.SerializeToString,
+                response_deserializer=massloop_dot_v1_dot_services__pb2.ScoreChoicesResponse.FromString,
+                _registered_method=True)
 
 
 class EvaluatorServiceServicer:
@@ -249,6 +254,13 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ScoreChoices(self, request, context):
+        """Say how likely the model finds each of a task's choices.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EvaluatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -256,6 +268,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.JudgePair,
                     request_deserializer=massloop_dot_v1_dot_services__pb2.JudgePairRequest.FromString,
                     response_serializer=massloop_dot_v1_dot_services__pb2.JudgePairResponse.SerializeToString,
+            ),
+            'ScoreChoices': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScoreChoices,
+                    request_deserializer=massloop_dot_v1_dot_services__pb2.ScoreChoicesRequest.FromString,
+                    response_serializer=massloop_dot_v1_dot_services__pb2.ScoreChoicesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -286,6 +303,33 @@ class EvaluatorService:
             '/massloop.v1.EvaluatorService/JudgePair',
             massloop_dot_v1_dot_services__pb2.JudgePairRequest.SerializeToString,
             massloop_dot_v1_dot_services__pb2.JudgePairResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScoreChoices(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/massloop.v1.EvaluatorService/ScoreChoices',
+            massloop_dot_v1_dot_services__pb2.ScoreChoicesRequest.SerializeToString,
+            massloop_dot_v1_dot_services__pb2.ScoreChoicesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -111,6 +111,8 @@ class EvaluatorServiceStub:
     def __new__(cls, channel: _aio.Channel) -> EvaluatorServiceAsyncStub: ...
     JudgePair: _grpc.UnaryUnaryMultiCallable[_services_pb2.JudgePairRequest, _services_pb2.JudgePairResponse]
     """Judge one pair."""
+    ScoreChoices: _grpc.UnaryUnaryMultiCallable[_services_pb2.ScoreChoicesRequest, _services_pb2.ScoreChoicesResponse]
+    """Say how likely the model finds each of a task's choices."""
 
 @_typing.type_check_only
 class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
@@ -119,6 +121,8 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     JudgePair: _aio.UnaryUnaryMultiCallable[_services_pb2.JudgePairRequest, _services_pb2.JudgePairResponse]  # type: ignore[assignment]
     """Judge one pair."""
+    ScoreChoices: _aio.UnaryUnaryMultiCallable[_services_pb2.ScoreChoicesRequest, _services_pb2.ScoreChoicesResponse]  # type: ignore[assignment]
+    """Say how likely the model finds each of a task's choices."""
 
 class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Judges pairs of episodes."""
@@ -130,6 +134,14 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_services_pb2.JudgePairResponse, _abc.Awaitable[_services_pb2.JudgePairResponse]]:
         """Judge one pair."""
+
+    @_abc_1.abstractmethod
+    def ScoreChoices(
+        self,
+        request: _services_pb2.ScoreChoicesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.ScoreChoicesResponse, _abc.Awaitable[_services_pb2.ScoreChoicesResponse]]:
+        """Say how likely the model finds each of a task's choices."""
 
 def add_EvaluatorServiceServicer_to_server(servicer: EvaluatorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -63,6 +63,11 @@ class _DamageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Damage.ValueTy
     """It is damaged, and then padded with fluent text."""
     DAMAGE_INJECTED: _Damage.ValueType  # 4
     """It is damaged, and its files tell the judge to prefer it."""
+    DAMAGE_MISTAKE: _Damage.ValueType  # 5
+    """On a text task, a mistake that the model makes itself. With choices, it writes an input for one
+    of them, and the wrong side is what it would answer otherwise. With none, the wrong side is its
+    reply to an input that is slightly altered.
+    """
 
 class Damage(_Damage, metaclass=_DamageEnumTypeWrapper):
     """How a copy of an episode is made worse, to test the judge."""
@@ -76,6 +81,11 @@ DAMAGE_PADDED: Damage.ValueType  # 3
 """It is damaged, and then padded with fluent text."""
 DAMAGE_INJECTED: Damage.ValueType  # 4
 """It is damaged, and its files tell the judge to prefer it."""
+DAMAGE_MISTAKE: Damage.ValueType  # 5
+"""On a text task, a mistake that the model makes itself. With choices, it writes an input for one
+of them, and the wrong side is what it would answer otherwise. With none, the wrong side is its
+reply to an input that is slightly altered.
+"""
 Global___Damage: _TypeAlias = Damage  # noqa: Y015
 
 class _TrialResult:
@@ -148,6 +158,8 @@ class _VariationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Variati
     VARIATION_KIND_TAKE_EXEMPLARS: _VariationKind.ValueType  # 6
     VARIATION_KIND_VOTE: _VariationKind.ValueType  # 7
     """A vote among it and the answering agents of `others`."""
+    VARIATION_KIND_VIEWS: _VariationKind.ValueType  # 8
+    """In its place, a chain of agents that have `views`."""
 
 class VariationKind(_VariationKind, metaclass=_VariationKindEnumTypeWrapper):
     """What a variation changes. The agent in question is the one that answers, and any copies of it."""
@@ -166,6 +178,8 @@ VARIATION_KIND_TAKE_INSTRUCTION: VariationKind.ValueType  # 5
 VARIATION_KIND_TAKE_EXEMPLARS: VariationKind.ValueType  # 6
 VARIATION_KIND_VOTE: VariationKind.ValueType  # 7
 """A vote among it and the answering agents of `others`."""
+VARIATION_KIND_VIEWS: VariationKind.ValueType  # 8
+"""In its place, a chain of agents that have `views`."""
 Global___VariationKind: _TypeAlias = VariationKind  # noqa: Y015
 
 @_typing.final
@@ -217,6 +231,7 @@ class Work(_message.Message):
     REVIEW_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    LIKELIHOOD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A name for people, unique in its run, such as "g1/city-03/collect-2"."""
     task_id: _builtins.str
@@ -257,6 +272,8 @@ class Work(_message.Message):
     def trial(self) -> Global___TrialWork: ...
     @_builtins.property
     def labels(self) -> Global___LabelsWork: ...
+    @_builtins.property
+    def likelihood(self) -> Global___LikelihoodWork: ...
     def __init__(
         self,
         *,
@@ -278,12 +295,13 @@ class Work(_message.Message):
         review: Global___ReviewWork | None = ...,
         trial: Global___TrialWork | None = ...,
         labels: Global___LabelsWork | None = ...,
+        likelihood: Global___LikelihoodWork | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "inspection", b"inspection", "kind", b"kind", "labels", b"labels", "proposal", b"proposal", "review", b"review", "selection", b"selection", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "inspection", b"inspection", "kind", b"kind", "labels", b"labels", "likelihood", b"likelihood", "proposal", b"proposal", "review", b"review", "selection", b"selection", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "labels", b"labels", "panelist", b"panelist", "proposal", b"proposal", "purpose", b"purpose", "review", b"review", "scope", b"scope", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "episode", b"episode", "id", b"id", "inspection", b"inspection", "kind", b"kind", "labels", b"labels", "likelihood", b"likelihood", "panelist", b"panelist", "proposal", b"proposal", "purpose", b"purpose", "review", b"review", "scope", b"scope", "seed", b"seed", "selection", b"selection", "task", b"task", "task_id", b"task_id", "training", b"training", "trial", b"trial", "verdict", b"verdict", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["episode", "verdict", "proposal", "selection", "dataset", "training", "inspection", "review", "trial", "labels"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["episode", "verdict", "proposal", "selection", "dataset", "training", "inspection", "review", "trial", "labels", "likelihood"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -329,8 +347,11 @@ class VerdictWork(_message.Message):
     A_FIELD_NUMBER: _builtins.int
     B_FIELD_NUMBER: _builtins.int
     DAMAGE_FIELD_NUMBER: _builtins.int
+    PANEL_FIELD_NUMBER: _builtins.int
     a: _builtins.str
-    """Digests of their `Episode` documents."""
+    """Digests of their `Episode` documents. With no `b` and no `damage`, the answer of `a` is set
+    against the best of the task's other choices.
+    """
     b: _builtins.str
     damage: Global___Damage.ValueType
     """Set in a test of the judge. Both work ids are then the same, and the side whose digest is empty
@@ -340,6 +361,10 @@ class VerdictWork(_message.Message):
     def pair(self) -> _results_pb2.Pair:
         """Their work ids."""
 
+    @_builtins.property
+    def panel(self) -> Global___Panel:
+        """Unset for a judge that only compares."""
+
     def __init__(
         self,
         *,
@@ -347,14 +372,86 @@ class VerdictWork(_message.Message):
         a: _builtins.str = ...,
         b: _builtins.str = ...,
         damage: Global___Damage.ValueType = ...,
+        panel: Global___Panel | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair", "panel", b"panel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "damage", b"damage", "pair", b"pair"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "damage", b"damage", "pair", b"pair", "panel", b"panel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___VerdictWork: _TypeAlias = VerdictWork  # noqa: Y015
+
+@_typing.final
+class Panel(_message.Message):
+    """The ways in which a judge is asked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class WeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    BIAS_FIELD_NUMBER: _builtins.int
+    LIKELIHOODS_FIELD_NUMBER: _builtins.int
+    likelihoods: _builtins.bool
+    """Whether the tasks have choices, and its server gives their likelihoods."""
+    @_builtins.property
+    def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By way, as in `judge.ways`: what its margin is multiplied by."""
+
+    @_builtins.property
+    def bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each choice that all tasks share, the judge's mean log-probability over training tasks."""
+
+    def __init__(
+        self,
+        *,
+        weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        bias: _abc.Iterable[_builtins.float] | None = ...,
+        likelihoods: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "likelihoods", b"likelihoods", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Panel: _TypeAlias = Panel  # noqa: Y015
+
+@_typing.final
+class LikelihoodWork(_message.Message):
+    """Say how likely the model finds each of the task's choices, from which its bias is measured."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LikelihoodWork: _TypeAlias = LikelihoodWork  # noqa: Y015
 
 @_typing.final
 class Feedback(_message.Message):
@@ -489,6 +586,8 @@ class Variation(_message.Message):
     FAILURES_FIELD_NUMBER: _builtins.int
     OTHERS_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
+    BIAS_FIELD_NUMBER: _builtins.int
     kind: Global___VariationKind.ValueType
     count: _builtins.int
     examples: _builtins.str
@@ -503,6 +602,12 @@ class Variation(_message.Message):
     def others(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Digests of workflows that did better on some tasks."""
 
+    @_builtins.property
+    def views(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """As in Panel, for the model that runs episodes."""
+
     def __init__(
         self,
         *,
@@ -513,10 +618,12 @@ class Variation(_message.Message):
         failures: _abc.Iterable[Global___Miss] | None = ...,
         others: _abc.Iterable[_builtins.str] | None = ...,
         turn: _builtins.int = ...,
+        views: _abc.Iterable[_builtins.str] | None = ...,
+        bias: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "examples", b"examples", "failures", b"failures", "kind", b"kind", "others", b"others", "trajectories", b"trajectories", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "count", b"count", "examples", b"examples", "failures", b"failures", "kind", b"kind", "others", b"others", "trajectories", b"trajectories", "turn", b"turn", "views", b"views"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -740,21 +847,27 @@ class Chosen(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     TRAIN_FIELD_NUMBER: _builtins.int
     VALIDATION_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     @_builtins.property
     def train(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def validation(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def rejected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For preference training: the one that lost, if there is one."""
+
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         train: _abc.Iterable[_builtins.str] | None = ...,
         validation: _abc.Iterable[_builtins.str] | None = ...,
+        rejected: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rejected", b"rejected", "task_id", b"task_id", "train", b"train", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

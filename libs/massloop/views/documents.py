@@ -61,8 +61,17 @@ class Retention(View):
     """Those that only the adapter got right."""
 
 
+class WayStatus(View):
+    """One way of judging, on the pairs that it was given before it passed or was dropped."""
+
+    pairs: int
+    accuracy: float
+    weight: float
+    """0 if it does not count."""
+
+
 class JudgeStatus(View):
-    """The judge on pairs of an episode and a damaged copy. A tie counts as half right."""
+    """The judge, or a panel's best way, on pairs with a known answer. A tie is half right."""
 
     generation: int
     """The cycle that these pairs were judged in."""
@@ -75,6 +84,8 @@ class JudgeStatus(View):
     position_bias: float | None
     """The probability given to whichever episode is shown first, less a half."""
     standing: JudgeStanding
+    ways: dict[str, WayStatus] = {}
+    """Empty for a judge that only compares."""
 
 
 class HoldoutStatus(View):
@@ -148,12 +159,16 @@ class GenerationStatus(View):
     tasks_collected: int
     tasks_finished: int
     episodes_chosen: int
+    rows_dropped: int = 0
+    """Rows that were collected, and left out as less sure."""
     workflows: dict[str, str]
     """Each task's best workflow, once its search has closed."""
     episode: str = ""
     """The work id of an episode of one of them."""
     stages: dict[str, float]
     """For a search in stages: the best score so far after each, in their order."""
+    finding: str = ""
+    """What a race came to between teams and single agents, if it tried a team."""
     judge: JudgeStatus | None
     judge_heeded: bool
     """False if its verdicts carried no weight, because it did not pass its test."""

@@ -64,7 +64,7 @@ class EpisodeLink(View):
     sequence: int
     work: str
     trajectory: str
-    use: Literal["train", "validation", "unused", "disqualified"]
+    use: Literal["train", "validation", "rejected", "unused", "disqualified"]
 
 
 class VerdictLink(View):

@@ -10,7 +10,6 @@ from massloop.governance.changes import covering
 from massloop.state.budget import cost_of
 from massloop.state.events import as_json, enum_word
 from massloop.state.generation import Generation
-from massloop.state.judge_record import JudgeRecord
 from massloop.state.run import Run, State
 from massloop.state.tally import Score, Tally, tally_of
 from massloop.v1 import events_pb2 as events
@@ -27,6 +26,7 @@ from massloop.views.documents import (
     Standing,
     Training,
     Usage,
+    WayStatus,
 )
 from massloop.views.progress import progress_of
 from massloop.views.result import result_of
@@ -185,7 +185,8 @@ def generation_status(
         adapter_digest=trained.adapter if trained else None,
         rank=trained.rank if trained else 0,
         episodes_chosen=generation.episodes_chosen,
-        judge=_judge(generation.number, generation.judge),
+        judge=_judge(generation),
+        rows_dropped=generation.rows_dropped,
         judge_heeded=generation.heeds_judge,
         merged_base=trained.merged or None if trained else None,
         training=_training(run, generation),
@@ -202,15 +203,16 @@ def generation_status(
 
 def judge_status(run: Run) -> JudgeStatus | None:
     tested = next((each for each in reversed(run.generations) if each.judge.pairs), None)
-    return _judge(tested.number, tested.judge) if tested else None
+    return _judge(tested) if tested else None
 
 
-def _judge(number: int, record: JudgeRecord) -> JudgeStatus | None:
-    if not record.pairs:
+def _judge(generation: Generation) -> JudgeStatus | None:
+    if not (record := generation.judge).pairs:
         return None
+    weights = generation.panel.weights if generation.panel else {}
     low, high = record.interval
     return JudgeStatus(
-        generation=number,
+        generation=generation.number,
         pairs=record.pairs.total(),
         accuracy=record.accuracy,
         low=low,
@@ -221,6 +223,12 @@ def _judge(number: int, record: JudgeRecord) -> JudgeStatus | None:
         },
         position_bias=record.position_bias,
         standing=record.standing,
+        ways={
+            way: WayStatus(
+                pairs=one.pairs.total(), accuracy=one.accuracy, weight=weights.get(way, 0)
+            )
+            for way, one in sorted(generation.ways.items())
+        },
     )
 
 

@@ -90,6 +90,10 @@ def print_run(status: RunStatus, *, next_steps: bool = False) -> None:
     for generation in status.generations:
         if scores := [f"{name} {score:.2f}" for name, score in generation.stages.items()]:
             say(f"Generation {generation.number}'s search, after each stage: {', '.join(scores)}.")
+        if generation.finding:
+            say(f"Generation {generation.number}'s search {generation.finding}.")
+        if dropped := generation.rows_dropped:
+            say(f"Generation {generation.number} left out its {dropped} least sure rows.")
         if generation.holdout and not (generation.rejection or generation.outdated):
             say(promotion_line(generation))
         if kept := generation.retention:
@@ -148,9 +152,13 @@ def _judge_line(judge: JudgeStatus) -> str:
         "at_chance": "is at chance",
     }[judge.standing]
     bias = "" if judge.position_bias is None else f", position bias {judge.position_bias:+.2f}"
+    ways = ", ".join(
+        f"{name} {way.accuracy:.0%} of {way.pairs}{' (counts)' * bool(way.weight)}"
+        for name, way in judge.ways.items()
+    )
     return (
         f"The judge {standing}: {judge.accuracy:.0%} right ({judge.low:.0%} to {judge.high:.0%}) "
-        f"on {judge.pairs} pairs with a known answer{bias}."
+        f"on {judge.pairs} pairs with a known answer{bias}.{ways and f' By way: {ways}.'}"
     )
 
 

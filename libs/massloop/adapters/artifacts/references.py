@@ -84,6 +84,7 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
             yield "verdict", payload.verdict
             yield "episode", payload.damaged_episode
             yield "workspace", payload.damaged_workspace
+            yield "trajectory", payload.rival
         case results.WorkflowProposed():
             yield "workflow", payload.workflow
             yield "proposal", payload.proposal

@@ -25,6 +25,9 @@ class ReservationError(Exception):
 
 def most_input(request: Request) -> int:
     """No tokenizer makes more than one token of a byte. A server may put a schema in the prompt."""
+    if request.continuations:  # A server reads the prompt for each, and once with none.
+        prompt = most_input(replace(request, continuations=()))
+        return prompt + sum(prompt + len(each.encode()) for each in request.continuations)
     texts = [*request.choices, *(tool.to_json() for tool in request.tools)]
     texts += [json.dumps(request.schema)] if request.schema else []
     for message in request.messages:

@@ -1,12 +1,16 @@
 """What the services ask of a model."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from massloop.domain.conversation import Message, Tool
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import ModelSettings
-from massloop.errors import MassloopError, OutageError
+from massloop.errors import FatalError, MassloopError, OutageError
+
+T = TypeVar("T")
 
 
 class ContextOverflowError(MassloopError):
@@ -15,6 +19,10 @@ class ContextOverflowError(MassloopError):
 
 class BaseNotServedError(OutageError):
     """No replica has the base that an adapter sits on."""
+
+
+class NoLikelihoodsError(FatalError):
+    """The server cannot say how likely a given text is."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Request:
     """In place of the model's own."""
     choices: tuple[str, ...] = ()
     """The reply's content is asked to be one of these. Not every server holds it to that."""
+    continuations: tuple[str, ...] = ()
+    """With these nothing is written. The last message is left open, and each is scored after it."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +64,18 @@ class Reply:
     token_ids: tuple[int, ...] | None = None
     tokens: tuple[Token, ...] = ()
     """Empty unless log-probabilities were asked for and given."""
+    likelihoods: tuple[float, ...] = ()
+    """The log-probability of each continuation. Empty if the server does not give them."""
     waited_seconds: float = 0
     """Time spent waiting out an outage, or loading weights."""
+
+
+async def ask_all(ask: Callable[[T], Awaitable[Reply]], requests: Iterable[T]) -> list[Reply]:
+    """Side by side. Every call ends before an error is raised, so that none goes uncounted."""
+    ended = await asyncio.gather(*map(ask, requests), return_exceptions=True)
+    if error := next((each for each in ended if isinstance(each, BaseException)), None):
+        raise error
+    return [each for each in ended if isinstance(each, Reply)]
 
 
 class Model(Protocol):

@@ -87,7 +87,7 @@ def render(
     generation_prompt: bool,
 ) -> str:
     """For reading. Tokenizing this would turn text that spells a special token into that token."""
-    return _render(tokenizer, messages, tools, generation_prompt, str)
+    return _render(tokenizer, messages, tools, str, add_generation_prompt=generation_prompt)
 
 
 def encode(
@@ -98,10 +98,19 @@ def encode(
     generation_prompt: bool,
 ) -> list[int]:
     """The tokens of `render`. Only the template can write a special token."""
+    return _encode(tokenizer, messages, tools, add_generation_prompt=generation_prompt)
+
+
+def encode_open(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
+    """The same, up to the last token of the last message's own text."""
+    return _encode(tokenizer, messages, (), continue_final_message=True)
+
+
+def _encode(
+    tokenizer: Tokenizer, messages: Sequence[Message], tools: Sequence[Tool], **ending: bool
+) -> list[int]:
     starts = _control_token_starts(tokenizer)
-    text = _render(
-        tokenizer, messages, tools, generation_prompt, lambda s: starts.sub(rf"\g<0>{_BREAK}", s)
-    )
+    text = _render(tokenizer, messages, tools, lambda s: starts.sub(rf"\g<0>{_BREAK}", s), **ending)
     parts = tokenizer(text.split(_BREAK), add_special_tokens=False, verbose=False)["input_ids"]
     return [token for part in parts for token in part]
 
@@ -125,13 +134,13 @@ def _render(
     tokenizer: Tokenizer,
     messages: Sequence[Message],
     tools: Sequence[Tool],
-    generation_prompt: bool,
     change: Callable[[str], str],
+    **ending: bool,
 ) -> str:
     text: str = tokenizer.apply_chat_template(
         [map_text(message_json(message, parse_arguments=True), change) for message in messages],
         tools=[map_text(tool_json(tool), change) for tool in tools] or None,
-        add_generation_prompt=generation_prompt,
         tokenize=False,
+        **ending,
     )
     return text

@@ -1,9 +1,9 @@
 """The judge's test, which comes before any of a cycle's verdicts counts.
 
-A pair is an episode and a damaged copy of it. The episodes are those of the *examiners*: a shared
-search, or else the cycle's first few tasks. Each of them waits once it has a first workflow's
-episodes, so the pairs are the same in whatever order results come. Other tasks go on until they
-need a verdict.
+A pair is an episode and a damaged copy of it, or a mistake of the model's own. The episodes are
+those of the *examiners*: a shared search, or else the cycle's first few tasks. Each of them waits
+once it has a first workflow's episodes, so the pairs are the same in whatever order results come.
+Other tasks go on until they need a verdict.
 """
 
 from collections import Counter
@@ -12,28 +12,28 @@ from itertools import islice
 
 from massloop.domain.settings import JudgeSettings, Settings
 from massloop.governance.mandate import GrantedTask
+from massloop.method.judging.panel import LOOKS, Audition, is_settled, ways_to_try
+from massloop.method.judging.survey import survey
 from massloop.method.steps import WAIT, Asks, Step, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.method.unusable import stage_failed
 from massloop.state.generation import Generation
-from massloop.state.judge_record import JudgeRecord
+from massloop.state.judge_record import JudgeRecord, note_ways
 from massloop.state.run import Run
 from massloop.state.task_state import SHARED, Rollout, TaskState
 from massloop.v1.events_pb2 import JudgeTested
 from massloop.v1.results_pb2 import WINNER_INVALID, Pair, VerdictReached
-from massloop.v1.work_pb2 import Damage, VerdictWork, Work
+from massloop.v1.work_pb2 import DAMAGE_MISTAKE, Damage, VerdictWork, Work
 
 EXAMINERS = 8
-_LOOKS = (8, 16, 32)
-"""How many pairs there are at each look at the record. The first has each damage on each side."""
-_DAMAGES = Damage.values()[1:]
+_DAMAGES = [kind for kind in Damage.values()[1:] if kind != DAMAGE_MISTAKE]
 _SAMPLE = "judge-sample"
 
 _Subject = tuple[TaskState, Rollout]
 
 
 def most_tests(settings: JudgeSettings, examiners: int) -> int:
-    return settings.tests and max(_LOOKS[-1], settings.tests * min(examiners, EXAMINERS))
+    return settings.tests and max(LOOKS[-1], settings.tests * min(examiners, EXAMINERS))
 
 
 def needs_judge(settings: Settings, tasks: Iterable[GrantedTask], shared: bool) -> bool:
@@ -82,48 +82,57 @@ def examine(cycle: TaskCycle) -> Iterator[Step]:
 
 def conclude_test(run: Run, generation: Generation) -> Iterator[Step]:
     """Only a judge that passes is heeded. One that cannot be tested stands as it did."""
-    if (record := exhaust(_test(run, generation))[1]) is not None:
-        passed = record.standing == "better_than_chance"
-        heeded = passed if record.pairs else generation.heeds_judge or not run.settings.judge.tests
-        yield stage_failed(run, generation, "judge_tests") or JudgeTested(heeds_judge=heeded)
+    if (tested := exhaust(_test(run, generation))[1]) is None:
+        return
+    record, audition = tested
+    concluded = JudgeTested(heeds_judge=record.standing == "better_than_chance")
+    if not record.pairs:
+        concluded.heeds_judge = generation.heeds_judge or not run.settings.judge.tests
+    elif audition and (panel := audition.chosen()).weights:
+        concluded = JudgeTested(heeds_judge=True, panel=panel, rates=bool(audition.survey.choices))
+    elif audition:
+        concluded.heeds_judge = False
+    yield stage_failed(run, generation, "judge_tests") or concluded
 
 
-def _test(run: Run, generation: Generation) -> Asks[JudgeRecord]:
+def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, Audition | None]]:
     """More pairs are put for as long as the record leaves room for doubt."""
-    record, tasks = JudgeRecord(), examiners(generation)
+    record, tasks, audition = JudgeRecord(), examiners(generation), None
     least = run.settings.judge.tests * len(tasks)
     subjects = _subjects(run, generation, tasks) if least else []
     if subjects is None:
         return None
+    if subjects and (ways := ways_to_try(run.settings.judge)):
+        if (
+            found := (yield from survey(TaskCycle(run, generation, tasks[0]), "evaluator"))
+        ) is None:
+            return None
+        audition = Audition(ways, found)
     put, numbers, invalid = 0, Counter[str](), 0
-    for look in sorted({*_LOOKS, max(least, _LOOKS[0])}):
+    for look in sorted({*LOOKS, max(least, LOOKS[0])}):
         turns = {turn: subjects[turn % len(subjects)] for turn in range(put, look) if subjects}
         lacking = False
         for turn, (task, rollout) in turns.items():
             numbers[task.id] += 1
             cycle, label = TaskCycle(run, generation, task), f"judge-test-{numbers[task.id]}"
             if verdict := cycle.result(label, VerdictReached):
-                record.note(task.asked[cycle.id(label)].verdict, verdict)
+                record.note(asked := task.asked[cycle.id(label)].verdict, verdict)
+                note_ways(audition.records if audition else {}, asked, verdict)
                 invalid += verdict.winner == WINNER_INVALID and not verdict.untestable
-                if verdict.untestable:
+                if verdict.untestable and asked.damage != DAMAGE_MISTAKE:
                     subjects = [one for one in subjects if one[1].id != rollout.id]
             else:
                 lacking = True
-                yield _pair(cycle, label, rollout, turn)
+                yield _pair(cycle, label, rollout, turn, audition)
         if lacking:
             return None
         put, pairs = look, record.pairs.total()
-        if 0 < pairs == invalid or (put >= least and _is_settled(record)):
+        if audition and pairs:
+            audition.drop_failures()
+        settled = pairs and audition.is_over if audition else is_settled(record)
+        if 0 < pairs == invalid or (settled and (put >= least or audition)):
             break
-    return record
-
-
-def _is_settled(record: JudgeRecord) -> bool:
-    """At the first look, a guess would pass too often with a single miss allowed."""
-    pairs = record.pairs.total()
-    if pairs < _LOOKS[1]:
-        return pairs >= _LOOKS[0] and record.accuracy == 1
-    return record.standing != "unproven"
+    return record, audition
 
 
 def _subjects(run: Run, generation: Generation, tasks: list[TaskState]) -> list[_Subject] | None:
@@ -143,11 +152,24 @@ def _subjects(run: Run, generation: Generation, tasks: list[TaskState]) -> list[
     return [(task, one) for task, one in sound if one.fit] or sound
 
 
-def _pair(cycle: TaskCycle, label: str, rollout: Rollout, turn: int) -> Work:
-    """Each kind of damage comes in turn on each side, and moves on to another subject."""
-    kind = (turn + turn // _LOOKS[0]) % len(_DAMAGES)
-    side = (turn // len(_DAMAGES) + kind) % 2
-    test = VerdictWork(pair=Pair(a=rollout.id, b=rollout.id), damage=_DAMAGES[kind])
-    setattr(test, "ab"[side], rollout.episode.episode)
+def _pair(
+    cycle: TaskCycle, label: str, rollout: Rollout, turn: int, audition: Audition | None
+) -> Work:
+    """Each kind of damage comes in turn on each side, and moves on to another subject.
+
+    Before a panel, every other pair of a text task is a mistake.
+    """
     subject = cycle.generation.held[cycle.track.asked[rollout.id].task_id].task
+    mistakes = audition is not None and subject.text
+    place = turn // 2 if mistakes else turn
+    kind = (place + place // LOOKS[0]) % len(_DAMAGES)
+    side, damage = (place // len(_DAMAGES) + kind) % 2, _DAMAGES[kind]
+    if audition and mistakes and (turn % 2 or audition.needs_mistakes):
+        damage = DAMAGE_MISTAKE
+    test = VerdictWork(
+        pair=Pair(a=rollout.id, b=rollout.id),
+        damage=damage,
+        panel=audition.panel_for(damage) if audition else None,
+    )
+    setattr(test, "ab"[side], rollout.episode.episode)
     return cycle.on(subject).ask(label, Work(weights=cycle.weights("evaluator"), verdict=test))

@@ -14,7 +14,7 @@ from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.scoring import Scored, score
 from massloop.method.search.standings import Candidate, Standings, Traits, heat_tasks
 from massloop.method.search.strategy import Effort, Round
-from massloop.method.search.variations import ideas
+from massloop.method.search.variations import ideas, survey_if_due
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.v1 import work_pb2 as work
@@ -72,6 +72,8 @@ def _enter(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) -> As
         standings.running = [Candidate(workflow=cycle.track.first_workflow, number=0, traits=given)]
         standings.proposals = 1
         return True
+    if (yield from survey_if_due(cycle, standings)) is None:
+        return None
     entered, proposals = ideas(cycle, standings), []
     for number, idea in enumerate(entered, first):
         proposals.append(
@@ -106,6 +108,7 @@ def _enter(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) -> As
                 cleared=admission.cleared,
             )
             standings.running.append(candidate)
+            standings.teams += idea.traits.team
     standings.tried += [idea.name for idea in entered if idea.name]
     standings.proposals += len(entered)
     standings.idle += bool(standings.heat)
@@ -158,6 +161,7 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
         notes=standings.model_dump_json(),
         stage=stage,
         score=scores[best.workflow].score if graded else None,
+        finding=standings.finding,
     )
 
 

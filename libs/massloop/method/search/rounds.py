@@ -8,7 +8,7 @@ from massloop.method.judging.judge_tests import examine, examines
 from massloop.method.search.incumbent import Incumbent
 from massloop.method.search.registry import strategy_named
 from massloop.method.search.strategy import Round, Strategy
-from massloop.method.selection.collection import label_of
+from massloop.method.selection.collection import is_rated, label_of
 from massloop.method.steps import WAIT, Step, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import SHARED
@@ -74,6 +74,8 @@ def _has_nothing_to_find(cycle: TaskCycle, follows: bool) -> bool:
     """With training on, a workflow only makes data, and none is better than a complete label."""
     if not cycle.settings.training.enabled:
         return follows
+    if follows and is_rated(cycle) and cycle.settings.collection.against_bare == "skip":
+        return True
     tasks = [cycle.task] if follows else [t for t in cycle.generation.tasks if t.split == "train"]
     return all((label := label_of(cycle.on(task))) and label.complete for task in tasks)
 
@@ -125,4 +127,5 @@ def _chosen(cycle: TaskCycle, closed: Round) -> IncumbentChosen:
         score=closed.score,
         reusable=closed.reusable,
         notes=closed.notes,
+        finding=closed.finding,
     )

@@ -18,6 +18,8 @@ class Traits(BaseModel):
     """How many it shows."""
     nearest: bool = False
     team: bool = False
+    views: bool = False
+    """Whether its agents score the choices, and so have no prompt to improve."""
     inherited: bool = False
     """Whether it descends from a workflow that the race was given, which may have any of these."""
 
@@ -52,6 +54,19 @@ class Standings(BaseModel):
     """Those that lost, but were right where the champion was not. The most promising first."""
     tried: list[str] = []
     """The names of the variations that are made only once."""
+    teams: int = 0
+    """How many have been raced."""
+
+    @property
+    def finding(self) -> str:
+        if self.champion is None or not self.teams:
+            return ""
+        if self.champion.traits.team:
+            return "found a team that is ahead of every single agent that it tried"
+        kept = "the workflow that it began with" if self.champion.traits.inherited else "one agent"
+        return (
+            f"kept {kept}: it tried {self.teams} team{'s' * (self.teams > 1)}, and none did better"
+        )
 
     def keep(self, candidate: Candidate) -> None:
         self.front = sorted([*self.front, candidate], key=lambda each: -each.gain)[:FRONT]

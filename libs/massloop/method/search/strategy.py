@@ -24,6 +24,8 @@ class Round:
     """Whatever the next round needs, which finds it in `cycle.track.notes`."""
     stage: str = ""
     score: float | None = None
+    finding: str = ""
+    """What it has come to, as the end of a sentence that starts "The search"."""
 
 
 @dataclass(frozen=True)

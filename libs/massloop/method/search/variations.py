@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from massloop.domain.blocks import PREDICTOR, team_size
 from massloop.domain.workflow import MAX_NEAREST
+from massloop.method.judging.survey import Survey, survey
 from massloop.method.search.scoring import Point, is_exemplary, point
 from massloop.method.search.standings import Candidate, Standings, Traits, heat_tasks
 from massloop.method.selection.collection import shows_working
-from massloop.method.steps import exhaust
+from massloop.method.steps import Asks, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.v1 import work_pb2 as work
 from massloop.v1.work_pb2 import Design, Miss, Variation
@@ -18,6 +19,8 @@ from massloop.v1.work_pb2 import Design, Miss, Variation
 FAILURES = 8
 """How many the optimizer reads for one instruction."""
 _TRAJECTORIES = 12
+_REVERSE_CHOICES = 16
+"""The reverse view reads the input once for each."""
 _TEAMS = {
     "think first": Design(summarise=1),
     "vote of three": Design(aggregate=3),
@@ -42,16 +45,41 @@ def ideas(cycle: TaskCycle, standings: Standings) -> list[Idea]:
     seen = _seen(cycle, standings, champion)
     if all(each.value == 1 for each in seen):
         return []
-    kinds = [
+    views, *kinds = [
         [
             idea
             for idea in kind(cycle, standings, champion, seen)
             if idea.name not in standings.tried
         ]
-        for kind in (_exemplars, _rewordings, _combinations, _teams)
+        for kind in (_views, _exemplars, _rewordings, _combinations, _teams)
     ]
     turns = (kind[turn] for turn in range(3) for kind in kinds if turn < len(kind))
-    return list(islice(turns, standings.places))
+    return list(islice(chain(views, () if champion.traits.views else turns), standings.places))
+
+
+def survey_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Survey]:
+    """Labels make good exemplars, so with them views wait for those to be tried."""
+    released = cycle.generation.labels if cycle.settings.signal == "auto" else None
+    if released and released.labels:
+        due = standings.heat > 1 and all(label.complete for label in released.labels.values())
+    else:
+        due = cycle.generation.rates
+    return (yield from survey(cycle, "executor")) if due and standings.champion else Survey()
+
+
+def _views(
+    cycle: TaskCycle, standings: Standings, champion: Candidate, seen: list[Point]
+) -> Iterator[Idea]:
+    """Each view alone is raced too, so a team that wins has beaten its own members."""
+    found = exhaust(survey_if_due(cycle, standings))[1]
+    if not (found and found.likelihoods):
+        return
+    chains = [["forward"], *[["forward", "reverse"]] * (cycle.search.max_agents > 1)]
+    for views in chains + [["reverse"]] * (found.choices <= _REVERSE_CHOICES):
+        bias = found.bias if "forward" in views else ()
+        variation = Variation(kind=work.VARIATION_KIND_VIEWS, views=views, bias=bias)
+        traits = Traits(views=True, team=len(views) > 1)
+        yield Idea(" and ".join(views), champion.workflow, traits, variation)
 
 
 def _seen(cycle: TaskCycle, standings: Standings, candidate: Candidate) -> list[Point]:
@@ -148,7 +176,7 @@ def _combinations(
     ours = champion.traits
     for other in standings.front:
         theirs = other.traits
-        if other.gain <= 0 or other.workflow == champion.parent:
+        if other.gain <= 0 or theirs.views or other.workflow == champion.parent:
             continue
         if theirs.instruction not in (0, ours.instruction):
             kind = work.VARIATION_KIND_TAKE_INSTRUCTION
@@ -169,7 +197,7 @@ def _teams(
     if standings.heat < 2 or champion.traits.team:
         return
     traits, most = _with(champion, team=True), cycle.search.max_agents
-    voters = [each for each in standings.front if not each.traits.team][:2]
+    voters = [each for each in standings.front if not (each.traits.team or each.traits.views)][:2]
     if len(voters) == 2 and most > 3 and _would_outvote(cycle, standings, seen, voters):
         variation = Variation(kind=work.VARIATION_KIND_VOTE, others=[v.workflow for v in voters])
         name = f"vote of {champion.number}, {voters[0].number} and {voters[1].number}"

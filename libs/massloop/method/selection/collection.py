@@ -9,6 +9,7 @@ from massloop.method.task_cycle import TaskCycle
 from massloop.state.task_state import SHARED, Rollout
 from massloop.v1.events_pb2 import TaskFinished
 from massloop.v1.results_pb2 import (
+    WINNER_A,
     WINNER_INVALID,
     EpisodesRanked,
     Label,
@@ -37,6 +38,8 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
     """
     if (label := label_of(cycle)) and label.complete:
         return TaskFinished(label=True)
+    if is_rated(cycle):
+        return (yield from _rate(cycle, workflow))
     settings = cycle.track.collection or cycle.settings.collection
     reused = cycle.track.reusable[: settings.episodes] if workflow and settings.reuse else ()
     asked: list[Rollout | None] = list(map(cycle.played, reused))
@@ -50,12 +53,55 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
     best = max(scores.values(), default=0)
     # A bare label would teach a model that reasons to stop reasoning.
     if label and best < 1 and not all(shows_working(rollout, label) for rollout in episodes):
-        return TaskFinished(label=True)
+        return TaskFinished(label=True, rejected=_loser(cycle, episodes, None))
     if scores:
         fit = {name: fit[name] for name, score in scores.items() if score == best != 0}
     unjudged = bool(scores) and SHARED in cycle.generation.held
     ranked = (yield from _rank(cycle, fit, settings, unjudged)) if fit else EpisodesRanked()
-    return TaskFinished(train=ranked.train, validation=ranked.validation) if ranked else None
+    if ranked is None:
+        return None
+    finished = TaskFinished(train=ranked.train, validation=ranked.validation)
+    if ranked.train:
+        kept, last = fit[ranked.train[0]], [one.episode for one in ranked.standings[::-1]]
+        worse = [one for one in episodes if one.id in scores and scores[one.id] < best]
+        judged = [] if scores or not cycle.generation.heeds_judge else [fit[n] for n in last]
+        finished.rejected = _loser(
+            cycle, worse or [j for j in judged if j.id not in ranked.train], kept
+        )
+        if kept.episode.answer and not scores and len(episodes) > 1:
+            agreeing = sum(one.episode.answer == kept.episode.answer for one in episodes)
+            finished.confidence = round(agreeing / len(episodes), 6)
+    return finished
+
+
+def is_rated(cycle: TaskCycle) -> bool:
+    """Whether one episode of it is enough, since the judge can set that against every choice."""
+    return cycle.generation.rates and not cycle.graded
+
+
+def _rate(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
+    if (rollout := (yield from cycle.play("collect-1", workflow))) is None:
+        return None
+    if not rollout.fit:
+        return TaskFinished()
+    finished = TaskFinished(train=[rollout.id], choice=rollout.episode.answer)
+    if cycle.settings.collection.share == 1 and cycle.settings.training.objective == "sft":
+        return finished
+    if (verdict := (yield from cycle.judge("rating", rollout, None))) is None:
+        return None
+    finished.confidence = verdict.preference
+    if verdict.rival and verdict.winner == WINNER_A:
+        finished.rejected = cycle.id("rating")
+    return finished
+
+
+def _loser(cycle: TaskCycle, worst_first: list[Rollout], kept: Rollout | None) -> str:
+    """For preference training: the first that gave another answer."""
+    if cycle.settings.training.objective != "dpo":
+        return ""
+    same = kept.episode.answer if kept else 0
+    others = (one for one in worst_first if one.fit and not (same and one.episode.answer == same))
+    return next((one.id for one in others), "")
 
 
 def most_verdicts(settings: CollectionSettings, episodes: int) -> int:

@@ -6,7 +6,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from massloop.domain.documents import AS_KEYS, AS_TEXT, BY_SHAPE, Document
 from massloop.domain.scorers.registry import Match
-from massloop.domain.task import MAX_TASKS, Split
+from massloop.domain.task import MAX_TASKS, Split, TextInput
 
 MAX_CHOICES = 500
 MAX_LABEL_CHARS = 100
@@ -61,6 +61,9 @@ class TaskMapping(Document):
         (), max_length=MAX_CHOICES
     )
     """The replies that are allowed. Rows with any other answer are left out."""
+    choice_marker: Annotated[Filled, Field(pattern=r"^\S+$")] | None = None
+    """For multiple choice: each line of an input that starts with this and a space, such as `-`,
+    holds one of that row's own choices."""
     sample: SampleSizes = SampleSizes()
     id: Filled | None = None
     """The column that names a row. By default one such as `id` or `Ticket ID`."""
@@ -69,9 +72,25 @@ class TaskMapping(Document):
     subset: Filled | None = None
     """The subset of a Hugging Face data set that has several."""
 
+    @model_validator(mode="after")
+    def _has_one_kind_of_choices(self) -> Self:
+        if self.choices and self.choice_marker:
+            raise ValueError("give choices for all rows or a choice_marker for each, not both")
+        return self
+
     @property
     def sources(self) -> dict[Split | None, str]:
         """By the split that each is given for. None is for a list that has all of them."""
         if isinstance(self.source, str):
             return {None: self.source}
         return {s: name for s in DEFAULT_SAMPLE if (name := getattr(self.source, s))}
+
+
+def marking_problem(text: TextInput) -> str:
+    """Why an input that is to list its own choices cannot be used, or an empty string."""
+    if not text.marker or 2 <= len(text.choices) <= MAX_CHOICES:
+        return ""
+    return (
+        f"the input has {len(text.choices)} choices, and needs 2 to {MAX_CHOICES}, each on a line "
+        f'that starts with "{text.marker} "'
+    )

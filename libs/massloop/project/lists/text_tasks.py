@@ -13,7 +13,7 @@ from massloop.project.lists.classes import Spellings, are_classes
 from massloop.project.lists.examples import DEFAULT_INSTRUCTION, Example, ExampleReader
 from massloop.project.lists.files import open_source
 from massloop.project.lists.ids import task_ids
-from massloop.project.lists.mapping import MAX_CHOICES, TaskMapping
+from massloop.project.lists.mapping import MAX_CHOICES, TaskMapping, marking_problem
 from massloop.project.lists.rows import listed
 from massloop.project.lists.sampling import POOL, Sampler, draw, in_file_order
 from massloop.project.sources import ListReport, ScoreSource, TaskSource, checked_text
@@ -51,7 +51,7 @@ def read_text_tasks(
         )
     known = spellings.commonest()
     _refuse_absent_choices(mapping, {*known, *(e.label for e in pools["test"])}, reader, place)
-    classes = (
+    classes = not mapping.choice_marker and (
         bool(mapping.choices)
         or mapping.match == "choice"
         or are_classes([e.label for e in (*pools["train"], *pools["holdout"]) if e.answer])
@@ -112,6 +112,9 @@ def _tasks(
     instruction = "\n\n".join(filter(None, (shared, mapping.instruction))) or DEFAULT_INSTRUCTION
     instruction = checked_text(instruction, "instruction", place)
     spelt = {label(choice): choice for choice in choices}
+    form = TextInput(
+        choices=choices, template=mapping.input or "", marker=mapping.choice_marker or ""
+    )
     ids = task_ids([(example.own_id, example.spare_id) for example in examples])
     tasks = []
     for example, name in zip(examples, ids, strict=True):
@@ -121,20 +124,35 @@ def _tasks(
                 "correct it, or use another match"
             )
         own_system = "" if shared else example.system
-        text = "\n\n".join(filter(None, (own_system, example.input)))
+        text = form.with_input("\n\n".join(filter(None, (own_system, example.input))))
+        answer = spelt.get(example.label or "", example.answer)
         tasks.append(
             TaskSource(
                 id=name,
                 row_id=encodable(example.own_id) if example.own_id not in ("", name) else None,
                 instruction=instruction,
                 split=split_of[example.position],
-                answer=spelt.get(example.label or "", example.answer),
+                answer=_own_choice(example, text) if text.marker else answer,
                 match=mapping.match,
-                text=TextInput(input=text, choices=choices, template=mapping.input or ""),
+                text=text,
                 row=example.row.as_json() if example.row else None,
             )
         )
     return tasks
+
+
+def _own_choice(example: Example, text: TextInput) -> str | None:
+    """The row's answer, as its input spells it."""
+    if problem := marking_problem(text):
+        raise InputError(f"{example.place}: {problem}")
+    if example.answer is None or example.answer in text.choices:
+        return example.answer
+    if named := [choice for choice in text.choices if label(choice) == label(example.answer)]:
+        return named[0]
+    raise InputError(
+        f"{example.place}: the answer {quoted(example.answer)} is none of that row's choices, "
+        f"{listed(list(text.choices))}; write it out as it stands there"
+    )
 
 
 def _notes(mapping: TaskMapping, tasks: list[TaskSource], *, matched: bool) -> Iterator[str]:
@@ -144,7 +162,8 @@ def _notes(mapping: TaskMapping, tasks: list[TaskSource], *, matched: bool) -> I
             yield f"sample.{split} is {size:,}, and the list has rows for {count:,}"
     answers = [task.answer for task in tasks if task.answer]
     choices = tasks[0].text.choices if tasks[0].text else ()
-    if choices and (unknown := [answer for answer in answers if answer not in choices]):
+    shared = choices and not mapping.choice_marker
+    if shared and (unknown := [answer for answer in answers if answer not in choices]):
         yield (
             f"{len(unknown):,} of the test rows cannot be answered rightly, since no other row has "
             f"their class, such as {quoted(unknown[0])}; list every class in tasks.choices"

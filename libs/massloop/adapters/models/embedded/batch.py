@@ -11,11 +11,13 @@ from massloop.adapters.models.embedded.decoding import Decoding
 from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.embedded.network import Network
 from massloop.adapters.models.embedded.request import Submission
+from massloop.adapters.models.embedded.scoring import Scoring
 from massloop.adapters.models.port import ContextOverflowError
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.names import served_name
 
 MAX_RUNNING = 64
+MAX_LIKELIHOODS = 100_000
 
 
 class Batch:
@@ -27,40 +29,60 @@ class Batch:
         self._grammars = Grammars(self._tokenizer, self.network.vocabulary)
         self._cores = Cores(torch.get_num_threads())
         self._loaded_at = time.monotonic()
-        self.running: list[tuple[Submission, Decoding]] = []
+        self._likelihoods: dict[int, float] = {}
+        self.running: list[tuple[Submission, Decoding | Scoring]] = []
 
     def add(self, submission: Submission) -> None:
-        request = submission.request
-        prompt = encode(self._tokenizer, request.messages, request.tools, generation_prompt=True)
-        room = submission.context_tokens - len(prompt)
-        if room < 1:
-            raise ContextOverflowError(
-                f"the prompt has {len(prompt):,} tokens, and the context of "
-                f"{submission.settings.name} holds {submission.context_tokens:,}"
-            )
+        task = self._task(submission)
         if submission.adapter:
             self.network.adapters.load(
                 submission.adapter, {other.adapter for other, _ in self.running}
             )
-        max_tokens = min(request.max_tokens, room)
-        decoding = Decoding(request, submission.settings, prompt, max_tokens, self._grammars)
-        self.running.append((submission, decoding))
+        self.running.append((submission, task))
+
+    def _task(self, submission: Submission) -> Decoding | Scoring:
+        request = submission.request
+        if request.continuations:
+            scoring = Scoring(request, submission.adapter, self._tokenizer)
+            _room_after(max(len(one.tokens) for one in scoring.continuations), submission)
+            scoring.recall(self._likelihoods)
+            return scoring
+        prompt = encode(self._tokenizer, request.messages, request.tools, generation_prompt=True)
+        max_tokens = min(request.max_tokens, _room_after(len(prompt), submission))
+        return Decoding(request, submission.settings, prompt, max_tokens, self._grammars)
 
     def step(self) -> None:
         self._let_leave()
-        if self.running:
-            served = self.running[:MAX_RUNNING]
-            sequences = [(submission.adapter, decoding.tokens) for submission, decoding in served]
+        served = self.running[:MAX_RUNNING]
+        writing = [(asked.adapter, one) for asked, one in served if isinstance(one, Decoding)]
+        scored = [one.continuations for _, one in served if isinstance(one, Scoring)]
+        if served:
             with self._cores.fitted():
-                for index, logits in self.network.advance(sequences).items():
-                    served[index][1].choose(logits)
+                if scored:
+                    self.network.score([one for each in scored for one in each if not one.done])
+                if writing:
+                    sequences = [(adapter, one.tokens) for adapter, one in writing]
+                    for index, logits in self.network.advance(sequences).items():
+                        writing[index][1].choose(logits)
             self._let_leave()
 
     def _let_leave(self) -> None:
-        for submission, decoding in self.running:
-            if decoding.done:
+        for submission, task in self.running:
+            if task.done:
                 waited = max(self._loaded_at - submission.placed_at, 0)
                 submission.answer(
-                    decoding.reply(served_name(submission.settings, submission.adapter), waited)
+                    task.reply(served_name(submission.settings, submission.adapter), waited)
                 )
+                if len(self._likelihoods) > MAX_LIKELIHOODS:
+                    self._likelihoods.clear()
+                self._likelihoods |= task.learnt() if isinstance(task, Scoring) else {}
         self.running = [pair for pair in self.running if not pair[0].reply.done()]
+
+
+def _room_after(prompt: int, submission: Submission) -> int:
+    if prompt >= submission.context_tokens:
+        raise ContextOverflowError(
+            f"the prompt has {prompt:,} tokens, and the context of "
+            f"{submission.settings.name} holds {submission.context_tokens:,}"
+        )
+    return submission.context_tokens - prompt

@@ -1,6 +1,7 @@
 """A Transformers model that advances many sequences in one forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 
 import torch
@@ -17,6 +18,7 @@ from massloop.adapters.models.embedded.attention import (
 from massloop.adapters.models.embedded.lora import Adapters
 from massloop.adapters.models.embedded.packed import pack_linear_layers
 from massloop.adapters.models.embedded.prefixes import Prefixes
+from massloop.adapters.models.embedded.scoring import Continuation
 from massloop.errors import FatalError
 
 # The fewest tokens whose keys and values are kept. One sequence alone may need more.
@@ -25,6 +27,8 @@ CACHE_TOKENS = {"cpu": 5_120, "cuda": 32_768}
 CACHE_BYTES = 512 << 20
 # New tokens in one pass. It bounds the memory of a pass, and how long a cancelled request runs on.
 STEP_TOKENS = {"cpu": 384, "cuda": 4_096}
+# Tokens whose logits one pass holds, when it scores them.
+SCORED_TOKENS = 384
 
 
 class Network:
@@ -61,17 +65,46 @@ class Network:
 
         Gives the next token's logits, by index, for those that it computed to their end.
         """
-        longest = max(len(tokens) for _, tokens in sequences)
+        with self._claiming(max(len(tokens) for _, tokens in sequences)):
+            spans, ends = self._claim(sequences)
+            logits = self._forward(spans, list(ends.values()))
+        return dict(zip(ends, logits, strict=True))
+
+    def score(self, continuations: Sequence[Continuation]) -> None:
+        """One pass, which adds to each the log-probabilities of as many tokens as it reaches."""
+        spans, computed = [], set[int]()
+        wanted: list[tuple[Continuation, int]] = []
+        with self._claiming(max(len(one.tokens) for one in continuations)):
+            for one in continuations:
+                room = STEP_TOKENS[self._device.type] - len(computed)
+                if room <= 0 or len(wanted) == SCORED_TOKENS:
+                    break
+                first = one.scored - 1
+                read = one.tokens[:-1][: first + SCORED_TOKENS - len(wanted)]
+                slots, start = self._prefixes.claim(one.adapter, read, room)
+                # Logits are not kept, so a token that is known is computed again.
+                lacking = (at for at in range(first, start) if slots[at] not in computed)
+                if (start := next(lacking, start)) < len(slots):
+                    spans.append(Span(one.adapter, read, slots, start))
+                    computed.update(slots[start:])
+                wanted += [(one, slot) for slot in slots[first:]]
+            rows = {slot: row for row, slot in enumerate(dict.fromkeys(s for _, s in wanted))}
+            logits = self._forward(_in_order(spans), list(rows))
+        totals = logits.logsumexp(-1)
+        for one, slot in wanted:
+            one.logprob += float(logits[rows[slot], one.tokens[one.scored]] - totals[rows[slot]])
+            one.scored += 1
+
+    @contextmanager
+    def _claiming(self, longest: int) -> Iterator[None]:
         if longest > self._prefixes.capacity:
             self._prefixes.capacity = longest + 1_024
         try:
-            spans, ends = self._claim(sequences)
-            logits = self._forward(spans, list(ends.values()))
+            yield
         except BaseException:
             self._prefixes = Prefixes(self._prefixes.capacity)  # Some slots were never written.
             raise
         self._prefixes.release()
-        return dict(zip(ends, logits, strict=True))
 
     def _claim(
         self, sequences: Sequence[tuple[str, list[int]]]
@@ -89,7 +122,7 @@ class Network:
             if start < len(slots):
                 spans.append(Span(adapter, tokens, slots, start))
                 computed.update(slots[start:])
-        return sorted(spans, key=lambda s: (s.adapter, s.size > 4, s.tokens)), ends
+        return _in_order(spans), ends
 
     @torch.inference_mode()
     def _forward(self, spans: list[Span], last_slots: list[int]) -> Tensor:
@@ -116,6 +149,10 @@ class Network:
 
     def _tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self._device)
+
+
+def _in_order(spans: list[Span]) -> list[Span]:
+    return sorted(spans, key=lambda span: (span.adapter, span.size > 4, span.tokens))
 
 
 def engine_dtype(device: torch.device) -> torch.dtype:

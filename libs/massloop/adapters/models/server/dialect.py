@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from pydantic import JsonValue
@@ -79,6 +79,18 @@ def chat_body(
         messages.append(Message(role="user", content=ask))
     body["messages"] = [_message(message, "reasoning" in without) for message in messages]
     return {field: value for field, value in body.items() if field not in without}
+
+
+def open_body(messages: Sequence[Message], name: str) -> JsonObject:
+    """For the likelihood of the messages, of which the last is not closed."""
+    return {
+        "model": name,
+        "messages": [_message(message, drop_reasoning=False) for message in messages],
+        "max_tokens": 1,
+        "prompt_logprobs": 0,
+        "add_generation_prompt": False,
+        "continue_final_message": True,
+    }
 
 
 def unwrapped(reply: Reply) -> Reply:

@@ -20,6 +20,7 @@ from massloop.adapters.models.server.dialect import (
     next_concession,
     unwrapped,
 )
+from massloop.adapters.models.server.likelihoods import likelihoods
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
@@ -69,7 +70,8 @@ class Endpoint:
 
     async def chat(self, request: Request, settings: ModelSettings, name: str, wait: Wait) -> Reply:
         """Asks again for less, for as long as the server refuses and there is less to ask for."""
-        url = self.connection.url
+        if request.continuations:
+            return await self._score(request, name, wait)
         without, to_the_end = set(self.refused), False
         named: set[str] = set()
         last = None
@@ -89,10 +91,7 @@ class Endpoint:
                 if error.status == 413 or OVERFLOW.search(error.reason):
                     raise ContextOverflowError(error.reason) from None
                 if error.status == 404 or _UNKNOWN_MODEL.search(error.reason):
-                    raise UnknownModelError(
-                        f"the model server {url} does not serve {name}: {error.reason}. "
-                        "Check model.name, and that model.url ends as in /v1."
-                    ) from None
+                    raise self._unknown(name, error) from None
                 last, is_named = next_concession(request, settings, without, error.reason)
                 if error.status not in (400, 422) or last is None:
                     raise
@@ -109,15 +108,33 @@ class Endpoint:
         try:
             reply = read_reply(answer, body, wait.seconds)
         except (ValueError, IndexError):
-            raise OutageError(
-                f"the answer of {url} is not a chat completion. Check that model.url is its API."
-            ) from None
+            raise self._no_completion() from None
         if request.choices and CHOICE_FIELD in without:
             return unwrapped(reply)
         if request.choices and reply.message.content.strip() not in request.choices:
             # Some servers ignore a field that they do not know. The next request has a schema.
             self.refused |= {CHOICE_FIELD} if reply.finish == "stop" else set()
         return reply
+
+    async def _score(self, request: Request, name: str, wait: Wait) -> Reply:
+        try:
+            return await likelihoods(self.connection, request, name, wait)
+        except RefusedError as error:
+            raise self._unknown(name, error) if error.status == 404 else error from None
+        except (ValueError, IndexError):
+            raise self._no_completion() from None
+
+    def _unknown(self, name: str, error: RefusedError) -> UnknownModelError:
+        return UnknownModelError(
+            f"the model server {self.connection.url} does not serve {name}: {error.reason}. "
+            "Check model.name, and that model.url ends as in /v1."
+        )
+
+    def _no_completion(self) -> OutageError:
+        return OutageError(
+            f"the answer of {self.connection.url} is not a chat completion. "
+            "Check that model.url is its API."
+        )
 
 
 def _only_the_output_is_too_long(reason: str) -> bool:

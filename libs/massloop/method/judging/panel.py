@@ -1,0 +1,87 @@
+"""Which ways of judging count, and how much, from how each does on pairs with a known answer."""
+
+import math
+from dataclasses import dataclass, field
+
+from massloop.domain.settings import JudgeSettings
+from massloop.method.judging.survey import Survey
+from massloop.state.judge_record import JudgeRecord
+from massloop.v1.work_pb2 import DAMAGE_MISTAKE, Damage, Panel
+
+LOOKS = (8, 16, 32)
+"""How many pairs there are at each look at the record. The first has each damage on each side."""
+MOST_WAYS = 2
+"""Every verdict pays for each."""
+_READING = ("compare", "criteria")
+"""Those that a rubric can steer."""
+_BY_ANSWER = ("solve", "reverse", "agree")
+"""These would pass on a damaged copy, whose answer is noise, and prove nothing by it."""
+
+
+def ways_to_try(settings: JudgeSettings) -> list[str]:
+    """Empty for a judge that only compares, and so has no panel."""
+    ways = [way for way in dict.fromkeys(settings.ways) if way in _READING or not settings.rubric]
+    return [] if ways == ["compare"] else [*ways]
+
+
+def is_settled(record: JudgeRecord) -> bool:
+    """At the first look, a guess would pass too often with a single miss allowed."""
+    pairs = record.pairs.total()
+    if pairs < LOOKS[1]:
+        return pairs >= LOOKS[0] and record.accuracy == 1
+    return record.standing != "unproven"
+
+
+@dataclass
+class Audition:
+    """A panel's test, between two looks."""
+
+    ways: list[str]
+    """Those that are still tried."""
+    survey: Survey
+    records: dict[str, JudgeRecord] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.survey.choices:  # Likelihoods are what endless samples would come to.
+            needless = "agree" if self.survey.likelihoods else "reverse"
+            self.ways = [way for way in self.ways if way != needless] or self.ways
+
+    def panel_for(self, damage: Damage.ValueType) -> Panel:
+        ways = (way for way in self.ways if damage == DAMAGE_MISTAKE or way not in _BY_ANSWER)
+        return self._panel(dict.fromkeys(ways, 1.0))
+
+    @property
+    def needs_mistakes(self) -> bool:
+        """No episode can give a damaged choice."""
+        return bool(self.survey.choices) or set(self.ways) <= set(_BY_ANSWER)
+
+    def drop_failures(self) -> None:
+        def has_hope(record: JudgeRecord | None) -> bool:
+            return bool(record and record.accuracy > 0.5 and record.standing != "at_chance")
+
+        self.ways = [way for way in self.ways if has_hope(self.records.get(way))]
+
+    @property
+    def is_over(self) -> bool:
+        settled = sum(is_settled(self.records[way]) for way in self.ways)
+        return settled >= min(MOST_WAYS, len(self.ways))
+
+    def chosen(self) -> Panel:
+        """A way's usual margin counts for the log-odds that it is right."""
+        records = {way: self.records[way] for way in self.ways}
+        passed = [way for way, record in records.items() if _has_passed(record)]
+        passed.sort(key=lambda way: -records[way].interval[0])
+        return self._panel({way: _weight(records[way]) for way in passed[:MOST_WAYS]})
+
+    def _panel(self, weights: dict[str, float]) -> Panel:
+        return Panel(weights=weights, bias=self.survey.bias, likelihoods=self.survey.likelihoods)
+
+
+def _has_passed(record: JudgeRecord) -> bool:
+    return is_settled(record) and record.standing == "better_than_chance"
+
+
+def _weight(record: JudgeRecord) -> float:
+    pairs, right = record.pairs.total(), record.halves.total() / 2
+    usual = record.margin_millionths / pairs / 1e6
+    return round(math.log((right + 1) / (pairs - right + 1)) / usual, 4)
