@@ -11,7 +11,6 @@ from massloop.adapters.models.port import ContextOverflowError, Model, Request
 from massloop.adapters.models.structured import (
     Asker,
     UnusableAnswerError,
-    chars_in,
     parse_answer,
     record,
     text,
@@ -22,8 +21,8 @@ from massloop.domain.settings import Settings
 from massloop.domain.task import Task, TextInput
 from massloop.domain.text_prompts import bare_messages
 
-_INPUT_CHARS = (20, 160)
-_FRAME_TOKENS = 8
+_INPUT = record(input=text(100, 20))
+_INPUT_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -61,15 +60,13 @@ async def _on_a_written_input(
 ) -> Mistake | None:
     right = given.choices[derive_seed(seed, "choice") % len(given.choices)]
     context, question = given.context_and_question()
-    asker = await Asker.of(model, settings.judge.max_tokens)
-    longest = min(_INPUT_CHARS[1], chars_in(asker.max_tokens - _FRAME_TOKENS))
+    asker = await Asker.of(model, max(settings.judge.max_tokens, _INPUT_TOKENS))
     prompt = (
         f"You write test inputs for this task: {task.instruction}",
         f"{context}Write, as JSON, one short input to which the answer is "
         f'"{right.replace("_", " ")}". Do not name the answer.',
     )
-    schema = record(input=text(longest, min(_INPUT_CHARS[0], longest)))
-    written = parse_answer(await asker.ask(lambda _: prompt, lambda: schema, seed)).get("input")
+    written = parse_answer(await asker.ask(lambda _: prompt, lambda: _INPUT, seed)).get("input")
     if not isinstance(written, str) or not written.strip():
         return None
     planted = _with_question(task, given, question, " ".join(written.split()))

@@ -27,7 +27,9 @@ def preference_loss(
     weights = [weight for one in pair for weight in one.weights]
     every = torch.cat(losses)
     preference = -torch.nn.functional.logsigmoid(beta * (_margin(every, pair) - reference))
-    return torch.add(torch.sum(every * every.new_tensor(weights)), sum(weights) * preference).to(device)
+    return torch.add(torch.sum(every * every.new_tensor(weights)), sum(weights) * preference).to(
+        device
+    )
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from itertools import islice
 
 from massloop.domain.settings import JudgeSettings, Settings
 from massloop.governance.mandate import GrantedTask
-from massloop.method.judging.panel import LOOKS, Audition, is_settled, ways_to_try
+from massloop.method.judging.panel import LOOKS, PANEL_PAIRS, Audition, is_settled, ways_to_try
 from massloop.method.judging.survey import survey
 from massloop.method.steps import WAIT, Asks, Step, exhaust
 from massloop.method.task_cycle import TaskCycle
@@ -33,7 +33,8 @@ _Subject = tuple[TaskState, Rollout]
 
 
 def most_tests(settings: JudgeSettings, examiners: int) -> int:
-    return settings.tests and max(LOOKS[-1], settings.tests * min(examiners, EXAMINERS))
+    most = PANEL_PAIRS if ways_to_try(settings) else LOOKS[-1]
+    return settings.tests and max(most, settings.tests * min(examiners, EXAMINERS))
 
 
 def needs_judge(settings: Settings, tasks: Iterable[GrantedTask], shared: bool) -> bool:
@@ -109,7 +110,7 @@ def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, Audition 
             return None
         audition = Audition(ways, found)
     put, numbers, invalid = 0, Counter[str](), 0
-    for look in sorted({*LOOKS, max(least, LOOKS[0])}):
+    for look in sorted({*LOOKS, max(least, LOOKS[0]), *[PANEL_PAIRS] * bool(audition)}):
         turns = {turn: subjects[turn % len(subjects)] for turn in range(put, look) if subjects}
         lacking = False
         for turn, (task, rollout) in turns.items():

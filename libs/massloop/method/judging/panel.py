@@ -10,6 +10,8 @@ from massloop.v1.work_pb2 import DAMAGE_MISTAKE, Damage, Panel
 
 LOOKS = (8, 16, 32)
 """How many pairs there are at each look at the record. The first has each damage on each side."""
+PANEL_PAIRS = 64
+"""A panel gets one look more, since its pairs are harder."""
 MOST_WAYS = 2
 """Every verdict pays for each."""
 _READING = ("compare", "criteria")
