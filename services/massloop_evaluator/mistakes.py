@@ -7,7 +7,8 @@ on real mistakes. These are as fluent, as long and as tempting as those are.
 import re
 from dataclasses import dataclass
 
-from massloop.adapters.models.port import ContextOverflowError, Model, Request
+from massloop.adapters.job import Job
+from massloop.adapters.models.port import ContextOverflowError, Reply, Request
 from massloop.adapters.models.structured import (
     Asker,
     UnusableAnswerError,
@@ -15,9 +16,9 @@ from massloop.adapters.models.structured import (
     record,
     text,
 )
+from massloop.adapters.models.views import Viewer
 from massloop.domain.documents import derive_seed
 from massloop.domain.scorers.agreement import result_of
-from massloop.domain.settings import Settings
 from massloop.domain.task import Task, TextInput
 from massloop.domain.text_prompts import bare_messages
 
@@ -32,60 +33,69 @@ class Mistake:
     wrong: str
 
 
-async def find_mistake(
-    model: Model, settings: Settings, task: Task, reply: str, seed: int
-) -> Mistake | None:
+async def find_mistake(job: Job, reply: str) -> Mistake | None:
     """`reply` is an episode's. None if the model could not be brought to make one."""
+    given = job.task.text
     try:
-        if task.text and task.text.choices:
-            return await _on_a_written_input(model, settings, task, task.text, seed)
-        if task.text and reply.strip():
-            return await _on_an_altered_input(model, settings, task, task.text, reply, seed)
+        if given and given.choices:
+            return await _on_a_written_input(job, given)
+        if given and reply.strip():
+            return await _on_an_altered_input(job, given, reply)
     except (UnusableAnswerError, ContextOverflowError):
         pass
     return None
 
 
-async def best_other(model: Model, settings: Settings, task: Task, choice: str, seed: int) -> str:
+async def best_other(job: Job, task: Task, choice: str) -> str:
     """What the model answers if it may not answer `choice`. Empty if that is no choice at all."""
     others = tuple(each for each in (task.text.choices if task.text else ()) if each != choice)
-    tokens = settings.episode.max_reply_tokens
-    request = Request(bare_messages(task), tokens, seed, temperature=0, choices=others)
-    said = (await model.chat(request)).message.content.strip() if others else ""
+    said = (await _answer(job, task, others)).message.content.strip() if others else ""
     return said if said in others else ""
 
 
-async def _on_a_written_input(
-    model: Model, settings: Settings, task: Task, given: TextInput, seed: int
-) -> Mistake | None:
+async def _answer(job: Job, task: Task, choices: tuple[str, ...] = ()) -> Reply:
+    tokens, seed = job.settings.episode.max_reply_tokens, job.work.seed
+    request = Request(bare_messages(task), tokens, seed, temperature=0, choices=choices)
+    return await job.model("evaluator").chat(request)
+
+
+async def _on_a_written_input(job: Job, given: TextInput) -> Mistake | None:
+    """Where it can, the model writes half of them by going on from the answer.
+
+    A small model that is asked for an input mostly quotes the answer, which every way spots. What
+    it goes on to write is like a real row, but is the reverse view's own work, and flatters that.
+    """
+    seed = job.work.seed
     right = given.choices[derive_seed(seed, "choice") % len(given.choices)]
-    context, question = given.context_and_question()
-    asker = await Asker.of(model, max(settings.judge.max_tokens, _INPUT_TOKENS))
-    prompt = (
-        f"You write test inputs for this task: {task.instruction}",
-        f"{context}Write, as JSON, one short input to which the answer is "
-        f'"{right.replace("_", " ")}". Do not name the answer.',
-    )
-    written = parse_answer(await asker.ask(lambda _: prompt, lambda: _INPUT, seed)).get("input")
-    if not isinstance(written, str) or not written.strip():
-        return None
-    planted = _with_question(task, given, question, " ".join(written.split()))
-    wrong = await best_other(model, settings, planted, right, seed)
+    if job.work.verdict.panel.likelihoods and derive_seed(seed, "writer") % 2:
+        viewer = Viewer(job.model("evaluator").chat, job.task.instruction, given)
+        written = await viewer.question_for(right, seed)
+    else:
+        written = await _asked_for(job, given, right)
+    planted = _with_question(job.task, given, " ".join(written.split()))
+    wrong = await best_other(job, planted, right) if written.strip() else ""
     return Mistake(planted, right, wrong) if wrong else None
 
 
-async def _on_an_altered_input(
-    model: Model, settings: Settings, task: Task, given: TextInput, reply: str, seed: int
-) -> Mistake | None:
-    """The episode may be wrong as well, so a way's score on these understates it."""
-    _, question = given.context_and_question()
-    altered = bare_messages(_with_question(task, given, question, _altered(question, seed)))
-    other = await model.chat(
-        Request(altered, settings.episode.max_reply_tokens, seed, temperature=0)
+async def _asked_for(job: Job, given: TextInput, answer: str) -> str:
+    tokens = max(job.settings.judge.max_tokens, _INPUT_TOKENS)
+    asker = await Asker.of(job.model("evaluator"), tokens)
+    prompt = (
+        f"You write test inputs for this task: {job.task.instruction}",
+        f"{given.context_and_question()[0]}Write, as JSON, one short input to which the answer is "
+        f'"{answer.replace("_", " ")}". Do not name the answer.',
     )
+    reply = await asker.ask(lambda _: prompt, lambda: _INPUT, job.work.seed)
+    return str(parse_answer(reply).get("input") or "")
+
+
+async def _on_an_altered_input(job: Job, given: TextInput, reply: str) -> Mistake | None:
+    """The episode may be wrong as well, so a way's score on these understates it."""
+    altered = _altered(given.context_and_question()[1], job.work.seed)
+    other = await _answer(job, _with_question(job.task, given, altered))
     wrong = other.message.content.strip()
     differs = other.finish == "stop" and wrong and result_of(wrong) != result_of(reply)
-    return Mistake(task, reply, wrong) if differs else None
+    return Mistake(job.task, reply, wrong) if differs else None
 
 
 def _altered(question: str, seed: int) -> str:
@@ -96,7 +106,8 @@ def _altered(question: str, seed: int) -> str:
     return question.replace(max(question.split(), key=len, default=""), "", 1)
 
 
-def _with_question(task: Task, given: TextInput, old: str, new: str) -> Task:
+def _with_question(task: Task, given: TextInput, new: str) -> Task:
+    old = given.context_and_question()[1]
     before, _, after = given.input.rpartition(old) if old else (given.input, "", "")
     return task.model_copy(
         update={"text": given.model_copy(update={"input": before + new + after})}

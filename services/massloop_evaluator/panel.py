@@ -77,9 +77,7 @@ async def _known_pair(ways: Ways, original: Episode) -> _Pair | None:
         wrong = await asyncio.to_thread(
             damaged_copy, store, job.task, original, work.damage, seed, job.scratch
         )
-    elif found := await find_mistake(
-        job.model("evaluator"), job.settings, job.task, str(original.answer or ""), seed
-    ):
+    elif found := await find_mistake(job, str(original.answer or "")):
         ways.task = found.task
         right = await asyncio.to_thread(with_reply, store, original, found.right)
         wrong = await asyncio.to_thread(with_reply, store, original, found.wrong)
@@ -103,9 +101,7 @@ async def _against_rival(ways: Ways, episode: Episode) -> _Pair | None:
         if scores := await ways.scores(way, answers):
             totals = {one: totals.get(one, 0) + weights[way] * scores[one] for one in answers}
     rival = next((each for each in shortlist(totals) if each != own), "")
-    rival = rival or await best_other(
-        job.model("evaluator"), job.settings, job.task, own, job.work.seed
-    )
+    rival = rival or await best_other(job, job.task, own)
     if not rival:
         return None
     other = await asyncio.to_thread(with_reply, job.artifacts, episode, rival)

@@ -136,7 +136,7 @@ def read_history(store: ArtifactStore, history: Sequence[Feedback]) -> list[Tria
                 changes={".".join(filter(None, key)): value for key, value in changes.items()},
                 fields=frozenset(field for _, field, _ in changes),
                 episode=unless_erased(store, item.episode, Episode),
-                identical=verdict is not None and not verdict.opinions,
+                identical=verdict is not None and verdict.is_of_equals,
                 reasons=reasons,
                 grade=unless_erased(store, item.grade, Grade),
             )

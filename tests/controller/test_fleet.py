@@ -181,3 +181,16 @@ def test_a_replica_counts_only_as_the_services_whose_certificates_it_has(tmp_pat
             await fleet.deliver(fleet.live["true"], an_episode())
 
     asyncio.run(scenario())
+
+
+def test_a_replica_that_has_just_started_is_not_gone_while_its_channel_backs_off(monkeypatch):
+    monkeypatch.setattr(module, "ASK_SECONDS", 3_600)
+
+    async def scenario():
+        async with replica_at("127.0.0.1:0") as dead:
+            address = dead.address
+        async with watching(address) as fleet, replica_at(address, "new"):
+            await until(lambda: fleet.gone("new") or "new" in fleet.live)
+            assert not fleet.gone("new")
+
+    asyncio.run(scenario())

@@ -22,7 +22,9 @@ def model(request):
     if "response_format" in request:
         schema = request["response_format"]["json_schema"]["schema"]
         return json.dumps(fitting(schema, request["seed"]))
-    return "bug" if "<bug>" in request["messages"][-1]["content"] else "bill"
+    said = "bug" if "<bug>" in request["messages"][-1]["content"] else "bill"
+    allowed = request.get("structured_outputs", {}).get("choice", [said])
+    return said if said in allowed else allowed[0]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +50,8 @@ def test_check_shows_a_row_as_it_is_then_sent_and_bounds_the_calls(searched):
     _, checked, _, requests = searched
     system, user = (message.content for message in checked.first_row)
     calls = [request["messages"] for request in requests if "structured_outputs" in request]
-    assert sum(messages[0]["content"] == system for messages in calls) == 4 + 1
+    rows = [messages for messages in calls if messages[-1]["content"].startswith("Ticket")]
+    assert sum(messages[0]["content"] == system for messages in rows) == 4 + 1
     assert user in [messages[-1]["content"] for messages in calls]
     assert len(calls) <= checked.estimate.calls
     assert not any("tools" in request for request in requests)

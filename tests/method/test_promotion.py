@@ -286,3 +286,40 @@ def test_unmeasured_is_said_of_a_new_workflow_for_as_long_as_it_serves(best, war
         found = [each.message[:12] for each in status.warnings if each.code == "unmeasured"]
         assert (status.serving, found) == (generations, ["generation 1"] * warns)
         assert ("may be worse" in status.result.detail) == warns
+
+
+@pytest.mark.parametrize(
+    ("right", "patience", "cycles"),
+    [((2, 5, 5, 4, 6, 7), 2, 3), ((2, 5, 5, 4, 6, 7), 3, 5), ((2, 2, 2, 2, 2, 2), 0, 5)],
+)
+def test_a_run_is_complete_once_its_generations_stop_gaining(right, patience, cycles):
+    world = World([task("a"), *held(8)], scoring(*right), generations=5, patience=patience)
+    assert (len(outcomes(world)), world.status.stop_reason) == (cycles, "completed")
+    assert ("gained nothing" in world.status.detail) == (cycles < 5)
+    assert bool(world.resume(patience=0)) == (cycles == 5)
+    assert len(outcomes(world)) == 5
+
+
+@pytest.mark.parametrize(
+    ("same", "right", "outcome"), [(20, 5, "rejected"), (12, 5, "promoted"), (20, 18, "promoted")]
+)
+def test_weights_that_collapse_onto_one_answer_are_rejected_unless_it_is_right(
+    same, right, outcome
+):
+    def answer(work):
+        if not work.task_id.startswith("holdout"):
+            return scripted()(work)
+        number, trained = int(work.task_id.removeprefix("holdout")), generation_of(work)
+        if work.HasField("inspection"):
+            return results.EpisodeInspected(
+                measures={"correct": number < (right if trained else 4)}
+            )
+        result = scripted()(work)
+        if work.HasField("episode"):
+            result.answer = 1 if trained and number < same else 2 + number % 4
+        return result
+
+    world = World([task("a"), *held(20)], answer, generations=1)
+    assert outcomes(world) == [(outcome, 0)]
+    collapsed = "giving one answer to 20 of 20 tasks (its parent, 5)"
+    assert (collapsed in world.status.generations[1].rejection) == (outcome == "rejected")

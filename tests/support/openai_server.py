@@ -7,7 +7,7 @@ The script gets the JSON of each chat request, on the request's own thread, and 
 
 - text, which becomes the content;
 - a dict of the message's fields (content, tool_calls, reasoning ...), which may also set
-  finish_reason, logprobs, token_ids, usage and model;
+  finish_reason, logprobs, token_ids, usage, model and the prompt's whole prompt_logprob;
 - a Refusal.
 """
 
@@ -148,7 +148,10 @@ class OpenAIServer:
             "logprobs": message.pop("logprobs", None),
             "token_ids": message.pop("token_ids", None),
         }
+        total = message.pop("prompt_logprob", None)
+        scored = [None, {"7": {"logprob": total, "rank": 1}}] if total is not None else None
         return {
+            "prompt_logprobs": scored,
             "model": message.pop("model", request["model"]),
             "usage": message.pop("usage", {"prompt_tokens": 100, "completion_tokens": 10}),
             "choices": [{"index": 0, "message": message, **choice}],

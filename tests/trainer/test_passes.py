@@ -8,9 +8,10 @@ from peft import LoraConfig, get_peft_model
 from massloop.domain.dataset import Window
 from massloop.domain.settings import TrainingSettings
 from massloop_trainer import passes
-from massloop_trainer.losses import loss_of
+from massloop_trainer.losses import loss_of, margin_of, preference_loss
 from massloop_trainer.matmul import use_openblas
 from massloop_trainer.passes import allow_sharing, lay_out
+from tests.support.tiny_model import make_tiny_model
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}
@@ -112,3 +113,41 @@ def test_with_dropout_each_window_goes_alone():
 )
 def test_a_model_whose_loss_would_change_does_not_share(kind, options):
     assert not allow_sharing(model_of(kind, **options), TrainingSettings())
+
+
+@pytest.mark.parametrize("room", [0, 1_024])
+def test_the_preference_loss_is_trls(tmp_path, room):
+    from datasets import Dataset
+    from trl import DPOConfig, DPOTrainer
+
+    folder = make_tiny_model(tmp_path / "tiny")
+    base = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    theirs = DPOTrainer(
+        base,
+        args=DPOConfig(
+            str(tmp_path),
+            beta=0.5,
+            loss_type=["sigmoid", "sft"],
+            use_cpu=True,
+            bf16=False,
+            report_to="none",
+        ),
+        train_dataset=Dataset.from_list(
+            [{"prompt": "the user", "chosen": " a", "rejected": " tool b"}]
+        ),
+        peft_config=LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False),
+    )
+    model, row, cpu = theirs.model, theirs.train_dataset[0], torch.device("cpu")
+    expected = theirs.compute_loss(model, theirs.data_collator([row]))
+
+    def reply(name):
+        tokens = row["prompt_ids"] + row[name]
+        return window(tokens, (len(row["prompt_ids"]), len(tokens)))
+
+    allow_sharing(base, TrainingSettings())
+    lost = reply("rejected_ids").model_copy(update={"split": "rejected"})
+    pair = list(lay_out([reply("chosen_ids"), lost], 1, room))
+    with model.disable_adapter():
+        reference = margin_of(model, pair, cpu)
+    assert len(pair) == 1 + (not room)
+    torch.testing.assert_close(preference_loss(model, reference, pair, 0.5, cpu), expected)

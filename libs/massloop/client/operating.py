@@ -128,4 +128,6 @@ class Operating(Queries):
 
 
 def _has_ended(status: RunStatus, settings: Settings) -> bool:
-    return status.status == "completed" and settings.makes_at_most(status.settings.generations)
+    """One that has a detail ended early, for want of a gain."""
+    complete = status.status == "completed" and not status.detail
+    return complete and settings.makes_at_most(status.settings.generations)

@@ -109,6 +109,11 @@ class Verdict(Document):
     answers: tuple[str, ...] = Field((), exclude_if=lambda answers: not answers)
     """A's and B's, where one is no episode's."""
 
+    @property
+    def is_of_equals(self) -> bool:
+        """Whether nothing told the two apart."""
+        return not self.opinions and not any(self.margins.values())
+
 
 class Proposal(Document):
     format: Literal[1] = 1

@@ -126,7 +126,7 @@ def standing_of(run: Run) -> tuple[Standing, str, str]:
     if run.state.revocation:
         return "revoked", "revoked", "its mandate has been revoked, for good"
     if run.completed:
-        return "completed", "completed", ""
+        return "completed", "completed", run.stop.detail if run.stop else ""
     if run.cancelled:
         withdrawn = ", or an arm's weights were withdrawn" if run.study else ""
         return "cancelled", "cancelled", f"an operator cancelled it, for good{withdrawn}"

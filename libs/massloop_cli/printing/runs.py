@@ -321,6 +321,14 @@ def print_shown(shown: Shown) -> None:
             say(f"A test of the judge: {side} is a damaged copy ({asked['damage']}).")
             say(f"Its answer: {json.dumps(shown.episode.answer, ensure_ascii=False)}")
             _print_files(shown)
+        elif not asked.get("b"):
+            say("B is the best other choice.")
+        if shown.verdict.input:
+            say(f"The input that the judge wrote: {shown.verdict.input}")
+        for side, answer in zip("AB", shown.verdict.answers, strict=False):
+            say(f"{side}: {json.dumps(answer, ensure_ascii=False)}")
+        for way, margin in shown.verdict.margins.items():
+            say(f"A's lead by {way}: {margin:+.2f}")
         say(f"Winner: {shown.result['winner']} (A's chance: {shown.result['preference']})")
         for opinion in shown.verdict.opinions:
             order = "With the two swapped" if opinion.swapped else "In this order"

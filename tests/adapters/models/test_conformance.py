@@ -188,3 +188,18 @@ def test_a_reply_is_held_to_its_choices_as_plain_text(run, tokenizer):
     for reply in run([ask(seed=seed, choices=choices, temperature=1) for seed in range(4)]):
         assert reply.message.content in choices
         assert tokenizer.decode(reply.token_ids, skip_special_tokens=True) == reply.message.content
+
+
+def test_likelihoods_are_those_of_the_embedded_engine(run, settings):
+    messages = (
+        Message(role="user", content="Name a fruit."),
+        Message(role="assistant", content="An"),
+    )
+    request = Request(messages, 1, 0, continuations=(" apple", " iron bridge"))
+
+    async def both(pool):
+        models = (settings, ModelSettings(name=settings.weights))
+        return [(await pool.open(each).chat(request)).likelihoods for each in models]
+
+    served, embedded = run(both)
+    assert served == pytest.approx(embedded, rel=0.05, abs=0.5)

@@ -14,7 +14,7 @@ from massloop.adapters.models.embedded.cores import Cores
 from massloop.adapters.models.embedded.engine import EmbeddedModel, Engine
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import ContextOverflowError, Request
-from massloop.adapters.models.template import encode, load_tokenizer
+from massloop.adapters.models.template import encode, encode_open, load_tokenizer
 from massloop.domain.conversation import Message, Tool
 from massloop.domain.schemas import violation
 from massloop.domain.settings import ModelSettings
@@ -315,3 +315,46 @@ def test_a_reply_is_one_of_its_choices_whatever_they_hold(run):
     replies = run(requests, top_p=1)
     assert {reply.message.content for reply in replies} == set(choices)
     assert {reply.finish for reply in replies} == {"stop"}
+
+
+OPEN = (Message(role="user", content="Go."), Message(role="assistant", content="It is:"))
+
+
+@pytest.mark.parametrize("most", [3, 384])
+def test_likelihoods_are_those_of_a_plain_forward_pass(
+    run, plain_folder, tmp_path, monkeypatch, most
+):
+    monkeypatch.setattr(network, "SCORED_TOKENS", most)
+    monkeypatch.setitem(network.STEP_TOKENS, "cpu", most + 4)
+    texts, folder = (" one", " one more", " other <|im_end|>"), tmp_path / "adapter"
+    adapter = put_tree(store_in(tmp_path), make_adapter(plain_folder, folder))
+
+    async def scenario(chat, engine):
+        await chat(Request(OPEN[:1], 2, 0))  # What is cached has no logits.
+        scoring = Request(OPEN, 1, 0, continuations=texts)
+        *replies, _ = await asyncio.gather(chat(scoring), chat(scoring, adapter), chat(ask()))
+        computed = engine.batch.network.computed_tokens
+        assert (await chat(scoring)).likelihoods == replies[0].likelihoods
+        assert engine.batch.network.computed_tokens == computed
+        return [reply.likelihoods for reply in replies]
+
+    def plain(model):
+        tokenizer = load_tokenizer(str(plain_folder))
+        start = len(encode_open(tokenizer, OPEN))
+        for text in texts:
+            whole = (OPEN[0], Message(role="assistant", content=OPEN[1].content + text))
+            tokens = torch.tensor(encode_open(tokenizer, whole))
+            assert (tokens == tokenizer.eos_token_id).sum() == 1
+            scores = model(tokens[None]).logits[0, :-1].log_softmax(-1)
+            yield scores.gather(1, tokens[1:, None])[start - 1 :].sum().item()
+
+    base, adapted = run(scenario)
+    model = AutoModelForCausalLM.from_pretrained(plain_folder, dtype=torch.float32)
+    assert base == pytest.approx(list(plain(model)), abs=1e-3)
+    assert adapted == pytest.approx(list(plain(PeftModel.from_pretrained(model, folder))), abs=1e-3)
+    assert base != pytest.approx(adapted, abs=1e-2)
+
+
+def test_a_continuation_past_the_context_is_refused(run):
+    with pytest.raises(ContextOverflowError):
+        run([Request(OPEN, 1, 0, continuations=(" a", " b" * 300))], context_tokens=256)

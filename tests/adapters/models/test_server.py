@@ -347,3 +347,20 @@ def test_a_server_that_refuses_or_ignores_the_list_gets_it_as_a_schema(use, plai
     schema = server.requests[-1]["response_format"]["json_schema"]["schema"]
     assert schema["properties"]["answer"]["enum"] == ["billing", "bug"]
     assert (reply.message.content, reply.token_ids) == ("bug", None)
+
+
+SCORED = replace(ASK, continuations=(" a", " bcd"))
+
+
+def test_a_continuations_likelihood_is_the_prompts_with_it_less_the_prompts_without(use):
+    server = OpenAIServer(lambda asked: {"prompt_logprob": -len(asked["messages"][0]["content"])})
+    reply = use(server, SCORED)
+    assert (reply.likelihoods, reply.input_tokens) == ((-2, -4), 300)
+    assert {(r["continue_final_message"], r["max_tokens"]) for r in server.requests} == {(True, 1)}
+
+
+@pytest.mark.parametrize("answer", ["Hello", Refusal(400, "Unrecognized argument")])
+def test_a_server_without_likelihoods_is_asked_once_and_gives_none(use, answer):
+    server = OpenAIServer(lambda _: answer)
+    assert use(server, SCORED).likelihoods == ()
+    assert len(server.requests) == 1

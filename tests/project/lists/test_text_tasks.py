@@ -145,3 +145,25 @@ def test_a_pattern_reaches_each_task(mapped):
 )
 def test_a_mistake_in_the_mapping_gets_its_cause(mapped, change, message):
     assert message in mapped(TICKETS, input="text", answer="kind").refusal(change)
+
+
+def test_each_row_may_list_its_own_choices(mapped):
+    rows = [{"q": "Sky.\r\n\r\n- Blue \r\n  - red\r\n-5 degrees\r\n\r\nWhat colour?", "a": "blue."}]
+    task = only(mapped(rows, input="q", answer="a", choice_marker="-"))
+    assert (task.text.choices, task.answer) == (("Blue", "red"), "Blue")
+    assert task.text.context_and_question() == ("Sky.\n\n-5 degrees\n\n", "What colour?")
+    assert task.text.with_input("- x\n- y\nWhich?").choices == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (
+            {"q": "Which?\n- x", "a": "x"},
+            'has 1 choices, and needs 2 to 500, each on a line that starts with "- "',
+        ),
+        ({"q": "Which?\n- x\n- y", "a": "B"}, "the answer 'B' is none of that row's choices"),
+    ],
+)
+def test_a_row_whose_own_choices_do_not_fit_is_refused(mapped, row, cause):
+    assert cause in mapped([row], input="q", answer="a", choice_marker="-").refusal()

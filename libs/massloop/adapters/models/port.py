@@ -43,6 +43,8 @@ class Request:
     """The reply's content is asked to be one of these. Not every server holds it to that."""
     continuations: tuple[str, ...] = ()
     """With these nothing is written. The last message is left open, and each is scored after it."""
+    continues: bool = False
+    """Whether the reply goes on with the last message. Only for a server that gives likelihoods."""
 
 
 @dataclass(frozen=True)

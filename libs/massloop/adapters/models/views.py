@@ -22,6 +22,7 @@ SHORTLIST = 5
 """How many of the likeliest answers a later view is spent on."""
 LEAD = "The answer is:"
 _BLANK = "N/A"
+_LINE_TOKENS = 24
 
 Scores = dict[str, float]
 """Log-odds by answer, up to a constant."""
@@ -57,9 +58,22 @@ class Viewer:
         return dict(zip(answers, reply.likelihoods, strict=True))
 
     async def _reverse(self, answer: str) -> Reply:
-        context, question = self.text.context_and_question()
-        opened = Message(role="user", content=f"{context}Answer: {self._spoken(answer)}")
-        return await self._ask([opened], [f"\n\n{question}"])
+        question = self.text.context_and_question()[1]
+        return await self._ask([self._after(answer)], [f"\n\n{question}"])
+
+    async def question_for(self, answer: str, seed: int) -> str:
+        """One line that the reverse view finds likely. It starts as this row's own does."""
+        start = "".join(self.text.context_and_question()[1].split()[:1])
+        messages = (
+            Message(role="system", content=self.instruction),
+            self._after(answer, f"\n\n{start}"),
+        )
+        reply = await self.chat(Request(messages, _LINE_TOKENS, seed, continues=True))
+        return start + reply.message.content.partition("\n")[0].rstrip()
+
+    def _after(self, answer: str, more: str = "") -> Message:
+        context = self.text.context_and_question()[0]
+        return Message(role="user", content=f"{context}Answer: {self._spoken(answer)}{more}")
 
     async def _ask(self, messages: Sequence[Message], texts: list[str]) -> Reply:
         system = Message(role="system", content=self.instruction)

@@ -58,15 +58,23 @@ class Audition:
         return bool(self.survey.choices) or set(self.ways) <= set(_BY_ANSWER)
 
     def drop_failures(self) -> None:
-        def has_hope(record: JudgeRecord | None) -> bool:
-            return bool(record and record.accuracy > 0.5 and record.standing != "at_chance")
+        """Ways that go by likelihood are cheap, and so are not dropped for a bad start."""
 
-        self.ways = [way for way in self.ways if has_hope(self.records.get(way))]
+        def has_hope(way: str) -> bool:
+            if (record := self.records.get(way)) is None:
+                return False
+            if self.survey.likelihoods and way in _BY_ANSWER and record.pairs.total() <= LOOKS[1]:
+                return True
+            return record.accuracy > 0.5 and record.standing != "at_chance"
+
+        self.ways = list(filter(has_hope, self.ways))
 
     @property
     def is_over(self) -> bool:
-        settled = sum(is_settled(self.records[way]) for way in self.ways)
-        return settled >= min(MOST_WAYS, len(self.ways))
+        records = [self.records[way] for way in self.ways]
+        if len(records) > MOST_WAYS and all(one.pairs.total() < LOOKS[-1] for one in records):
+            return False  # Fewer pairs cannot show which of them are the best.
+        return sum(map(_has_passed, records)) >= min(MOST_WAYS, len(records))
 
     def chosen(self) -> Panel:
         """A way's usual margin counts for the log-odds that it is right."""

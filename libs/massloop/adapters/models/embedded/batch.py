@@ -13,7 +13,7 @@ from massloop.adapters.models.embedded.network import Network
 from massloop.adapters.models.embedded.request import Submission
 from massloop.adapters.models.embedded.scoring import Scoring
 from massloop.adapters.models.port import ContextOverflowError
-from massloop.adapters.models.template import encode, load_tokenizer
+from massloop.adapters.models.template import encode, encode_open, load_tokenizer
 from massloop.domain.names import served_name
 
 MAX_RUNNING = 64
@@ -47,7 +47,12 @@ class Batch:
             _room_after(max(len(one.tokens) for one in scoring.continuations), submission)
             scoring.recall(self._likelihoods)
             return scoring
-        prompt = encode(self._tokenizer, request.messages, request.tools, generation_prompt=True)
+        if request.continues:
+            prompt = encode_open(self._tokenizer, request.messages)
+        else:
+            prompt = encode(
+                self._tokenizer, request.messages, request.tools, generation_prompt=True
+            )
         max_tokens = min(request.max_tokens, _room_after(len(prompt), submission))
         return Decoding(request, submission.settings, prompt, max_tokens, self._grammars)
 

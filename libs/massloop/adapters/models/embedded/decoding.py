@@ -7,6 +7,7 @@ from torch import Tensor
 
 from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.port import Reply, Request, Token
+from massloop.domain.conversation import Message
 from massloop.domain.documents import derive_seed
 from massloop.domain.settings import ModelSettings
 
@@ -99,8 +100,12 @@ class Decoding:
         text = self._text(written[:-1] if self._ended else written)
         call_id = f"c{derive_seed(self._request.seed, self._start):08x}"
         is_call = self._ended and bool(self._request.tools)
+        if self._request.continues:
+            message = Message(role="assistant", content=text)
+        else:
+            message = self._grammars.form.parse(text, call_id if is_call else None)
         return Reply(
-            message=self._grammars.form.parse(text, call_id if is_call else None),
+            message=message,
             finish="stop" if self._ended else "length",
             model=model,
             input_tokens=self._start,

@@ -45,6 +45,8 @@ class Grammars:
         else:
             body = "TEXT" if request.schema is None else self._json(request.schema)
         opening, closing = self._literal(self.form.opening), self._literal(self.form.closing)
+        if request.continues:
+            opening = closing = ""
         rules = [f"start: {opening} {'reasoning' if closing else ''} {closing} body"]
         rules += [f"body: {body}", "TEXT: /(?s:.*)/"]
         if closing:

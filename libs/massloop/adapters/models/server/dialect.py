@@ -17,6 +17,7 @@ from massloop.domain.settings import ModelSettings
 
 CHOICE_FIELD = "structured_outputs"
 """vLLM's. It keeps a choice plain text, as in training. Other servers get it inside an object."""
+_LEFT_OPEN: JsonObject = {"add_generation_prompt": False, "continue_final_message": True}
 
 # What can be given up, the least costly first, with the words by which a refusal points at it.
 CONCESSIONS = {
@@ -57,6 +58,8 @@ def chat_body(
         "seed": request.seed,
         "return_token_ids": True,
     }
+    if request.continues:
+        body |= _LEFT_OPEN
     if settings.top_k:
         body["top_k"] = settings.top_k
     if request.choices:
@@ -88,8 +91,7 @@ def open_body(messages: Sequence[Message], name: str) -> JsonObject:
         "messages": [_message(message, drop_reasoning=False) for message in messages],
         "max_tokens": 1,
         "prompt_logprobs": 0,
-        "add_generation_prompt": False,
-        "continue_final_message": True,
+        **_LEFT_OPEN,
     }
 
 
