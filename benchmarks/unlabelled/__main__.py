@@ -10,6 +10,7 @@ import json
 import time
 from pathlib import Path
 
+from benchmarks.unlabelled.parts import judge_and_team
 from benchmarks.unlabelled.record import Record
 from benchmarks.unlabelled.tasks import TASKS, write_project
 from benchmarks.unlabelled.variants import VARIANTS, greedy, rows_of, trained
@@ -17,7 +18,7 @@ from massloop import Client
 from massloop_cli.printing.runs import print_run
 from massloop_cli.progress import progress
 
-PARTS = ("loop", *VARIANTS)
+PARTS = ("loop", *VARIANTS, "parts")
 
 
 def run_loop(folder: Path, truth: dict[str, str]) -> dict[str, object]:
@@ -60,6 +61,8 @@ def measure(root: Path, data: Path, task: str, seed: int, parts: list[str]) -> N
         started = time.monotonic()
         if part == "loop":
             found = run_loop(folder, truth)
+        elif part == "parts":
+            found = asyncio.run(judge_and_team(Record.of(folder, truth)))
         else:
             found = run_variant(Record.of(folder, truth), part, folder)
         found["seconds"] = round(time.monotonic() - started)

@@ -1,0 +1,1 @@
+files: [report.md]
