@@ -130,12 +130,8 @@ async def _judge(record: Record, jobs: Jobs) -> dict[str, object]:
 
 
 async def _team(record: Record, jobs: Jobs) -> dict[str, object]:
-    """What the first search found, each of its members alone, and a vote of as many tokens."""
-    tasks, digest = (
-        record.tasks["test"],
-        next(iter(record.status.generations[1].workflows.values())),
-    )
-    team = record.home.artifacts().get_document(digest, Workflow)
+    """The team, each of its members alone, and a vote of as many tokens."""
+    tasks, team = record.tasks["test"], record.team
     sandbox = open_sandbox(record.status.settings.sandbox)
 
     async def answers(workflow: Workflow | None, seeds: Sequence[int]) -> dict[str, object]:

@@ -8,6 +8,7 @@ from massloop import Client
 from massloop.adapters.home import Home
 from massloop.domain.records import Episode, Verdict
 from massloop.domain.task import Task
+from massloop.domain.workflow import Workflow
 from massloop.views.documents import RunStatus
 
 
@@ -27,6 +28,8 @@ class Record:
     """Of generation 1's rows, each with its confidence."""
     dropped: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     panels: dict[int, dict] = field(default_factory=dict)
+    team: Workflow | None = None
+    """The two views together, as generation 1's search raced them."""
     training_seed: int = 0
 
     @classmethod
@@ -48,6 +51,9 @@ class Record:
             elif event.type == "verdict_reached" and (number, label) == (1, "rating"):
                 verdict = store.get_document(said["verdict"], Verdict)
                 record.ratings[task] = verdict, said["preference"]
+            elif event.type == "workflow_proposed" and number == 1 and said["workflow"]:
+                proposed = store.get_document(said["workflow"], Workflow)
+                record.team = proposed if len(proposed.agents) > 1 else record.team
             elif event.type == "rows_selected":
                 record.dropped[number] = set(said["dropped"])
             elif event.type == "judge_tested":
