@@ -5,7 +5,7 @@ generations: 1
 tasks: tasks/             # with no first workflow, the optimizer drafts one
 contract: contract.yaml
 model: {name: HuggingFaceTB/SmolLM2-1.7B-Instruct}
-episode: {max_turns: 10, max_tokens: 500, max_reply_tokens: 160}
+episode: {max_turns: 10, max_tokens: 800, max_reply_tokens: 160}
 search: {iterations: 1, max_agents: 2, max_tokens: 400}
 judge: {max_tokens: 64}
 collection: {episodes: 2, keep: 1, validation: 0, against_bare: better}

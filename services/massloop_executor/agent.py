@@ -34,6 +34,9 @@ class AgentLoop:
         self.dialogue = dialogue
 
     def offered(self) -> tuple[Tool, ...]:
+        """A small model seldom stops by itself, and work that it never reports is lost."""
+        if self.dialogue.replies and self.runtime.budget.is_last_turn():
+            return tuple(tool for tool in self.dialogue.tools if tool.name == FINISH)
         return self.dialogue.tools
 
     def objection(self, calls: Sequence[ToolCall]) -> str:

@@ -67,6 +67,10 @@ class Budget:
     def seconds_left(self) -> float:
         return self._seconds - self.seconds_used()
 
+    def is_last_turn(self) -> bool:
+        """Whether the turns that are left only let each worker, and the orchestrator, report."""
+        return self._settings.max_turns - self._spent.turns <= self.workers + 1
+
     async def check_time(self) -> None:
         # Only a call's reply says whether it was waiting out an outage, so none is cut here.
         while self.seconds_left() <= 0:

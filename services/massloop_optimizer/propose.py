@@ -7,6 +7,7 @@ from functools import partial
 
 from pydantic import ValidationError
 
+from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
 from massloop.adapters.models.structured import Asker, UnusableAnswerError, parse_answer
 from massloop.domain.documents import JsonObject, clip, derive_seed
@@ -59,6 +60,8 @@ class _Editing:
             seed = derive_seed(job.work.seed, "propose", *([attempt] if attempt else []))
             answer = await self._ask(asker, briefing, seed)
             workflow = await asyncio.to_thread(_workflow, answer, briefing)
+            if briefing.incumbent is None and not job.task.text:
+                workflow = await asyncio.to_thread(_owing_deliverables, workflow, job)
             if not (repeat := repetition(workflow, briefing.tried)):
                 return workflow
         raise UnusableAnswerError(repeat)
@@ -95,6 +98,25 @@ def _workflow(answer: JsonObject, briefing: Briefing) -> Workflow:
     elif problem := workflow.shared_branch(briefing.limits.tools):
         raise UnusableAnswerError(problem)
     return workflow
+
+
+def _owing_deliverables(draft: Workflow, job: Job) -> Workflow:
+    """Where the task says which files it wants, a draft promises those, and none of its inputs.
+
+    A small model lists what an agent reads. That check always passes, and tells it to overwrite it.
+    """
+    task = job.task
+    if not (task.contract and (wanted := task.contract.files) and task.inputs):
+        return draft
+    inputs = job.artifacts.get_document(task.inputs, Tree).files().keys() - set(wanted)
+    owed = [path for path in wanted if all(path not in one.contract.paths for one in draft.agents)]
+    agents = []
+    for agent in draft.agents:
+        files = [path for path in agent.contract.files if path not in inputs]
+        mistaken = len(files) < len(agent.contract.files) and agent.id == draft.final_agent()
+        contract = agent.contract.model_copy(update={"files": (*files, *owed * mistaken)})
+        agents.append(agent.model_copy(update={"contract": contract}))
+    return draft.model_copy(update={"agents": tuple(agents)})
 
 
 def _refuse_giveaway(workflow: Workflow, briefing: Briefing) -> None:
