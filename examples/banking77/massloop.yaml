@@ -1,5 +1,6 @@
-model: {name: HuggingFaceTB/SmolLM2-360M-Instruct, temperature: 0.6}
-signal: self
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
+signal: self              # the labels only score the result
+generations: 2
 tasks:
   from: {train: train.csv, test: test.csv}
   instruction: Name the intent of this message from a bank's customer.
@@ -8,10 +9,7 @@ tasks:
   choices: [automatic_top_up, exchange_rate, get_disposable_virtual_card,
     passcode_forgotten, pending_transfer, receiving_money, reverted_card_payment?,
     top_up_reverted, topping_up_by_card, transfer_into_account]
-  sample: {train: 80, holdout: 100, test: 100}
-search:
-  strategy: staged
-  max_tokens: 64
-  staged: {tasks: 10, blocks: [aggregate], rounds: 2, topologies: 1}
-judge: {max_tokens: 24}
-training: {steps: 20}
+  sample: {train: 120, holdout: 30, test: 200}
+search: {race: {heats: 1, candidates: 3, tasks: 64}}
+judge: {max_tokens: 40}
+training: {learning_rate: 0.002, steps: 20, warmup_steps: 2, rehearsal: 2}

@@ -2,7 +2,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.hindsight import hindsight
-from benchmarks.results import tables
+from benchmarks.unlabelled.table import tables
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.artifacts.trees import Entry, Tree
 

@@ -40,6 +40,14 @@ def test_turns_hold_across_parallel_workers(tmp_path):
     assert len(rollout.conversations) == 4
 
 
+def test_on_its_last_turn_each_agent_can_only_report(tmp_path):
+    def unless_it_must(request):
+        return finish("so far") if len(request.tools) == 1 else write(f"f{request.seed}")
+
+    rollout = play(tmp_path, lines(a=[unless_it_must]), team("a"), max_turns=6)
+    assert (rollout.outcome, len(rollout.requests), len(rollout.files)) == ("completed", 6, 3)
+
+
 def test_tokens_hold_across_parallel_workers(tmp_path):
     rollout = play(tmp_path, BUSY, team(*"abc"), max_tokens=200, max_reply_tokens=50)
     assert rollout.outcome == "max_tokens"

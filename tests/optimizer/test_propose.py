@@ -1,5 +1,6 @@
 import pytest
 
+from massloop.adapters.artifacts.trees import with_file
 from massloop.adapters.models.port import ContextOverflowError, Reply
 from massloop.domain.conversation import Message
 from massloop.domain.schemas import violation
@@ -11,6 +12,7 @@ from tests.support.jobs import store_in
 from tests.support.proposals import (
     REWORD,
     SOLO,
+    TASK,
     agent,
     editing,
     lost_trial,
@@ -60,6 +62,15 @@ def test_with_no_incumbent_it_drafts_a_whole_workflow(tmp_path):
     result = proposed(tmp_path, writing(agent("a")), incumbent=None)
     assert result.workflow == team("a")
     assert "agents" in result.requests[0].schema["properties"]
+
+
+def test_a_draft_promises_the_tasks_files_and_not_its_inputs(tmp_path):
+    inputs = with_file(store_in(tmp_path), None, "data.csv", b"1")
+    task = TASK.model_copy(update={"inputs": inputs})
+    agents = [agent(name, contract={"files": ["data.csv", f"{name}.txt"]}) for name in "ab"]
+    answer = writing(*agents, hops=[{"from": "a", "to": "b"}])
+    drafted = proposed(tmp_path, answer, incumbent=None, task=task).workflow
+    assert [each.contract.files for each in drafted.agents] == [("a.txt",), ("b.txt", "answer.txt")]
 
 
 CUT_OFF = Reply(Message(role="assistant", content=editing(REWORD)), "length", "m", 1, 4_096)
