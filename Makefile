@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain suite retention banking77 gsm8k peers
+.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
 
 ## Fine-tune a small real model on 300 tickets, and score it before and after.
 run: $(VENV)/.installed
@@ -57,16 +57,16 @@ pins: $(VENV)/.installed
 seeds: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.demo
 
-## Self-supervision on two public tasks, with its controls, in about four hours of one core: make gain DATA=FOLDER
-gain: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.unlabelled build/gain "$(or $(DATA),$(error Name the folder of the data: make $@ DATA=FOLDER))"
-	$(BIN)/python -m benchmarks.unlabelled.marked_solutions build/gain "$(DATA)"
-	$(BIN)/python -m benchmarks.unlabelled.table build/gain
+## Self-supervision on two public tasks, with its controls, in about four hours of one core: make unlabelled DATA=FOLDER
+unlabelled: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.unlabelled build/unlabelled "$(or $(DATA),$(error Name the folder of the data: make $@ DATA=FOLDER))"
+	$(BIN)/python -m benchmarks.unlabelled.marked_solutions build/unlabelled "$(DATA)"
+	$(BIN)/python -m benchmarks.unlabelled.table build/unlabelled
 
-## Two generations on a suite of file tasks, measured on 65 test tasks: make suite SEED=2 VARIANT=no-search
-suite: VARIANT ?= whole
-suite: SEED ?= 1
-suite: $(VENV)/.installed
+## Two generations on a suite of file tasks, measured on 65 test tasks: make gain SEED=2 VARIANT=no-search
+gain: VARIANT ?= whole
+gain: SEED ?= 1
+gain: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.gain build/$(VARIANT)-$(SEED) $(SEED) --variant $(VARIANT)
 
 ## What training forgets, with rehearsal and without, on three seeds: make retention SEED=4

@@ -116,7 +116,7 @@ def test_a_rating_and_a_known_pair_are_shown(done):
         assert "by way of judging: reverse" in text_of(
             console.get(f"/runs/{run}/verdicts/{rating}")
         )
-        assert "About my" in text_of(console.get(f"/runs/{run}/verdicts/{pair}"))
+        assert "input that it wrote" in text_of(console.get(f"/runs/{run}/verdicts/{pair}"))
         assert "log-odds" in text_of(
             console.get(f"/runs/{run}/episodes/g1/{row}/collect-1?conversation=2")
         )

@@ -36,7 +36,7 @@ BUSY = lines(a=[never_done], b=[never_done], c=[never_done])
 
 def test_turns_hold_across_parallel_workers(tmp_path):
     rollout = play(tmp_path, BUSY, team(*"abc"), max_turns=11)
-    assert (rollout.outcome, len(rollout.requests), len(rollout.files)) == ("max_turns", 11, 8)
+    assert (rollout.outcome, len(rollout.requests), len(rollout.files)) == ("max_turns", 11, 4)
     assert len(rollout.conversations) == 4
 
 

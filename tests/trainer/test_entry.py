@@ -14,6 +14,7 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
 from massloop_trainer import fitting, passes
+from massloop_trainer import losses as losses_module
 from massloop_trainer.base import Hardware
 from massloop_trainer.entry import run
 from massloop_trainer.retention import probe
@@ -109,7 +110,7 @@ def test_the_stacked_adapter_equals_merging_in_turn(train, base, datasets):
 
 @pytest.mark.parametrize("logit_rows", [512, 0], ids=["short turns", "long turns"])
 def test_the_loss_is_a_mean_per_window(train, base, datasets, monkeypatch, logit_rows):
-    for module in (passes, fitting):
+    for module in (passes, losses_module):
         monkeypatch.setattr(module, "MAX_TARGETS", logit_rows)
     drawn = draw(index_windows(datasets["plain"] / "windows.jsonl"), 5, 0.7, seed=5)
     assert len(set(drawn)) == 2

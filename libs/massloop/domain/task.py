@@ -41,8 +41,8 @@ class TextInput(Document):
         return context.strip() and f"{context.rstrip()}\n\n", question
 
     def _marked(self, line: str) -> str:
-        first, _, rest = line.strip().partition(" ")
-        return rest.strip() if first == self.marker else ""
+        parts = line.split(maxsplit=1)
+        return parts[1].strip() if len(parts) == 2 and parts[0] == self.marker else ""
 
 
 class Task(Document):

@@ -203,3 +203,8 @@ def test_likelihoods_are_those_of_the_embedded_engine(run, settings):
 
     served, embedded = run(both)
     assert served == pytest.approx(embedded, rel=0.05, abs=0.5)
+
+
+def test_a_message_that_is_left_open_is_continued(run):
+    (reply,) = run([ask("Monday, Tuesday, Wednesday, Thursday,", 2, temperature=0, continues=True)])
+    assert reply.message.content.startswith(" Friday")

@@ -148,7 +148,9 @@ def test_a_mistake_in_the_mapping_gets_its_cause(mapped, change, message):
 
 
 def test_each_row_may_list_its_own_choices(mapped):
-    rows = [{"q": "Sky.\r\n\r\n- Blue \r\n  - red\r\n-5 degrees\r\n\r\nWhat colour?", "a": "blue."}]
+    rows = [
+        {"q": "Sky.\r\n\r\n- Blue \r\n  -\xa0red\r\n-5 degrees\r\n\r\nWhat colour?", "a": "blue."}
+    ]
     task = only(mapped(rows, input="q", answer="a", choice_marker="-"))
     assert (task.text.choices, task.answer) == (("Blue", "red"), "Blue")
     assert task.text.context_and_question() == ("Sky.\n\n-5 degrees\n\n", "What colour?")
