@@ -10,7 +10,7 @@ import json
 import time
 from pathlib import Path
 
-from benchmarks.unlabelled.parts import judge_and_team
+from benchmarks.unlabelled.parts import judge_and_team, later_team
 from benchmarks.unlabelled.record import Record
 from benchmarks.unlabelled.tasks import TASKS, write_project
 from benchmarks.unlabelled.variants import VARIANTS, greedy, rows_of, trained
@@ -18,7 +18,7 @@ from massloop import Client
 from massloop_cli.printing.runs import print_run
 from massloop_cli.progress import progress
 
-PARTS = ("loop", *VARIANTS, "parts")
+PARTS = ("loop", *VARIANTS, "parts", "later-team")
 
 
 def run_loop(folder: Path, truth: dict[str, str]) -> dict[str, object]:
@@ -61,8 +61,9 @@ def measure(root: Path, data: Path, task: str, seed: int, parts: list[str]) -> N
         started = time.monotonic()
         if part == "loop":
             found = run_loop(folder, truth)
-        elif part == "parts":
-            found = asyncio.run(judge_and_team(Record.of(folder, truth)))
+        elif part in ("parts", "later-team"):
+            measured = judge_and_team if part == "parts" else later_team
+            found = asyncio.run(measured(Record.of(folder, truth)))
         else:
             found = run_variant(Record.of(folder, truth), part, folder)
         found["seconds"] = round(time.monotonic() - started)

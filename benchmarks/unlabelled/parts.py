@@ -90,7 +90,15 @@ def tally(leads: Sequence[float]) -> list[float]:
 async def judge_and_team(record: Record) -> dict[str, object]:
     """In one process, so that the likelihoods which they share are computed once."""
     async with jobs_in(record.home, record.status.settings) as jobs:
-        return {"team": await _team(record, jobs), "judge": await _judge(record, jobs)}
+        return {"team": await _team(record, jobs, record.team), "judge": await _judge(record, jobs)}
+
+
+async def later_team(record: Record) -> dict[str, object]:
+    """What the second search found, with the weights that it was found for."""
+    made = record.status.generations[2]
+    team = record.home.artifacts().get_document(next(iter(made.workflows.values())), Workflow)
+    async with jobs_in(record.home, record.status.settings) as jobs:
+        return {"team": await _team(record, jobs, team, made.parent_adapter_digest or "")}
 
 
 async def _judge(record: Record, jobs: Jobs) -> dict[str, object]:
@@ -129,15 +137,13 @@ async def _judge(record: Record, jobs: Jobs) -> dict[str, object]:
     return found
 
 
-async def _team(record: Record, jobs: Jobs) -> dict[str, object]:
+async def _team(record: Record, jobs: Jobs, team: Workflow, adapter: str = "") -> dict[str, object]:
     """The team, each of its members alone, and a vote of as many tokens."""
-    tasks, team = record.tasks["test"], record.team
+    tasks, weights = record.tasks["test"], Weights(adapter=adapter)
     sandbox = open_sandbox(record.status.settings.sandbox)
 
     async def answers(workflow: Workflow | None, seeds: Sequence[int]) -> dict[str, object]:
-        works = [
-            Work(seed=s, weights=Weights(), episode=EpisodeWork(sampled=bool(s))) for s in seeds
-        ]
+        works = [Work(seed=s, weights=weights, episode=EpisodeWork(sampled=bool(s))) for s in seeds]
         played = await in_batches(
             answer_episode(jobs(task, work), sandbox, workflow)
             for task in tasks.values()

@@ -131,22 +131,29 @@ def tables(folder: Path = RESULTS) -> Iterator[str]:
         ],
     )
 
-    def member(task: str, name: str) -> list[str]:
-        team, one = (parts[task]["team"].get(each) for each in ("team", name))
-        behind = lead(task, {1: team["test"]}, {1: one["test"]}) * (name != "team") if one else ""
-        return [f"{_percent(one['test']):.0f}", f"{one['tokens']:,}", behind] if one else [""] * 3
+    teams = {
+        ("xquad", "XQuAD"): {1: parts["xquad"]},
+        ("banking77", "Banking77"): {1: parts["banking77"]},
+        ("banking77", "Banking77, cycle 2"): {
+            seed: run["later-team"]
+            for seed, run in runs["banking77"].items()
+            if "later-team" in run
+        },
+    }
+
+    def member(task: str, seeds: dict[int, dict], name: str) -> list[str]:
+        team, one = ({s: p["team"][n]["test"] for s, p in seeds.items()} for n in ("team", name))
+        tokens = fmean(part["team"][name]["tokens"] for part in seeds.values())
+        score = f"{_score(one).partition(' ')[0]} for {tokens:,.0f}"
+        return [score, lead(task, team, one) * (name != "team")]
 
     yield _table(
+        ["", *(each for _, name in teams for each in (name, "Team's lead"))],
         [
-            "",
-            *(
-                f"{n}: {each}"
-                for n in NAMES.values()
-                for each in ("score", "tokens", "team's lead")
-            ),
-        ],
-        [
-            [name, *(cell for task in TASKS for cell in member(task, name))]
+            [
+                name,
+                *(cell for (task, _), seeds in teams.items() for cell in member(task, seeds, name)),
+            ]
             for name in ("team", "forward", "reverse", "self-consistency")
         ],
     )

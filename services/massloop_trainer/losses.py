@@ -27,9 +27,8 @@ def preference_loss(
     weights = [weight for one in pair for weight in one.weights]
     every = torch.cat(losses)
     preference = -torch.nn.functional.logsigmoid(beta * (_margin(every, pair) - reference))
-    return torch.add(torch.sum(every * every.new_tensor(weights)), sum(weights) * preference).to(
-        device
-    )
+    supervised = torch.sum(every * every.new_tensor(weights))
+    return torch.add(supervised, preference, alpha=sum(weights)).to(device)
 
 
 @torch.no_grad()
@@ -45,14 +44,12 @@ def _margin(losses: torch.Tensor, pair: Sequence[Pass]) -> torch.Tensor:
 
 def _token_losses(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
     inputs = model_inputs(one, device)
-    losses: torch.Tensor
     if len(one.targets) > MAX_TARGETS:
         # TRL's head never holds all the logits, but on a CPU it computes the masked ones too.
         labels = torch.full_like(inputs["input_ids"], MASKED)
         labels[0, one.rows] = labels.new_tensor(one.targets)
-        losses = -model(**inputs, shift_labels=labels, fused_lm_head=True).log_probs[0, one.rows]
-    else:
-        rows, repeated = torch.unique(torch.tensor(one.rows), return_inverse=True)
-        logits = model(**inputs, logits_to_keep=rows).logits[0]
-        losses = -logits.float().log_softmax(-1)[repeated, torch.tensor(one.targets)]
-    return losses
+        output = model(**inputs, shift_labels=labels, fused_lm_head=True)
+        return torch.neg(output.log_probs[0, one.rows])
+    rows, repeated = torch.unique(torch.tensor(one.rows), return_inverse=True)
+    logits = model(**inputs, logits_to_keep=rows).logits[0]
+    return torch.neg(logits.float().log_softmax(-1)[repeated, torch.tensor(one.targets)])
