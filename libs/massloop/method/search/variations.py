@@ -58,10 +58,12 @@ def ideas(cycle: TaskCycle, standings: Standings) -> list[Idea]:
 
 
 def survey_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Survey]:
-    """Labels make good exemplars, so with them views wait for those to be tried."""
+    """Labels make good exemplars, so with them views are only for where those did not help."""
     released = cycle.generation.labels if cycle.settings.signal == "auto" else None
     if released and released.labels:
-        due = standings.heat > 1 and all(label.complete for label in released.labels.values())
+        helped = standings.champion is not None and standings.champion.traits.exemplars
+        choices = all(label.complete for label in released.labels.values())
+        due = standings.heat > 1 and choices and not helped
     else:
         due = cycle.generation.rates
     return (yield from survey(cycle, "executor")) if due and standings.champion else Survey()
