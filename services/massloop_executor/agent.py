@@ -36,8 +36,11 @@ class AgentLoop:
     def offered(self) -> tuple[Tool, ...]:
         """A small model seldom stops by itself, and work that it never reports is lost."""
         if self.dialogue.replies and self.runtime.budget.is_last_turn():
-            return tuple(tool for tool in self.dialogue.tools if tool.name == FINISH)
+            return self.only_finish()
         return self.dialogue.tools
+
+    def only_finish(self) -> tuple[Tool, ...]:
+        return tuple(tool for tool in self.dialogue.tools if tool.name == FINISH)
 
     def objection(self, calls: Sequence[ToolCall]) -> str:
         """Why calls that are each valid cannot be made together, or an empty string."""

@@ -18,7 +18,7 @@ from massloop_executor.replies import arguments_of
 from massloop_executor.runtime import Runtime
 from massloop_executor.schedule import Schedule
 from massloop_executor.state import Delegation
-from massloop_executor.tools.control import DELEGATE, FINISH, delegate_tool
+from massloop_executor.tools.control import DELEGATE, delegate_tool
 
 STARTED = "started"
 
@@ -71,7 +71,7 @@ class GuidedOrchestrator(Orchestrator):
     def offered(self) -> tuple[Tool, ...]:
         if waiting := self._unassigned():
             return (delegate_tool(self.runtime.settings, waiting),)
-        return tuple(tool for tool in self.dialogue.tools if tool.name == FINISH)
+        return self.only_finish()
 
     def objection(self, calls: Sequence[ToolCall]) -> str:
         names = [arguments_of(call)["agent"] for call in calls if call.name == DELEGATE]

@@ -190,3 +190,8 @@ def _seconds(retry_after: str | None) -> float:
     except ValueError:
         date = parsedate_tz(retry_after)
         return mktime_tz(date) - time.time() if date else 0
+
+
+def is_overflow(error: RefusedError) -> bool:
+    """Whether the request was refused for not fitting the model's context."""
+    return error.status == 413 or bool(OVERFLOW.search(error.reason))

@@ -12,6 +12,7 @@ from massloop.adapters.models.server.connection import (
     Connection,
     RefusedError,
     Wait,
+    is_overflow,
 )
 from massloop.adapters.models.server.dialect import (
     CHOICE_FIELD,
@@ -88,7 +89,7 @@ class Endpoint:
                     # With no limit the server writes what it has room for, which is less.
                     to_the_end = True
                     continue
-                if error.status == 413 or OVERFLOW.search(error.reason):
+                if is_overflow(error):
                     raise ContextOverflowError(error.reason) from None
                 if error.status == 404 or _UNKNOWN_MODEL.search(error.reason):
                     raise self._unknown(name, error) from None

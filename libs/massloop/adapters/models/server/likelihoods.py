@@ -9,10 +9,10 @@ from massloop.adapters.models.port import ContextOverflowError, Reply, Request, 
 from massloop.adapters.models.server.completion import read_reply
 from massloop.adapters.models.server.connection import (
     CHAT,
-    OVERFLOW,
     Connection,
     RefusedError,
     Wait,
+    is_overflow,
 )
 from massloop.adapters.models.server.dialect import open_body
 from massloop.domain.conversation import Message
@@ -42,7 +42,7 @@ async def likelihoods(connection: Connection, request: Request, name: str, wait:
         try:
             answer = await connection.request(CHAT, body, wait)
         except RefusedError as error:
-            if error.status == 413 or OVERFLOW.search(error.reason):
+            if is_overflow(error):
                 raise ContextOverflowError(error.reason) from None
             if error.status not in (400, 422):
                 raise
