@@ -6,11 +6,20 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
+.PHONY: run gpu test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
 
 ## Fine-tune a small real model on 300 tickets, and score it before and after.
 run: $(VENV)/.installed
 	@$(BIN)/massloop run examples/tickets
+
+## Set up a machine with NVIDIA GPUs: the trainer and its kernels, and vLLM where `serve model` finds it.
+gpu: $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable ".[gpu]"
+	test -x $(VENV)/vllm/bin/pip || $(PYTHON) -m venv $(VENV)/vllm
+	$(VENV)/vllm/bin/pip install --editable ".[vllm]"
+	@# It comes only as source, and PyTorch's own convolution stands in for it.
+	command -v nvcc && $(BIN)/pip install --no-build-isolation causal-conv1d || echo "Going without causal-conv1d."
+	@echo "Ready. Next: source $(BIN)/activate"
 
 ## The tests that need only Python.
 test: $(VENV)/.installed
@@ -108,9 +117,11 @@ $(BENCHMARKS:%=bench-%): bench-%: $(VENV)/.peers
 soak: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.soak
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "massloop needs Python 3.11 or later; name one with make PYTHON=...")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing massloop and PyTorch in $(VENV). The first time, this takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	@touch $@

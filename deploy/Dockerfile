@@ -32,7 +32,7 @@ RUN apt-get update \
 # A layer of its own, since it is large and seldom changes.
 RUN pip install --constraint /opt/massloop/constraints.txt torch
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --constraint /opt/massloop/constraints.txt "$(echo /wheel/*.whl)[local]"
+    pip install --constraint /opt/massloop/constraints.txt "$(echo /wheel/*.whl)[gpu]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001
 ENTRYPOINT ["massloop"]

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -35,10 +36,12 @@ def serve_model(
     if not is_loopback(address):
         settings = settings.model_copy(update={"model": _with_key(settings.model, address)})
     host, port = split(address)
-    program = shutil.which(python or "vllm")
+    # vLLM compiles kernels with the ninja that is installed beside it.
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.prefix, "vllm/bin"))])
+    program = shutil.which(python or "vllm", path=path)
     if program is None:
         raise FatalError(
-            f"cannot run {python or 'vllm'}; install massloop with its `vllm` extra, "
+            f"cannot run {python or 'vllm'}; run `make gpu` in massloop's source folder, "
             "or give --python"
         )
     if settings.training.enabled:
@@ -49,7 +52,7 @@ def serve_model(
         settings, host, port, home.folder("cache"), python, merged
     )
     note(shlex.join([*arguments, *extra]))
-    environment |= {"MASSLOOP_HOME": str(home.path)}
+    environment |= {"MASSLOOP_HOME": str(home.path), "PATH": path}
     os.execve(program, [*arguments, *extra], {**os.environ, **environment})
 
 

@@ -109,7 +109,7 @@ def test_every_command_is_one_that_exists(page, tmp_path):
         ("massloop run project --set seeds=1", "seeds"),
         ("make tea", "no such target"),
         ("python -m benchmarks.nothing", "no such module"),
-        ("pip install .[gpu]", "no such extra"),
+        ("pip install .[tpu]", "no such extra"),
     ],
 )
 def test_a_wrong_command_is_caught(line, fault, tmp_path):
