@@ -5,12 +5,14 @@ import re
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from massloop.adapters.artifacts.merged import unpacked_base
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.home import Home
+from massloop.adapters.models.plugin.massloop_gpus import LOOK_SECONDS, GpuLocks, visible_gpus
 from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.adapters.models.vllm import MergedBase, vllm_command
 from massloop.adapters.rpc.transport import is_loopback, split
@@ -48,12 +50,21 @@ def serve_model(
         # A wrong store fails now, not after hours of training.
         Published(home.key_values(NAMESPACE)).names()
     merged = _fetch(home, base) if base else None
+    _wait_for_training()
     arguments, environment = vllm_command(
-        settings, host, port, home.folder("cache"), python, merged
+        settings, host, port, home.folder("cache"), python, merged, extra
     )
-    note(shlex.join([*arguments, *extra]))
+    note(shlex.join(arguments))
     environment |= {"MASSLOOP_HOME": str(home.path), "PATH": path}
-    os.execve(program, [*arguments, *extra], {**os.environ, **environment})
+    os.execve(program, arguments, {**os.environ, **environment})
+
+
+def _wait_for_training() -> None:
+    locks = GpuLocks([gpu.uuid for gpu in visible_gpus()])
+    if locks.wanted():
+        note("Waiting for a training to leave the GPU")
+    while locks.wanted():
+        time.sleep(LOOK_SECONDS)
 
 
 def _with_key(model: ModelSettings, address: str) -> ModelSettings:

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
 from massloop.adapters.artifacts.trees import restore_tree
 from massloop.adapters.job import Job
+from massloop.adapters.models.gpu_turns import turn_to_train
 from massloop.adapters.models.pool import ModelPool
 from massloop.domain.settings import Settings
 from massloop.errors import FatalError, MassloopError
@@ -32,7 +33,8 @@ async def _make(store: ArtifactStore, assignment: Assignment, scratch: Path) -> 
     job = Job(assignment, settings, store, ModelPool(store, scratch), scratch, unheard)
     if job.work.HasField("dataset"):
         return Answer(made=(await build_dataset(job)).dataset)
-    outcome = await carry_out(TrainingRequest.of(job), store, scratch, on_report=None)
+    async with turn_to_train(settings):
+        outcome = await carry_out(TrainingRequest.of(job), store, scratch, on_report=None)
     return Answer(made=outcome.adapter, base=outcome.base)
 
 

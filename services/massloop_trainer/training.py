@@ -7,6 +7,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.job import Job
+from massloop.adapters.models.gpu_turns import turn_to_train
 from massloop.v1.results_pb2 import AdapterTrained, Retention
 from massloop_trainer.canary import ask, canary, probe_from
 from massloop_trainer.local import carry_out
@@ -20,7 +21,9 @@ Runner = Callable[[Job, Mailbox, Reporter], Awaitable[Outcome]]
 async def in_a_child(job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
     if earlier := (await asyncio.to_thread(mailbox.notes)).outcome:
         return earlier
-    outcome = await carry_out(TrainingRequest.of(job), job.artifacts, job.scratch, reporter.reached)
+    request = TrainingRequest.of(job)
+    async with turn_to_train(job.settings, reporter.waits):
+        outcome = await carry_out(request, job.artifacts, job.scratch, reporter.reached)
     await asyncio.to_thread(mailbox.put_notes, Notes(outcome=outcome))
     return outcome
 

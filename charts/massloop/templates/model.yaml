@@ -19,6 +19,8 @@ args:
 {{- end }}
 - --
 - --tensor-parallel-size={{ max 1 $own.gpus }}
+# Training has GPUs of its own.
+- --no-enable-sleep-mode
 - --shutdown-timeout={{ int $own.drainSeconds }}
 {{- with $own.toolCallParser }}
 - {{ include "massloop.text" (print "--tool-call-parser=" .) }}

@@ -2,20 +2,17 @@
 
 import asyncio
 import json
-import runpy
 import sys
 from unittest.mock import MagicMock
 
 import pytest
 
-from massloop.adapters.models.vllm import PLUGIN_FOLDER
+from tests.support.gpus import load_plugin
 
 
 @pytest.fixture
 def plugin(monkeypatch):
-    for name in ("vllm", "vllm.logger", "vllm.lora", "vllm.lora.request", "vllm.lora.resolver"):
-        monkeypatch.setitem(sys.modules, name, MagicMock(LoRAResolver=object))
-    return runpy.run_path(str(PLUGIN_FOLDER / "massloop_vllm.py"))
+    return load_plugin(monkeypatch)
 
 
 @pytest.mark.parametrize(

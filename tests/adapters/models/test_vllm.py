@@ -3,12 +3,13 @@ from itertools import pairwise
 from massloop.adapters.models.template import TOOLS_TEMPLATE
 from massloop.adapters.models.vllm import vllm_command
 from massloop.domain.settings import Settings
+from tests.support.gpus import install_gpus
 
 
-def command(folder, model=None, **settings):
+def command(folder, model=None, extra=(), **settings):
     model = {"name": "served", "base": str(folder), **(model or {})}
     settings = Settings.model_validate({"model": model, **settings})
-    argv, environment = vllm_command(settings, "127.0.0.1", 8000, folder)
+    argv, environment = vllm_command(settings, "127.0.0.1", 8000, folder, extra=extra)
     return dict(pairwise(argv)), environment
 
 
@@ -45,3 +46,25 @@ def test_the_key_stays_out_of_the_arguments(plain_folder, monkeypatch):
     flags, environment = command(plain_folder, {"api_key_env": "TEST_KEY"})
     assert environment["VLLM_API_KEY"] == "made-up-key"
     assert "made-up-key" not in str(flags)
+
+
+def test_on_a_gpu_it_takes_turns_with_training(plain_folder, tmp_path, monkeypatch):
+    install_gpus(tmp_path, monkeypatch, 24_000)
+    flags, environment = command(plain_folder)
+    assert "--enable-sleep-mode" in flags.values()
+    assert environment["MASSLOOP_GPUS"] == "GPU-0"
+    assert "VLLM_SERVER_DEV_MODE" not in environment
+    for apart in ({"training": {"device": "cpu"}}, {"extra": ["--no-enable-sleep-mode"]}):
+        flags, environment = command(plain_folder, **apart)
+        assert "--enable-sleep-mode" not in flags.values()
+        assert "MASSLOOP_GPUS" not in environment
+
+
+def test_a_small_card_is_asked_for_no_more_than_it_has(plain_folder, tmp_path, monkeypatch):
+    install_gpus(tmp_path, monkeypatch, 24_000)
+    flags, _ = command(plain_folder)
+    assert (flags["--max-model-len"], flags["--max-loras"]) == ("auto", "2")
+    assert "--gpu-memory-utilization" not in flags
+    assert command(plain_folder, training={"max_rank": 512})[0]["--max-loras"] == "1"
+    install_gpus(tmp_path, monkeypatch, 22_000)
+    assert command(plain_folder)[0]["--gpu-memory-utilization"] == "0.85"

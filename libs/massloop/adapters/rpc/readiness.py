@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from pydantic import ValidationError
 
+from massloop.adapters.models.gpu_turns import check_gpus
 from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.host import sandbox_kind
@@ -47,6 +48,8 @@ async def readiness(needs: Needs, services: Collection[str], *, served: bool = F
             "training needs PyTorch: install massloop with its `local` or `train` extra, "
             "or set training.enabled: false for a search-only run"
         )
+    if training and not in_a_job:
+        found.warnings.extend(await asyncio.to_thread(check_gpus, settings))
     if "executor" in services or "authority" in services:
         kind = await asyncio.to_thread(sandbox_kind, settings.sandbox)
         found.sandbox = kind or ""

@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.embedded.request import Submission
 from massloop.adapters.models.files import read_model_files, require_local_extra
+from massloop.adapters.models.gpu_turns import leave_gpus, torch_gpus
+from massloop.adapters.models.plugin.massloop_gpus import LOOK_SECONDS, GpuLocks
 from massloop.adapters.models.port import Reply, Request
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, InputError, OutageError
@@ -30,6 +32,7 @@ class Engine:
         self._queue: SimpleQueue[Submission | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="massloop-engine", daemon=True)
         self._closed = False
+        self._gpus = GpuLocks(())
 
     async def submit(self, submission: Submission) -> Reply:
         if self._closed:
@@ -58,20 +61,34 @@ class Engine:
 
     def _serve(self) -> None:
         while True:
-            if self.batch and self.batch.running and self._queue.empty():
+            if self.batch and self.batch.running and (self._queue.empty() or self._must_leave()):
                 try:
                     self.batch.step()
                 except Exception as error:
                     self._fail_running(error)
-            elif submission := self._queue.get():
-                try:
-                    self._admit(submission)
-                except Exception as error:
-                    submission.answer(error)
-            else:
+                continue
+            if not self.batch or (not self.batch.running and self._must_leave()):
+                self._unload()
+            try:
+                submission = self._queue.get(timeout=LOOK_SECONDS if self.batch else None)
+            except Empty:
+                continue
+            if submission is None:
                 self._fail_running(_closing())
-                self.batch = None
+                self._unload()
                 return
+            try:
+                self._admit(submission)
+            except Exception as error:
+                submission.answer(error)
+
+    def _must_leave(self) -> bool:
+        """A training that wants the GPU gets it once the requests in hand are answered."""
+        return not self._closed and self._gpus.wanted()
+
+    def _unload(self) -> None:
+        self.batch = None
+        leave_gpus(self._gpus)
 
     def _admit(self, submission: Submission) -> None:
         if submission.reply.cancelled():
@@ -83,6 +100,11 @@ class Engine:
 
             # For this thread alone. Numbers that small double the time of attention's softmax.
             torch.set_flush_denormal(True)
+            self._gpus = torch_gpus()
+            while not self._gpus.take_for_serving():
+                if self._closed:
+                    raise _closing()
+                time.sleep(LOOK_SECONDS)
             self.batch = Batch(*self._source)
         self.batch.add(submission)
 

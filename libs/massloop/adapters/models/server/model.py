@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from massloop.adapters.models.gpu_turns import between_trainings
 from massloop.adapters.models.port import BaseNotServedError, Reply, Request
 from massloop.adapters.models.server import connection
 from massloop.adapters.models.server.adapters import OtherBaseError, ServerAdapters
@@ -40,6 +41,9 @@ class ServerModel:
         return await self._somewhere(ask, Wait())
 
     async def chat(self, request: Request) -> Reply:
+        return await between_trainings(lambda: self._chat(request))
+
+    async def _chat(self, request: Request) -> Reply:
         wait = Wait()
 
         async def ask(replica: Replica, merged: str) -> Reply:

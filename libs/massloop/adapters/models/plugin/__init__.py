@@ -1,0 +1,1 @@
+"""What vLLM imports. This folder goes on its PYTHONPATH."""
