@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run gpu test test-all lint proto pins seeds conformance replicas bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
+.PHONY: run gpu test test-all lint proto pins seeds conformance replicas parsers bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
 
 ## Fine-tune a small real model on 300 tickets, and score it before and after.
 run: $(VENV)/.installed
@@ -26,7 +26,7 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 -m "not ($(NEEDS_MORE))"
 	@echo "Left out: tests of Kafka, S3, Kubernetes, alerts, the browser, the sandbox, a real model,"
 	@echo "Harbor's validator and installation (make test-all, which .ci/run sets up), and of real"
-	@echo "model servers (make conformance, make replicas)."
+	@echo "model servers (make conformance, make replicas, make parsers)."
 
 ## The tests that `make test` leaves out, but for a real model server's.
 test-all: $(VENV)/.installed
@@ -97,6 +97,11 @@ conformance: $(VENV)/.installed
 ## Try two real vLLM replicas, with seaweedfs on PATH: make replicas VLLM=/path/to/python
 replicas: $(VENV)/.installed
 	MASSLOOP_TEST_VLLM=$(VLLM) $(BIN)/pytest -q -m server tests/trainer/test_on_vllm.py
+
+## Each family's real template through vLLM's parsers: make parsers VLLM=/path/to/python
+## TEMPLATES=FOLDER adds those of llama.cpp's models/templates.
+parsers: $(VENV)/.installed
+	MASSLOOP_TEST_VLLM=$(VLLM) MASSLOOP_TEST_TEMPLATES=$(TEMPLATES) $(BIN)/pytest -q tests/adapters/models/test_vllm_parsers.py
 
 ## The separate services through 200 seeded faults, with noida-db and seaweedfs: make faults SEED=7
 faults: $(VENV)/.installed

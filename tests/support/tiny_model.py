@@ -34,6 +34,7 @@ DROPS_REASONING = r"""
     {{- "<|im_end|>\n" -}}
 {%- endfor -%}
 {{- "<|im_start|>assistant\n" if add_generation_prompt else "" -}}
+{{- "<think>\n\n</think>\n\n" if add_generation_prompt and enable_thinking is false else "" -}}
 """
 
 CORPUS = ['system user assistant tool {"name": "write_file", "arguments": {"path": "a.txt"}} the']

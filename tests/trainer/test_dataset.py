@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -17,8 +18,8 @@ WRITE = tool("write_file", path={"type": "string"})
 
 
 def spelt(tokenizer, text):
-    """One token a character, which is not how the tokenizer would have it."""
-    ids = [token for character in text for token in tokenizer.encode(character)]
+    """One token a character, but for tags, which is not how the tokenizer would have it."""
+    ids = [token for part in re.findall(r"(?s)</?\w+>|.", text) for token in tokenizer.encode(part)]
     return (*ids, tokenizer.eos_token_id)
 
 
@@ -76,12 +77,24 @@ def test_without_ids_each_turn_is_supervised_as_rendered(tmp_path, tiny_models, 
     assert texts(tiny_models[template], built.supervised) == [f"{a}<|im_end|>" for a in ANSWERS]
 
 
-def test_a_turn_that_the_template_respells_ends_its_sequence(tmp_path, base):
-    compact = spelt(load_tokenizer(str(base)), ANSWERS[0].replace(": ", ":"))
-    built = Built(tmp_path, base, [two_questions((compact, None, None))])
-    assert built.supervised[0] == compact
-    assert [len(window.supervised) for window in built.windows] == [1, 2]
-    assert CALL in texts(base, [built.windows[1].token_ids])[0]
+def test_a_turn_that_was_sampled_in_another_form_is_trained_in_the_templates(tmp_path, tiny_models):
+    model = tiny_models["drops_reasoning"]
+    tokenizer = load_tokenizer(str(model))
+    compact = spelt(tokenizer, ANSWERS[0].replace(": ", ":"))
+    tags_in_pieces = tuple(
+        t for part in [*ANSWERS[1], "<|im_end|>"] for t in tokenizer.encode(part)
+    )
+    built = Built(tmp_path, model, [two_questions((compact, tags_in_pieces, None))])
+    assert built.supervised == [tuple(tokenizer.encode(f"{a}<|im_end|>")) for a in ANSWERS]
+    assert [len(window.supervised) for window in built.windows] == [2, 1]
+
+
+def test_reasoning_that_a_template_never_shows_is_trained_as_sampled(tmp_path, tiny_models):
+    tokenizer = load_tokenizer(str(tiny_models["drops_reasoning"]))
+    tokenizer.chat_template = tokenizer.chat_template.replace("message.reasoning_content", "none")
+    tokenizer.save_pretrained(tmp_path / "model")
+    sampled = [spelt(tokenizer, answer) for answer in ANSWERS]
+    assert Built(tmp_path, tmp_path / "model", [two_questions(sampled)]).supervised == sampled
 
 
 def test_a_token_that_spans_the_prompt_and_the_turn_is_split(tmp_path, base):

@@ -66,6 +66,11 @@ def read_model_files(name: str, revision: str | None) -> ModelFiles:
     )
 
 
+def model_type(name: str, revision: str | None) -> str:
+    """Of a model that may have no chat template."""
+    return str(_json(name, revision, "config.json").get("model_type", ""))
+
+
 def has_weights(name: str, revision: str | None) -> bool:
     """Whether they are on this machine already."""
     if Path(name).is_dir():

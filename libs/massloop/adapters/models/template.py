@@ -1,15 +1,18 @@
 """Conversations as a model reads them, alike in the embedded engine, in training and on vLLM."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from jinja2 import Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from massloop.adapters.models.wire import map_text, message_json, tool_json
 from massloop.domain.conversation import Message, Tool, ToolCall
+from massloop.domain.documents import JsonObject
 from massloop.errors import FatalError
 
 Tokenizer: TypeAlias = Any
@@ -62,21 +65,42 @@ def choose_template(name: str, own: str | dict[str, str], added_tokens: Sequence
 
 
 def _renders_tools(source: str) -> bool:
-    environment = ImmutableSandboxedEnvironment(extensions=["jinja2.ext.loopcontrols"])
-    # Transformers gives templates these, and the generation tag.
-    environment.filters["tojson"] = lambda value, *_, **__: str(value)
-    environment.globals.update(strftime_now=str, bos_token="", eos_token="")
-    source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", source)
     messages = (SAMPLE_QUESTION, Message(role="assistant", tool_calls=(SAMPLE_CALL,)))
-    try:
-        text = environment.from_string(source).render(
-            messages=[message_json(message, parse_arguments=True) for message in messages],
-            tools=[tool_json(SAMPLE_TOOL)],
-            add_generation_prompt=False,
-        )
-    except Exception:  # A template is a program, and refuses tools with any error it likes.
-        return False
+    text = render_source(source, messages, {}, generation_prompt=False)
     return SAMPLE_TOOL.description in text and "sample_value" in text
+
+
+def render_source(
+    source: str, messages: Sequence[Message], options: JsonObject, *, generation_prompt: bool
+) -> str:
+    """With the sample tool, and without Transformers. Empty if the template refuses."""
+    variables = options | {"tools": [tool_json(SAMPLE_TOOL)]}
+    try:
+        return _compiled(source).render(
+            variables, messages=[*map(_fields, messages)], add_generation_prompt=generation_prompt
+        )
+    except Exception:  # A template is a program, and refuses with any error it likes.
+        return ""
+
+
+@lru_cache(maxsize=4)
+def _compiled(source: str) -> Template:
+    """As Transformers sets templates up."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    environment.globals.update(strftime_now=str, bos_token="", eos_token="")
+    source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", source)
+    return environment.from_string(re.sub(r"(\{%-?\s*)endgeneration", r"\1endif", source))
+
+
+def _fields(message: Message) -> JsonObject:
+    fields = message_json(message, parse_arguments=True)
+    # The name in gpt-oss's template, which refuses a call that has text as well.
+    if message.reasoning and not (message.content and message.tool_calls):
+        fields["thinking"] = message.reasoning
+    return fields
 
 
 def render(
@@ -96,9 +120,14 @@ def encode(
     tools: Sequence[Tool],
     *,
     generation_prompt: bool,
+    options: JsonObject | None = None,
 ) -> list[int]:
-    """The tokens of `render`. Only the template can write a special token."""
-    return _encode(tokenizer, messages, tools, add_generation_prompt=generation_prompt)
+    """The tokens of `render`. Only the template can write a special token.
+
+    `options` are the template's own variables, such as `enable_thinking`.
+    """
+    variables = (options or {}) | {"add_generation_prompt": generation_prompt}
+    return _encode(tokenizer, messages, tools, **variables)
 
 
 def encode_open(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
@@ -107,10 +136,12 @@ def encode_open(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
 
 
 def _encode(
-    tokenizer: Tokenizer, messages: Sequence[Message], tools: Sequence[Tool], **ending: bool
+    tokenizer: Tokenizer, messages: Sequence[Message], tools: Sequence[Tool], **variables: object
 ) -> list[int]:
     starts = _control_token_starts(tokenizer)
-    text = _render(tokenizer, messages, tools, lambda s: starts.sub(rf"\g<0>{_BREAK}", s), **ending)
+    text = _render(
+        tokenizer, messages, tools, lambda s: starts.sub(rf"\g<0>{_BREAK}", s), **variables
+    )
     parts = tokenizer(text.split(_BREAK), add_special_tokens=False, verbose=False)["input_ids"]
     return [token for part in parts for token in part]
 
@@ -135,12 +166,12 @@ def _render(
     messages: Sequence[Message],
     tools: Sequence[Tool],
     change: Callable[[str], str],
-    **ending: bool,
+    **variables: object,
 ) -> str:
     text: str = tokenizer.apply_chat_template(
-        [map_text(message_json(message, parse_arguments=True), change) for message in messages],
+        [map_text(_fields(message), change) for message in messages],
         tools=[map_text(tool_json(tool), change) for tool in tools] or None,
         tokenize=False,
-        **ending,
+        **variables,
     )
     return text
