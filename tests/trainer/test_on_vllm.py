@@ -17,20 +17,26 @@ import yaml
 
 from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.home import Home
+from massloop.adapters.models.gpu_turns import turn_to_train
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Request
 from massloop.adapters.models.published import NAMESPACE, Published
-from massloop.domain.conversation import Message
+from massloop.adapters.models.template import load_tokenizer
+from massloop.adapters.models.wire import message_json, tool_json
+from massloop.domain.conversation import Message, ToolCall, Turn
 from massloop.domain.names import served_name
-from massloop.domain.settings import ModelSettings
+from massloop.domain.settings import ModelSettings, Settings
 from massloop.v1.work_pb2 import TrainingWork, Weights, Work
 from massloop_trainer.canary import shift
 from massloop_trainer.training import train_adapter
+from massloop_trainer.windows import sequences_of
+from tests.support.families import template_of
+from tests.support.gpus import install_gpus
 from tests.support.jobs import make_job
 from tests.support.project import Cli
 from tests.support.s3 import own_s3, secret_of
-from tests.support.tiny_model import make_tiny_model
-from tests.support.trajectories import Built, exchange
+from tests.support.tiny_model import make_adapter, make_tiny_model
+from tests.support.trajectories import Built, conversation, exchange, tool, wrote
 
 pytestmark = [pytest.mark.server, pytest.mark.timeout(1_800)]
 
@@ -180,3 +186,97 @@ def test_generations_are_served_through_a_restart_a_merge_and_a_withdrawal(serve
 
     asyncio.run(scenario())
     assert not (home.path / "cache" / "adapters").exists()
+
+
+@pytest.fixture(scope="module")
+def thinker(tmp_path_factory):
+    """A tiny Qwen3 with the real template, on a server that believes itself on GPU-0."""
+    folder = tmp_path_factory.mktemp("thinker")
+    model = make_tiny_model(folder / "tiny", "drops_reasoning", head_dim=32)
+    (model / "chat_template.jinja").write_text(template_of("qwen3"))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"http://127.0.0.1:{free.getsockname()[1]}/v1"
+    settings = ModelSettings(name="tiny", base=str(model), url=url)
+    (folder / "model.yaml").write_text(
+        yaml.safe_dump({"model": settings.model_dump(include={"name", "base", "url"})})
+    )
+    cli = Cli(folder, MASSLOOP_HOME="home", HOME=str(folder), MASSLOOP_GPUS="GPU-0", **VARIABLES)
+    command = ("serve", "model", "model.yaml", "--python", os.environ["MASSLOOP_TEST_VLLM"], "--")
+    flags = (*FLAGS.split(), "--max-num-batched-tokens=4096", "--no-enable-sleep-mode")
+    with (folder / "log").open("w") as log:
+        server = cli.start(*command, *flags, stdout=log, stderr=log, start_new_session=True)
+    client = openai.OpenAI(base_url=url, api_key="none", max_retries=0)
+    try:
+        while "Application startup complete" not in (folder / "log").read_text():
+            assert server.poll() is None, (folder / "log").read_text()
+            time.sleep(1)
+        yield folder, settings, client
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def test_what_a_thinking_model_samples_is_what_its_template_writes(thinker):
+    _, settings, client = thinker
+    tokenizer = load_tokenizer(settings.weights)
+    pick = tool("pick", side={"enum": ["left", "right"]})
+    pick.parameters.update(type="object", required=["side"])
+    # Random weights would think for ever, and in broken characters.
+    bias = {tokenizer.convert_tokens_to_ids(token): 40 for token in ("</think>", "a", "b")}
+    turns = [Turn(message=Message(role="user", content="Pick."))]
+    for seed in range(5):
+        (choice,) = client.chat.completions.create(
+            model="tiny",
+            messages=[message_json(turn.message, parse_arguments=False) for turn in turns],
+            tools=[tool_json(pick)],
+            tool_choice="required",
+            parallel_tool_calls=False,
+            max_tokens=400,
+            seed=seed,
+            logit_bias=bias,
+            extra_body={"return_token_ids": True},
+        ).choices
+        text = tokenizer.decode(choice.token_ids)
+        assert text.startswith("<think>\n")
+        assert '</think>\n\n<tool_call>\n{"name": "pick", "arguments": {"side": "' in text
+        (made,) = choice.message.tool_calls
+        call = ToolCall(id=made.id, name=made.function.name, arguments=made.function.arguments)
+        said = Message(role="assistant", reasoning=choice.message.reasoning, tool_calls=(call,))
+        result = Message(role="tool", content="Again.", tool_call_id=call.id)
+        turns += [wrote(said, tuple(choice.token_ids)), Turn(message=result)]
+    made = sequences_of(tokenizer, conversation(*turns, tools=(pick,)), use_sampled=True)
+    assert [len(sequence.supervised) for sequence in made] == [5]
+
+
+def test_a_server_sleeps_through_a_training_and_wakes_with_its_adapter(thinker, monkeypatch):
+    folder, settings, client = thinker
+    install_gpus(folder, monkeypatch, 24_000)
+    home = Home.at(folder / "home")
+    adapter = put_tree(home.artifacts(), make_adapter(settings.weights, folder / "adapter"))
+    pool = ModelPool(home.artifacts(), home.folder("cache"), home.key_values(NAMESPACE))
+    endless = {"model": "tiny", "prompt": "a", "max_tokens": 4_000, "n": 64}
+
+    async def scenario():
+        model = pool.open(settings, adapter)
+        before = await model.chat(ASK)
+        assert await model.context_tokens() == 4_096
+        assert shift(before.tokens, (await pool.open(settings).chat(ASK)).tokens) > 0.01
+        long = asyncio.create_task(
+            asyncio.to_thread(client.completions.create, **endless, extra_body={"ignore_eos": True})
+        )
+        await asyncio.sleep(1)
+        async with turn_to_train(Settings(model=settings)):
+            with pytest.raises(openai.InternalServerError, match="in use for training"):
+                await long
+            held = asyncio.create_task(model.chat(ASK))
+            await asyncio.sleep(5)
+            assert not held.done()
+            assert "Asleep" in (folder / "log").read_text()
+        after = await held
+        with pytest.raises(openai.NotFoundError):
+            client.post(settings.url.replace("/v1", "/sleep"), cast_to=str)
+        assert shift(before.tokens, after.tokens) < 0.001
+        assert after.waited_seconds > 4
+        await pool.close()
+
+    asyncio.run(scenario())
