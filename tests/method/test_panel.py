@@ -13,7 +13,7 @@ from tests.support.world import World, task
 ALL = ["compare", "solve", "reverse", "criteria", "agree"]
 
 
-def auditioned(skill, choices=3, likelihoods=True, **judge):
+def with_skill(skill, choices=3, likelihoods=True, **judge):
     """`skill` has each way's accuracy and the size of its margin. The others always say A."""
 
     def answer(work):
@@ -41,7 +41,7 @@ def auditioned(skill, choices=3, likelihoods=True, **judge):
 
 
 def test_ways_that_pass_are_weighed_by_their_accuracy_whatever_their_scale():
-    world, found, pairs = auditioned({"solve": (1, 10), "reverse": (1, 0.5)})
+    world, found, pairs = with_skill({"solve": (1, 10), "reverse": (1, 0.5)})
     assert dict(found.panel.weights) == {"solve": 0.2197, "reverse": 4.3944}
     assert (found.heeds_judge, found.rates, found.panel.bias) == (True, True, [-1.5, -2, -3])
     assert [pair.damage for pair in pairs] == [DAMAGE_MISTAKE] * 8
@@ -54,13 +54,13 @@ def test_ways_that_pass_are_weighed_by_their_accuracy_whatever_their_scale():
 
 
 def test_a_way_at_chance_is_dropped_while_a_doubtful_one_gets_more_pairs():
-    _, found, pairs = auditioned({"solve": (1, 1), "reverse": (0.8, 1)})
+    _, found, pairs = with_skill({"solve": (1, 1), "reverse": (0.8, 1)})
     assert found.panel.weights["solve"] > found.panel.weights["reverse"] > 0
     assert {tuple(sorted(pair.panel.weights)) for pair in pairs[8:]} == {("reverse", "solve")}
 
 
 def test_a_judge_with_no_way_above_chance_is_not_heeded():
-    world, found, _ = auditioned({})
+    world, found, _ = with_skill({})
     assert (found.heeds_judge, found.rates, found.HasField("panel")) == (False, False, False)
     assert "judge_at_chance" in [warning.code for warning in world.status.warnings]
 
@@ -74,11 +74,11 @@ def test_a_judge_with_no_way_above_chance_is_not_heeded():
     ],
 )
 def test_only_ways_that_can_serve_are_tried(options, tried):
-    assert {way for pair in auditioned({}, **options)[2] for way in pair.panel.weights} == tried
+    assert {way for pair in with_skill({}, **options)[2] for way in pair.panel.weights} == tried
 
 
 def test_a_way_that_goes_by_the_answer_gets_no_credit_for_spotting_noise():
-    _, found, pairs = auditioned({"compare": (1, 1)}, choices=0)
+    _, found, pairs = with_skill({"compare": (1, 1)}, choices=0)
     damaged = [pair for pair in pairs if pair.damage != DAMAGE_MISTAKE]
     assert {way for pair in damaged for way in pair.panel.weights} == {"compare", "criteria"}
     assert (len(damaged), list(found.panel.weights), found.rates) == (4, ["compare"], False)

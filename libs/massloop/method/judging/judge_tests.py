@@ -12,8 +12,14 @@ from itertools import islice
 
 from massloop.domain.settings import JudgeSettings, Settings
 from massloop.governance.mandate import GrantedTask
-from massloop.method.judging.panel import LOOKS, PANEL_PAIRS, Audition, is_settled, ways_to_try
-from massloop.method.judging.survey import survey
+from massloop.method.judging.calibration import calibrate
+from massloop.method.judging.panel import (
+    LOOKS,
+    PANEL_PAIRS,
+    PanelSelection,
+    is_settled,
+    ways_to_try,
+)
 from massloop.method.steps import WAIT, Asks, Step, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.method.unusable import stage_failed
@@ -85,32 +91,34 @@ def conclude_test(run: Run, generation: Generation) -> Iterator[Step]:
     """Only a judge that passes is heeded. One that cannot be tested stands as it did."""
     if (tested := exhaust(_test(run, generation))[1]) is None:
         return
-    record, audition = tested
+    record, selection = tested
     concluded = JudgeTested(heeds_judge=record.standing == "better_than_chance")
     if not record.pairs:
         concluded.heeds_judge = generation.heeds_judge or not run.settings.judge.tests
-    elif audition and (panel := audition.chosen()).weights:
-        concluded = JudgeTested(heeds_judge=True, panel=panel, rates=bool(audition.survey.choices))
-    elif audition:
+    elif selection and (panel := selection.chosen()).weights:
+        concluded = JudgeTested(
+            heeds_judge=True, panel=panel, rates=bool(selection.calibration.choices)
+        )
+    elif selection:
         concluded.heeds_judge = False
     yield stage_failed(run, generation, "judge_tests") or concluded
 
 
-def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, Audition | None]]:
+def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, PanelSelection | None]]:
     """More pairs are put for as long as the record leaves room for doubt."""
-    record, tasks, audition = JudgeRecord(), examiners(generation), None
+    record, tasks, selection = JudgeRecord(), examiners(generation), None
     least = run.settings.judge.tests * len(tasks)
     subjects = _subjects(run, generation, tasks) if least else []
     if subjects is None:
         return None
     if subjects and (ways := ways_to_try(run.settings.judge)):
         if (
-            found := (yield from survey(TaskCycle(run, generation, tasks[0]), "evaluator"))
+            found := (yield from calibrate(TaskCycle(run, generation, tasks[0]), "evaluator"))
         ) is None:
             return None
-        audition = Audition(ways, found)
+        selection = PanelSelection(ways, found)
     put, numbers, invalid = 0, Counter[str](), 0
-    for look in sorted({*LOOKS, max(least, LOOKS[0]), *[PANEL_PAIRS] * bool(audition)}):
+    for look in sorted({*LOOKS, max(least, LOOKS[0]), *[PANEL_PAIRS] * bool(selection)}):
         turns = {turn: subjects[turn % len(subjects)] for turn in range(put, look) if subjects}
         lacking = False
         for turn, (task, rollout) in turns.items():
@@ -118,22 +126,22 @@ def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, Audition 
             cycle, label = TaskCycle(run, generation, task), f"judge-test-{numbers[task.id]}"
             if verdict := cycle.result(label, VerdictReached):
                 record.note(asked := task.asked[cycle.id(label)].verdict, verdict)
-                note_ways(audition.records if audition else {}, asked, verdict)
+                note_ways(selection.records if selection else {}, asked, verdict)
                 invalid += verdict.winner == WINNER_INVALID and not verdict.untestable
                 if verdict.untestable and asked.damage != DAMAGE_MISTAKE:
                     subjects = [one for one in subjects if one[1].id != rollout.id]
             else:
                 lacking = True
-                yield _pair(cycle, label, rollout, turn, audition)
+                yield _pair(cycle, label, rollout, turn, selection)
         if lacking:
             return None
         put, pairs = look, record.pairs.total()
-        if audition and pairs:
-            audition.drop_failures()
-        settled = pairs and audition.is_over if audition else is_settled(record)
-        if 0 < pairs == invalid or (settled and (put >= least or audition)):
+        if selection and pairs:
+            selection.drop_failures()
+        settled = pairs and selection.is_over if selection else is_settled(record)
+        if 0 < pairs == invalid or (settled and (put >= least or selection)):
             break
-    return record, audition
+    return record, selection
 
 
 def _subjects(run: Run, generation: Generation, tasks: list[TaskState]) -> list[_Subject] | None:
@@ -154,23 +162,23 @@ def _subjects(run: Run, generation: Generation, tasks: list[TaskState]) -> list[
 
 
 def _pair(
-    cycle: TaskCycle, label: str, rollout: Rollout, turn: int, audition: Audition | None
+    cycle: TaskCycle, label: str, rollout: Rollout, turn: int, selection: PanelSelection | None
 ) -> Work:
     """Each kind of damage comes in turn on each side, and moves on to another subject.
 
     Before a panel, every other pair of a text task is a mistake.
     """
     subject = cycle.generation.held[cycle.track.asked[rollout.id].task_id].task
-    mistakes = audition is not None and subject.text
+    mistakes = selection is not None and subject.text
     place = turn // 2 if mistakes else turn
     kind = (place + place // LOOKS[0]) % len(_DAMAGES)
     side, damage = (place // len(_DAMAGES) + kind) % 2, _DAMAGES[kind]
-    if audition and mistakes and (turn % 2 or audition.needs_mistakes):
+    if selection and mistakes and (turn % 2 or selection.needs_mistakes):
         damage = DAMAGE_MISTAKE
     test = VerdictWork(
         pair=Pair(a=rollout.id, b=rollout.id),
         damage=damage,
-        panel=audition.panel_for(damage) if audition else None,
+        panel=selection.panel_for(damage) if selection else None,
     )
     setattr(test, "ab"[side], rollout.episode.episode)
     return cycle.on(subject).ask(label, Work(weights=cycle.weights("evaluator"), verdict=test))

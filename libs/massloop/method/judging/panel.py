@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from massloop.domain.settings import JudgeSettings
-from massloop.method.judging.survey import Survey
+from massloop.method.judging.calibration import Calibration
 from massloop.state.judge_record import JudgeRecord
 from massloop.v1.work_pb2 import DAMAGE_MISTAKE, Damage, Panel
 
@@ -35,17 +35,17 @@ def is_settled(record: JudgeRecord) -> bool:
 
 
 @dataclass
-class Audition:
+class PanelSelection:
     """A panel's test, between two looks."""
 
     ways: list[str]
     """Those that are still tried."""
-    survey: Survey
+    calibration: Calibration
     records: dict[str, JudgeRecord] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.survey.choices:  # Likelihoods are what endless samples would come to.
-            needless = "agree" if self.survey.likelihoods else "reverse"
+        if self.calibration.choices:  # Likelihoods are what endless samples would come to.
+            needless = "agree" if self.calibration.likelihoods else "reverse"
             self.ways = [way for way in self.ways if way != needless] or self.ways
 
     def panel_for(self, damage: Damage.ValueType) -> Panel:
@@ -55,7 +55,7 @@ class Audition:
     @property
     def needs_mistakes(self) -> bool:
         """No episode can give a damaged choice."""
-        return bool(self.survey.choices) or set(self.ways) <= set(_BY_ANSWER)
+        return bool(self.calibration.choices) or set(self.ways) <= set(_BY_ANSWER)
 
     def drop_failures(self) -> None:
         """Ways that go by likelihood are cheap, and so are not dropped for a bad start."""
@@ -63,7 +63,11 @@ class Audition:
         def has_hope(way: str) -> bool:
             if (record := self.records.get(way)) is None:
                 return False
-            if self.survey.likelihoods and way in _BY_ANSWER and record.pairs.total() <= LOOKS[1]:
+            if (
+                self.calibration.likelihoods
+                and way in _BY_ANSWER
+                and record.pairs.total() <= LOOKS[1]
+            ):
                 return True
             return record.accuracy > 0.5 and record.standing != "at_chance"
 
@@ -84,7 +88,9 @@ class Audition:
         return self._panel({way: _weight(records[way]) for way in passed[:MOST_WAYS]})
 
     def _panel(self, weights: dict[str, float]) -> Panel:
-        return Panel(weights=weights, bias=self.survey.bias, likelihoods=self.survey.likelihoods)
+        return Panel(
+            weights=weights, bias=self.calibration.bias, likelihoods=self.calibration.likelihoods
+        )
 
 
 def _has_passed(record: JudgeRecord) -> bool:

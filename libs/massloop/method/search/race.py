@@ -14,7 +14,7 @@ from massloop.method.search.proposals import admit, clear, executed, propose
 from massloop.method.search.scoring import Scored, score
 from massloop.method.search.standings import Candidate, Standings, Traits, heat_tasks
 from massloop.method.search.strategy import Effort, Round
-from massloop.method.search.variations import ideas, survey_if_due
+from massloop.method.search.variations import calibrate_if_due, ideas
 from massloop.method.steps import Asks
 from massloop.method.task_cycle import TaskCycle
 from massloop.v1 import work_pb2 as work
@@ -72,7 +72,7 @@ def _enter(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) -> As
         standings.running = [Candidate(workflow=cycle.track.first_workflow, number=0, traits=given)]
         standings.proposals = 1
         return True
-    if (yield from survey_if_due(cycle, standings)) is None:
+    if (yield from calibrate_if_due(cycle, standings)) is None:
         return None
     entered, proposals = ideas(cycle, standings), []
     for number, idea in enumerate(entered, first):

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from massloop.domain.blocks import PREDICTOR, team_size
 from massloop.domain.workflow import MAX_NEAREST
-from massloop.method.judging.survey import Survey, survey
+from massloop.method.judging.calibration import Calibration, calibrate
 from massloop.method.search.scoring import Point, is_exemplary, point
 from massloop.method.search.standings import Candidate, Standings, Traits, heat_tasks
 from massloop.method.selection.collection import shows_working
@@ -57,7 +57,7 @@ def ideas(cycle: TaskCycle, standings: Standings) -> list[Idea]:
     return list(islice(chain(views, () if champion.traits.views else turns), standings.places))
 
 
-def survey_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Survey]:
+def calibrate_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Calibration]:
     """Labels make good exemplars, so with them views are only for where those did not help."""
     released = cycle.generation.labels if cycle.settings.signal == "auto" else None
     if released and released.labels:
@@ -66,14 +66,16 @@ def survey_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Survey]:
         due = standings.heat > 1 and choices and not helped
     else:
         due = cycle.generation.rates
-    return (yield from survey(cycle, "executor")) if due and standings.champion else Survey()
+    return (
+        (yield from calibrate(cycle, "executor")) if due and standings.champion else Calibration()
+    )
 
 
 def _views(
     cycle: TaskCycle, standings: Standings, champion: Candidate, seen: list[Point]
 ) -> Iterator[Idea]:
     """Each view alone is raced too, so a team that wins has beaten its own members."""
-    found = exhaust(survey_if_due(cycle, standings))[1]
+    found = exhaust(calibrate_if_due(cycle, standings))[1]
     if not (found and found.likelihoods):
         return
     chains = [["forward"], *[["forward", "reverse"]] * (cycle.search.max_agents > 1)]

@@ -16,7 +16,7 @@ ROWS = 24
 
 
 @dataclass(frozen=True)
-class Survey:
+class Calibration:
     choices: int = 0
     """Those of one row. 0 if the answers are free."""
     likelihoods: bool = False
@@ -25,12 +25,12 @@ class Survey:
     """Their mean log-probabilities, if all rows have the same choices."""
 
 
-def survey(cycle: TaskCycle, role: Role) -> Asks[Survey]:
+def calibrate(cycle: TaskCycle, role: Role) -> Asks[Calibration]:
     """For a shared search. The first row shows whether the rest are worth asking about."""
     # An evaluator does the work, so it cannot speak for an executor that is a third model.
     reachable = role == "evaluator" or not cycle.settings.other_model(role)
     if not (cycle.track.id == SHARED and cycle.task.text and reachable):
-        return Survey()
+        return Calibration()
     tasks = [task for task in cycle.generation.tasks if task.split == "train"]
     tasks.sort(key=lambda task: derive_seed(0, task.task))
     weights, found = cycle.weights(role), list[ChoicesScored | None]()
@@ -45,4 +45,4 @@ def survey(cycle: TaskCycle, role: Role) -> Asks[Survey]:
         return None
     rows = [one.likelihoods for one in found if one and len(one.likelihoods) == first.choices]
     means = (round(math.fsum(column) / len(rows), 4) for column in zip(*rows, strict=True))
-    return Survey(first.choices, bool(first.likelihoods), tuple(means) if first.shared else ())
+    return Calibration(first.choices, bool(first.likelihoods), tuple(means) if first.shared else ())
