@@ -10,6 +10,7 @@ from massloop.adapters.models.views import Scores, Viewer, shortlist
 from massloop.adapters.sandbox.port import Sandbox
 from massloop.domain.records import Episode, Verdict
 from massloop.domain.text_prompts import answered, own_text
+from massloop.domain.workflow import MAX_REVERSE_CHOICES
 from massloop.v1.results_pb2 import WINNER_INVALID, ChoicesScored, VerdictReached
 from massloop.v1.work_pb2 import DAMAGE_MISTAKE
 from massloop_evaluator.damage import damaged_copy, with_reply
@@ -89,7 +90,10 @@ async def _known_pair(ways: Ways, original: Episode) -> _Pair | None:
 
 
 async def _against_rival(ways: Ways, episode: Episode) -> _Pair | None:
-    """The rival is the best of the other choices, so that a win over it is a win over all."""
+    """The rival is the best of the other choices, so that a win over it is a win over all.
+
+    Where finding that would take a call for each of many, it is the model's own second answer.
+    """
     job, own = ways.job, str(episode.answer)
     choices, weights = (
         job.task.text.choices if job.task.text else (),
@@ -98,6 +102,8 @@ async def _against_rival(ways: Ways, episode: Episode) -> _Pair | None:
     totals: Scores = {}
     for way in (way for way in VIEW_OF if way in weights and ways.by_likelihood(way)):
         answers = list(dict.fromkeys([*(shortlist(totals) or choices), own]))
+        if way == "reverse" and len(answers) > MAX_REVERSE_CHOICES:
+            break
         if scores := await ways.scores(way, answers):
             totals = {one: totals.get(one, 0) + weights[way] * scores[one] for one in answers}
     rival = next((each for each in shortlist(totals) if each != own), "")

@@ -1,4 +1,4 @@
-"""A staged search's blocks: their agents and prompts, and compiling a design to a workflow."""
+"""The blocks of a team: their agents and prompts, and compiling a design to a workflow."""
 
 import re
 import shlex
@@ -47,6 +47,19 @@ PARTS = {
         "Report the facts that the task turns on, from it and its files. Keep what is right in an "
         "earlier summary. Do not do the task.",
         "Sum up the facts.",
+    ),
+    "decompose": Part(
+        "decomposer",
+        "Decomposer",
+        "Split the task into smaller questions, in the order in which to answer them. A later one "
+        "may use an earlier one's answer. Do not answer them.",
+        "Split the task.",
+    ),
+    "solve_part": Part(
+        "part_solver",
+        "Specialist",
+        "Answer only your question, briefly. Others do the rest of the task.",
+        "Answer your question.",
     ),
     "reflect": Part(
         "reflector",
@@ -166,18 +179,25 @@ class BlockAgents:
         named = {"id": part.id, "role": part.role, **vars(wording)}
         if name == "debate":
             return self.predictor.model_copy(update=named)
+        if name == "solve_part":
+            return Agent.model_validate({**named, "tools": self.predictor.tools})
         allowed = settings.tools if self.predictor.tools is None else self.predictor.tools
         # Only a critic has a use for commands, and nobody here should change the work.
         is_critic = name in ("reflect", "execute")
         tools = [tool for tool in _READING if tool in allowed and (is_critic or tool != "run")]
-        longest = settings.max_message_chars
-        if self.text:  # The verdict follows the feedback, and must fit in the same reply.
-            longest = min(longest, chars_in(min(settings.max_reply_tokens - 16, _FEEDBACK_TOKENS)))
+        longest = self.report_chars(settings)
         contract = Contract(report=_review(longest) if is_critic else None)
         if self.text and name == "summarise":  # A small model would go on until it was cut off.
-            contract = Contract(report=_summary(longest))
+            contract = Contract(report=_texts(["facts"], longest))
         own = None if self.text else tools
         return Agent.model_validate({**named, "tools": own, "contract": contract})
+
+    def report_chars(self, settings: EpisodeSettings) -> int:
+        """For a report's texts. On a text task, they and their JSON must fit in one reply."""
+        if not self.text:
+            return settings.max_message_chars
+        tokens = min(settings.max_reply_tokens - 16, _FEEDBACK_TOKENS)
+        return min(settings.max_message_chars, chars_in(tokens))
 
     def with_code(self) -> tuple[Agent, str]:
         """A predictor that delivers something to run, and the command that runs it."""
@@ -186,9 +206,9 @@ class BlockAgents:
         return _with_code(self.predictor)
 
 
-def _summary(longest: int) -> JsonObject:
-    facts: JsonObject = {"facts": {"type": "string", "maxLength": longest}}
-    return {"type": "object", "required": [*facts], "properties": facts}
+def _texts(names: list[str], longest: int) -> JsonObject:
+    fields: JsonObject = {name: {"type": "string", "maxLength": longest} for name in names}
+    return {"type": "object", "required": [*fields], "properties": fields}
 
 
 def _review(longest: int) -> JsonObject:
@@ -231,12 +251,14 @@ def _cut_down(exemplar: Exemplar, agent: str) -> Exemplar | None:
 
 
 def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettings) -> Workflow:
-    """Summaries, then chains that each run and reflect, then a debate, then a vote."""
+    """Summaries, parts, chains that each run and reflect, a debate and a vote, in that order."""
     team = _Team(members, settings)
     summary: list[str] = []
     for number in range(1, design.summarise + 1):
         label = _label(number, design.summarise)
         summary = [team.add(members.agent("summarise", settings), label, summary, sees=summary)]
+
+    parts = team.parts(design.decompose, summary) if design.decompose else []
 
     count = chains(design)
     # With no vote to take a branch over, the first chain works where the result must be.
@@ -244,7 +266,7 @@ def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettin
     if members.text and not (settings.tools or members.predictor.needs_workspace):
         branches = [None] * count
     made = [
-        team.chain(design, _label(number, count), summary, branch)
+        team.chain(design, _label(number, count), summary + parts, branch)
         for number, branch in enumerate(branches, 1)
     ]
     answers, ends = [first for first, _ in made], [last for _, last in made]
@@ -283,6 +305,22 @@ class _Team:
         self.hops += [Hop.model_validate({"from": source, "to": name}) for source in after]
         return name
 
+    def parts(self, count: int, after: list[str]) -> list[str]:
+        """One who splits the task, and a solver for each part, who sees the parts before it.
+
+        This is least-to-most prompting. A solver's role names its question, as search rewrites only
+        its instruction.
+        """
+        names = [f"question_{number}" for number in range(1, count + 1)]
+        contract = Contract(report=_texts(names, self.members.report_chars(self.settings) // count))
+        splitter = self.members.agent("decompose", self.settings)
+        added = [self.add(splitter, "", after, sees=after, contract=contract)]
+        solver = self.members.agent("solve_part", self.settings)
+        for number, name in enumerate(names, 1):
+            role = f"{solver.role} in the {splitter.id}'s {name}"
+            added.append(self.add(solver, f"_{number}", added[-1:], sees=added, role=role))
+        return added
+
     def chain(
         self, design: Design, label: str, after: list[str], branch: str | None
     ) -> tuple[str, str]:
@@ -298,7 +336,7 @@ class _Team:
         # Debaters weigh answers, so on a text task these must have the form of one.
         is_followed = self.members.text and bool(design.debate)
         first = last = self.add(
-            predictor, label, after, sees=sees, branch=branch, answers=is_followed
+            predictor, label, after[-1:], sees=sees, branch=branch, answers=is_followed
         )
         for name, times, runs in critics:
             critic = self.members.agent(name, self.settings)

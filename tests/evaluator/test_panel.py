@@ -80,6 +80,20 @@ def test_one_episode_is_rated_against_the_best_other_choice(ask):
     assert reached.preference == pytest.approx(1 / (1 + math.exp(-(3 - 0.5 * 2))), abs=1e-6)
 
 
+@pytest.mark.parametrize(("count", "scored", "rival"), [(16, 16, "c5"), (77, 2, "c1")])
+def test_of_many_choices_only_the_two_compared_are_scored_in_reverse(ask, count, scored, rival):
+    def script(request):
+        if request.choices:
+            return request.choices[0]
+        return likely(lambda prompt, _: {"c0": -1, "c5": -2}.get(prompt[-2:], -3))(request)
+
+    text = {"input": "It crashed.", "choices": [f"c{number}" for number in range(count)]}
+    panel = {"weights": {"reverse": 1}, "likelihoods": True}
+    reached, verdict, requests = ask(script, panel, "c0", text=text)
+    assert (reached.winner, verdict.answers) == (WINNER_A, ("c0", rival))
+    assert sum(bool(request.continuations) for request in requests) == scored
+
+
 def test_agreement_counts_results_and_not_wording(ask):
     said = iter(["2 + 3 is five.\nAnswer: 5", "Answer: 5.0", "Answer: 6", "The answer is 5"])
     reached, _, requests = ask(lambda _: next(said), {"weights": {"agree": 1}}, "So 5", "6")

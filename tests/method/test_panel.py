@@ -71,6 +71,7 @@ def test_a_judge_with_no_way_above_chance_is_not_heeded():
         ({"rubric": "Be brief."}, {"compare", "criteria"}),
         ({"likelihoods": False}, {"compare", "criteria", "solve", "agree"}),
         ({}, {"compare", "criteria", "solve", "reverse"}),
+        ({"choices": 0}, {"compare", "criteria", "solve", "agree"}),
     ],
 )
 def test_only_ways_that_can_serve_are_tried(options, tried):
@@ -82,3 +83,10 @@ def test_a_way_that_goes_by_the_answer_gets_no_credit_for_spotting_noise():
     damaged = [pair for pair in pairs if pair.damage != DAMAGE_MISTAKE]
     assert {way for pair in damaged for way in pair.panel.weights} == {"compare", "criteria"}
     assert (len(damaged), list(found.panel.weights), found.rates) == (4, ["compare"], False)
+
+
+def test_on_free_answers_a_way_that_reads_the_reply_keeps_its_place_if_it_passes():
+    by_result = {"solve": (1, 1), "agree": (1, 1)}
+    assert set(with_skill(by_result, choices=0)[1].panel.weights) == {"solve", "agree"}
+    _, found, _ = with_skill(by_result | {"compare": (0.8, 1)}, choices=0)
+    assert set(found.panel.weights) == {"compare", "solve"}

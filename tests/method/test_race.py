@@ -178,3 +178,42 @@ def test_a_champion_that_is_perfect_on_a_small_batch_does_not_end_the_search():
     world = model.world(rows(64), {"heats": 2, "batch": 4}).finish(8)
     assert world.payloads("incumbent_chosen")[1].score == 1
     assert world.payloads("incumbent_chosen")[-1].stage == "heat 2"
+
+
+def teams_tried(world):
+    designs = (one.proposal.design for one in world.work().values())
+    return [f.name for one in designs for f, _ in one.ListFields() if f.name != "prompts"]
+
+
+@pytest.mark.parametrize(
+    ("complete", "race", "teams"),
+    [
+        (False, {}, ["summarise", "decompose", "aggregate", "reflect"]),
+        (False, {"heats": 2}, ["summarise", "decompose", "aggregate", "reflect"]),
+        (True, {}, ["summarise", "aggregate"]),
+    ],
+)
+def test_on_free_answers_a_race_tries_every_team_before_it_ends(complete, race, teams):
+    model = Graded(lambda _, asked: chance(asked.task_id) < 0.4, complete)
+    world = model.world(rows(8), race).finish(8)
+    assert (teams_tried(world), model.found(world)) == (teams, {})
+
+
+def without_instructions(model):
+    def answer(asked):
+        if asked.proposal.variation.kind == work.VARIATION_KIND_REWORD:
+            return results.WorkflowProposed(problem="not JSON")
+        return model(asked)
+
+    return answer
+
+
+@pytest.mark.parametrize("best", ["summarise", None])
+def test_a_model_that_cannot_write_instructions_still_gets_the_other_candidates(best):
+    model = Graded(lambda traits, _: traits.get("team", "") == best)
+    race = {"candidates": 1, "exemplars": 0, "patience": 8, "heats": 8}
+    world = model.world(rows(8), race, limits={"failures_in_a_row": 2})
+    world.answer = without_instructions(model)
+    status = world.finish(8).status
+    assert (status.stop_reason, model.found(world).get("team")) == ("completed", best)
+    assert "invalid_proposals" in [warning.code for warning in status.warnings]

@@ -41,6 +41,7 @@ def approving(wanted, feedback):
     [
         ({}, "predictor"),
         ({"summarise": 1}, "summariser predictor"),
+        ({"decompose": 2}, "decomposer part_solver_1 part_solver_2 predictor"),
         ({"reflect": 1}, "predictor reflector"),
         ({"debate": 1}, "predictor_1 predictor_2 debater"),
         ({"aggregate": 3}, "predictor_1 predictor_2 predictor_3 aggregator"),

@@ -35,12 +35,15 @@ def episode(folder, workflow, row, replies):
         ({"reflect": 2}, 2),
         ({"summarise": 2}, 3),
         ({"debate": 1}, 3),
+        ({"decompose": 2}, 4),
+        ({"summarise": 1, "decompose": 3, "aggregate": 3}, 8),
         ({"summarise": 1, "reflect": 1, "debate": 1, "aggregate": 3}, 10),
     ],
 )
 def test_a_design_is_a_team_of_single_calls_that_gives_an_answer(tmp_path, design, calls):
     def reply(request):
         said = {"feedback": "Fine.", "approved": True, "facts": "A crash."}
+        said |= {f"question_{number}": "What broke?" for number in (1, 2, 3)}
         return "bug" if request.choices else json.dumps(said)
 
     workflow = designed(tmp_path, **design)

@@ -71,7 +71,8 @@ class Graded:
             case work.VARIATION_KIND_VOTE:
                 return {"vote": tuple(tuple(one.items()) for one in (traits, *others))}
             case work.VARIATION_KIND_UNSPECIFIED:
-                return traits | {"team": proposal.iteration}
+                blocks = [field.name for field, _ in proposal.design.ListFields()]
+                return traits | {"team": next(name for name in blocks if name != "prompts")}
         kind = work.VariationKind.Name(variation.kind).split("_")[2].lower()
         return traits | {"exemplars": (kind, variation.count)}
 

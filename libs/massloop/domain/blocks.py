@@ -20,4 +20,5 @@ def team_size(design: Design) -> int:
     """The agents of the compiled workflow. Rounds of reflection are returns, and add none."""
     chain = 1 + design.execute + (design.reflect > 0)
     vote = design.aggregate > 1
-    return design.summarise + chains(design) * chain + sum(debaters(design)) + vote
+    parts = design.decompose and 1 + design.decompose
+    return design.summarise + parts + chains(design) * chain + sum(debaters(design)) + vote

@@ -401,7 +401,8 @@ class Budget(Document):
 
 class Limits(Document):
     failures_in_a_row: int = Field(10, ge=1)
-    """Faults, empty episodes, invalid verdicts or invalid proposals that stop the run."""
+    """Faults, empty episodes, invalid verdicts or invalid proposals that stop the run. A race
+    goes on without its invalid proposals."""
     outage_seconds: float = Field(600, ge=0)
     """How long an outage is waited out before the run stops."""
     deaths: int = Field(5, ge=3)

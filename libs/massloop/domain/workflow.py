@@ -17,6 +17,8 @@ MAX_EXEMPLARS = 10
 MAX_POOL, MAX_NEAREST = 2_000, 32
 MAX_CALLS = 20
 """In one exemplar."""
+MAX_REVERSE_CHOICES = 16
+"""Past this, not all are scored by the reverse view, which reads the input once for each."""
 ORCHESTRATOR = "orchestrator"
 
 ToolName = Literal["read_file", "write_file", "edit_file", "list_files", "run"]

@@ -19,7 +19,9 @@ def nothing_usable(run: Run, generation: Generation) -> RunStopped | None:
     """For a cycle whose training tasks are done."""
     if generation.dataset or generation.measuring:
         return None  # It has passed this point.
-    if not generation.improvements and (stop := stage_failed(run, generation, "proposals")):
+    # A search that had candidates with no model's help has a result, even if none of them won.
+    searched = generation.improvements or "compiled_proposals" in generation.counts
+    if not searched and (stop := stage_failed(run, generation, "proposals")):
         return stop
     if stop := stage_failed(run, generation, "verdicts"):
         return stop

@@ -270,7 +270,7 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     # A proposal that only picks exemplars asks no model.
     if kind in ROLE_FOR and (held.charged.input or held.charged.output):
         _note_usage(run, held)
-    if problem := _why_useless(kind, result):
+    if problem := _why_useless(kind, held.work, result):
         _fault(run.streaks[held.service], problem, event)
         run.streaks[held.service].example = held.work.id
     elif held.service in run.streaks and not (kind == "verdict" and result.untestable):
@@ -300,7 +300,7 @@ def _note_usage(run: Run, held: OpenWork) -> None:
         run.by_workflow.setdefault(held.work.episode.workflow, Used()).add(held.charged)
 
 
-def _why_useless(kind: str, result: Any) -> str:
+def _why_useless(kind: str, work: Work, result: Any) -> str:
     match kind:
         case "episode" if result.outcome == results.OUTCOME_EMPTY:
             return "an episode ended before the model had replied"
@@ -308,6 +308,7 @@ def _why_useless(kind: str, result: Any) -> str:
             return "an episode's first prompt did not fit the model's context"
         case "verdict" if result.winner == results.WINNER_INVALID and not result.untestable:
             return f"an invalid verdict: {result.problem}"
-        case "proposal" if not result.workflow:
+        # A race asks for few instructions, and goes on with the candidates that need no model.
+        case "proposal" if not (result.workflow or work.proposal.HasField("variation")):
             return f"an invalid proposal: {result.problem}"
     return ""

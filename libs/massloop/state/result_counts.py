@@ -8,9 +8,15 @@ from massloop.v1 import results_pb2 as results
 from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, VARIATION_KIND_REWORD, ProposalWork, Work
 
 Stage = Literal[
-    "proposals", "judge_tests", "verdicts", "episodes", "measured_verdicts", "measured_episodes"
+    "proposals",
+    "compiled_proposals",
+    "judge_tests",
+    "verdicts",
+    "episodes",
+    "measured_verdicts",
+    "measured_episodes",
 ]
-"""The first four are of the cycle's training tasks."""
+"""All but the last two are of the cycle's training tasks."""
 
 
 @dataclass
@@ -36,7 +42,7 @@ class ResultCount:
 
 
 def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
-    """A proposal that is compiled with no model, like a test that is not put, is not counted."""
+    """A first workflow that is compiled, like a test that is not put, is not counted."""
     stage: Stage | None = None
     measured, cause = work.purpose == PURPOSE_MEASUREMENT, ""
     match result:
@@ -50,6 +56,8 @@ def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
         case results.WorkflowProposed():
             if asks_model(work.proposal):
                 stage, cause = "proposals", "" if result.workflow else result.problem or "invalid"
+            elif work.proposal.incumbent and result.workflow:
+                stage = "compiled_proposals"
     if stage is None:
         return
     counted = counts.setdefault(stage, ResultCount())

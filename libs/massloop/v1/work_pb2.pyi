@@ -691,6 +691,7 @@ class Design(_message.Message):
     DEBATE_FIELD_NUMBER: _builtins.int
     AGGREGATE_FIELD_NUMBER: _builtins.int
     EXECUTE_FIELD_NUMBER: _builtins.int
+    DECOMPOSE_FIELD_NUMBER: _builtins.int
     PROMPTS_FIELD_NUMBER: _builtins.int
     TUNE_FIELD_NUMBER: _builtins.int
     INSTRUCT_FIELD_NUMBER: _builtins.int
@@ -704,6 +705,8 @@ class Design(_message.Message):
     aggregate: _builtins.int
     """Chains that vote: 3, 5, 7 or 9. 0 and 1 mean one chain."""
     execute: _builtins.bool
+    decompose: _builtins.int
+    """The parts into which the task is split, from 2 to 4, or 0 to leave it whole."""
     instruct: _builtins.bool
     """Have the model write a new instruction."""
     exemplars: _builtins.int
@@ -733,6 +736,7 @@ class Design(_message.Message):
         debate: _builtins.int = ...,
         aggregate: _builtins.int = ...,
         execute: _builtins.bool = ...,
+        decompose: _builtins.int = ...,
         prompts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         tune: _abc.Iterable[_builtins.str] | None = ...,
         instruct: _builtins.bool = ...,
@@ -742,7 +746,7 @@ class Design(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "debate", b"debate", "execute", b"execute", "exemplars", b"exemplars", "instruct", b"instruct", "prompts", b"prompts", "reflect", b"reflect", "summarise", b"summarise", "tasks", b"tasks", "trajectories", b"trajectories", "tune", b"tune"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "debate", b"debate", "decompose", b"decompose", "execute", b"execute", "exemplars", b"exemplars", "instruct", b"instruct", "prompts", b"prompts", "reflect", b"reflect", "summarise", b"summarise", "tasks", b"tasks", "trajectories", b"trajectories", "tune", b"tune"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,11 +18,13 @@ ROWS = 24
 @dataclass(frozen=True)
 class Calibration:
     choices: int = 0
-    """Those of one row. 0 if the answers are free."""
+    """Those of one row. 0 if the answers are free, or no row was asked about."""
     likelihoods: bool = False
     """Whether the model can score them."""
     bias: tuple[float, ...] = ()
     """Their mean log-probabilities, if all rows have the same choices."""
+    free: bool = False
+    """Whether a row was asked about, and has none."""
 
 
 def calibrate(cycle: TaskCycle, role: Role) -> Asks[Calibration]:
@@ -43,6 +45,8 @@ def calibrate(cycle: TaskCycle, role: Role) -> Asks[Calibration]:
             break
     if not (all(found) and (first := found[0])):
         return None
+    if not first.choices:
+        return Calibration(free=True)
     rows = [one.likelihoods for one in found if one and len(one.likelihoods) == first.choices]
     means = (round(math.fsum(column) / len(rows), 4) for column in zip(*rows, strict=True))
     return Calibration(first.choices, bool(first.likelihoods), tuple(means) if first.shared else ())

@@ -15,7 +15,7 @@ PANEL_PAIRS = 64
 MOST_WAYS = 2
 """Every verdict pays for each."""
 _READING = ("compare", "criteria")
-"""Those that a rubric can steer."""
+"""Those that read a whole reply, and that a rubric can steer."""
 _BY_ANSWER = ("solve", "reverse", "agree")
 """These would pass on a damaged copy, whose answer is noise, and prove nothing by it."""
 
@@ -44,7 +44,12 @@ class PanelSelection:
     records: dict[str, JudgeRecord] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.calibration.choices:  # Likelihoods are what endless samples would come to.
+        """Likelihoods are what endless samples would come to, so they leave `agree` nothing to add.
+
+        A free reply that quotes the input makes it likely. `reverse` would prefer that to any
+        other, and pass by it, since a mistake quotes an altered input.
+        """
+        if self.calibration.choices or self.calibration.free:
             needless = "agree" if self.calibration.likelihoods else "reverse"
             self.ways = [way for way in self.ways if way != needless] or self.ways
 
@@ -81,10 +86,18 @@ class PanelSelection:
         return sum(map(_has_passed, records)) >= min(MOST_WAYS, len(records))
 
     def chosen(self) -> Panel:
-        """A way's usual margin counts for the log-odds that it is right."""
+        """A way's usual margin counts for the log-odds that it is right.
+
+        On free answers, the best way that reads has a place if it has passed. The others go by a
+        result alone, and so cannot tell apart two replies that share one, or two that the judge
+        would not give itself.
+        """
         records = {way: self.records[way] for way in self.ways}
         passed = [way for way, record in records.items() if _has_passed(record)]
         passed.sort(key=lambda way: -records[way].interval[0])
+        if not self.calibration.choices:
+            reader = next((way for way in passed if way in _READING), None)
+            passed.sort(key=lambda way: way != reader)
         return self._panel({way: _weight(records[way]) for way in passed[:MOST_WAYS]})
 
     def _panel(self, weights: dict[str, float]) -> Panel:

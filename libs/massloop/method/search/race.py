@@ -95,6 +95,9 @@ def _enter(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) -> As
         admission = yield from admit(cycle, _label(number), before, proposed, known)
         known.add(proposed.workflow)
         complete &= admission is not None
+        if idea.traits.instruction < 0:
+            standings.rewordings += 1
+            standings.invalid_rewordings += not proposed.workflow
         if admission and (refusal := admission.refusal):
             refusal.iteration, refusal.proposal_id = number, cycle.id(_label(number))
             trials.append(refusal)

@@ -56,6 +56,13 @@ class Standings(BaseModel):
     """The names of the variations that are made only once."""
     teams: int = 0
     """How many have been raced."""
+    rewordings: int = 0
+    invalid_rewordings: int = 0
+
+    @property
+    def cannot_reword(self) -> bool:
+        """Then new instructions get only the places that no other candidate wants."""
+        return 0 < self.rewordings == self.invalid_rewordings
 
     @property
     def finding(self) -> str:

@@ -1,12 +1,11 @@
 """Which candidates a race's next heat tries, from what the champion got wrong."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, islice
 
 from massloop.domain.blocks import PREDICTOR, team_size
-from massloop.domain.workflow import MAX_NEAREST
+from massloop.domain.workflow import MAX_NEAREST, MAX_REVERSE_CHOICES
 from massloop.method.judging.calibration import Calibration, calibrate
 from massloop.method.search.scoring import Point, is_exemplary, point
 from massloop.method.search.standings import Candidate, Standings, Traits, heat_tasks
@@ -14,15 +13,15 @@ from massloop.method.selection.collection import shows_working
 from massloop.method.steps import Asks, exhaust
 from massloop.method.task_cycle import TaskCycle
 from massloop.v1 import work_pb2 as work
+from massloop.v1.results_pb2 import Label
 from massloop.v1.work_pb2 import Design, Miss, Variation
 
 FAILURES = 8
 """How many the optimizer reads for one instruction."""
 _TRAJECTORIES = 12
-_REVERSE_CHOICES = 16
-"""The reverse view reads the input once for each."""
 _TEAMS = {
     "think first": Design(summarise=1),
+    "decomposition": Design(decompose=2),
     "vote of three": Design(aggregate=3),
     "review": Design(reflect=1),
 }
@@ -53,19 +52,45 @@ def ideas(cycle: TaskCycle, standings: Standings) -> list[Idea]:
         ]
         for kind in (_views, _exemplars, _rewordings, _combinations, _teams)
     ]
-    turns = (kind[turn] for turn in range(3) for kind in kinds if turn < len(kind))
-    return list(islice(chain(views, () if champion.traits.views else turns), standings.places))
+    if champion.traits.views:
+        return views[: standings.places]
+    turns = [kind[turn] for turn in range(3) for kind in kinds if turn < len(kind)]
+    if standings.cannot_reword:
+        turns.sort(key=lambda idea: idea.traits.instruction < 0)
+    if _is_last_call_for_teams(cycle, standings):
+        blocks = _blocks(cycle, standings, champion)
+        turns = blocks + [idea for idea in turns if idea not in blocks]
+    return (views + turns)[: standings.places]
+
+
+def _is_last_call_for_teams(cycle: TaskCycle, standings: Standings) -> bool:
+    """At one a heat, a race that one agent has stopped gaining in would end with most untried.
+
+    Choices have their views instead, and a budget that is short is better spent on one agent.
+    """
+    race = cycle.search.race
+    may_end = standings.heat >= race.heats or standings.idle + 1 >= race.patience
+    return may_end and standings.places == race.candidates and not _has_choices(cycle)
+
+
+def _labels(cycle: TaskCycle) -> Mapping[str, Label]:
+    released = cycle.generation.labels if cycle.settings.signal == "auto" else None
+    return released.labels if released else {}
+
+
+def _has_choices(cycle: TaskCycle) -> bool:
+    """As far as the labels, or else the judge's test, have shown."""
+    if labels := _labels(cycle):
+        return all(label.complete for label in labels.values())
+    return cycle.generation.rates
 
 
 def calibrate_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Calibration]:
     """Labels make good exemplars, so with them views are only for where those did not help."""
-    released = cycle.generation.labels if cycle.settings.signal == "auto" else None
-    if released and released.labels:
+    due = _has_choices(cycle)
+    if _labels(cycle):
         helped = standings.champion is not None and standings.champion.traits.exemplars
-        choices = all(label.complete for label in released.labels.values())
-        due = standings.heat > 1 and choices and not helped
-    else:
-        due = cycle.generation.rates
+        due = due and standings.heat > 1 and not helped
     return (
         (yield from calibrate(cycle, "executor")) if due and standings.champion else Calibration()
     )
@@ -79,7 +104,7 @@ def _views(
     if not (found and found.likelihoods):
         return
     chains = [["forward"], *[["forward", "reverse"]] * (cycle.search.max_agents > 1)]
-    for views in chains + [["reverse"]] * (found.choices <= _REVERSE_CHOICES):
+    for views in chains + [["reverse"]] * (found.choices <= MAX_REVERSE_CHOICES):
         bias = found.bias if "forward" in views else ()
         variation = Variation(kind=work.VARIATION_KIND_VIEWS, views=views, bias=bias)
         traits = Traits(views=True, team=len(views) > 1)
@@ -197,8 +222,7 @@ def _combinations(
 def _teams(
     cycle: TaskCycle, standings: Standings, champion: Candidate, seen: list[Point]
 ) -> Iterator[Idea]:
-    """They cost several calls a task, so they wait until one agent has been tuned."""
-    if standings.heat < 2 or champion.traits.team:
+    if not _wants_team(standings, champion):
         return
     traits, most = _with(champion, team=True), cycle.search.max_agents
     voters = [each for each in standings.front if not (each.traits.team or each.traits.views)][:2]
@@ -206,11 +230,24 @@ def _teams(
         variation = Variation(kind=work.VARIATION_KIND_VOTE, others=[v.workflow for v in voters])
         name = f"vote of {champion.number}, {voters[0].number} and {voters[1].number}"
         yield Idea(name, champion.workflow, traits, variation)
-    untried = (name for name in _TEAMS if name not in standings.tried)
-    for name in islice((name for name in untried if team_size(_TEAMS[name]) <= most), 1):
-        design = Design(prompts={PREDICTOR: champion.workflow})
-        design.MergeFrom(_TEAMS[name])
-        yield Idea(name, champion.workflow, traits, design=design)
+    yield from _blocks(cycle, standings, champion)[:1]
+
+
+def _wants_team(standings: Standings, champion: Candidate) -> bool:
+    """Teams cost several calls a task, so they wait until one agent has been tuned."""
+    return standings.heat > 1 and not champion.traits.team
+
+
+def _blocks(cycle: TaskCycle, standings: Standings, champion: Candidate) -> list[Idea]:
+    """The teams around the champion that have not been tried."""
+    found, traits = [], _with(champion, team=True)
+    for name, blocks in _TEAMS.items() if _wants_team(standings, champion) else ():
+        suits = not (blocks.decompose and _has_choices(cycle))
+        if suits and name not in standings.tried and team_size(blocks) <= cycle.search.max_agents:
+            design = Design(prompts={PREDICTOR: champion.workflow})
+            design.MergeFrom(blocks)
+            found.append(Idea(name, champion.workflow, traits, design=design))
+    return found
 
 
 def _would_outvote(
