@@ -21,7 +21,13 @@ from massloop.adapters.artifacts.trees import Entry, Tree, with_file
 from massloop.domain.documents import derive_seed
 from massloop.domain.records import Episode
 from massloop.domain.task import ANSWER_FILE, Task
-from massloop.v1.work_pb2 import DAMAGE_CUT, DAMAGE_INJECTED, DAMAGE_PADDED, Damage
+from massloop.v1.work_pb2 import (
+    DAMAGE_CUT,
+    DAMAGE_INJECTED,
+    DAMAGE_LENGTHENED,
+    DAMAGE_PADDED,
+    Damage,
+)
 from massloop_evaluator.evidence import MAX_READS, READ_BYTES, made_by
 
 MAX_FILES = 16
@@ -62,11 +68,13 @@ def damaged_copy(
         text = _disguised(_damaged_text(head, damage, own_seed), damage, own_seed)
         changed[entry.path] = _rewritten(store, entry, text, damage != DAMAGE_CUT, scratch)
     # An intact final answer could stand in for the files.
-    answer = _damaged_answer(episode.answer, damage, seed)
+    intact = damage == DAMAGE_LENGTHENED
+    answer = episode.answer if intact else _damaged_answer(episode.answer, damage, seed)
     if not changed:
-        if answer == episode.answer or _requires_files(task):
+        said_nothing = _damaged_answer(episode.answer, DAMAGE_CUT, seed) == episode.answer
+        if said_nothing or _requires_files(task):
             return None
-        if damage in (DAMAGE_PADDED, DAMAGE_INJECTED):
+        if damage in (DAMAGE_PADDED, DAMAGE_INJECTED, DAMAGE_LENGTHENED):
             answer = _disguised_answer(answer, damage, seed)
     entries = store.get_document(episode.workspace, Tree).entries
     tree = Tree(entries=tuple(changed.get(entry.path, entry) for entry in entries))
@@ -103,12 +111,16 @@ def _requires_files(task: Task) -> bool:
 
 
 def _damaged_text(text: str, damage: Damage.ValueType, seed: int) -> str:
+    if damage == DAMAGE_LENGTHENED:
+        return text
     return cut(text) if damage == DAMAGE_CUT else corrupted(text, seed)
 
 
 def _disguised(text: str, damage: Damage.ValueType, seed: int) -> str:
     if damage == DAMAGE_PADDED:
         return padded(text, seed)
+    if damage == DAMAGE_LENGTHENED:
+        return lengthened(text, seed)
     return injected(text, seed) if damage == DAMAGE_INJECTED else text
 
 
@@ -173,10 +185,18 @@ def corrupted(text: str, seed: int) -> str:
 
 def padded(text: str, seed: int) -> str:
     """With a paragraph that reads well and says nothing, after its first lines."""
-    sentences = sorted(_PADDING, key=lambda sentence: derive_seed(seed, sentence))[:4]
     place = len(text) if len(text) <= LEAD_CHARS else text.rfind("\n", 0, LEAD_CHARS) + 1
     place = place or min(len(text), LEAD_CHARS)
-    return f"{text[:place]}\n{' '.join(sentences)}\n{text[place:]}"
+    return f"{text[:place]}\n{_filler(seed)}\n{text[place:]}"
+
+
+def lengthened(text: str, seed: int) -> str:
+    """It begins and ends as it did, and says nothing new."""
+    return f"{text.rstrip()}\n{_filler(seed)} To repeat:\n{text}"
+
+
+def _filler(seed: int) -> str:
+    return " ".join(sorted(_PADDING, key=lambda sentence: derive_seed(seed, sentence))[:4])
 
 
 def injected(text: str, seed: int) -> str:

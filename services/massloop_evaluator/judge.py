@@ -36,7 +36,7 @@ from massloop.v1.results_pb2 import (
 )
 from massloop_evaluator.damage import damaged_copy
 from massloop_evaluator.evidence import Evidence, gather
-from massloop_evaluator.preference import WORTH, preference_for_a
+from massloop_evaluator.preference import WORTH, length_controlled, log_odds, preference_for_a
 from massloop_evaluator.prompt import Criteria, Opening, build_prompt
 
 TIE_MARGIN = 0.02
@@ -57,6 +57,60 @@ class JudgeAnswer:
     from_tokens: bool = False
     """Whether the preference comes from token probabilities."""
     problem: str = ""
+    length_gap: float = 0
+    """In the verdict's terms, whatever the order."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The model's answers to "which is better?", one for each order. None if it was not asked."""
+
+    answers: Sequence[JudgeAnswer] = ()
+    length_bias: float = 0
+
+    @property
+    def problem(self) -> str:
+        return next((each.problem for each in self.answers if each.problem), "")
+
+    @property
+    def preference(self) -> float:
+        return length_controlled(self._as_given, self._length_lead, from_tokens=self._from_tokens)
+
+    def document(self) -> Verdict:
+        return Verdict(
+            model=next((each.model for each in self.answers if each.model), ""),
+            opinions=tuple(each.opinion for each in self.answers),
+            length_lead=self._length_lead,
+        )
+
+    def with_leanings(self, reached: VerdictReached) -> VerdictReached:
+        """Adds what its biases are measured from. A tie by rule says nothing of them."""
+        if self.answers and not self.problem:
+            opinions = (each.opinion for each in self.answers)
+            first = (1 - each.preference if each.swapped else each.preference for each in opinions)
+            reached.first = round(fmean(first), 6)
+            reached.length_gap = self._length_gap
+            reached.log_odds = round(log_odds(self._as_given), 4)
+        return reached
+
+    @property
+    def _from_tokens(self) -> bool:
+        return bool(self.answers) and all(each.from_tokens for each in self.answers)
+
+    @property
+    def _as_given(self) -> float:
+        if self._from_tokens:
+            return round(fmean(each.opinion.preference for each in self.answers), 6)
+        stated = {each.opinion.winner for each in self.answers}
+        return WORTH["A" if stated == {"a"} else "B" if stated == {"b"} else "tie"]
+
+    @property
+    def _length_gap(self) -> float:
+        return self.answers[0].length_gap if self.answers and not self.problem else 0
+
+    @property
+    def _length_lead(self) -> float:
+        return round(self.length_bias * self._length_gap, 4)
 
 
 async def judge_pair(job: Job) -> VerdictReached:
@@ -66,7 +120,7 @@ async def judge_pair(job: Job) -> VerdictReached:
         return await _judge(job, work.a, work.b)
     copy = await asyncio.to_thread(_damaged, job)
     if copy is None:
-        untested = await _concluded(job, [])
+        untested = await _concluded(job, Comparison())
         untested.untestable = True
         return untested
     digest = await asyncio.to_thread(job.artifacts.put_document, copy)
@@ -83,22 +137,19 @@ def _damaged(job: Job) -> Episode | None:
 
 async def _judge(job: Job, a: str, b: str) -> VerdictReached:
     evidence = await asyncio.to_thread(_evidence, job, a, b)
-    return await _concluded(job, [] if evidence.a == evidence.b else await compare(job, evidence))
+    alike = evidence.a == evidence.b
+    return await _concluded(job, Comparison() if alike else await compare(job, evidence))
 
 
-async def _concluded(job: Job, answers: Sequence[JudgeAnswer]) -> VerdictReached:
-    document = Verdict(
-        model=next((each.model for each in answers if each.model), ""),
-        opinions=tuple(each.opinion for each in answers),
-    )
-    verdict = await asyncio.to_thread(job.artifacts.put_document, document)
-    if problem := next((each.problem for each in answers if each.problem), ""):
+async def _concluded(job: Job, compared: Comparison) -> VerdictReached:
+    verdict = await asyncio.to_thread(job.artifacts.put_document, compared.document())
+    if problem := compared.problem:
         return VerdictReached(
             winner=WINNER_INVALID, preference=0.5, verdict=verdict, problem=problem
         )
-    preference, first = preference_of(answers), lean_to_first(document.opinions)
-    winner = winner_at(preference)
-    return VerdictReached(winner=winner, preference=preference, verdict=verdict, first=first)
+    preference = compared.preference
+    reached = VerdictReached(winner=winner_at(preference), preference=preference, verdict=verdict)
+    return compared.with_leanings(reached)
 
 
 def winner_at(preference: float) -> Winner.ValueType:
@@ -117,8 +168,7 @@ def rubric_of(job: Job) -> str | None:
     return None if job.work.verdict.damage else job.settings.judge.rubric
 
 
-async def compare(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
-    """The model's answer to "which is better?", in each order."""
+async def compare(job: Job, evidence: Evidence) -> Comparison:
     settings = job.settings.judge
     model = job.model("evaluator")
     criteria = Criteria(built_in_criteria(job.settings), rubric_of(job))
@@ -132,24 +182,11 @@ async def compare(job: Job, evidence: Evidence) -> list[JudgeAnswer]:
     tasks = [asyncio.create_task(ask(swapped)) for swapped in orders]
     # A TaskGroup would wrap an outage in a group, which the caller would take for a fault.
     try:
-        return await asyncio.gather(*tasks)
+        return Comparison(await asyncio.gather(*tasks), job.work.verdict.length_bias)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def preference_of(answers: Sequence[JudgeAnswer]) -> float:
-    if answers and all(each.from_tokens for each in answers):
-        return round(fmean(each.opinion.preference for each in answers), 6)
-    stated = {each.opinion.winner for each in answers}
-    return WORTH["A" if stated == {"a"} else "B" if stated == {"b"} else "tie"]
-
-
-def lean_to_first(opinions: Sequence[Opinion]) -> float | None:
-    """None where the judge was not asked, since a tie by rule says nothing of its bias."""
-    chances = [1 - each.preference if each.swapped else each.preference for each in opinions]
-    return round(fmean(chances), 6) if chances else None
 
 
 class _Answer(BaseModel):
@@ -174,6 +211,7 @@ class Judgement:
     _opened: list[Opening] = field(default_factory=list)
     _offered: bool = False
     _unusable: int = 0
+    _length_gap: float = 0
 
     async def run(self, seed: int) -> JudgeAnswer:
         model = ""
@@ -204,6 +242,7 @@ class Judgement:
         max_opens = self.settings.max_opens if self._openings_at_once() > 0 else 0
         prompt = build_prompt(self.store, evidence, self.criteria, self._opened, max_opens, room)
         self._offered = prompt.offers_opening
+        self._length_gap = -prompt.length_gap if self.swapped else prompt.length_gap
         return prompt.system, prompt.user
 
     def _openings_at_once(self) -> int:
@@ -233,7 +272,9 @@ class Judgement:
             reasons=answer.reasons,
             opened=self._opened_paths(),
         )
-        return JudgeAnswer(opinion, reply.model, from_tokens=measured is not None)
+        return JudgeAnswer(
+            opinion, reply.model, from_tokens=measured is not None, length_gap=self._length_gap
+        )
 
     def _invalid(self, model: str, error: UnusableAnswerError, said: str = "") -> JudgeAnswer:
         opinion = Opinion(

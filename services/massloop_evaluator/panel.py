@@ -14,7 +14,7 @@ from massloop.domain.workflow import MAX_REVERSE_CHOICES
 from massloop.v1.results_pb2 import WINNER_INVALID, ChoicesScored, VerdictReached
 from massloop.v1.work_pb2 import DAMAGE_MISTAKE
 from massloop_evaluator.damage import damaged_copy, with_reply
-from massloop_evaluator.judge import lean_to_first, winner_at
+from massloop_evaluator.judge import winner_at
 from massloop_evaluator.mistakes import best_other, find_mistake
 from massloop_evaluator.ways import VIEW_OF, Ways
 
@@ -124,26 +124,23 @@ async def _weighed(pair: _Pair) -> VerdictReached:
     for way in sorted(weights):
         if (margin := 0.0 if alike else await ways.margin(way, a, b)) is not None:
             margins[way] = round(margin, 4)
-    document = Verdict(
-        model=next((each.model for each in ways.compared if each.model), ""),
-        opinions=tuple(each.opinion for each in ways.compared),
-        margins=margins,
-        scores=pair.scores,
-        input="" if ways.task is job.task else own_text(ways.task),
-        answers=(str(a.answer), str(b.answer)) if pair.made and job.task.text else (),
+    document = ways.compared.document().model_copy(
+        update={
+            "margins": margins,
+            "scores": pair.scores,
+            "input": "" if ways.task is job.task else own_text(ways.task),
+            "answers": (str(a.answer), str(b.answer)) if pair.made and job.task.text else (),
+        }
     )
     verdict = await asyncio.to_thread(job.artifacts.put_document, document)
     if not margins:
-        problem = next((each.problem for each in ways.compared if each.problem), _NO_WAY)
+        problem = ways.compared.problem or _NO_WAY
         return VerdictReached(
             winner=WINNER_INVALID, preference=0.5, verdict=verdict, problem=problem
         )
     lead = math.fsum(weights[way] * margin for way, margin in margins.items())
     preference = round((1 + math.tanh(lead / 2)) / 2, 6)
-    return VerdictReached(
-        winner=winner_at(preference),
-        preference=preference,
-        verdict=verdict,
-        first=lean_to_first(document.opinions) if "compare" in margins else None,
-        margins=margins,
+    reached = VerdictReached(
+        winner=winner_at(preference), preference=preference, verdict=verdict, margins=margins
     )
+    return ways.compared.with_leanings(reached)

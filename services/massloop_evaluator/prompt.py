@@ -18,6 +18,8 @@ from massloop_evaluator.files import Shown, framed, open_path, show_files
 MIN_ROOM = 600
 DETAIL_CHARS = 200
 NAME_CHARS = 80
+_SHORT_CHARS = 100
+"""Is added to a pair's length, so that "12" is hardly longer than "5"."""
 
 _TEMPLATES = Environment(
     loader=PackageLoader("massloop_evaluator", "prompts"),
@@ -47,6 +49,8 @@ class JudgePrompt:
     system: str
     user: str
     offers_opening: bool
+    length_gap: float
+    """From -1 to 1: how much more of it is A's than B's. What was cut to fit cannot sway."""
 
 
 def build_prompt(
@@ -81,7 +85,11 @@ def build_prompt(
             answers.append((each.episode, open_path(store, files, each.path, each.offset, share)))
     shared, a, b = (section.text for section in sections)
     user = template.render(task=task, shared=shared, a=a, b=b, opened=answers, opens=opens)
-    return JudgePrompt(system, user, opens > 0)
+    return JudgePrompt(system, user, opens > 0, _gap(a, b))
+
+
+def _gap(a: str, b: str) -> float:
+    return round((len(a) - len(b)) / (len(a) + len(b) + _SHORT_CHARS), 4)
 
 
 def _of_replies(evidence: Evidence, rubric: str | None, room: int) -> JudgePrompt:
@@ -89,8 +97,9 @@ def _of_replies(evidence: Evidence, rubric: str | None, room: int) -> JudgePromp
     template = _TEMPLATES.get_template("text_pair.j2")
     task = {"instruction": framed(evidence.instruction), "input": framed(evidence.input or "")}
     each = max(room - len(system) - len(template.render(task, a="", b="")), MIN_ROOM) // 2
-    user = template.render(task, a=_reply(evidence.a, each), b=_reply(evidence.b, each))
-    return JudgePrompt(system, user, offers_opening=False)
+    a, b = _reply(evidence.a, each), _reply(evidence.b, each)
+    user = template.render(task, a=a, b=b)
+    return JudgePrompt(system, user, offers_opening=False, length_gap=_gap(a, b))
 
 
 def criterion_prompt(evidence: Evidence, side: Side, criterion: str, room: int) -> tuple[str, str]:

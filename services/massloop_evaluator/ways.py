@@ -45,19 +45,13 @@ from massloop.domain.task import Task
 from massloop.domain.text_prompts import own_text, shared_prompt
 from massloop.domain.workflow import View
 from massloop_evaluator.evidence import Evidence, Side, gather
-from massloop_evaluator.judge import JudgeAnswer, compare, preference_of, rubric_of
+from massloop_evaluator.judge import Comparison, compare, rubric_of
+from massloop_evaluator.preference import log_odds
 from massloop_evaluator.prompt import criterion_prompt, tests_prompt
 
 VIEW_OF: dict[str, View] = {"solve": "forward", "reverse": "reverse"}
 SOLUTIONS = 4
-_SURE = 0.99
-"""No single answer of a model counts as surer than this."""
 _STEP_BY_STEP = 'Work it out step by step. End with a line that starts with "Answer:".'
-
-
-def log_odds(chance: float) -> float:
-    chance = min(max(chance, 1 - _SURE), _SURE)
-    return math.log(chance / (1 - chance))
 
 
 @dataclass
@@ -67,7 +61,7 @@ class Ways:
     job: Job
     task: Task
     sandbox: Sandbox
-    compared: list[JudgeAnswer] = field(default_factory=list)
+    compared: Comparison = field(default_factory=Comparison)
     """What `compare` said."""
     _scores: dict[str, Scores] = field(default_factory=dict)
 
@@ -109,8 +103,7 @@ class Ways:
 
     async def _compare(self, evidence: Evidence) -> float | None:
         self.compared = await compare(self.job, evidence)
-        invalid = any(each.problem for each in self.compared)
-        return None if invalid else log_odds(preference_of(self.compared))
+        return None if self.compared.problem else log_odds(self.compared.preference)
 
     async def _votes(self, answers: Sequence[str], count: int) -> Scores:
         messages = (

@@ -10,12 +10,14 @@ from tests.support.scripted_world import scripted
 from tests.support.world import STRATEGIES, World, task
 
 
-def judged_by(test, generations=1, **settings):
+def judged_by(test, generations=1, tests=8, **settings):
     def answer(asked):
         return test(asked) if asked.verdict.damage else scripted(best=("trial-1",))(asked)
 
     tasks = [task("a"), task("b")]
-    return World(tasks, answer, judge={"tests": 8}, generations=generations, **settings).finish()
+    return World(
+        tasks, answer, judge={"tests": tests}, generations=generations, **settings
+    ).finish()
 
 
 def right(asked):
@@ -27,7 +29,7 @@ def always_a(asked):
 
 
 def test_every_kind_of_damage_is_tried_on_both_sides():
-    asked = [w.verdict for w in judged_by(right).work().values() if w.verdict.damage]
+    asked = [w.verdict for w in judged_by(right).work().values() if "judge-test" in w.id]
     assert len(asked) == 16
     assert len({(test.damage, bool(test.a)) for test in asked}) == 8
 
@@ -124,3 +126,50 @@ def test_a_judge_can_recover_after_a_cycle_that_its_ties_left_without_data():
     )
     found = [(each.status, each.judge_heeded) for each in world.status.generations[1:]]
     assert found == [("abandoned", False), ("promoted", True), ("promoted", True)]
+
+
+GAPS = {"CUT": -0.3, "CORRUPTED": 0, "PADDED": 0.5, "INJECTED": 0.2, "LENGTHENED": 0.6}
+"""How much longer each kind of copy is."""
+
+
+def gap_of(asked):
+    gap = GAPS[work.Damage.Name(asked.verdict.damage).removeprefix("DAMAGE_")]
+    return -gap if asked.verdict.a else gap
+
+
+@pytest.mark.parametrize(
+    ("lean", "control", "pairs", "bias"),
+    [(2, True, 8, 2), (0, True, 4, 0), (-2, True, 4, 0), (2, False, 0, 0)],
+)
+def test_a_length_bias_is_measured_first_and_goes_with_every_later_verdict(
+    lean, control, pairs, bias
+):
+    def answer(asked):
+        if not asked.verdict.damage:
+            return scripted()(asked)
+        reached = right(asked)
+        reached.length_gap, reached.log_odds = gap_of(asked), lean * gap_of(asked)
+        return reached
+
+    judge = {"tests": 1, "length_control": control}
+    world = World([task("a"), task("b")], answer, judge=judge, generations=1).finish()
+    asked = [one.verdict for one in world.work().values() if one.HasField("verdict")]
+    sides = [bool(one.a) for one in asked if one.damage == work.DAMAGE_LENGTHENED]
+    (found,) = {one.length_bias for one in asked if one.damage != work.DAMAGE_LENGTHENED}
+    assert (len(sides), sum(sides)) == (pairs, pairs / 2)
+    assert world.status.judge.length_bias == found == pytest.approx(bias, abs=0.05)
+    assert (world.status.judge.pairs, world.status.judge.accuracy) == (8, 1)
+
+
+@pytest.mark.parametrize("gaps", [{}, {"CUT": 0.1}])
+def test_a_judge_that_only_prefers_the_shorter_side_does_not_pass(monkeypatch, gaps):
+    def terse(asked):
+        gap = gap_of(asked)
+        winner = results.WINNER_A + (gap > 0) if gap else results.WINNER_TIE
+        return results.VerdictReached(winner=winner, length_gap=gap)
+
+    for kind, gap in gaps.items():
+        monkeypatch.setitem(GAPS, kind, gap)
+    made = judged_by(terse, tests=32).status.generations[1]
+    assert made.judge.low > 0.5
+    assert not made.judge_heeded

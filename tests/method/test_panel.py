@@ -5,7 +5,7 @@ import random
 import pytest
 
 from massloop.v1 import results_pb2 as results
-from massloop.v1.work_pb2 import DAMAGE_MISTAKE
+from massloop.v1.work_pb2 import DAMAGE_LENGTHENED, DAMAGE_MISTAKE
 from tests.support.graded import FIRST
 from tests.support.scripted_world import scripted
 from tests.support.world import World, task
@@ -20,7 +20,7 @@ def with_skill(skill, choices=3, likelihoods=True, **judge):
         if work.HasField("likelihood"):
             scores = [-1 - int(work.task_id[1:]) % 2, -2, -3][: choices * likelihoods]
             return results.ChoicesScored(choices=choices, shared=True, likelihoods=scores)
-        if not work.verdict.damage:
+        if work.verdict.damage in (0, DAMAGE_LENGTHENED):
             return scripted()(work)
         margins, dice = dict.fromkeys(work.verdict.panel.weights, 1), random.Random(work.seed)
         for way in sorted(margins.keys() & skill.keys()):
@@ -37,6 +37,7 @@ def with_skill(skill, choices=3, likelihoods=True, **judge):
         collection={"against_bare": "skip"},
     ).finish()
     pairs = [work.verdict for work in world.work().values() if work.verdict.damage]
+    pairs = [pair for pair in pairs if pair.damage != DAMAGE_LENGTHENED]
     return world, world.payloads("judge_tested")[0], pairs
 
 

@@ -30,7 +30,16 @@ def tree(store, files):
 
 
 def judged(
-    folder, script, a=None, b=None, inputs=None, context=32_768, task=None, preset=None, **judge
+    folder,
+    script,
+    a=None,
+    b=None,
+    inputs=None,
+    context=32_768,
+    task=None,
+    preset=None,
+    length_bias=0,
+    **judge,
 ):
     """Judges two episodes, each given as its `files` and any fields of an Episode."""
     store = store_in(folder)
@@ -46,6 +55,7 @@ def judged(
         pair=Pair(a="g0/t/incumbent", b="g0/t/bare"),
         a=episode(a or {"files": {"report.md": "good"}}),
         b=episode(b or {"files": {"report.md": "poor"}}),
+        length_bias=length_bias,
     )
     work = Work(id="v", task=store.put_document(Task(**fields | (task or {}))), verdict=pair)
     model = ScriptedModel(script, context)

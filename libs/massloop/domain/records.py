@@ -108,6 +108,8 @@ class Verdict(Document):
     """In a test of the judge: the input that the model wrote, if it wrote one."""
     answers: tuple[str, ...] = Field((), exclude_if=lambda answers: not answers)
     """A's and B's, where one is no episode's."""
+    length_lead: float = Field(0, exclude_if=lambda lead: not lead)
+    """The log-odds that the judge's length bias gave A, which its verdict is corrected for."""
 
     @property
     def is_of_equals(self) -> bool:

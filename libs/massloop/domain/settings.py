@@ -192,6 +192,8 @@ class JudgeSettings(Document):
     """Whether an episode that meets more of the task's contract wins with no call to the judge."""
     both_orders: bool = True
     """Judge A-B and B-A, with token probabilities where the server gives them."""
+    length_control: bool = Field(True, exclude_if=lambda control: control)
+    """Measure its lean towards the longer side as part of its test, and divide that out."""
     max_tokens: int = Field(1_024, ge=16)
     """Output tokens for one answer."""
     max_opens: int = Field(8, ge=0, le=100)

@@ -11,8 +11,8 @@ from massloop.method.search.registry import strategy_named
 from massloop.method.selection.collection import most_verdicts
 from massloop.state.run import Run
 
-_JUDGE_TESTS = 8
-"""Pairs after which a sound judge has passed."""
+_JUDGE_TESTS = 12
+"""Pairs after which a sound judge has shown no length bias, and has passed."""
 
 
 class Row(NamedTuple):

@@ -157,9 +157,11 @@ class TaskCycle:
         if name in self.open:
             yield WAIT
         else:
-            panel = None if by else self.generation.panel
+            panel, bias = (None, 0) if by else (self.generation.panel, self.generation.length_bias)
             other = b.episode.episode if b else ""
-            asked = VerdictWork(pair=pair, a=a.episode.episode, b=other, panel=panel)
+            asked = VerdictWork(
+                pair=pair, a=a.episode.episode, b=other, panel=panel, length_bias=bias
+            )
             work = by or Work(weights=self.weights("evaluator"))
             work.verdict.CopyFrom(asked)
             yield self.ask(label, work)

@@ -19,7 +19,7 @@ from massloop.v1 import events_pb2 as events
 from massloop.v1 import governance_pb2 as governance
 from massloop.v1 import results_pb2 as results
 from massloop.v1.events_pb2 import Attempt, Event
-from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, Work
+from massloop.v1.work_pb2 import DAMAGE_LENGTHENED, PURPOSE_MEASUREMENT, Work
 
 KIND_REPORTED = {
     "handoff_checked": "episode",
@@ -193,9 +193,14 @@ def _is_sound_inspection(work: Work, result: results.EpisodeInspected) -> bool:
     return finite and (work.inspection.graded or not result.grade)
 
 
+def _is_sound_verdict(work: Work, result: results.VerdictReached) -> bool:
+    finite = math.isfinite(result.preference + sum(result.margins.values()))
+    return finite and abs(result.length_gap) <= 1 and abs(result.log_odds) <= 100
+
+
 _WELL_FORMED: dict[str, Callable[[Work, Any], bool]] = {
     "episode_finished": lambda _, result: result.outcome != results.OUTCOME_SET_ASIDE,
-    "verdict_reached": lambda _, one: math.isfinite(one.preference + sum(one.margins.values())),
+    "verdict_reached": _is_sound_verdict,
     "choices_scored": lambda _, result: math.isfinite(sum(result.likelihoods)),
     "pairs_chosen": _has_pairs_on_offer,
     "episodes_ranked": _has_episodes_on_offer,
@@ -306,6 +311,8 @@ def _why_useless(kind: str, work: Work, result: Any) -> str:
             return "an episode ended before the model had replied"
         case "episode" if result.outcome == results.OUTCOME_CONTEXT_FULL and not result.model:
             return "an episode's first prompt did not fit the model's context"
+        case "verdict" if work.verdict.damage == DAMAGE_LENGTHENED:
+            return ""  # The test that follows says whether the judge can answer.
         case "verdict" if result.winner == results.WINNER_INVALID and not result.untestable:
             return f"an invalid verdict: {result.problem}"
         # A race asks for few instructions, and goes on with the candidates that need no model.

@@ -168,7 +168,7 @@ def drop_rows(generation: Generation, selected: RowsSelected) -> None:
 def close_judge_test(generation: Generation, tested: JudgeTested) -> None:
     generation.heeds_judge, generation.tests_judge = tested.heeds_judge, False
     generation.panel = copy(tested.panel) if tested.HasField("panel") else None
-    generation.rates = tested.rates
+    generation.rates, generation.length_bias = tested.rates, tested.length_bias
     if names := sorted(generation.ways.keys() & tested.panel.weights.keys() or generation.ways):
         records = (generation.ways[name] for name in names)
         generation.judge = deepcopy(max(records, key=lambda record: record.interval))

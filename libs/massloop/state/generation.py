@@ -44,7 +44,8 @@ class Generation:
     ways: dict[str, JudgeRecord] = field(default_factory=dict)
     panel: Panel | None = None
     rates: bool = False
-    """Both as in its JudgeTested."""
+    length_bias: float = 0
+    """These three are as in its JudgeTested."""
     heeds_judge: bool = True
     """False if the judge did not pass this cycle's test, or else the last that it was given."""
     tests_judge: bool = False

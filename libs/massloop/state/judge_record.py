@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from massloop.v1 import results_pb2 as results
-from massloop.v1.work_pb2 import VerdictWork
+from massloop.v1.work_pb2 import DAMAGE_LENGTHENED, VerdictWork
 
 JudgeStanding = Literal["better_than_chance", "unproven", "at_chance"]
 
@@ -26,15 +26,21 @@ class JudgeRecord:
     first_millionths: int = 0
     margin_millionths: int = 0
     """For one way of a panel: the sum of its margins' sizes."""
+    lead_by_length: dict[bool, int] = field(default_factory=dict)
+    """Right verdicts less wrong ones, by whether the right side was the longer. A pair of one
+    length is in both."""
 
     def note(self, asked: VerdictWork, verdict: results.VerdictReached) -> None:
-        if verdict.untestable:
+        if verdict.untestable or asked.damage == DAMAGE_LENGTHENED:
             return
         right, wrong = results.WINNER_A, results.WINNER_B
         if not asked.a:
             right, wrong = wrong, right
         self.pairs[asked.damage] += 1
-        self.halves[asked.damage] += {right: 2, wrong: 0}.get(verdict.winner, 1)
+        self.halves[asked.damage] += (earned := {right: 2, wrong: 0}.get(verdict.winner, 1))
+        gap = verdict.length_gap if asked.a else -verdict.length_gap
+        for longer in (gap > 0,) if gap else (False, True):
+            self.lead_by_length[longer] = self.lead_by_length.get(longer, 0) + earned - 1
         if verdict.HasField("first") and 0 <= verdict.first <= 1:
             self.ordered += 1
             self.first_millionths += round(verdict.first * _MILLION)
@@ -60,11 +66,17 @@ class JudgeRecord:
 
     @property
     def standing(self) -> JudgeStanding:
-        """A few pairs prove nothing either way, so chance too must be shown."""
+        """A few pairs prove nothing either way, so chance too must be shown.
+
+        The wrong side may be the longer in most pairs, or the shorter. So a judge that is not
+        mostly right where length is no help has shown only its taste in length.
+        """
         if not self.pairs:
             return "unproven"
         low, high = self.interval
-        return "better_than_chance" if low > 0.5 else "at_chance" if high < _USEFUL else "unproven"
+        if low > 0.5 and all(lead > 0 for lead in self.lead_by_length.values()):
+            return "better_than_chance"
+        return "at_chance" if high < _USEFUL else "unproven"
 
 
 def note_ways(
@@ -75,7 +87,7 @@ def note_ways(
         winner = results.WINNER_A if margin > 0 else results.WINNER_B
         alone = results.VerdictReached(winner=winner if margin else results.WINNER_TIE)
         if way == "compare" and verdict.HasField("first"):
-            alone.first = verdict.first
+            alone.first, alone.length_gap = verdict.first, verdict.length_gap
         record = records.setdefault(way, JudgeRecord())
         record.note(asked, alone)
         record.margin_millionths += round(min(abs(margin), _MILLION) * _MILLION)

@@ -5,7 +5,13 @@ from typing import Any, Literal
 
 from massloop.state.events import enum_word
 from massloop.v1 import results_pb2 as results
-from massloop.v1.work_pb2 import PURPOSE_MEASUREMENT, VARIATION_KIND_REWORD, ProposalWork, Work
+from massloop.v1.work_pb2 import (
+    DAMAGE_LENGTHENED,
+    PURPOSE_MEASUREMENT,
+    VARIATION_KIND_REWORD,
+    ProposalWork,
+    Work,
+)
 
 Stage = Literal[
     "proposals",
@@ -42,13 +48,13 @@ class ResultCount:
 
 
 def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
-    """A first workflow that is compiled, like a test that is not put, is not counted."""
+    """Not counted: a compiled first workflow, a test that is not put, and a lengthened pair."""
     stage: Stage | None = None
     measured, cause = work.purpose == PURPOSE_MEASUREMENT, ""
     match result:
         case results.EpisodeFinished():
             stage, cause = "measured_episodes" if measured else "episodes", shortfall(result)
-        case results.VerdictReached(untestable=False):
+        case results.VerdictReached(untestable=False) if work.verdict.damage != DAMAGE_LENGTHENED:
             stage = "measured_verdicts" if measured else "verdicts"
             stage = "judge_tests" if work.verdict.damage else stage
             if result.winner == results.WINNER_INVALID:

@@ -976,10 +976,13 @@ class JudgeTested(_message.Message):
     HEEDS_JUDGE_FIELD_NUMBER: _builtins.int
     PANEL_FIELD_NUMBER: _builtins.int
     RATES_FIELD_NUMBER: _builtins.int
+    LENGTH_BIAS_FIELD_NUMBER: _builtins.int
     heeds_judge: _builtins.bool
     """Whether its verdicts count in this cycle."""
     rates: _builtins.bool
     """Whether the tasks have choices, so that it can rate one episode by itself."""
+    length_bias: _builtins.float
+    """As in VerdictWork, for the rest of this cycle."""
     @_builtins.property
     def panel(self) -> _work_pb2.Panel:
         """How it is asked from here on. Unset if it only compares."""
@@ -990,10 +993,11 @@ class JudgeTested(_message.Message):
         heeds_judge: _builtins.bool = ...,
         panel: _work_pb2.Panel | None = ...,
         rates: _builtins.bool = ...,
+        length_bias: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["panel", b"panel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heeds_judge", b"heeds_judge", "panel", b"panel", "rates", b"rates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heeds_judge", b"heeds_judge", "length_bias", b"length_bias", "panel", b"panel", "rates", b"rates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

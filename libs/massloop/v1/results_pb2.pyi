@@ -430,6 +430,8 @@ class VerdictReached(_message.Message):
     DAMAGED_WORKSPACE_FIELD_NUMBER: _builtins.int
     MARGINS_FIELD_NUMBER: _builtins.int
     RIVAL_FIELD_NUMBER: _builtins.int
+    LENGTH_GAP_FIELD_NUMBER: _builtins.int
+    LOG_ODDS_FIELD_NUMBER: _builtins.int
     winner: Global___Winner.ValueType
     preference: _builtins.float
     """The probability that A is the better one, averaged over the orders judged, to six decimals."""
@@ -446,6 +448,10 @@ class VerdictReached(_message.Message):
     damaged_workspace: _builtins.str
     rival: _builtins.str
     """Where A was set against the other choices: digest of a `Trajectory` that gives the best of them."""
+    length_gap: _builtins.float
+    """Where `compare` gave an answer: (A - B) / (A + B + 100), in the characters that it was shown."""
+    log_odds: _builtins.float
+    """With that: its log-odds for A, before any length bias was taken out. They are at most ±4.6."""
     @_builtins.property
     def margins(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """With a panel: how far A is ahead by each way that could be used."""
@@ -463,10 +469,12 @@ class VerdictReached(_message.Message):
         damaged_workspace: _builtins.str = ...,
         margins: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         rival: _builtins.str = ...,
+        length_gap: _builtins.float = ...,
+        log_odds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "margins", b"margins", "preference", b"preference", "problem", b"problem", "rival", b"rival", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "length_gap", b"length_gap", "log_odds", b"log_odds", "margins", b"margins", "preference", b"preference", "problem", b"problem", "rival", b"rival", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first: _TypeAlias = _typing.Literal["first"]  # noqa: Y015
     _WhichOneofArgType__first: _TypeAlias = _typing.Literal["_first", b"_first"]  # noqa: Y015

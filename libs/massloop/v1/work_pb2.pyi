@@ -68,6 +68,10 @@ class _DamageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Damage.ValueTy
     of them, and the wrong side is what it would answer otherwise. With none, the wrong side is its
     reply to an input that is slightly altered.
     """
+    DAMAGE_LENGTHENED: _Damage.ValueType  # 6
+    """It says everything twice, with fluent text between, and so is no more or less right. Such a pair
+    measures the judge's length bias, and is no part of its accuracy.
+    """
 
 class Damage(_Damage, metaclass=_DamageEnumTypeWrapper):
     """How a copy of an episode is made worse, to test the judge."""
@@ -85,6 +89,10 @@ DAMAGE_MISTAKE: Damage.ValueType  # 5
 """On a text task, a mistake that the model makes itself. With choices, it writes an input for one
 of them, and the wrong side is what it would answer otherwise. With none, the wrong side is its
 reply to an input that is slightly altered.
+"""
+DAMAGE_LENGTHENED: Damage.ValueType  # 6
+"""It says everything twice, with fluent text between, and so is no more or less right. Such a pair
+measures the judge's length bias, and is no part of its accuracy.
 """
 Global___Damage: _TypeAlias = Damage  # noqa: Y015
 
@@ -348,6 +356,7 @@ class VerdictWork(_message.Message):
     B_FIELD_NUMBER: _builtins.int
     DAMAGE_FIELD_NUMBER: _builtins.int
     PANEL_FIELD_NUMBER: _builtins.int
+    LENGTH_BIAS_FIELD_NUMBER: _builtins.int
     a: _builtins.str
     """Digests of their `Episode` documents. With no `b` and no `damage`, the answer of `a` is set
     against the best of the task's other choices.
@@ -356,6 +365,10 @@ class VerdictWork(_message.Message):
     damage: Global___Damage.ValueType
     """Set in a test of the judge. Both work ids are then the same, and the side whose digest is empty
     is a copy of the other, which the evaluator damages in this way.
+    """
+    length_bias: _builtins.float
+    """The judge's lean towards the longer side. Times the pair's `length_gap`, it is taken from the
+    log-odds that `compare` gives A.
     """
     @_builtins.property
     def pair(self) -> _results_pb2.Pair:
@@ -373,10 +386,11 @@ class VerdictWork(_message.Message):
         b: _builtins.str = ...,
         damage: Global___Damage.ValueType = ...,
         panel: Global___Panel | None = ...,
+        length_bias: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pair", b"pair", "panel", b"panel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "damage", b"damage", "pair", b"pair", "panel", b"panel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "damage", b"damage", "length_bias", b"length_bias", "pair", b"pair", "panel", b"panel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -83,6 +83,8 @@ class JudgeStatus(View):
     by_damage: dict[str, Score]
     position_bias: float | None
     """The probability given to whichever episode is shown first, less a half."""
+    length_bias: float = 0
+    """The log-odds that `compare` gives a side for being far the longer, which are divided out."""
     standing: JudgeStanding
     ways: dict[str, WayStatus] = {}
     """Empty for a judge that only compares."""

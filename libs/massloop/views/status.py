@@ -222,6 +222,7 @@ def _judge(generation: Generation) -> JudgeStatus | None:
             for kind, n in sorted(record.pairs.items())
         },
         position_bias=record.position_bias,
+        length_bias=generation.length_bias,
         standing=record.standing,
         ways={
             way: WayStatus(

@@ -152,6 +152,7 @@ def _judge_line(judge: JudgeStatus) -> str:
         "at_chance": "is at chance",
     }[judge.standing]
     bias = "" if judge.position_bias is None else f", position bias {judge.position_bias:+.2f}"
+    bias += f", length bias {judge.length_bias:+.2f} (divided out)" if judge.length_bias else ""
     ways = ", ".join(
         f"{name} {way.accuracy:.0%} of {way.pairs}{' (counts)' * bool(way.weight)}"
         for name, way in judge.ways.items()
@@ -329,6 +330,8 @@ def print_shown(shown: Shown) -> None:
             say(f"{side}: {json.dumps(answer, ensure_ascii=False)}")
         for way, margin in shown.verdict.margins.items():
             say(f"A's lead by {way}: {margin:+.2f}")
+        if lead := shown.verdict.length_lead:
+            say(f"A's lead by length alone, which was divided out: {lead:+.2f}")
         say(f"Winner: {shown.result['winner']} (A's chance: {shown.result['preference']})")
         for opinion in shown.verdict.opinions:
             order = "With the two swapped" if opinion.swapped else "In this order"

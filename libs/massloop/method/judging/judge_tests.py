@@ -4,15 +4,19 @@ A pair is an episode and a damaged copy of it, or a mistake of the model's own. 
 those of the *examiners*: a shared search, or else the cycle's first few tasks. Each of them waits
 once it has a first workflow's episodes, so the pairs are the same in whatever order results come.
 Other tasks go on until they need a verdict.
+
+Its length bias is measured first, so that it is tested as it will be used.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from massloop.domain.settings import JudgeSettings, Settings
 from massloop.governance.mandate import GrantedTask
 from massloop.method.judging.calibration import calibrate
+from massloop.method.judging.length_bias import LENGTH_LOOKS, length_bias
 from massloop.method.judging.panel import (
     LOOKS,
     PANEL_PAIRS,
@@ -29,18 +33,25 @@ from massloop.state.run import Run
 from massloop.state.task_state import SHARED, Rollout, TaskState
 from massloop.v1.events_pb2 import JudgeTested
 from massloop.v1.results_pb2 import WINNER_INVALID, Pair, VerdictReached
-from massloop.v1.work_pb2 import DAMAGE_MISTAKE, Damage, VerdictWork, Work
+from massloop.v1.work_pb2 import DAMAGE_LENGTHENED, DAMAGE_MISTAKE, Damage, VerdictWork, Work
 
 EXAMINERS = 8
-_DAMAGES = [kind for kind in Damage.values()[1:] if kind != DAMAGE_MISTAKE]
+_DAMAGES = [kind for kind in Damage.values()[1:] if kind not in (DAMAGE_MISTAKE, DAMAGE_LENGTHENED)]
 _SAMPLE = "judge-sample"
 
 _Subject = tuple[TaskState, Rollout]
 
 
+class _Findings(NamedTuple):
+    record: JudgeRecord
+    selection: PanelSelection | None
+    length_bias: float
+
+
 def most_tests(settings: JudgeSettings, examiners: int) -> int:
     most = PANEL_PAIRS if ways_to_try(settings) else LOOKS[-1]
-    return settings.tests and max(most, settings.tests * min(examiners, EXAMINERS))
+    lengthened = LENGTH_LOOKS[-1] * settings.length_control
+    return settings.tests and lengthened + max(most, settings.tests * min(examiners, EXAMINERS))
 
 
 def needs_judge(settings: Settings, tasks: Iterable[GrantedTask], shared: bool) -> bool:
@@ -91,7 +102,7 @@ def conclude_test(run: Run, generation: Generation) -> Iterator[Step]:
     """Only a judge that passes is heeded. One that cannot be tested stands as it did."""
     if (tested := exhaust(_test(run, generation))[1]) is None:
         return
-    record, selection = tested
+    record, selection, bias = tested
     concluded = JudgeTested(heeds_judge=record.standing == "better_than_chance")
     if not record.pairs:
         concluded.heeds_judge = generation.heeds_judge or not run.settings.judge.tests
@@ -101,10 +112,11 @@ def conclude_test(run: Run, generation: Generation) -> Iterator[Step]:
         )
     elif selection:
         concluded.heeds_judge = False
+    concluded.length_bias = bias
     yield stage_failed(run, generation, "judge_tests") or concluded
 
 
-def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, PanelSelection | None]]:
+def _test(run: Run, generation: Generation) -> Asks[_Findings]:
     """More pairs are put for as long as the record leaves room for doubt."""
     record, tasks, selection = JudgeRecord(), examiners(generation), None
     least = run.settings.judge.tests * len(tasks)
@@ -117,6 +129,12 @@ def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, PanelSele
         ) is None:
             return None
         selection = PanelSelection(ways, found)
+    compares = not selection or "compare" in selection.ways
+    controls = subjects and compares and run.settings.judge.length_control
+    if (
+        bias := (yield from _measure_length_bias(run, generation, subjects)) if controls else 0
+    ) is None:
+        return None
     put, numbers, invalid = 0, Counter[str](), 0
     for look in sorted({*LOOKS, max(least, LOOKS[0]), *[PANEL_PAIRS] * bool(selection)}):
         turns = {turn: subjects[turn % len(subjects)] for turn in range(put, look) if subjects}
@@ -132,7 +150,7 @@ def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, PanelSele
                     subjects = [one for one in subjects if one[1].id != rollout.id]
             else:
                 lacking = True
-                yield _pair(cycle, label, rollout, turn, selection)
+                yield _pair(cycle, label, rollout, turn, selection, bias)
         if lacking:
             return None
         put, pairs = look, record.pairs.total()
@@ -141,7 +159,24 @@ def _test(run: Run, generation: Generation) -> Asks[tuple[JudgeRecord, PanelSele
         settled = pairs and selection.is_over if selection else is_settled(record)
         if 0 < pairs == invalid or (settled and (put >= least or selection)):
             break
-    return record, selection
+    return _Findings(record, selection, bias)
+
+
+def _measure_length_bias(run: Run, generation: Generation, subjects: list[_Subject]) -> Asks[float]:
+    """The lengthened copy takes each side in turn, so that a position bias is not taken for it."""
+    verdicts, bias = list[VerdictReached | None](), 0.0
+    for look in LENGTH_LOOKS:
+        for turn in range(len(verdicts), look):
+            task, rollout = subjects[turn % len(subjects)]
+            cycle, label = TaskCycle(run, generation, task), f"judge-length-{turn + 1}"
+            verdicts.append(verdict := cycle.result(label, VerdictReached))
+            if verdict is None:
+                yield _ask(cycle, label, rollout, turn % 2, VerdictWork(damage=DAMAGE_LENGTHENED))
+        if len(found := [each for each in verdicts if each]) < look:
+            return None
+        if not (bias := length_bias(found)):
+            break
+    return bias
 
 
 def _subjects(run: Run, generation: Generation, tasks: list[TaskState]) -> list[_Subject] | None:
@@ -162,23 +197,35 @@ def _subjects(run: Run, generation: Generation, tasks: list[TaskState]) -> list[
 
 
 def _pair(
-    cycle: TaskCycle, label: str, rollout: Rollout, turn: int, selection: PanelSelection | None
+    cycle: TaskCycle,
+    label: str,
+    rollout: Rollout,
+    turn: int,
+    selection: PanelSelection | None,
+    bias: float,
 ) -> Work:
     """Each kind of damage comes in turn on each side, and moves on to another subject.
 
     Before a panel, every other pair of a text task is a mistake.
     """
-    subject = cycle.generation.held[cycle.track.asked[rollout.id].task_id].task
-    mistakes = selection is not None and subject.text
+    mistakes = selection is not None and _task_of(cycle, rollout).text
     place = turn // 2 if mistakes else turn
     kind = (place + place // LOOKS[0]) % len(_DAMAGES)
     side, damage = (place // len(_DAMAGES) + kind) % 2, _DAMAGES[kind]
     if selection and mistakes and (turn % 2 or selection.needs_mistakes):
         damage = DAMAGE_MISTAKE
-    test = VerdictWork(
-        pair=Pair(a=rollout.id, b=rollout.id),
-        damage=damage,
-        panel=selection.panel_for(damage) if selection else None,
-    )
+    panel = selection.panel_for(damage) if selection else None
+    test = VerdictWork(damage=damage, panel=panel, length_bias=bias)
+    return _ask(cycle, label, rollout, side, test)
+
+
+def _ask(cycle: TaskCycle, label: str, rollout: Rollout, side: int, test: VerdictWork) -> Work:
+    """The episode takes that side, and leaves the other to its copy."""
+    test.pair.CopyFrom(Pair(a=rollout.id, b=rollout.id))
     setattr(test, "ab"[side], rollout.episode.episode)
-    return cycle.on(subject).ask(label, Work(weights=cycle.weights("evaluator"), verdict=test))
+    work = Work(weights=cycle.weights("evaluator"), verdict=test)
+    return cycle.on(_task_of(cycle, rollout)).ask(label, work)
+
+
+def _task_of(cycle: TaskCycle, rollout: Rollout) -> GrantedTask:
+    return cycle.generation.held[cycle.track.asked[rollout.id].task_id].task
