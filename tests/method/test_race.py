@@ -199,6 +199,14 @@ def test_on_free_answers_a_race_tries_every_team_before_it_ends(complete, race, 
     assert (teams_tried(world), model.found(world)) == (teams, {})
 
 
+def test_a_team_that_wins_first_does_not_keep_out_a_better_one():
+    skill = {None: 0.1, "summarise": 0.5, "decompose": 0.9}
+    model = Graded(lambda t, asked: chance(asked.task_id) < skill.get(t.get("team"), 0), False)
+    world = model.world(rows(12), {"heats": 3, "exemplars": 0}).finish(8)
+    assert len({one.workflow for one in world.payloads("incumbent_chosen")}) == 3
+    assert model.found(world)["team"] == "decompose"
+
+
 def without_instructions(model):
     def answer(asked):
         if asked.proposal.variation.kind == work.VARIATION_KIND_REWORD:

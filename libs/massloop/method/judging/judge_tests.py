@@ -124,16 +124,14 @@ def _test(run: Run, generation: Generation) -> Asks[_Findings]:
     if subjects is None:
         return None
     if subjects and (ways := ways_to_try(run.settings.judge)):
-        if (
-            found := (yield from calibrate(TaskCycle(run, generation, tasks[0]), "evaluator"))
-        ) is None:
+        found = yield from calibrate(TaskCycle(run, generation, tasks[0]), "evaluator")
+        if found is None:
             return None
         selection = PanelSelection(ways, found)
     compares = not selection or "compare" in selection.ways
     controls = subjects and compares and run.settings.judge.length_control
-    if (
-        bias := (yield from _measure_length_bias(run, generation, subjects)) if controls else 0
-    ) is None:
+    bias = (yield from _measure_length_bias(run, generation, subjects)) if controls else 0
+    if bias is None:
         return None
     put, numbers, invalid = 0, Counter[str](), 0
     for look in sorted({*LOOKS, max(least, LOOKS[0]), *[PANEL_PAIRS] * bool(selection)}):

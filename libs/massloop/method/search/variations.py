@@ -70,7 +70,8 @@ def _is_last_call_for_teams(cycle: TaskCycle, standings: Standings) -> bool:
     """
     race = cycle.search.race
     may_end = standings.heat >= race.heats or standings.idle + 1 >= race.patience
-    return may_end and standings.places == race.candidates and not _has_choices(cycle)
+    has_room = standings.heat > 1 and standings.places == race.candidates
+    return may_end and has_room and not _has_choices(cycle)
 
 
 def _labels(cycle: TaskCycle) -> Mapping[str, Label]:
@@ -222,27 +223,24 @@ def _combinations(
 def _teams(
     cycle: TaskCycle, standings: Standings, champion: Candidate, seen: list[Point]
 ) -> Iterator[Idea]:
-    if not _wants_team(standings, champion):
+    """They cost several calls a task, so they wait until one agent has been tuned."""
+    if standings.heat < 2:
         return
     traits, most = _with(champion, team=True), cycle.search.max_agents
     voters = [each for each in standings.front if not (each.traits.team or each.traits.views)][:2]
-    if len(voters) == 2 and most > 3 and _would_outvote(cycle, standings, seen, voters):
+    may_vote = len(voters) == 2 and most > 3 and not champion.traits.team
+    if may_vote and _would_outvote(cycle, standings, seen, voters):
         variation = Variation(kind=work.VARIATION_KIND_VOTE, others=[v.workflow for v in voters])
         name = f"vote of {champion.number}, {voters[0].number} and {voters[1].number}"
         yield Idea(name, champion.workflow, traits, variation)
     yield from _blocks(cycle, standings, champion)[:1]
 
 
-def _wants_team(standings: Standings, champion: Candidate) -> bool:
-    """Teams cost several calls a task, so they wait until one agent has been tuned."""
-    return standings.heat > 1 and not champion.traits.team
-
-
 def _blocks(cycle: TaskCycle, standings: Standings, champion: Candidate) -> list[Idea]:
-    """The teams around the champion that have not been tried."""
-    found, traits = [], _with(champion, team=True)
-    for name, blocks in _TEAMS.items() if _wants_team(standings, champion) else ():
-        suits = not (blocks.decompose and _has_choices(cycle))
+    """The untried teams around the champion's solver. On free answers, one may replace another."""
+    found, traits, choices = [], _with(champion, team=True), _has_choices(cycle)
+    for name, blocks in _TEAMS.items():
+        suits = not (choices and (blocks.decompose or champion.traits.team))
         if suits and name not in standings.tried and team_size(blocks) <= cycle.search.max_agents:
             design = Design(prompts={PREDICTOR: champion.workflow})
             design.MergeFrom(blocks)
