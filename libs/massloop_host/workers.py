@@ -21,6 +21,7 @@ from massloop_authority.score_pool import ScorePool
 from massloop_authority.service import Authority
 from massloop_evaluator.service import Evaluator
 from massloop_executor.service import Executor
+from massloop_host.dry_run import dry_run
 from massloop_host.plan import Plan
 from massloop_optimizer.service import Optimizer
 from massloop_selector.service import Selector
@@ -45,7 +46,7 @@ def add_workers(
     stack.push_async_callback(replica.drain, plan.drain_seconds)
 
     stubs.add_ReplicaServiceServicer_to_server(replica, server)
-    add_ReadinessServiceServicer_to_server(ReplicaReadiness(), server)
+    add_ReadinessServiceServicer_to_server(ReplicaReadiness(dry_run), server)
     if "executor" in keys:
         stubs.add_ExecutorServiceServicer_to_server(Executor(replica, hidden), server)
     if "evaluator" in keys:

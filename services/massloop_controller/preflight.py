@@ -48,6 +48,7 @@ class Preflight(PreflightServiceServicer):
                 raise answer
             found.absent.extend(answer.absent)
             found.warnings.extend([new for new in answer.warnings if new not in found.warnings])
+            found.problems.extend(answer.problems)
             found.sandbox = found.sandbox or answer.sandbox
         if found.absent:
             found.warnings.extend(self.fleet.problems())

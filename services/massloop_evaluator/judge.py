@@ -13,6 +13,7 @@ from massloop.adapters.job import Job
 from massloop.adapters.models.port import Reply
 from massloop.adapters.models.structured import (
     Asker,
+    UnaskableError,
     UnusableAnswerError,
     array,
     chars_in,
@@ -57,6 +58,7 @@ class JudgeAnswer:
     from_tokens: bool = False
     """Whether the preference comes from token probabilities."""
     problem: str = ""
+    refused: bool = False
     length_gap: float = 0
     """In the verdict's terms, whatever the order."""
 
@@ -71,6 +73,10 @@ class Comparison:
     @property
     def problem(self) -> str:
         return next((each.problem for each in self.answers if each.problem), "")
+
+    @property
+    def refused(self) -> bool:
+        return any(each.refused for each in self.answers)
 
     @property
     def preference(self) -> float:
@@ -145,7 +151,11 @@ async def _concluded(job: Job, compared: Comparison) -> VerdictReached:
     verdict = await asyncio.to_thread(job.artifacts.put_document, compared.document())
     if problem := compared.problem:
         return VerdictReached(
-            winner=WINNER_INVALID, preference=0.5, verdict=verdict, problem=problem
+            winner=WINNER_INVALID,
+            preference=0.5,
+            verdict=verdict,
+            problem=problem,
+            refused=compared.refused,
         )
     preference = compared.preference
     reached = VerdictReached(winner=winner_at(preference), preference=preference, verdict=verdict)
@@ -280,7 +290,8 @@ class Judgement:
         opinion = Opinion(
             swapped=self.swapped, winner="invalid", reasons=said, opened=self._opened_paths()
         )
-        return JudgeAnswer(opinion, model, problem=str(error))
+        refused = isinstance(error, UnaskableError)
+        return JudgeAnswer(opinion, model, problem=str(error), refused=refused)
 
     def _unswapped(self, shown: str) -> Literal["a", "b"]:
         return "a" if (shown == "A") != self.swapped else "b"

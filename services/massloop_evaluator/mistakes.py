@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from massloop.adapters.job import Job
-from massloop.adapters.models.port import ContextOverflowError, Reply, Request
+from massloop.adapters.models.port import PromptError, Reply, Request
 from massloop.adapters.models.structured import (
     Asker,
     UnusableAnswerError,
@@ -41,7 +41,7 @@ async def find_mistake(job: Job, reply: str) -> Mistake | None:
             return await _on_a_written_input(job, given)
         if given and reply.strip():
             return await _on_an_altered_input(job, given, reply)
-    except (UnusableAnswerError, ContextOverflowError):
+    except (UnusableAnswerError, PromptError):
         pass
     return None
 
@@ -49,13 +49,23 @@ async def find_mistake(job: Job, reply: str) -> Mistake | None:
 async def best_other(job: Job, task: Task, choice: str) -> str:
     """What the model answers if it may not answer `choice`. Empty if that is no choice at all."""
     others = tuple(each for each in (task.text.choices if task.text else ()) if each != choice)
-    said = (await _answer(job, task, others)).message.content.strip() if others else ""
+    try:
+        said = (await _answer(job, task, others)).message.content.strip() if others else ""
+    except PromptError:
+        return ""
     return said if said in others else ""
 
 
 async def _answer(job: Job, task: Task, choices: tuple[str, ...] = ()) -> Reply:
     tokens, seed = job.settings.episode.max_reply_tokens, job.work.seed
-    request = Request(bare_messages(task), tokens, seed, temperature=0, choices=choices)
+    request = Request(
+        bare_messages(task),
+        tokens,
+        seed,
+        temperature=0,
+        choices=choices,
+        reasoning_tokens=job.settings.episode.reasoning_tokens,
+    )
     return await job.model("evaluator").chat(request)
 
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 
 from massloop.adapters.job import Job
-from massloop.adapters.models.port import ContextOverflowError, NoLikelihoodsError
+from massloop.adapters.models.port import NoLikelihoodsError, PromptError
 from massloop.adapters.models.views import Scores, Viewer, shortlist
 from massloop.adapters.sandbox.port import Sandbox
 from massloop.domain.records import Episode, Verdict
@@ -65,7 +65,7 @@ async def score_choices(job: Job) -> ChoicesScored:
     viewer = Viewer(job.model("evaluator").chat, job.task.instruction, given)
     try:
         found = await viewer.forward(given.choices, "".join(given.context_and_question()))
-    except (NoLikelihoodsError, ContextOverflowError):
+    except (NoLikelihoodsError, PromptError):
         return scored
     scored.likelihoods.extend(round(each, 4) for each in found.values())
     return scored
@@ -134,9 +134,12 @@ async def _weighed(pair: _Pair) -> VerdictReached:
     )
     verdict = await asyncio.to_thread(job.artifacts.put_document, document)
     if not margins:
-        problem = ways.compared.problem or _NO_WAY
         return VerdictReached(
-            winner=WINNER_INVALID, preference=0.5, verdict=verdict, problem=problem
+            winner=WINNER_INVALID,
+            preference=0.5,
+            verdict=verdict,
+            problem=ways.compared.problem or ways.refusal or _NO_WAY,
+            refused=bool(ways.refusal) or ways.compared.refused,
         )
     lead = math.fsum(weights[way] * margin for way, margin in margins.items())
     preference = round((1 + math.tanh(lead / 2)) / 2, 6)

@@ -19,14 +19,16 @@ from statistics import fmean
 from massloop.adapters.artifacts.trees import restore_tree
 from massloop.adapters.job import Job
 from massloop.adapters.models.port import (
-    ContextOverflowError,
     NoLikelihoodsError,
+    PromptError,
     Reply,
     Request,
     ask_all,
 )
 from massloop.adapters.models.structured import (
+    REASONING_TOKENS,
     Asker,
+    UnaskableError,
     UnusableAnswerError,
     chars_in,
     parse_answer,
@@ -63,6 +65,8 @@ class Ways:
     sandbox: Sandbox
     compared: Comparison = field(default_factory=Comparison)
     """What `compare` said."""
+    refusal: str = ""
+    """The server's words, if it would not take a way's prompt."""
     _scores: dict[str, Scores] = field(default_factory=dict)
 
     def by_likelihood(self, way: str) -> bool:
@@ -79,7 +83,9 @@ class Ways:
             if way == "tests":
                 return await self._tests(evidence, a, b)
             return await (self._compare if way == "compare" else self._criteria)(evidence)
-        except (ContextOverflowError, UnusableAnswerError):
+        except (PromptError, UnusableAnswerError) as error:
+            if isinstance(error, PromptError | UnaskableError):
+                self.refusal = str(error)
             return None
 
     async def scores(self, way: str, answers: Sequence[str]) -> Scores:
@@ -93,7 +99,7 @@ class Ways:
             viewer = Viewer(self.job.model("evaluator").chat, self.task.instruction, given)
             try:
                 known |= await viewer.scores(VIEW_OF[way], lacking, self._bias(given.choices))
-            except (NoLikelihoodsError, ContextOverflowError):
+            except (NoLikelihoodsError, PromptError):
                 return {}
         return {answer: known[answer] for answer in answers}
 
@@ -114,7 +120,16 @@ class Ways:
         seeds = (derive_seed(self.job.work.seed, "solution", each) for each in range(count))
         replies = await ask_all(
             self.job.model("evaluator").chat,
-            [Request(messages, tokens, seed, temperature=temperature) for seed in seeds],
+            [
+                Request(
+                    messages,
+                    tokens,
+                    seed,
+                    temperature=temperature,
+                    reasoning_tokens=REASONING_TOKENS,
+                )
+                for seed in seeds
+            ],
         )
         found = [self._result(one.message.content) for one in replies if one.finish == "stop"]
         votes = {answer: math.log(found.count(self._result(answer)) + 0.5) for answer in answers}
@@ -134,7 +149,13 @@ class Ways:
             messages = Message(role="system", content=system), Message(role="user", content=user)
             seed, choices = self.job.work.seed, ("Yes", "No")
             return Request(
-                messages, asker.max_tokens, seed, top_logprobs=5, temperature=0, choices=choices
+                messages,
+                asker.max_tokens,
+                seed,
+                top_logprobs=5,
+                temperature=0,
+                choices=choices,
+                reasoning_tokens=REASONING_TOKENS,
             )
 
         sides = (evidence.a, evidence.b)

@@ -112,6 +112,8 @@ class AgentLoop:
         message = replies.cleaned(reply.message)
         if reply.finish == "length":
             problem, prose = "Your reply was cut off. Make a shorter tool call.", False
+        elif reply.problem:
+            problem, prose = "Your tool call could not be read. Make a short, valid one.", False
         else:
             problem = replies.problem_with(message, tools) or self.objection(message.tool_calls)
             prose = replies.is_prose(message) and any(tool.name == FINISH for tool in tools)

@@ -4,11 +4,18 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from time import monotonic
 from typing import Literal
 
 from massloop.adapters.models.patience import waiting, within
-from massloop.adapters.models.port import Model, Reply, Request
+from massloop.adapters.models.port import (
+    Model,
+    PromptError,
+    RefusedInputError,
+    Reply,
+    Request,
+)
 from massloop.domain.documents import encodable
 from massloop.domain.settings import EpisodeSettings
 from massloop_executor.state import Spent
@@ -23,6 +30,7 @@ Outcome = Literal[
     "context_full",
     "workspace_full",
     "empty",
+    "refused",
 ]
 
 
@@ -82,10 +90,17 @@ class Budget:
         """Make and charge one call. `request` is told how many tokens it may ask for."""
         tokens = await self._grant()
         self._reserved.append(tokens)
+        sized = request(min(tokens, self._settings.max_reply_tokens))
+        room = max(tokens - self._settings.max_reply_tokens, 0)
         start = monotonic()
         try:
             with waiting(within(self.seconds_left())):
-                reply = await model.chat(request(tokens))
+                reply = await model.chat(replace(sized, reasoning_tokens=room))
+        except PromptError as error:
+            self._spent.refusal = encodable(str(error))
+            if isinstance(error, RefusedInputError):
+                raise Ended("refused") from None
+            raise
         finally:
             self._reserved.remove(tokens)
             self._call_ended.set()
@@ -97,7 +112,8 @@ class Budget:
         self._spent.input_tokens += reply.input_tokens
         self._spent.output_tokens += reply.output_tokens
         said = reply.message
-        if said.tool_calls or said.content.strip() or said.reasoning.strip() or reply.likelihoods:
+        written = said.tool_calls or said.content.strip() or said.reasoning.strip()
+        if written or reply.likelihoods or reply.problem or reply.reasoned:
             self._spent.model = encodable(reply.model)[:500] or "unnamed"
         return reply
 
@@ -108,7 +124,7 @@ class Budget:
             turns = self._settings.max_turns - self._spent.turns - len(self._reserved)
             if tokens > 0 and turns > 0:
                 share = math.ceil(tokens / max(1, self.workers - len(self._reserved)))
-                return min(share, self._settings.max_reply_tokens)
+                return min(share, self._settings.max_reply_tokens + self._settings.reasoning_tokens)
             if not self._reserved:
                 raise Ended("max_tokens" if tokens <= 0 else "max_turns")
             await self._call_ended.wait()

@@ -26,6 +26,8 @@ from massloop_executor.state import Position, Progress, Snapshot, Spent
 from massloop_executor.trajectory import trajectory_of
 from massloop_executor.workspace import Branches, Workspace
 
+_UNASKED = ("context_full", "refused")
+
 
 class Answered(NamedTuple):
     outcome: Outcome
@@ -121,7 +123,7 @@ async def _outcome(runtime: Runtime) -> tuple[Outcome, JsonValue]:
         )
     except Ended as ended:
         outcome, answer = ended.outcome, None
-    if not runtime.progress.spent.model and outcome != "context_full":
+    if not runtime.progress.spent.model and outcome not in _UNASKED:
         return "empty", None
     return outcome, answer
 
@@ -170,6 +172,7 @@ def _record(
         input_tokens=progress.spent.input_tokens,
         output_tokens=progress.spent.output_tokens,
         seconds=round(progress.spent.seconds, 3),
+        refusal=progress.spent.refusal if outcome in _UNASKED else "",
     )
     return results_pb2.EpisodeFinished(
         outcome=results_pb2.Outcome.Value(f"OUTCOME_{outcome.upper()}"),
@@ -180,5 +183,6 @@ def _record(
         checks_total=len(checks),
         model=progress.spent.model,
         truncated=progress.spent.truncated,
+        refusal=episode.refusal,
         answer=answer_key(answer, text.choices) if text and isinstance(answer, str) else 0,
     )

@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Sequence
 from itertools import count
+from typing import TypeVar
 
 from massloop.adapters.models.port import Reply
 from massloop.domain.conversation import Message, Sample, Tool, ToolCall
@@ -19,6 +20,8 @@ from massloop_executor.tools.control import DELEGATE, FINISH
 from massloop_executor.values import parse
 
 ECHOED_CHARS = 400
+
+Part = TypeVar("Part", Message, ToolCall)
 
 _NAMES = "|".join((*TOOLS, FINISH, DELEGATE))
 # The marks of the common tool-call formats, and calls written as JSON or as code.
@@ -32,18 +35,11 @@ _STRAY_CALL = re.compile(
 
 
 def cleaned(message: Message) -> Message:
-    calls = tuple(
-        ToolCall(
-            id=encodable(call.id), name=encodable(call.name), arguments=encodable(call.arguments)
-        )
-        for call in message.tool_calls
-    )
-    return Message(
-        role="assistant",
-        content=encodable(message.content),
-        reasoning=encodable(message.reasoning),
-        tool_calls=calls,
-    )
+    def clean(part: Part, *names: str) -> Part:
+        return part.model_copy(update={name: encodable(getattr(part, name)) for name in names})
+
+    calls = tuple(clean(call, "id", "name", "arguments") for call in message.tool_calls)
+    return clean(message, "content", "reasoning").model_copy(update={"tool_calls": calls})
 
 
 def sample_of(reply: Reply) -> Sample:
@@ -118,11 +114,14 @@ def sendable(message: Message) -> Message:
             id=call.id,
             name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed",
             arguments=_strict_arguments(call),
+            provider_fields=call.provider_fields,
         )
         for call in message.tool_calls
     )
     content = clip(message.content.strip(), ECHOED_CHARS) or ("" if calls else "(no reply)")
-    return Message(role="assistant", content=content, tool_calls=calls)
+    # A server may need a call's reasoning back. Reasoning that led to none is only long.
+    kept = message if calls else Message(role="assistant")
+    return kept.model_copy(update={"content": content, "tool_calls": calls})
 
 
 def _strict_arguments(call: ToolCall) -> str:

@@ -156,6 +156,8 @@ class Spent(_Live):
     seconds: float = 0
     model: str = ""
     """The model that last gave a reply with anything in it."""
+    refusal: str = Field(default="", exclude_if=lambda words: not words)
+    """The server's words, when it last refused a prompt or found it too long."""
 
 
 class Position(_Live):

@@ -78,6 +78,14 @@ async def _ask(runtime: Runtime, dialogue: Dialogue, form: ReplyForm, greedy: bo
         reply = await runtime.budget.chat(runtime.model, request)
     except ContextOverflowError:
         raise Ended("context_full") from None
+    except Ended as ended:
+        if ended.outcome != "refused" or not any(one.role == "assistant" for one in messages):
+            raise
+        # What it objects to may be another row, shown as an exemplar.
+        *earlier, last = dialogue.turns
+        dialogue.turns = [*(turn for turn in earlier if turn.message.role == "system"), last]
+        dialogue.opening = len(dialogue.turns)
+        return await _ask(runtime, dialogue, form, greedy)
     cleaned = replies.cleaned(reply.message)
     message = Message(role="assistant", content=cleaned.content, reasoning=cleaned.reasoning)
     dialogue.turns.append(Turn(message=message, sample=replies.sample_of(reply)))

@@ -9,7 +9,12 @@ from pydantic import ValidationError
 
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
-from massloop.adapters.models.structured import Asker, UnusableAnswerError, parse_answer
+from massloop.adapters.models.structured import (
+    Asker,
+    UnaskableError,
+    UnusableAnswerError,
+    parse_answer,
+)
 from massloop.domain.documents import JsonObject, clip, derive_seed
 from massloop.domain.records import Proposal
 from massloop.domain.workflow import Workflow
@@ -32,14 +37,14 @@ async def propose_workflow(job: Job) -> WorkflowProposed:
     author: Tuning | Varying | _Editing = _Editing(job)
     if asked.HasField("design") or asked.HasField("variation"):
         author = Tuning(job) if asked.HasField("design") else Varying(job)
-    problem = workflow = ""
+    problem, workflow, refused = "", "", False
     try:
         workflow = await asyncio.to_thread(job.artifacts.put_document, await author.workflow())
     except UnusableAnswerError as error:
-        problem = clip(str(error), MAX_PROBLEM_CHARS)
+        problem, refused = clip(str(error), MAX_PROBLEM_CHARS), isinstance(error, UnaskableError)
     document = author.proposal.model_copy(update={"problem": problem})
     proposal = await asyncio.to_thread(job.artifacts.put_document, document)
-    return WorkflowProposed(workflow=workflow, proposal=proposal, problem=problem)
+    return WorkflowProposed(workflow=workflow, proposal=proposal, problem=problem, refused=refused)
 
 
 @dataclass

@@ -73,8 +73,7 @@ async def canary(job: Job, outcome: Outcome, probe: Request, reporter: Reporter)
 
 async def ask(job: Job, model: Model, probe: Request) -> tuple[Token, ...]:
     reply = await model.chat(probe)
-    job.input_tokens += reply.input_tokens
-    job.output_tokens += reply.output_tokens
+    job.usage.add(reply)
     if not reply.tokens:
         raise FatalError(
             f"the server of {job.settings.model.name} gives no log-probabilities, so nothing could "

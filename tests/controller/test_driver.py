@@ -146,7 +146,7 @@ async def test_a_budget_can_be_raised_while_a_run_moves_and_after_it_has_stopped
     gate = asyncio.Event()
 
     async def script(job):
-        job.output_tokens = 100
+        job.usage.output_tokens = 100
         await gate.wait()
 
     rig.script = script

@@ -51,7 +51,7 @@ def test_on_its_last_turn_each_agent_can_only_report(tmp_path):
 def test_tokens_hold_across_parallel_workers(tmp_path):
     rollout = play(tmp_path, BUSY, team(*"abc"), max_tokens=200, max_reply_tokens=50)
     assert rollout.outcome == "max_tokens"
-    assert rollout.episode.output_tokens == rollout.job.output_tokens == 200
+    assert rollout.episode.output_tokens == rollout.job.usage.output_tokens == 200
     assert max(request.max_tokens for request in rollout.requests) == 50
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from massloop.adapters.artifacts.store import ObjectArtifacts
 from massloop.adapters.job import Job
-from massloop.adapters.models.port import Reply
+from massloop.adapters.models.port import Reply, Request
 from massloop.domain.conversation import Message, ToolCall
 from massloop.domain.settings import Settings
 from massloop.v1.work_pb2 import Assignment
+
+ASK = Request((Message(role="user", content="Go."),), max_tokens=500, seed=7)
 
 
 def call(name, **arguments):

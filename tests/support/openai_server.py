@@ -8,7 +8,7 @@ The script gets the JSON of each chat request, on the request's own thread, and 
 - text, which becomes the content;
 - a dict of the message's fields (content, tool_calls, reasoning ...), which may also set
   finish_reason, logprobs, token_ids, usage, model and the prompt's whole prompt_logprob;
-- a Refusal.
+- a Refusal, or a Raw answer.
 """
 
 import itertools
@@ -29,6 +29,15 @@ _CALL_NUMBERS = itertools.count()
 class Refusal:
     status: int
     message: str = "scripted failure"
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """A body that is sent as it is."""
+
+    body: object
+    status: int = 200
     headers: dict = field(default_factory=dict)
 
 
@@ -62,12 +71,14 @@ class OpenAIServer:
         port=0,
         host="127.0.0.1",
         adapter_cache=None,
+        routes=None,
     ):
         """`lora` and `lists` say whether it can load adapters, and whether it has /v1/models.
 
         With an `AdapterCache` it fetches them itself, as under `massloop serve model`.
+        `routes` has a function of the request's JSON for each other path, or in place of one.
         """
-        self.adapter_cache = adapter_cache
+        self.adapter_cache, self.routes = adapter_cache, routes or {}
         self.script, self.model, self.context = script, model, context
         self.key, self.lora, self.lists = key, lora, lists
         self.requests = []
@@ -91,6 +102,8 @@ class OpenAIServer:
         self._http.server_close()
 
     def _route(self, path, body, authorization):
+        if path in self.routes:
+            return self.routes[path](body)
         if self.key and authorization != f"Bearer {self.key}":
             return Refusal(401, f"Incorrect API key provided: {authorization}")
         if path == "/v1/chat/completions":
@@ -138,7 +151,7 @@ class OpenAIServer:
         if request["model"] not in (*self._bases(), *self.adapters):
             return Refusal(404, f"The model `{request['model']}` does not exist.")
         parts = self.script(request)
-        if isinstance(parts, Refusal):
+        if isinstance(parts, Refusal | Raw):
             return parts
         message = {"role": "assistant", "content": None}
         message |= {"content": parts} if isinstance(parts, str) else parts
@@ -158,6 +171,11 @@ class OpenAIServer:
         }
 
 
+def in_turn(*answers, **options):
+    left = iter(answers)
+    return OpenAIServer(lambda _: next(left), **options)
+
+
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 256
 
@@ -171,6 +189,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Refusal):
             status, headers = answer.status, answer.headers
             answer = {"error": {"message": answer.message, "code": status}}
+        elif isinstance(answer, Raw):
+            status, headers, answer = answer.status, answer.headers, answer.body
         is_text = isinstance(answer, str)
         data = (answer if is_text else json.dumps(answer)).encode()
         headers = {"Content-Type": "text/plain" if is_text else "application/json", **headers}

@@ -79,10 +79,12 @@ def capable_model(request):
     if list(tools) == ["delegate"]:
         agent = tools["delegate"]["parameters"]["properties"]["agent"]["enum"][0]
         return tool_call("delegate", agent=agent, assignment="Write it.")
-    able = messages[0]["role"] == "system" or request["model"] != "scripted"
+    able = (
+        messages[0]["role"] == "system" or request["model"] != "scripted" or "finish" not in tools
+    )
     if able and messages[-1]["role"] == "user" and "write_file" in tools:
-        word = re.search(r"<(\w+)>", messages[-1]["content"])[1]
-        return tool_call("write_file", path="answer.txt", content=word)
+        word = re.search(r"<(\w+)>", messages[-1]["content"])
+        return tool_call("write_file", path="answer.txt", content=word[1] if word else "teal")
     return tool_call("finish", report=f"done {seed % 5}")
 
 

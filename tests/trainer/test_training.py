@@ -97,7 +97,7 @@ def test_an_adapter_that_changes_no_answer_has_no_shift(job_for, monkeypatch):
     assert [adapter for _, adapter in models.opened][1:3] == [trained.adapter, ""]
     (asked,) = set(models.requests)
     assert (asked.messages[0].content, asked.temperature, asked.tools) == ("One?", 0, ())
-    assert job.output_tokens == len(models.requests)
+    assert job.usage.output_tokens == len(models.requests)
 
 
 def test_the_result_carries_what_the_probe_counted(job_for, monkeypatch):

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.meter import Meter, MeteredModel
-from massloop.adapters.models.port import Model, Models
+from massloop.adapters.models.port import Model, Models, Usage
 from massloop.domain.settings import Role, Settings
 from massloop.domain.task import Task
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued, TrainingProgressed
@@ -32,8 +32,7 @@ class Job:
     """An empty folder, removed when the attempt ends."""
     report: Callable[[Progress], Awaitable[None]]
     """Appends an event of this attempt, and returns once the log has it."""
-    input_tokens: int = 0
-    output_tokens: int = 0
+    usage: Usage = field(default_factory=Usage)
     goes_on: bool = False
     """Set before the attempt is called off, if its work goes on elsewhere: this replica is shutting
     down, or was given up for lost. Otherwise nobody wants the work now."""
@@ -49,7 +48,7 @@ class Job:
     @cached_property
     def meter(self) -> Meter:
         given = self.assignment
-        return Meter(self, given.most_tokens or math.inf, given.most_cost or math.inf)
+        return Meter(self.usage, given.most_tokens or math.inf, given.most_cost or math.inf)
 
     def model(self, role: Role) -> Model:
         """The model that does this work. What it reads and writes is charged to the attempt."""

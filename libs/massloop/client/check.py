@@ -101,7 +101,7 @@ def check(
         *ready.warnings,
         *(project.listing.notes if project.listing else ()),
     ]
-    problems: list[str] = []
+    problems = list(ready.problems)
     if expected := expect(project, sampler):
         words, grave = shortfall(settings, expected)
         (problems if grave else notes).extend(filter(None, [words]))
@@ -202,10 +202,16 @@ def preflight(project: Project, ask: Asker, *, looping: bool, deep: bool = False
                     f"task {task.id} has no contract, so search.staged.score: checks would give "
                     "every workflow 0; write one, or score by the judge"
                 )
-    commands = _runs_commands(project)
-    return ask(
-        Needs(settings_json=settings.to_json(), looping=looping, commands=commands, deep=deep)
+    train = [task for task in project.tasks if task.split == "train"]
+    needs = Needs(
+        settings_json=settings.to_json(),
+        looping=looping,
+        commands=_runs_commands(project),
+        deep=deep,
+        text=all(task.text for task in project.tasks) and not settings.episode.tools,
+        scored=settings.for_a_new_run().signal == "auto" and all(t.is_measured for t in train),
     )
+    return ask(needs)
 
 
 def _runs_commands(project: Project) -> bool:

@@ -27,6 +27,8 @@ class Execution(View):
     episode: str
     """Its id, for `show`."""
     outcome: str
+    refusal: str = ""
+    """The model server's words, if it refused a prompt or found it too long."""
     answer: JsonValue
     """What answer.txt holds, if the team wrote one. Otherwise `report`."""
     report: JsonValue
@@ -70,6 +72,7 @@ def execution_of(source: Source, status: RunStatus, out: Path | None) -> Executi
         run=status.run,
         episode=finished.attempt.work,
         outcome=episode.outcome,
+        refusal=episode.refusal,
         answer=_answer_of(source.artifacts, episode),
         report=episode.answer,
         handoffs=[

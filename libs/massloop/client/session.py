@@ -53,7 +53,9 @@ class Session:
     def _readiness(self, needs: Needs) -> Readiness:
         """From the machines that would do the work."""
         if not self._server:
-            return asyncio.run(readiness(needs, SERVICES))
+            from massloop_host.dry_run import dry_run  # The services are slow to import.
+
+            return asyncio.run(readiness(needs, SERVICES, dry_run))
         with self._services() as connection:
             return connection.readiness(needs)
 

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from massloop.domain.documents import Document, JsonObject
 
 
@@ -16,6 +18,8 @@ class ToolCall(Document):
     name: str
     arguments: str
     """As the model wrote them, which may not be JSON."""
+    provider_fields: str = Field("", exclude_if=lambda given: not given)
+    """A JSON object of what its server needs back with it, such as a signature."""
 
 
 class Message(Document):
@@ -24,6 +28,8 @@ class Message(Document):
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    provider_fields: str = Field("", exclude_if=lambda given: not given)
+    """As for a call."""
 
 
 class Sample(Document):

@@ -55,6 +55,8 @@ class Episode(Document):
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
+    refusal: str = Field("", exclude_if=lambda words: not words)
+    """The server's words, if it refused a prompt or found it too long."""
 
 
 class Grade(Document):

@@ -1,5 +1,7 @@
 """A run's settings: all of its config but where the files are."""
 
+import json
+import re
 from collections.abc import Callable
 from typing import Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -14,10 +16,29 @@ Role = Literal["executor", "evaluator", "optimizer"]
 Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
 BLOCKS: tuple[Block, ...] = get_args(Block)
 Way = Literal["compare", "solve", "reverse", "criteria", "agree", "tests"]
+ProviderName = Literal[
+    "openai", "azure", "anthropic", "gemini", "deepseek", "openrouter",
+    "vllm", "sglang", "llamacpp", "ollama",
+]  # fmt: skip
 MAX_ROUND_EPISODES = 2_000
 OPENAI_KEY = "OPENAI_API_KEY"
 REHEARSAL = 8
 PATIENCE = 3
+_OWN_FIELDS = {
+    **dict.fromkeys(("model", "models", "lora_path"), "use model.name"),
+    **dict.fromkeys(
+        ("max_tokens", "max_completion_tokens", "max_output_tokens"),
+        "use episode.max_reply_tokens, judge.max_tokens and search.max_tokens",
+    ),
+    **dict.fromkeys(
+        ("messages", "tools", "response_format", "n", "stream", "truncate_prompt_tokens"),
+        "remove it",
+    ),
+}
+_SECRET = re.compile(
+    r'"([^"]*(?:api.?key|secret|password|authorization|(?:access|auth|bearer).?token)[^"]*)":',
+    re.IGNORECASE,
+)
 
 
 class TokenPrices(Document):
@@ -31,8 +52,24 @@ class TokenPrices(Document):
 
 
 class ModelPrices(TokenPrices):
+    cached_input: float | None = Field(None, ge=0, exclude_if=lambda price: price is None)
+    """For input that is read from the provider's cache. By default that of `input`."""
+    cache_write: float | None = Field(None, ge=0, exclude_if=lambda price: price is None)
+    """For input that is stored in it. By default that of `input`, and for Claude a quarter more."""
     source: str = Field("", max_length=100, exclude_if=lambda source: not source)
     """Filled in when they were looked up: the package and its version."""
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        """The most that they can cost."""
+        dearest = max(self.input, self.cached_input or 0, self.cache_write or 0)
+        return (input_tokens * dearest + output_tokens * self.output) / 1e6
+
+    def billed(self, input_tokens: int, output_tokens: int, cached: int, written: int) -> float:
+        """`cached` and `written` are among the input tokens."""
+        dollars = super().of(input_tokens - cached - written, output_tokens)
+        for tokens, price in ((cached, self.cached_input), (written, self.cache_write)):
+            dollars += tokens * (self.input if price is None else price) / 1e6
+        return dollars
 
 
 class ModelSettings(Document):
@@ -41,6 +78,11 @@ class ModelSettings(Document):
     url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1. Without one the model runs in
     the process. It cannot hold a key."""
+    provider: ProviderName | None = Field(None, exclude_if=lambda name: name is None)
+    """Whose API `url` is. It is found by itself, unless a gateway stands between."""
+    extra_body: JsonObject = Field({}, exclude_if=lambda body: not body)
+    """Fields that are sent with every request, such as `reasoning_effort`. They win over
+    massloop's own, and null leaves one out. It is logged, so it cannot hold a key."""
     api_key_env: str = Field(OPENAI_KEY, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the server's key. Its name ends in _KEY. If it is not
     given, only OpenAI is sent a key."""
@@ -72,6 +114,21 @@ class ModelSettings(Document):
         """Stored settings spell out the default variable, so its name alone asks for nothing."""
         return self.send_api_key or self.api_key_env != OPENAI_KEY
 
+    @field_validator("extra_body")
+    @classmethod
+    def _holds_only_options(cls, body: JsonObject) -> JsonObject:
+        if own := next((key for key in body if key in _OWN_FIELDS), None):
+            raise ValueError(f"massloop sets {own} itself; {_OWN_FIELDS[own]}")
+        if secret := _SECRET.search(json.dumps(body)):
+            raise ValueError(f"it is logged, so it cannot hold {secret[1]}; use api_key_env")
+        return body
+
+    @model_validator(mode="after")
+    def _has_a_server_to_tell(self) -> Self:
+        if not self.url and (self.provider or self.extra_body):
+            raise ValueError("provider and extra_body are for a server; give its url")
+        return self
+
     @field_validator("api_key_env")
     @classmethod
     def _is_not_the_services_own(cls, name: str) -> str:
@@ -89,6 +146,8 @@ class ModelSettings(Document):
         if url is None:
             return None
         parts = urlsplit(url)
+        if parts.query.startswith("api-version="):
+            raise ValueError("for Azure, end it in /openai/v1, and give the deployment as name")
         if parts.username or parts.password or parts.query:
             raise ValueError("the URL is logged, so it cannot hold a key; use api_key_env")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -162,7 +221,7 @@ class SearchSettings(Document):
     max_agents: int = Field(10, ge=1, le=MAX_AGENTS)
     """The largest team, first workflows included."""
     max_tokens: int = Field(4_096, ge=32)
-    """Output tokens for one proposal."""
+    """Output tokens for one proposal. A served model that reasons gets 16,384 more."""
 
     @model_validator(mode="after")
     def _rounds_stay_small(self) -> Self:
@@ -195,7 +254,7 @@ class JudgeSettings(Document):
     length_control: bool = Field(True, exclude_if=lambda control: control)
     """Measure its lean towards the longer side as part of its test, and divide that out."""
     max_tokens: int = Field(1_024, ge=16)
-    """Output tokens for one answer."""
+    """Output tokens for one answer. A served model that reasons gets 16,384 more."""
     max_opens: int = Field(8, ge=0, le=100)
     """Files that it may ask to see, when the workspaces do not fit its context."""
     tests: int = Field(2, ge=0, le=32)
@@ -335,6 +394,9 @@ class EpisodeSettings(Document):
     """Output tokens in one episode, over all its agents."""
     max_reply_tokens: int = Field(4_096, ge=1)
     """Output tokens in one model call."""
+    reasoning_tokens: int = Field(0, ge=0, exclude_if=lambda tokens: not tokens)
+    """More for each call of a served model that reasons. A config that names a server, and gives no
+    `max_reply_tokens`, has 16,384."""
     timeout_seconds: float = Field(1_800, gt=0)
     """Time for one episode, unless its task sets one. Waiting out an outage does not count."""
     max_message_chars: int = Field(8_000, ge=8)

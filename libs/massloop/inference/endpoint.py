@@ -90,6 +90,8 @@ class _Api:
             self._callers -= 1
         if prediction.outcome == "context_full":
             raise ApiError(400, "context_length_exceeded", prediction.problem, "messages")
+        if prediction.outcome == "refused":
+            raise ApiError(400, "content_filter", prediction.problem, "messages")
         if prediction.answer is None:
             raise ApiError(502, "no_answer", f"there is no answer: {prediction.problem}")
         head: JsonObject = {

@@ -40,6 +40,7 @@ _PROBLEMS = {
     "timeout": "it took longer than episode.timeout_seconds",
     "context_full": "the input does not fit the model's context",
     "empty": "the model's reply was empty",
+    "refused": "the model server refused it",
 }
 
 
@@ -165,13 +166,14 @@ class Predictor:
         problem = failed and f"the answer failed {failed}"
         if played.outcome != "completed":
             problem = _PROBLEMS.get(played.outcome, f"the episode ended as {played.outcome}")
+            problem += f": {played.spent.refusal}" * (played.outcome == "refused")
         return Prediction(
             answer=played.answer if isinstance(played.answer, str) and played.answer else None,
             outcome=played.outcome,
             problem=problem,
             calls=played.spent.turns,
-            input_tokens=job.input_tokens,
-            output_tokens=job.output_tokens,
+            input_tokens=job.usage.input_tokens,
+            output_tokens=job.usage.output_tokens,
         )
 
 

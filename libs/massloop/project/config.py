@@ -29,7 +29,7 @@ from massloop.project.score import read_score, with_score
 from massloop.project.sources import ListReport, Project, ScoreSource, TaskSource
 from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
-from massloop.project.text_defaults import with_text_defaults
+from massloop.project.text_defaults import with_room_to_reason, with_text_defaults
 from massloop.project.workflows import read_workflow
 
 CONFIG_NAME = "massloop.yaml"
@@ -148,7 +148,7 @@ class _ConfigFile:
             path = path / CONFIG_NAME if os.path.isdir(path) else path  # noqa: PTH112
             self._folder = path.parent
             node = _read_config(path)
-        self._node = _with_preset(with_overrides(node, overrides))
+        self._node = with_room_to_reason(_with_preset(with_overrides(node, overrides)))
         if (tasks := self._node.get("tasks")) and isinstance(tasks.value, dict):
             self._node = with_text_defaults(self._node)
         self._config = bind(self._node, Config)

@@ -8,6 +8,7 @@ from massloop.errors import InputError
 DEFAULT_COST = 5
 DEFAULT_TOKENS = 2_000_000
 """The cap on a provider's model whose prices are not known."""
+_CLAUDE_WRITES = 1.25
 _SAMPLE = 1_000
 """Tokens that are priced to find the rate: too few to reach a dearer tier for long prompts."""
 
@@ -19,9 +20,11 @@ def with_prices(settings: Settings, before: Settings | None = None) -> Settings:
     def priced(model: ModelSettings) -> ModelSettings:
         prices = model.prices
         if prices and not any(prices == old for *_, old in had):
-            prices = ModelPrices(input=prices.input, output=prices.output)
+            prices = prices.model_copy(update={"source": ""})
         elif prices is None or (prices.source and (model.url, model.name, prices) not in had):
             prices = _listed(model)
+        if prices and prices.cache_write is None and model.url and "claude" in model.name.lower():
+            prices = prices.model_copy(update={"cache_write": prices.input * _CLAUDE_WRITES})
         return model.model_copy(update={"prices": prices})
 
     return _with_cap(settings.with_models(priced), before)
@@ -71,13 +74,16 @@ def _listed(model: ModelSettings) -> ModelPrices | None:
         return None
     from genai_prices import Usage, calc_price
 
-    usage = Usage(input_tokens=_SAMPLE, output_tokens=_SAMPLE)
+    def price(**tokens: int) -> float:
+        found = calc_price(Usage(**tokens), model.name, provider_api_url=model.url)
+        return float(found.input_price + found.output_price) * (1_000_000 / _SAMPLE)
+
     try:
-        found = calc_price(usage, model.name, provider_api_url=model.url)
+        return ModelPrices(
+            input=round(price(input_tokens=_SAMPLE), 9),
+            output=round(price(output_tokens=_SAMPLE), 9),
+            cached_input=round(price(input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE), 9),
+            source=f"genai-prices {version('genai-prices')}",
+        )
     except LookupError:
         return None
-    return ModelPrices(
-        input=float(found.input_price * 1_000_000 / _SAMPLE),
-        output=float(found.output_price * 1_000_000 / _SAMPLE),
-        source=f"genai-prices {version('genai-prices')}",
-    )

@@ -1,4 +1,4 @@
-"""What a config of text tasks gets for the keys that it leaves out.
+"""What a config of text tasks, or of a served model, gets for the keys that it leaves out.
 
 A list has hundreds of rows where a folder has a few tasks, so what is spent on each is small.
 """
@@ -8,7 +8,7 @@ from massloop.project.nodes import Node, laid_over, node_of
 
 TEXT_DEFAULTS: JsonObject = {
     "generations": 1,
-    # No tool, so no sandbox. A reply's limit leaves a reasoning model room to think.
+    # No tool, so no sandbox.
     "episode": {"tools": [], "max_reply_tokens": 2_048, "max_tokens": 16_384, "max_retries": 2},
     # Calls are short, and a model answers many in one batch.
     "executors": {"slots": 16},
@@ -44,6 +44,15 @@ def with_text_defaults(config: Node) -> Node:
         own["judge"] = {"max_tokens": 128}
     defaults = laid_over(node_of(TEXT_DEFAULTS, config.place), node_of(own, config.place))
     return laid_over(defaults, config)
+
+
+def with_room_to_reason(config: Node) -> Node:
+    """A limit on replies that the user or a preset gives is exact."""
+    limit = (config.get("episode") or config).get("max_reply_tokens")
+    if limit or not ((url := _model(config, "executor").get("url")) and url.value):
+        return config
+    room: JsonObject = {"episode": {"reasoning_tokens": 16_384, "max_tokens": 60_000}}
+    return laid_over(node_of(room, config.place), config)
 
 
 def _model(config: Node, role: str) -> Node:

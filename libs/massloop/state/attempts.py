@@ -276,8 +276,9 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     if kind in ROLE_FOR and (held.charged.input or held.charged.output):
         _note_usage(run, held)
     if problem := _why_useless(kind, held.work, result):
-        _fault(run.streaks[held.service], problem, event)
-        run.streaks[held.service].example = held.work.id
+        if not _is_the_tasks_own(run, held, result):
+            _fault(run.streaks[held.service], problem, event)
+            run.streaks[held.service].example = held.work.id
     elif held.service in run.streaks and not (kind == "verdict" and result.untestable):
         del run.streaks[held.service]
 
@@ -305,12 +306,30 @@ def _note_usage(run: Run, held: OpenWork) -> None:
         run.by_workflow.setdefault(held.work.episode.workflow, Used()).add(held.charged)
 
 
+def _is_the_tasks_own(run: Run, held: OpenWork, result: Any) -> bool:
+    """A task that the server will not take says nothing of the others, and cannot stop the run.
+
+    Until a model has answered anything, each such task counts once, unless earlier work is still
+    in hand: a refusal comes sooner than a reply.
+    """
+    words = result.refusal if held.kind == "episode" else result.refused and result.problem
+    if not words or (task := held.work.task_id or held.work.scope) == SHARED:
+        return False
+    known = task in run.refused
+    run.refused.setdefault(task, words)
+    earlier = (other.cause < held.cause for other in run.running.values())
+    return known or bool(run.used) or any(earlier)
+
+
 def _why_useless(kind: str, work: Work, result: Any) -> str:
     match kind:
+        case "episode" if result.outcome == results.OUTCOME_REFUSED:
+            return f"the model server refused an episode: {result.refusal}"
         case "episode" if result.outcome == results.OUTCOME_EMPTY:
             return "an episode ended before the model had replied"
         case "episode" if result.outcome == results.OUTCOME_CONTEXT_FULL and not result.model:
-            return "an episode's first prompt did not fit the model's context"
+            words = result.refusal and f" ({result.refusal})"
+            return f"an episode's first prompt did not fit the model's context{words}"
         case "verdict" if work.verdict.damage == DAMAGE_LENGTHENED:
             return ""  # The test that follows says whether the judge can answer.
         case "verdict" if result.winner == results.WINNER_INVALID and not result.untestable:

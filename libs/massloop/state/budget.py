@@ -19,7 +19,11 @@ def cost_of(settings: Settings, used: Mapping[str, Tokens]) -> float | None:
     prices = {key: model.prices for key, model in settings.models.items() if model.prices}
     if not prices:
         return None
-    return sum(prices[key].of(one.input, one.output) for key, one in used.items() if key in prices)
+    return sum(
+        prices[key].billed(one.input, one.output, one.cached, one.cache_write)
+        for key, one in used.items()
+        if key in prices
+    )
 
 
 def spent(run: Run) -> Amount:

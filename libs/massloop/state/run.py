@@ -113,6 +113,8 @@ class Run:
     fatal: str = ""
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each piece of work was given up, by its id."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """The tasks of which a model server would not take a prompt, with its words."""
     score_functions: set[str] = field(default_factory=set)
     """The digests of those that have scored its episodes."""
     barren: int = 0
@@ -186,10 +188,14 @@ class Run:
         read = max(attempt.input_tokens - held.charged.input, 0)
         written = max(attempt.output_tokens - held.charged.output, 0)
         if read or written:
+            cached = min(max(attempt.cached_tokens - held.charged.cached, 0), read)
+            stored = max(attempt.cache_write_tokens - held.charged.cache_write, 0)
             model = self.by_model.setdefault(model_key(self.settings, held.work), Tokens())
             for tokens in (total, held.charged, model):
                 tokens.input += read
                 tokens.output += written
+                tokens.cached += cached
+                tokens.cache_write += min(stored, read - cached)
             self.state.tokens_spent += read + written
 
     def withdrawn(self) -> list[str]:

@@ -49,6 +49,9 @@ def work_id(generation: int, task_id: str, label: str) -> str:
 class Tokens:
     input: int = 0
     output: int = 0
+    cached: int = 0
+    cache_write: int = 0
+    """Of the input: those read from a provider's prompt cache, and those stored in it."""
 
 
 @dataclass(slots=True)

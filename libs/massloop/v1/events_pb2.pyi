@@ -500,6 +500,8 @@ class Attempt(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHED_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     work: _builtins.str
     number: _builtins.int
     step: _builtins.int
@@ -507,6 +509,9 @@ class Attempt(_message.Message):
     input_tokens: _builtins.int
     """The model tokens that this attempt has used so far."""
     output_tokens: _builtins.int
+    cached_tokens: _builtins.int
+    """Of the input: those read from a provider's prompt cache, and those stored in it."""
+    cache_write_tokens: _builtins.int
     def __init__(
         self,
         *,
@@ -515,10 +520,12 @@ class Attempt(_message.Message):
         step: _builtins.int = ...,
         input_tokens: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
+        cached_tokens: _builtins.int = ...,
+        cache_write_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_tokens", b"input_tokens", "number", b"number", "output_tokens", b"output_tokens", "step", b"step", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "input_tokens", b"input_tokens", "number", b"number", "output_tokens", b"output_tokens", "step", b"step", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

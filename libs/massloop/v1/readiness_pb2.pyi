@@ -28,13 +28,19 @@ class Needs(_message.Message):
     LOOPING_FIELD_NUMBER: _builtins.int
     COMMANDS_FIELD_NUMBER: _builtins.int
     DEEP_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    SCORED_FIELD_NUMBER: _builtins.int
     settings_json: _builtins.str
     looping: _builtins.bool
     """The whole loop, as against one episode."""
     commands: _builtins.bool
     """Whether agents, contracts or sealed checks run commands."""
     deep: _builtins.bool
-    """Also try the model servers' features, which takes three calls of each model."""
+    """Also have each served model do a small piece of each of its kinds of work."""
+    text: _builtins.bool
+    """Whether every task is answered with a reply, and needs no tool."""
+    scored: _builtins.bool
+    """Whether the training tasks' own scores leave nothing for a judge to decide."""
     def __init__(
         self,
         *,
@@ -42,10 +48,12 @@ class Needs(_message.Message):
         looping: _builtins.bool = ...,
         commands: _builtins.bool = ...,
         deep: _builtins.bool = ...,
+        text: _builtins.bool = ...,
+        scored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "deep", b"deep", "looping", b"looping", "settings_json", b"settings_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "deep", b"deep", "looping", b"looping", "scored", b"scored", "settings_json", b"settings_json", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -60,6 +68,7 @@ class Readiness(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
     ABSENT_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
     sandbox: _builtins.str
     """What commands would run under; empty if there is nothing to run them."""
     @_builtins.property
@@ -70,16 +79,21 @@ class Readiness(_message.Message):
     def absent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Services with no replica. Their work would wait, as it must for an autoscaler to see it."""
 
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a model could not do, and a run would stop for."""
+
     def __init__(
         self,
         *,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         sandbox: _builtins.str = ...,
         absent: _abc.Iterable[_builtins.str] | None = ...,
+        problems: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "sandbox", b"sandbox", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "problems", b"problems", "sandbox", b"sandbox", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,6 +45,8 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """The model gave no reply at all."""
     OUTCOME_SET_ASIDE: _Outcome.ValueType  # 10
     """It kept killing its executor. No service reports this: the state concludes it."""
+    OUTCOME_REFUSED: _Outcome.ValueType  # 11
+    """The model server would not answer what was in it, as with a content filter."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """What ended an episode. Each of these is a result; an outage is a WorkFailed."""
@@ -67,6 +69,8 @@ OUTCOME_EMPTY: Outcome.ValueType  # 9
 """The model gave no reply at all."""
 OUTCOME_SET_ASIDE: Outcome.ValueType  # 10
 """It kept killing its executor. No service reports this: the state concludes it."""
+OUTCOME_REFUSED: Outcome.ValueType  # 11
+"""The model server would not answer what was in it, as with a content filter."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _Winner:
@@ -217,6 +221,7 @@ class EpisodeFinished(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     episode: _builtins.str
     """Digest of its `Episode` document: the final answer, handoffs, recalls and check results."""
@@ -234,6 +239,8 @@ class EpisodeFinished(_message.Message):
     """On a text task, equal for answers that agree: its choice's place from 1, or else a hash of its
     result. 0 if it has none.
     """
+    refusal: _builtins.str
+    """The server's words, if it refused a prompt or found it too long."""
     def __init__(
         self,
         *,
@@ -246,10 +253,11 @@ class EpisodeFinished(_message.Message):
         model: _builtins.str = ...,
         truncated: _builtins.int = ...,
         answer: _builtins.int = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -430,6 +438,7 @@ class VerdictReached(_message.Message):
     DAMAGED_WORKSPACE_FIELD_NUMBER: _builtins.int
     MARGINS_FIELD_NUMBER: _builtins.int
     RIVAL_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
     LENGTH_GAP_FIELD_NUMBER: _builtins.int
     LOG_ODDS_FIELD_NUMBER: _builtins.int
     winner: Global___Winner.ValueType
@@ -448,6 +457,8 @@ class VerdictReached(_message.Message):
     damaged_workspace: _builtins.str
     rival: _builtins.str
     """Where A was set against the other choices: digest of a `Trajectory` that gives the best of them."""
+    refused: _builtins.bool
+    """It is invalid because the server takes no prompt about this task."""
     length_gap: _builtins.float
     """Where `compare` gave an answer: (A - B) / (A + B + 100), in the characters that it was shown."""
     log_odds: _builtins.float
@@ -469,12 +480,13 @@ class VerdictReached(_message.Message):
         damaged_workspace: _builtins.str = ...,
         margins: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         rival: _builtins.str = ...,
+        refused: _builtins.bool = ...,
         length_gap: _builtins.float = ...,
         log_odds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "first", b"first"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "length_gap", b"length_gap", "log_odds", b"log_odds", "margins", b"margins", "preference", b"preference", "problem", b"problem", "rival", b"rival", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first", b"_first", "damaged_episode", b"damaged_episode", "damaged_workspace", b"damaged_workspace", "first", b"first", "length_gap", b"length_gap", "log_odds", b"log_odds", "margins", b"margins", "preference", b"preference", "problem", b"problem", "refused", b"refused", "rival", b"rival", "untestable", b"untestable", "verdict", b"verdict", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first: _TypeAlias = _typing.Literal["first"]  # noqa: Y015
     _WhichOneofArgType__first: _TypeAlias = _typing.Literal["_first", b"_first"]  # noqa: Y015
@@ -523,22 +535,26 @@ class WorkflowProposed(_message.Message):
     WORKFLOW_FIELD_NUMBER: _builtins.int
     PROPOSAL_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
     workflow: _builtins.str
     """Digest of the `Workflow`; empty when the proposal is invalid."""
     proposal: _builtins.str
     """Digest of the `Proposal` document: what the model wrote, and its rationale."""
     problem: _builtins.str
     """Why the proposal is invalid."""
+    refused: _builtins.bool
+    """It is invalid because the server takes no prompt about this task."""
     def __init__(
         self,
         *,
         workflow: _builtins.str = ...,
         proposal: _builtins.str = ...,
         problem: _builtins.str = ...,
+        refused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "proposal", b"proposal", "workflow", b"workflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "proposal", b"proposal", "refused", b"refused", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

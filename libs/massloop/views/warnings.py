@@ -39,6 +39,7 @@ def warnings_of(
         *_measurements(statuses),
         *_score_changed(run),
         *_skipped(run),
+        *_refused(run),
         *_budget(run, kept),
     ]
 
@@ -163,6 +164,17 @@ def _skipped(run: Run) -> Iterator[RunWarning]:
         others = f"; so were {more} more" if more else ""
         message = f"{first} was skipped: {run.skipped[first]}{others}"
         yield RunWarning(code="skipped_work", message=message)
+
+
+def _refused(run: Run) -> Iterator[RunWarning]:
+    if tasks := sorted(run.refused):
+        named = ", ".join(tasks[:10]) + (", ..." if len(tasks) > 10 else "")
+        yield RunWarning(
+            code="refused_tasks",
+            message=f"a model server refused prompts of {len(tasks)} task{'s' * (len(tasks) > 1)}, "
+            f"whose refused work was skipped and scores as unanswered: {named} "
+            f"({run.refused[tasks[0]]})",
+        )
 
 
 def _counts(generations: Sequence[Generation], stage: Stage) -> list[ResultCount]:

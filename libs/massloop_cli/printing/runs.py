@@ -288,6 +288,8 @@ def print_execution(execution: Execution) -> None:
         say(f"{handoff.agent}: {'passed' if handoff.passed else f'failed {failed}'}")
     _print_checks(execution.checks)
     say(f"Outcome: {execution.outcome}. Retries: {execution.recalls}.")
+    if execution.refusal:
+        say(f"The model server said: {execution.refusal}")
     if execution.answer is not None:
         say(f"Answer: {json.dumps(execution.answer, ensure_ascii=False)}")
     if execution.disqualified:
@@ -305,6 +307,8 @@ def print_shown(shown: Shown) -> None:
         for conversation in shown.trajectory.conversations:
             _print_conversation(conversation)
         say(f"\nOutcome: {shown.episode.outcome}\nWorkflow: {shown.episode.workflow or 'none'}")
+        if shown.episode.refusal:
+            say(f"The model server said: {shown.episode.refusal}")
         for handoff in shown.episode.handoffs:
             say(f"Handoff of {handoff.agent}{', sent back' if handoff.recall else ''}")
             _print_checks(list(handoff.checks), "  ")

@@ -1,10 +1,9 @@
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
 from massloop.adapters.models.meter import Meter, ReservationError, most_input
-from massloop.adapters.models.port import Reply, Request
+from massloop.adapters.models.port import Reply, Request, Usage
 from massloop.domain.conversation import Message
 from massloop.domain.settings import TokenPrices
 
@@ -27,7 +26,7 @@ class Greedy:
 
 
 def calls(model, count, prices=None, **most):
-    used = SimpleNamespace(input_tokens=0, output_tokens=0)
+    used = Usage()
 
     async def side_by_side():
         meter = Meter(used, **most)

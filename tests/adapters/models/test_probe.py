@@ -8,7 +8,7 @@ from massloop.adapters.models import files
 from massloop.adapters.models.probe import probe
 from massloop.domain.settings import ModelSettings
 from massloop.errors import InputError, OutageError
-from tests.support.openai_server import OpenAIServer, logprobs, tool_call
+from tests.support.openai_server import OpenAIServer, logprobs
 
 
 def look(server=None, training=False, deep=False, **fields):
@@ -17,8 +17,6 @@ def look(server=None, training=False, deep=False, **fields):
 
 
 def capable(request):
-    if "tools" in request:
-        return tool_call("pick", colour="teal")
     return {"content": '{"colour": "teal"}', "logprobs": logprobs("a"), "token_ids": [1]}
 
 
@@ -79,5 +77,5 @@ def test_a_deep_probe_says_what_each_missing_feature_costs(plain_folder):
         assert look(server, training=True, deep=True, base=str(plain_folder)).warnings == ()
         server.script = lambda _: "Blue."
         warnings = look(server, training=True, deep=True, base=str(plain_folder)).warnings
-    topics = ("tool", "JSON Schema", "log-probabilities", "token ids")
+    topics = ("JSON Schema", "log-probabilities", "token ids")
     assert all(topic in warning for topic, warning in zip(topics, warnings, strict=True))

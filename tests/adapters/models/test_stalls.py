@@ -8,7 +8,8 @@ import pytest
 
 from massloop.adapters.models import patience
 from massloop.adapters.models.patience import Patience, waiting, within
-from massloop.adapters.models.server.connection import CHAT, Connection, Wait
+from massloop.adapters.models.server.connection import Connection, Wait
+from massloop.adapters.models.server.providers.provider import CHAT
 from massloop.adapters.models.server.stalls import StalledError
 from massloop.domain.settings import ModelSettings
 from tests.support.openai_server import OpenAIServer

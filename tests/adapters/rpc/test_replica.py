@@ -146,9 +146,9 @@ def test_tokens_and_gates_are_counted_once_as_they_are_reported(tmp_path):
         ]
 
     async def play(job):
-        job.output_tokens = 30
+        job.usage.output_tokens = 30
         await job.report(HandoffChecked(passed=False))
-        job.output_tokens = 50
+        job.usage.output_tokens = 50
         return EpisodeFinished(outcome=OUTCOME_COMPLETED)
 
     before = counts()

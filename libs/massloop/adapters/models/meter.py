@@ -4,14 +4,14 @@ import asyncio
 import json
 import math
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
-from massloop.adapters.models.port import Model, Reply, Request
+from massloop.adapters.models.port import Model, PromptError, Reply, Request, ServedModel, Usage
 from massloop.domain.settings import TokenPrices
 
 _PER_CALL, _PER_MESSAGE = 128, 16
 """Tokens that a chat template may add."""
 _SHORTEST_REPLY = 16
+_MOST_ASKS = 4
 _FREE = TokenPrices(input=0, output=0)
 
 
@@ -31,19 +31,15 @@ def most_input(request: Request) -> int:
     texts = [*request.choices, *(tool.to_json() for tool in request.tools)]
     texts += [json.dumps(request.schema)] if request.schema else []
     for message in request.messages:
-        texts += [message.content, message.reasoning, *(c.to_json() for c in message.tool_calls)]
+        texts += [message.content, message.reasoning, message.provider_fields]
+        texts += [call.to_json() for call in message.tool_calls]
     size = sum(len(text.encode(errors="surrogatepass")) for text in texts)
     return size + _PER_MESSAGE * len(request.messages) + _PER_CALL
 
 
-class Counts(Protocol):
-    input_tokens: int
-    output_tokens: int
-
-
 @dataclass
 class Meter:
-    used: Counts
+    used: Usage
     most_tokens: float = math.inf
     most_cost: float = math.inf
     _calls: list[tuple[int, int]] = field(default_factory=list)
@@ -65,8 +61,11 @@ class Meter:
         self._calls.append(call := (read, math.floor(min(room, wanted))))
         try:
             reply = await model.chat(replace(request, max_tokens=call[1]))
-            self.used.input_tokens += reply.input_tokens
-            self.used.output_tokens += reply.output_tokens
+            self.used.add(reply)
+            self.used.add(reply.aside)
+        except PromptError as error:
+            self.used.add(error.usage)
+            raise
         finally:
             self._calls.remove(call)
             self._call_ended.set()
@@ -103,7 +102,22 @@ class MeteredModel:
     meter: Meter
 
     async def chat(self, request: Request) -> Reply:
-        return await self.meter.chat(self.model, self.prices, request)
+        """Asks again where a reply has shown the request to be put wrongly for this model."""
+        waited = 0.0
+        for _ in range(_MOST_ASKS):
+            room = request.reasoning_tokens if self._reasons() else 0
+            sized = replace(request, max_tokens=request.max_tokens + room)
+            reply = await self.meter.chat(self.model, self.prices, sized)
+            waited += reply.waited_seconds
+            cramped = (
+                reply.finish == "length" and reply.reasoned and request.reasoning_tokens > room
+            )
+            if not (cramped or reply.ask_again):
+                break
+        return replace(reply, waited_seconds=waited)
+
+    def _reasons(self) -> bool:
+        return isinstance(self.model, ServedModel) and self.model.reasons()
 
     async def context_tokens(self) -> int:
         return await self.model.context_tokens()

@@ -34,7 +34,7 @@ class ModelPool:
         self._merged_under = lru_cache(256)(partial(merged_under, artifacts))
         self._engines: dict[tuple[str, str | None, str], Engine] = {}
         """By name, revision and merged base. The one that was used last comes last."""
-        self._servers: dict[tuple[str | None, str, bool, str], Replicas] = {}
+        self._servers: dict[str, Replicas] = {}
 
     def open(self, settings: ModelSettings, adapter: str = "") -> Model:
         base = self._base_of(adapter)
@@ -75,7 +75,7 @@ class ModelPool:
         return base
 
     def _replicas(self, settings: ModelSettings) -> Replicas:
-        key = (settings.url, settings.api_key_env, settings.names_key, settings.name)
+        key = settings.model_dump_json(exclude={"temperature", "top_p", "top_k", "prices"})
         if key not in self._servers:
             self._servers[key] = Replicas(settings)
         return self._servers[key]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar, runtime_checkable
 
 from massloop.domain.conversation import Message, Tool
 from massloop.domain.documents import JsonObject
@@ -13,8 +13,46 @@ from massloop.errors import FatalError, MassloopError, OutageError
 T = TypeVar("T")
 
 
-class ContextOverflowError(MassloopError):
-    """The prompt does not fit. Sending it again cannot help; a shorter one can."""
+class Counts(Protocol):
+    @property
+    def input_tokens(self) -> int: ...
+    @property
+    def output_tokens(self) -> int: ...
+    @property
+    def cached_tokens(self) -> int: ...
+    @property
+    def cache_write_tokens(self) -> int: ...
+
+
+@dataclass
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Those of the input that were read from a provider's cache, and those stored in it."""
+
+    def add(self, other: Counts) -> None:
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        self.cached_tokens += other.cached_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+
+
+class PromptError(MassloopError):
+    """This prompt gets no reply, though others do. Sending it again cannot help."""
+
+    def __init__(self, reason: str, usage: Usage | None = None) -> None:
+        super().__init__(reason)
+        self.usage = usage or Usage()
+
+
+class ContextOverflowError(PromptError):
+    """It does not fit, and a shorter one may."""
+
+
+class RefusedInputError(PromptError):
+    """The server objects to what it says, or to the reply, as a content filter does."""
 
 
 class BaseNotServedError(OutageError):
@@ -45,6 +83,8 @@ class Request:
     """With these nothing is written. The last message is left open, and each is scored after it."""
     continues: bool = False
     """Whether the reply goes on with the last message. Only for a server that gives likelihoods."""
+    reasoning_tokens: int = 0
+    """Added to `max_tokens` for a served model that is seen to reason."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +109,17 @@ class Reply:
     likelihoods: tuple[float, ...] = ()
     """The log-probability of each continuation. Empty if the server does not give them."""
     waited_seconds: float = 0
-    """Time spent waiting out an outage, or loading weights."""
+    """Time spent waiting out an outage, a rate limit, or loading weights."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    aside: Usage = field(default_factory=Usage)
+    """What it took to learn something of the server on the way."""
+    reasoned: bool = False
+    """Whether a served model reasoned first, in sight or not."""
+    problem: str = ""
+    """Why the message is empty, if the server could not parse what the model wrote."""
+    ask_again: bool = False
+    """The server ignored part of the request, which would now be put in another way."""
 
 
 async def ask_all(ask: Callable[[T], Awaitable[Reply]], requests: Iterable[T]) -> list[Reply]:
@@ -84,9 +134,15 @@ class Model(Protocol):
     """One set of weights."""
 
     async def chat(self, request: Request) -> Reply:
-        """Raises ContextOverflowError, OutageError after some back-off, or FatalError."""
+        """Raises PromptError, OutageError after some back-off, or FatalError."""
 
     async def context_tokens(self) -> int: ...
+
+
+@runtime_checkable
+class ServedModel(Model, Protocol):
+    def reasons(self) -> bool:
+        """Whether it is asked to, or any reply to this process has had reasoning."""
 
 
 class Models(Protocol):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from massloop.adapters.models.embedded.engine import embedded_context
 from massloop.adapters.models.files import read_model_files
-from massloop.adapters.models.port import BaseNotServedError, Reply, Request
+from massloop.adapters.models.port import BaseNotServedError, PromptError, Request
 from massloop.adapters.models.server.connection import Connection, RefusedError, Wait
-from massloop.adapters.models.server.endpoint import Endpoint
+from massloop.adapters.models.server.endpoint import Endpoint, UnknownModelError
 from massloop.adapters.models.server.replicas import Replicas
-from massloop.domain.conversation import Message, Tool
+from massloop.domain.conversation import Message
 from massloop.domain.documents import JsonObject
 from massloop.domain.schemas import violation
 from massloop.domain.settings import ModelSettings
@@ -24,12 +24,12 @@ _SCHEMA: JsonObject = {
     "properties": {"colour": {"type": "string", "enum": ["teal", "ochre"]}},
     "required": ["colour"],
 }
-_ASK = Request((Message(role="user", content="Pick a colour."),), max_tokens=1_024, seed=0)
-
-_NO_TOOLS = (
-    "The server did not call a tool when told to. Text tasks need none, but other episodes "
-    "act only through tools and will fail; for vLLM, use `massloop serve model`."
+_OPENING = (
+    Message(role="system", content="Be brief."),
+    Message(role="user", content="Pick a colour."),
 )
+_ASK = Request(_OPENING, max_tokens=1_024, seed=0)
+
 _NO_SCHEMAS = (
     "The server does not hold a reply to a JSON Schema, so more verdicts and proposals will be "
     "invalid, and each of those is paid for."
@@ -38,6 +38,10 @@ _NO_LOGPROBS = (
     "The server gives no log-probabilities, so a verdict counts as a bare choice, and an adapter "
     "cannot be shown to have an effect."
 )
+_CONCEDED = {
+    "temperature": "The server takes no temperature, so even a greedy reply is sampled.",
+    "system": "The server takes no system message, so that is put into the first of the user's.",
+}
 _NO_TOKEN_IDS = (
     "The server gives no token ids, so training tokenizes each reply again, which may not give "
     "the tokens that were sampled."
@@ -54,7 +58,7 @@ class Findings:
 async def probe(settings: ModelSettings, *, training: bool, deep: bool = False) -> Findings:
     """Raises InputError for a model that cannot be used, and OutageError for one out of reach.
 
-    `deep` tries a server's features, in three calls. The embedded engine has them all.
+    `deep` tries a server's features, in one call. The embedded engine has them all.
     """
     try:
         if not settings.url:
@@ -109,8 +113,10 @@ async def _check_name(endpoint: Endpoint, settings: ModelSettings) -> None:
     try:
         # A hosted API answers to aliases that it does not list.
         await endpoint.chat(replace(_ASK, max_tokens=16), settings, settings.name, Wait())
-    except FatalError:
-        if not served:
+    except PromptError:
+        pass  # It has the model, and a run will show the rest.
+    except (UnknownModelError, RefusedError) as error:
+        if not served or (isinstance(error, RefusedError) and error.status not in (400, 422)):
             raise
         names = ", ".join(sorted(served)[:20]) + (", ..." if len(served) > 20 else "")
         raise InputError(
@@ -136,22 +142,21 @@ async def _check_adapters(connection: Connection) -> None:
 async def _try_features(
     endpoint: Endpoint, settings: ModelSettings, training: bool
 ) -> tuple[str, ...]:
-    async def attempt(request: Request) -> Reply | None:
-        try:
-            return await endpoint.chat(request, settings, settings.name, Wait())
-        except RefusedError:
-            return None
-
-    ask = replace(_ASK, max_tokens=min(1_024, await endpoint.context_tokens(settings) // 2))
-    tool = Tool(name="pick", description="Pick a colour.", parameters=_SCHEMA)
-    called = await attempt(replace(ask, tools=(tool,)))
-    shaped = await attempt(replace(ask, schema=_SCHEMA))
-    scored = await attempt(replace(ask, max_tokens=16, top_logprobs=2))
+    """A reply that was cut off, as by reasoning, shows nothing to be missing."""
+    tokens = min(_ASK.max_tokens, await endpoint.context_tokens(settings) // 2)
+    request = replace(_ASK, max_tokens=tokens, schema=_SCHEMA, top_logprobs=2)
+    try:
+        reply = await endpoint.chat(request, settings, settings.name, Wait())
+    except PromptError as error:
+        raise InputError(
+            f"the model server {settings.url} refused a harmless prompt: {error}"
+        ) from None
+    cut_off = reply.finish == "length"
     works = {
-        _NO_TOOLS: called and called.message.tool_calls,
-        _NO_SCHEMAS: shaped and _meets_schema(shaped.message.content),
-        _NO_LOGPROBS: scored and scored.tokens,
-        _NO_TOKEN_IDS: not training or (scored and scored.token_ids),
+        _NO_SCHEMAS: cut_off or _meets_schema(reply.message.content),
+        _NO_LOGPROBS: reply.tokens or (cut_off and "logprobs" not in endpoint.conceded),
+        _NO_TOKEN_IDS: not training or reply.token_ids,
+        **{words: name not in endpoint.conceded for name, words in _CONCEDED.items()},
     }
     return tuple(warning for warning, found in works.items() if not found)
 

@@ -11,6 +11,32 @@ _PORTABLE = {
     *("type", "description", "enum", "anyOf", "items", "$ref", "$defs"),
     *("properties", "required", "additionalProperties"),
 }
+_BOUNDS = {
+    "maxLength": "At most {} characters.",
+    "minItems": "At least {} items.",
+    "maxItems": "At most {} items.",
+    "minimum": "At least {}.",
+    "maximum": "At most {}.",
+    "pattern": "It matches {}.",
+}
+
+
+def is_strict(schema: JsonObject) -> bool:
+    """Whether OpenAI's strict mode can take it: all is typed, and every key listed and required."""
+    faults = []
+
+    def check(node: JsonObject) -> JsonObject:
+        listed, required = node.get("properties", {}), node.get("required", [])
+        if "object" in str(node.get("type")):
+            needed = set(map(str, required)) if isinstance(required, list) else None
+            whole = isinstance(listed, dict) and listed.keys() == needed
+            faults.append(not whole or node.get("additionalProperties") is not False)
+        faults.append("array" in str(node.get("type")) and "items" not in node)
+        faults.append(not node.keys() & {"type", "anyOf", "$ref"})
+        return node
+
+    _map(schema, check)
+    return schema.get("type") == "object" and not any(faults)
 
 
 def closed(schema: JsonObject) -> JsonObject:
@@ -38,16 +64,25 @@ def for_servers(schema: JsonObject) -> JsonObject:
 
 
 def portable(schema: JsonObject) -> JsonObject:
-    """With only the keywords that the strictest hosted APIs know."""
+    """With only the keywords that the strictest hosted APIs know, and its bounds in words."""
 
     def strip(node: JsonObject) -> JsonObject:
         if "const" in node:
             node = {**node, "enum": [node["const"]]}
         if "oneOf" in node:
             node = {**node, "anyOf": node["oneOf"]}
-        return {key: value for key, value in node.items() if key in _PORTABLE}
+        kept = {key: value for key, value in node.items() if key in _PORTABLE}
+        if bounds := [words.format(node[key]) for key, words in _BOUNDS.items() if key in node]:
+            kept["description"] = " ".join([str(node.get("description", "")), *bounds]).strip()
+        if "enum" in kept and "type" not in kept and _all_text(kept["enum"]):
+            kept["type"] = "string"
+        return kept
 
     return _map(schema, strip)
+
+
+def _all_text(values: JsonValue) -> bool:
+    return isinstance(values, list) and all(isinstance(value, str) for value in values)
 
 
 def _map(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -> JsonObject:

@@ -12,7 +12,13 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from massloop.adapters.models.port import ContextOverflowError, Model, Reply, Request
+from massloop.adapters.models.port import (
+    ContextOverflowError,
+    Model,
+    RefusedInputError,
+    Reply,
+    Request,
+)
 from massloop.domain.conversation import Message
 from massloop.domain.documents import JsonObject, clip
 from massloop.errors import MassloopError
@@ -25,7 +31,10 @@ MIN_CHARS = 8
 SHRINK = 0.7
 MAX_SHRINKS = 7
 
-_FENCED = re.compile(r"^```(?:json)?\s*(\{.*\})\s*```$", re.DOTALL | re.MULTILINE | re.IGNORECASE)
+REASONING_TOKENS = 16_384
+"""For a served model that reasons, beyond the tokens of its answer."""
+
+_OBJECT = re.compile(r'\{\s*["}]')
 # A tokenizer reads these as a chat template's own markers wherever they stand.
 _MARKER = re.compile(
     r"<(?=[|\uff5c]|/?(?:s|bos|eos|think|tool_call|tool_response|(?:start|end)_of_turn)>)"
@@ -38,6 +47,10 @@ Prompt = Callable[[int], tuple[str, str]]
 
 class UnusableAnswerError(MassloopError):
     """The model gave nothing that can be used. The message is one short sentence."""
+
+
+class UnaskableError(UnusableAnswerError):
+    """The server takes no prompt about this task, which says nothing of the model."""
 
 
 @dataclass
@@ -64,7 +77,12 @@ class Asker:
                 Message(role="user", content=_MARKER.sub(r"\g<0> ", user)),
             )
             request = Request(
-                messages, self.max_tokens, seed, schema=schema(), top_logprobs=top_logprobs
+                messages,
+                self.max_tokens,
+                seed,
+                schema=schema(),
+                top_logprobs=top_logprobs,
+                reasoning_tokens=REASONING_TOKENS,
             )
             smaller = int(min(self.room, len(system) + len(user)) * SHRINK)
             try:
@@ -72,14 +90,22 @@ class Asker:
             except ContextOverflowError:
                 self.room = smaller
                 continue
-            if reply.finish == "length" and reply.output_tokens < self.max_tokens:
+            except RefusedInputError as error:
+                raise UnaskableError(f"the model server refused it: {error}") from None
+            allowed = self.max_tokens + REASONING_TOKENS * reply.reasoned
+            if reply.finish == "length" and reply.output_tokens < allowed:
                 self.room = smaller  # The prompt fitted, but crowded out the answer.
             return reply
-        raise UnusableAnswerError("the task does not fit the model's context; use a longer context")
+        raise UnaskableError("the task does not fit the model's context; use a longer context")
 
 
 def parse_answer(reply: Reply) -> JsonObject:
-    """The reply's object, bare or in a code fence. Raises UnusableAnswerError."""
+    """The reply's object, bare, fenced or among words. Raises UnusableAnswerError.
+
+    Of two that differ, one is a draft or an example, and nothing tells which.
+    """
+    if reply.problem:
+        raise UnusableAnswerError(reply.problem)
     content = reply.message.content.strip()
     if reply.finish == "length":
         # A hosted API may keep its reasoning to itself, and then nothing at all arrives.
@@ -91,13 +117,19 @@ def parse_answer(reply: Reply) -> JsonObject:
         raise UnusableAnswerError("the answer was cut off at the token limit; write less")
     if not content:
         raise UnusableAnswerError("the answer was empty; write one JSON object")
-    if not content.startswith("{") and (fenced := _FENCED.search(content)):
-        content = fenced[1]
+    found, end = [], 0
     try:
-        value = from_json(content.encode(errors="replace"), allow_inf_nan=False)
-    except ValueError as error:
+        while opening := _OBJECT.search(content, end):
+            end = json.JSONDecoder().raw_decode(content, opening.start())[1]
+            found.append(content[opening.start() : end])
+        listed = content.startswith("[") and content.endswith("]")
+        texts = [content] if listed or not found else found
+        values = [from_json(one.encode(errors="replace"), allow_inf_nan=False) for one in texts]
+    except (ValueError, RecursionError) as error:
         raise UnusableAnswerError(f"the answer is not JSON ({error}); write one object") from None
-    if not isinstance(value, dict):
+    if any(value != values[0] for value in values):
+        raise UnusableAnswerError("the answer has several JSON objects; write one")
+    if not isinstance(value := values[0], dict):
         raise UnusableAnswerError("the answer is not a JSON object; write one")
     return value
 

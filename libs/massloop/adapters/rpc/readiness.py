@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 from importlib.util import find_spec
 
 from pydantic import ValidationError
@@ -20,12 +21,19 @@ from massloop.v1.readiness_pb2_grpc import ReadinessServiceServicer
 _ROLES: tuple[Role, ...] = ("executor", "evaluator", "optimizer")
 
 
+DryRun = Callable[[Settings, Needs, Collection[Role]], Awaitable[Readiness]]
+"""Does a little of each role's work."""
+
+
+@dataclass
 class ReplicaReadiness(ReadinessServiceServicer):
+    dry_run: DryRun
+
     async def CheckReplica(
         self, request: CheckReplicaRequest, context: Context
     ) -> CheckReplicaResponse:
         async with errors_as_status(context):
-            found = await readiness(request.needs, request.services, served=True)
+            found = await readiness(request.needs, request.services, self.dry_run, served=True)
         return CheckReplicaResponse(readiness=found)
 
 
@@ -38,7 +46,9 @@ def settings_of(text: str) -> Settings:
         raise InputError(f"the server refuses the setting {key}: {first['msg']}") from None
 
 
-async def readiness(needs: Needs, services: Collection[str], *, served: bool = False) -> Readiness:
+async def readiness(
+    needs: Needs, services: Collection[str], dry_run: DryRun, *, served: bool = False
+) -> Readiness:
     """Raises for what would stop a run at its first step."""
     settings, found = settings_of(needs.settings_json), Readiness()
     training = needs.looping and settings.training.enabled and "trainer" in services
@@ -72,13 +82,18 @@ async def readiness(needs: Needs, services: Collection[str], *, served: bool = F
         except OutageError as error:
             raise OutageError(f"{error} If it is still starting, try again later.") from None
         found.warnings.extend(f"{model.name}: {cost}" for cost in findings.warnings)
+    if needs.deep:
+        found.MergeFrom(await dry_run(settings, needs, _roles(needs, services)))
     return found
+
+
+def _roles(needs: Needs, services: Collection[str]) -> list[Role]:
+    return [role for role in _ROLES[: None if needs.looping else 1] if role in services]
 
 
 def _models(
     settings: Settings, needs: Needs, services: Collection[str], training: bool
 ) -> list[ModelSettings]:
-    roles = [role for role in _ROLES[: None if needs.looping else 1] if role in services]
-    models = [settings.other_model(role) or settings.model for role in roles]
+    models = [settings.other_model(role) or settings.model for role in _roles(needs, services)]
     own = training or (needs.looping and "executor" in services)
-    return list(dict.fromkeys([settings.model, *models] if own else models))
+    return list({one.to_json(): one for one in [settings.model] * own + models}.values())

@@ -181,8 +181,7 @@ class Replica(ReplicaServiceServicer):
                 work=assignment.work.id,
                 number=assignment.attempt,
                 step=attempt.step,
-                input_tokens=job.input_tokens if job else 0,
-                output_tokens=job.output_tokens if job else 0,
+                **(vars(job.usage) if job else {}),
             ),
         )
         metrics.reported(service, payload, attempt.counted, header.attempt)

@@ -123,7 +123,8 @@ def _seen(cycle: TaskCycle, standings: Standings, candidate: Candidate) -> list[
 def _failures(cycle: TaskCycle, seen: list[Point]) -> list[Miss]:
     """The worse half of what is not perfect goes first."""
     imperfect = sorted(
-        (each for each in seen if each.value != 1), key=lambda each: each.value > 0.5
+        (each for each in seen if each.value != 1 and not each.rollout.episode.refusal),
+        key=lambda each: each.value > 0.5,
     )
     return [
         Miss(

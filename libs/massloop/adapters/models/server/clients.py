@@ -24,13 +24,15 @@ _PLAIN_HEADERS = ("accept", "accept-encoding", "connection", "content-length", "
 
 
 class Clients:
-    def __init__(self, url: str, key: str, address: str | None, account: bool = False) -> None:
+    def __init__(
+        self, url: str, headers: dict[str, str], address: str | None, account: bool = False
+    ) -> None:
         """With an `address`, that one in place of the URL's host.
 
         With `account`, the server also gets the headers that the client finds in the environment.
         """
         self._account = account
-        self._url, self._key, self._address = url, key or "none", address
+        self._url, self._headers, self._address = url, headers, address
         self._calls: Counter[AsyncOpenAI] = Counter()
         self._opening = asyncio.Lock()
 
@@ -49,10 +51,11 @@ class Clients:
         for client in list(self._calls):
             await client.close()
 
-    async def _keep_own_headers(self, request: "Request") -> None:
-        for name in set(request.headers) - {*_PLAIN_HEADERS, "host", "user-agent"}:
+    async def _set_headers(self, request: "Request") -> None:
+        others = set(request.headers) - {*_PLAIN_HEADERS, "host", "user-agent"}
+        for name in {"authorization"} & others if self._account else others:
             del request.headers[name]
-        request.headers["authorization"] = f"Bearer {self._key}"
+        request.headers.update(self._headers)
 
     def _open(self) -> "AsyncOpenAI":
         from openai import DEFAULT_CONNECTION_LIMITS, AsyncOpenAI, DefaultAsyncHttpxClient, Timeout
@@ -63,7 +66,7 @@ class Clients:
             url, headers = url._replace(netloc=f"{host}:{url.port or 80}"), {"Host": url.netloc}
         return AsyncOpenAI(
             base_url=url.geturl(),
-            api_key=self._key,
+            api_key="unused",
             max_retries=0,
             timeout=Timeout(None, connect=CONNECT_SECONDS),  # The rest is for `StallWatch`.
             default_headers=headers,
@@ -71,7 +74,7 @@ class Clients:
                 limits=replace(DEFAULT_CONNECTION_LIMITS, keepalive_expiry=IDLE_SECONDS),
                 # A redirect would take a prompt to a server that nobody has named.
                 follow_redirects=False,
-                event_hooks={"request": [] if self._account else [self._keep_own_headers]},
+                event_hooks={"request": [self._set_headers]},
                 # NO_PROXY covers the name, and need not cover its addresses.
                 trust_env=self._address is None,
             ),

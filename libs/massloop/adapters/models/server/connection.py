@@ -1,70 +1,63 @@
-"""Requests to one server, with its outages waited out for a while."""
+"""Requests to one server, with its outages and its rate limit waited out."""
 
+import asyncio
 import json
+import random
 import re
 import time
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_exception_type,
-    wait_exponential,
-    wait_random,
-)
 
 from massloop.adapters.models.patience import PATIENCE
 from massloop.adapters.models.server.access import advice, has_openai_account, key_for
 from massloop.adapters.models.server.clients import CONNECT_SECONDS, Clients
+from massloop.adapters.models.server.pacing import Pace
+from massloop.adapters.models.server.providers.provider import CHAT, Provider
+from massloop.adapters.models.server.providers.registry import named_provider
+from massloop.adapters.models.server.refusals import Cause, Refusal, refusal_in
 from massloop.adapters.models.server.stalls import StallWatch
-from massloop.domain.documents import JsonObject, clip
+from massloop.domain.documents import JsonObject, clip, encodable
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
-if TYPE_CHECKING:
-    from openai import APIStatusError
-
 PATIENCE_SECONDS = 45.0
-CHAT = "/chat/completions"
+ASKED_SECONDS = 120.0
+"""A wait this long that the server asks for is granted, however short `limits.outage_seconds`."""
+_REPORTED_SECONDS = 30.0
 
-OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|maximum model length|max_model_len|n_ctx"
-    r"|(prompt|input) is too long|input token count .* exceeds|`inputs` (tokens|must have less)"
-    r"|max_tokens must be at least 1, got (0|-)|request entity too large",
-    re.IGNORECASE,
-)
-# Some servers answer these with a 5xx or a 429, though waiting cannot help.
-_LASTING = re.compile(rf"{OVERFLOW.pattern}|insufficient_quota", re.IGNORECASE)
 # Only on the adapters' routes: elsewhere these words are in a model's name, or a proxy's error.
 _BAD_ADAPTER = re.compile(r"\blora\b|_lora|adapter", re.IGNORECASE)
-_backoff = wait_exponential(multiplier=0.5, max=10) + wait_random(0, 0.25)
 
 
 class RefusedError(FatalError):
     """The server is up, and will not do what was asked."""
 
-    def __init__(self, url: str, status: int, reason: str) -> None:
-        super().__init__(f"the model server {url} refused a request ({status}): {reason}")
-        self.status = status
-        self.reason = reason
+    def __init__(self, url: str, status: int, reason: str, cause: Cause, advice: str = "") -> None:
+        words = f"the model server {url} refused a request ({status}): {reason}"
+        super().__init__(f"{words}. {advice}" if advice else words)
+        self.status, self.reason, self.cause = status, reason, cause
+
+
+class KeyRefusedError(FatalError):
+    pass
 
 
 class UnreachableError(OutageError):
-    def __init__(self, url: str, reason: str) -> None:
-        super().__init__(
-            f"the model server {url} is not available: {reason}. "
-            "Check that it is running, and that model.url is its address."
-        )
+    status = 0
+    """That of its last answer, if it gave any."""
+
+    def __init__(self, url: str, reason: str, advice: str = "") -> None:
+        advice = advice or "Check that it is running, and that model.url is its address."
+        super().__init__(f"the model server {url} is not available: {reason}. {advice}")
+        self.reason = reason
 
 
 class _BusyError(Exception):
-    def __init__(self, reason: str, retry_after: float = 0) -> None:
+    def __init__(self, reason: str, status: int = 0, *, paced: bool = False) -> None:
         super().__init__(reason)
-        self.retry_after = retry_after
+        self.status, self.paced = status, paced
 
 
 @dataclass
@@ -81,57 +74,85 @@ class Connection:
         """With an `address`, that one replica. If it is down, the caller has others to try."""
         assert settings.url
         self.url = f"{settings.url} at {address}" if address else settings.url
+        self.provider: Provider = named_provider(settings)
         self._address = address
         self._key_name = settings.api_key_env
         self._key, self._advice = key_for(settings), advice(settings)
         self._patience = 0 if impatient else PATIENCE_SECONDS
-        self._clients = Clients(settings.url, self._key, address, has_openai_account(settings))
+        headers = self.provider.headers(self._key or "none")
+        self._clients = Clients(settings.url, headers, address, has_openai_account(settings))
         self._stalls = StallWatch(self.url, partial(self._send, CHAT))
+        self._pace = Pace()
 
-    async def request(self, path: str, body: JsonObject | None, wait: Wait) -> JsonValue:
-        """POST, or GET with no body. Raises RefusedError, FatalError or OutageError."""
+    async def request(
+        self, path: str, body: JsonObject | None, wait: Wait, *, once: bool = False
+    ) -> JsonValue:
+        """POST, or GET with no body. Raises RefusedError, FatalError or OutageError.
+
+        A chat's body and answer have the shape of OpenAI's, whatever the provider's own.
+        """
         if not (self._key.isascii() and self._key.isprintable()):
             raise FatalError(f"{self._key_name} holds characters that no key has; set it again")
         before, started = wait.seconds, time.monotonic()
-        failed_at = None
-
-        def gives_up(state: RetryCallState) -> bool:
-            nonlocal failed_at
-            failed_at = failed_at or time.monotonic()
-            spent = time.monotonic() - failed_at >= PATIENCE.get().seconds_from(failed_at)
-            return spent or state.idle_for + state.upcoming_sleep > self._patience
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(_BusyError), wait=_pause, stop=gives_up, reraise=True
-        )
-        try:
-            async for attempt in retrying:
-                if attempt.retry_state.attempt_number > 1:
-                    wait.seconds = before + time.monotonic() - started
-                with attempt:
-                    chat = body if path == CHAT else None
+        chat = body if path == CHAT else None
+        failed_at, idle, failures, patience = None, 0.0, 0, PATIENCE.get()
+        while True:
+            try:
+                await self._say_if_paused()
+                async with self._pace.turn():
+                    if (waited := time.monotonic() - started) > 0.1 or failed_at:
+                        wait.seconds = before + waited
                     answer, lost = await self._stalls.over(self._send(path, body), chat)
-        except _BusyError as error:
-            down = UnreachableError(self.url, str(error))
-            down.seconds = time.monotonic() - (failed_at or started)
-            raise down from None
-        wait.seconds += lost
-        return answer
+                wait.seconds += lost
+                return answer
+            except _BusyError as error:
+                now = time.monotonic()
+                # While it answers others, a limit is no outage.
+                if failed_at is None or (error.paced and self._pace.accepted_at > failed_at):
+                    failed_at, idle = now, 0
+                pause = 0 if error.paced else min(0.5 * 2**failures, 10) + random.uniform(0, 0.25)
+                failures += not error.paced
+                if error.paced and not self._address:
+                    over = max(now - failed_at, idle) >= max(patience.outage_seconds, 10)
+                else:
+                    over = now - failed_at >= patience.seconds_from(failed_at)
+                    over |= idle + (0 if error.paced else pause) > self._patience
+                if over or (once and not error.paced):
+                    raise self._outage(error, now - failed_at) from None
+                idle += pause + self._pace.seconds_paused
+                await asyncio.sleep(pause)
 
     async def close(self) -> None:
         await self._clients.close()
 
+    async def _say_if_paused(self) -> None:
+        report, seconds = PATIENCE.get().report, self._pace.seconds_paused
+        if report and seconds >= _REPORTED_SECONDS:
+            await report(f"the model server {self.url} asks for a wait of {seconds:.0f} s")
+            await asyncio.sleep(self._pace.seconds_paused)
+            await report("")
+
+    def _outage(self, error: _BusyError, seconds: float) -> UnreachableError:
+        limited = "Raise its rate limit, or limits.outage_seconds." if error.status == 429 else ""
+        down = UnreachableError(self.url, str(error), limited)
+        down.seconds, down.status = seconds, error.status
+        return down
+
     async def _send(self, path: str, body: JsonObject | None) -> JsonValue:
+        provider, is_chat = self.provider, path == CHAT
+        if is_chat and body:
+            path, body = provider.encode(body)
         async with self._clients.one() as client:
             # Only now, since a thread has done the slow first import.
+            from httpx2 import Response
             from openai import APIConnectionError, APIStatusError
 
-            sent_at = time.monotonic()
+            sent_at, url = time.monotonic(), str(client.base_url.join(path.lstrip("/")))
             try:
-                text = await (
-                    client.get(path, cast_to=str, options={"timeout": 2 * CONNECT_SECONDS})
+                response = await (
+                    client.get(url, cast_to=Response, options={"timeout": 2 * CONNECT_SECONDS})
                     if body is None
-                    else client.post(path, cast_to=str, body=body)
+                    else client.post(url, cast_to=Response, body=body)
                 )
             except APIConnectionError as error:
                 reason = self._censored(str(error.__cause__ or "") or str(error))
@@ -139,59 +160,54 @@ class Connection:
                     UnreachableError(self.url, reason) if self._address else _BusyError(reason)
                 ) from None
             except APIStatusError as error:
-                if path == CHAT and error.status_code < 500:
-                    self._stalls.heard(sent_at, None)
-                raise self._classify(error, path) from None
-        try:
-            answer: JsonValue = json.loads(text)
-        except ValueError:
-            answer = text
-        if path == CHAT:
-            self._stalls.heard(sent_at, answer)
-        return answer
-
-    def _classify(self, error: "APIStatusError", path: str) -> Exception:
-        status = error.status_code
-        if status in (401, 403):
-            # Its own words are left out, since they may quote part of the key.
-            refusal = "refused the key" if self._key else "needs a key, and got none"
-            return FatalError(f"the model server {self.url} {refusal} ({status}). {self._advice}")
+                response = error.response
+        status = response.status_code
         if 300 <= status < 400:
-            to = self._censored(error.response.headers.get("location", "").partition("?")[0])
-            return FatalError(
+            to = self._censored(response.headers.get("location", "").partition("?")[0])
+            raise FatalError(
                 f"the model server {self.url} redirects to {to or 'another place'} ({status}), "
                 "which is never followed. If you trust that server, give its address as the url."
             )
-        body = error.body
-        if isinstance(body, dict):
-            parts = (body.get(name) for name in ("message", "detail", "param", "code"))
-            body = " ".join(str(part) for part in parts if part and part != status) or body
-        reason = self._censored(str(body or error.response.reason_phrase))
-        lasting = _LASTING.search(reason) or ("lora" in path and _BAD_ADAPTER.search(reason))
-        if (status < 500 and status not in (408, 409, 429)) or lasting:
-            return RefusedError(self.url, status, reason)
-        return _BusyError(f"{status} {reason}", _seconds(error.response.headers.get("retry-after")))
+        try:
+            answer: JsonValue = json.loads(response.text)
+        except (ValueError, RecursionError):
+            answer = response.text
+        refusal = refusal_in(status, answer, response.headers)
+        if is_chat and not refusal:
+            answer = provider.decode(path, answer)
+            self._pace.accepted()
+        if is_chat and status < 500:
+            self._stalls.heard(sent_at, answer)
+        if refusal:
+            raise self._error(refusal, path, sent_at, response.reason_phrase)
+        return answer
+
+    def _error(self, refusal: Refusal, path: str, sent_at: float, phrase: str) -> Exception:
+        status, cause = refusal.status, refusal.cause
+        if cause == "key":
+            # Its own words are left out, since they may quote part of the key.
+            words = "refused the key" if self._key else "needs a key, and got none"
+            return KeyRefusedError(
+                f"the model server {self.url} {words} ({status}). {self._advice}"
+            )
+        reason = self._censored(refusal.reason or phrase)
+        if cause not in ("rate", "busy") or ("lora" in path and _BAD_ADAPTER.search(reason)):
+            hint = self._advice if status in (401, 403) and cause == "request" else ""
+            hint = "Add credit or quota there, and resume." if cause == "account" else hint
+            return RefusedError(self.url, status, reason, cause, hint)
+        if refusal.retry_after > max(PATIENCE.get().outage_seconds, ASKED_SECONDS):
+            return FatalError(
+                f"the model server {self.url} asks for a wait of {refusal.retry_after:,.0f} s "
+                f"({status} {reason}). Resume then, or raise limits.outage_seconds."
+            )
+        paced = cause == "rate" or refusal.retry_after > 0
+        if paced:
+            self._pace.refused(sent_at, refusal.retry_after)
+        return _BusyError(f"{status} {reason}", status, paced=paced)
 
     def _censored(self, text: str) -> str:
         # A very short key is a placeholder for a server that needs none, and is found everywhere.
-        text = text.replace(self._key, "[key]") if len(self._key) > 5 else text
-        return clip(" ".join(text.split()), 600).rstrip(".")
-
-
-def _pause(state: RetryCallState) -> float:
-    error = state.outcome and state.outcome.exception()
-    return max(_backoff(state), error.retry_after if isinstance(error, _BusyError) else 0)
-
-
-def _seconds(retry_after: str | None) -> float:
-    """The header is a number of seconds, or a date."""
-    try:
-        return float(retry_after or 0)
-    except ValueError:
-        date = parsedate_tz(retry_after)
-        return mktime_tz(date) - time.time() if date else 0
-
-
-def is_overflow(error: RefusedError) -> bool:
-    """Whether the request was refused for not fitting the model's context."""
-    return error.status == 413 or bool(OVERFLOW.search(error.reason))
+        if len(self._key) > 5:
+            text = text.replace(self._key, "[key]")
+            text = re.sub(rf"[\w-]{{0,40}}[*.]{{3}}{re.escape(self._key[-4:])}", "[key]", text)
+        return encodable(clip(" ".join(text.split()), 600).rstrip("."))

@@ -1,35 +1,46 @@
 """Chat with one server, whatever dialect it speaks."""
 
+import asyncio
 import re
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
+
+from pydantic import JsonValue
 
 from massloop.adapters.models.files import DEFAULT_CONTEXT_TOKENS
-from massloop.adapters.models.port import ContextOverflowError, Reply, Request
-from massloop.adapters.models.server.completion import read_reply
-from massloop.adapters.models.server.connection import (
-    CHAT,
-    OVERFLOW,
-    Connection,
-    RefusedError,
-    Wait,
-    is_overflow,
+from massloop.adapters.models.port import (
+    ContextOverflowError,
+    RefusedInputError,
+    Reply,
+    Request,
+    Usage,
 )
-from massloop.adapters.models.server.dialect import (
-    CHOICE_FIELD,
-    PER_REQUEST,
-    chat_body,
-    next_concession,
-    unwrapped,
+from massloop.adapters.models.server import dialect
+from massloop.adapters.models.server.completion import (
+    NoCompletionError,
+    estimated_tokens,
+    read_reply,
+)
+from massloop.adapters.models.server.connection import (
+    Connection,
+    KeyRefusedError,
+    RefusedError,
+    UnreachableError,
+    Wait,
 )
 from massloop.adapters.models.server.likelihoods import likelihoods
+from massloop.adapters.models.server.loose import count, fields, objects
+from massloop.adapters.models.server.providers.provider import CHAT
+from massloop.adapters.models.server.providers.registry import recognised
+from massloop.adapters.models.server.truncation import Truncation
+from massloop.adapters.models.structured import UnusableAnswerError, parse_answer
+from massloop.domain.conversation import Message
+from massloop.domain.documents import JsonObject
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
-_UNKNOWN_MODEL = re.compile(
-    r"model_not_found|(unknown|invalid|no such) model|model \S+ (does not exist|(was )?not found)",
-    re.IGNORECASE,
-)
-_OUTPUT_LIMIT = re.compile(r"max_(new_|completion_)?tokens|output tokens|completion", re.IGNORECASE)
+_CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
+_SHORTEST_REPLY = 16
 
 
 class UnknownModelError(FatalError):
@@ -42,107 +53,233 @@ class Endpoint:
 
     connection: Connection
     name: str
-    refused: set[str] = field(default_factory=set)
+    _conceded: set[str] = field(default_factory=set)
     _suspected: set[str] = field(default_factory=set)
     _served: dict[str, int | None] | None = None
+    _context: int | None = None
+    _listing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _truncation: Truncation = field(default_factory=Truncation)
+    _met: bool = False
+
+    @property
+    def conceded(self) -> set[str]:
+        return {*self._conceded, *self.connection.provider.concessions}
 
     async def served(self) -> dict[str, int | None]:
         """The server's models and their contexts. Empty if it does not list them."""
         if (served := self._served) is None:
-            try:
-                answer = await self.connection.request("/models", None, Wait())
-            except RefusedError:
-                answer = None
-            entries = answer.get("data") if isinstance(answer, dict) else answer
-            self._served = served = {}
-            for entry in entries if isinstance(entries, list) else ():
-                if isinstance(entry, dict):
-                    sizes = map(entry.get, ("max_model_len", "context_length", "context_window"))
-                    size = next((size for size in sizes if isinstance(size, int)), None)
-                    served[str(entry.get("id"))] = size
+            answer = await self._ask("/models", None)
+            models = objects(fields(answer).get("data") if isinstance(answer, dict) else answer)
+            provider = self.connection.provider
+            if not provider.known:
+                provider = await recognised(provider.settings, models, self._ask)
+            self._context = await provider.context_tokens(self._ask)
+            self.connection.provider, self._met = provider, True
+            self._served = served = {str(one.get("id")): _context_of(one) for one in models}
         return served
 
     def forget(self) -> None:
         self._served = None
 
     async def context_tokens(self, settings: ModelSettings, name: str = "") -> int:
-        limits = (settings.context_tokens, (await self.served()).get(name or self.name))
+        listed = (await self.served()).get(name or self.name)
+        limits = (settings.context_tokens, listed, self._context, self._truncation.cuts_at)
         return min((limit for limit in limits if limit), default=DEFAULT_CONTEXT_TOKENS)
 
     async def chat(self, request: Request, settings: ModelSettings, name: str, wait: Wait) -> Reply:
+        """Raises RefusedInputError where the same request with other words in it is answered."""
+        if not self._met:
+            await self.served()
+        try:
+            if request.continuations:
+                return await likelihoods(self.connection, request, settings, name, wait)
+            return await self._chat(request, settings, name, wait)
+        except NoCompletionError:
+            raise OutageError(
+                f"the answer of {self.connection.url} is not a chat completion. "
+                "Check that model.url is its API."
+            ) from None
+        except RefusedError as error:
+            raise self._typed(error, name) from None
+
+    async def _chat(
+        self, request: Request, settings: ModelSettings, name: str, wait: Wait
+    ) -> Reply:
+        extra = Usage()
+
+        async def aside(request: Request) -> Reply:
+            reply = await self._negotiate(request, settings, name, wait, once=True)
+            extra.add(reply)
+            return reply
+
+        async def counted(text: str) -> int:
+            try:
+                return (await aside(_asking(text))).input_tokens
+            except RefusedError as error:
+                raise self._typed(error, name) from None
+
+        try:
+            reply = await self._negotiate(request, settings, name, wait)
+        except (RefusedError, UnreachableError) as error:
+            crashed = isinstance(error, UnreachableError)
+            if error.status != 500 if isinstance(error, UnreachableError) else not _is_open(error):
+                raise
+            try:
+                await aside(_harmless(request))
+            except (RefusedError, UnreachableError):
+                raise error from None
+            if not crashed:
+                raise RefusedInputError(error.reason, extra) from None
+            try:
+                # The outage may have ended just now.
+                reply = await self._negotiate(request, settings, name, wait, once=True)
+            except UnreachableError as again:
+                if again.status != 500:
+                    raise
+                raise RefusedInputError(again.reason, extra) from None
+        if not self.connection.provider.known:
+            try:
+                await self._truncation.check(request, reply.input_tokens, counted)
+            except ContextOverflowError as error:
+                extra.add(reply)
+                raise ContextOverflowError(str(error), extra) from None
+        return replace(reply, aside=extra)
+
+    async def _negotiate(
+        self, request: Request, settings: ModelSettings, name: str, wait: Wait, once: bool = False
+    ) -> Reply:
         """Asks again for less, for as long as the server refuses and there is less to ask for."""
-        if request.continuations:
-            return await self._score(request, name, wait)
-        without, to_the_end = set(self.refused), False
+        provider, conceded = self.connection.provider, self.conceded
+        if not provider.forces_calls and _has_answered_in_prose(request):
+            conceded.add(dialect.CALL_AS_JSON)
         named: set[str] = set()
-        last = None
+        last, to_the_end, rerouted = None, False, False
         while True:
-            body = chat_body(request, settings, name, without)
+            body = dialect.chat_body(request, settings, name, conceded)
             if to_the_end:
                 body.pop("max_tokens", None)
                 body.pop("max_completion_tokens", None)
             try:
-                answer = await self.connection.request(CHAT, body, wait)
+                answer = await self.connection.request(CHAT, body, wait, once=once)
                 break
             except RefusedError as error:
-                if not to_the_end and _only_the_output_is_too_long(error.reason):
-                    # With no limit the server writes what it has room for, which is less.
-                    to_the_end = True
+                if error.cause in ("broken_reply", "cut_off"):
+                    return _unreadable(error, request, body, name, wait)
+                if not rerouted and (rerouted := provider.reroute(body, error.reason)):
                     continue
-                if is_overflow(error):
-                    raise ContextOverflowError(error.reason) from None
-                if error.status == 404 or _UNKNOWN_MODEL.search(error.reason):
-                    raise self._unknown(name, error) from None
-                last, is_named = next_concession(request, settings, without, error.reason)
-                if error.status not in (400, 422) or last is None:
+                if error.cause == "output_limit" and not to_the_end:
+                    # With no limit the server writes what it has room for, which is less.
+                    to_the_end = not provider.needs_limit or request.max_tokens <= _SHORTEST_REPLY
+                    request = replace(request, max_tokens=request.max_tokens // 2)
+                    continue
+                if error.cause != "request":
                     raise
-                without.add(last)
-                if is_named:
-                    named.add(last)
+                last, is_named = dialect.next_concession(request, settings, conceded, error.reason)
+                own = [key for key in settings.extra_body if re.search(_word(key), error.reason)]
+                if own and not is_named:
+                    raise FatalError(f"{error}. Change {own[0]} in model.extra_body.") from None
+                if last is None or not (is_named or error.status in (400, 422)):
+                    raise
+                conceded.add(last)
+                named |= {last} if is_named else set()
         # Of the guesses only the last was surely needed, and tool_choice perhaps for one schema.
         # Even that one must be needed twice running: some servers refuse a call that they sampled
         # badly, and then any second try succeeds.
         self._suspected -= body.keys()
         if last and last != "tool_choice":
             (named if last in self._suspected else self._suspected).add(last)
-        self.refused |= named - PER_REQUEST
+        self._conceded |= named - dialect.PER_REQUEST
+        reply = dialect.unwrapped(read_reply(answer, body, wait.seconds), request, conceded)
+        if ignored := self._ignored(reply, request, conceded):
+            self._conceded.add(ignored)
+        return replace(reply, ask_again=bool(ignored))
+
+    def _ignored(self, reply: Reply, request: Request, conceded: Set[str]) -> str:
+        """The concession for a field that the server took, and then did not hold the reply to."""
+        said = reply.message.content.strip()
+        if reply.token_ids or request.tools or not said or said in request.choices:
+            return ""
+        if request.choices and dialect.CHOICE_FIELD not in conceded:
+            begun = reply.finish == "length" and any(c.startswith(said) for c in request.choices)
+            return "" if begun or self.connection.provider.known else dialect.CHOICE_FIELD
+        schema = dialect.reply_schema(request, conceded)
+        if schema is None or conceded & {"json_schema", dialect.SCHEMA_IN_PROMPT}:
+            return ""
+        if reply.finish == "length":
+            return "" if "{" in said else dialect.SCHEMA_IN_PROMPT
         try:
-            reply = read_reply(answer, body, wait.seconds)
-        except (ValueError, IndexError):
-            raise self._no_completion() from None
-        if request.choices and CHOICE_FIELD in without:
-            return unwrapped(reply)
-        if request.choices and reply.message.content.strip() not in request.choices:
-            # Some servers ignore a field that they do not know. The next request has a schema.
-            self.refused |= {CHOICE_FIELD} if reply.finish == "stop" else set()
-        return reply
+            keys = parse_answer(reply).keys()
+        except UnusableAnswerError:
+            return dialect.SCHEMA_IN_PROMPT
+        known = fields(schema.get("properties")).keys()
+        return dialect.SCHEMA_IN_PROMPT if known and not keys & known else ""
 
-    async def _score(self, request: Request, name: str, wait: Wait) -> Reply:
+    async def _ask(self, path: str, body: JsonObject | None) -> JsonValue:
+        """A key that may chat need not be allowed anything else."""
         try:
-            return await likelihoods(self.connection, request, name, wait)
-        except RefusedError as error:
-            raise self._unknown(name, error) if error.status == 404 else error from None
-        except (ValueError, IndexError):
-            raise self._no_completion() from None
+            return await self.connection.request(path, body, Wait())
+        except (RefusedError, KeyRefusedError):
+            return None
 
-    def _unknown(self, name: str, error: RefusedError) -> UnknownModelError:
-        return UnknownModelError(
-            f"the model server {self.connection.url} does not serve {name}: {error.reason}. "
-            "Check model.name, and that model.url ends as in /v1."
-        )
-
-    def _no_completion(self) -> OutageError:
-        return OutageError(
-            f"the answer of {self.connection.url} is not a chat completion. "
-            "Check that model.url is its API."
-        )
+    def _typed(self, error: RefusedError, name: str) -> Exception:
+        if error.cause in ("overflow", "output_limit"):
+            return ContextOverflowError(error.reason)
+        if error.cause == "filter":
+            return RefusedInputError(error.reason)
+        if error.cause == "model":
+            return UnknownModelError(
+                f"the model server {self.connection.url} does not serve {name}: {error.reason}. "
+                "Check model.name, and that model.url ends as in /v1."
+            )
+        return error
 
 
-def _only_the_output_is_too_long(reason: str) -> bool:
-    if not _OUTPUT_LIMIT.search(reason) or re.search("without any output|at least 1, got", reason):
-        return False
-    context = re.search(r"context (?:length|limit)\D{0,8}(\d+)", reason)
-    prompt = re.search(r"(\d+) (?:input tokens|in the messages)", reason)
-    if context and prompt:
-        return int(prompt[1]) < int(context[1])
-    return bool(OVERFLOW.search(reason) or "too large" in reason)
+def _context_of(model: JsonObject) -> int | None:
+    return next(filter(None, (count(model.get(name)) for name in _CONTEXT_FIELDS)), None)
+
+
+def _word(text: str) -> str:
+    return rf"\b{re.escape(text)}\b"
+
+
+def _is_open(error: RefusedError) -> bool:
+    """Whether it leaves open what was objected to."""
+    return error.cause == "request" and error.status != 401
+
+
+def _has_answered_in_prose(request: Request) -> bool:
+    replies = (message for message in request.messages if message.role == "assistant")
+    return bool(request.tools) and any(not message.tool_calls for message in replies)
+
+
+def _asking(text: str) -> Request:
+    return Request((Message(role="user", content=text),), max_tokens=1, seed=0)
+
+
+def _harmless(request: Request) -> Request:
+    """Of the same form, with nothing in it that a task or a model wrote."""
+
+    def blank(message: Message) -> Message:
+        calls = tuple(call.model_copy(update={"arguments": "{}"}) for call in message.tool_calls)
+        texts = {"content": message.content and "Hi", "reasoning": message.reasoning and "Hi"}
+        return message.model_copy(update={**texts, "tool_calls": calls})
+
+    messages = tuple(map(blank, request.messages))
+    return replace(request, messages=messages, max_tokens=min(request.max_tokens, _SHORTEST_REPLY))
+
+
+def _unreadable(
+    error: RefusedError, request: Request, body: JsonObject, name: str, wait: Wait
+) -> Reply:
+    """The model did reply, and the server kept that to itself."""
+    cut_off = error.cause == "cut_off"
+    return Reply(
+        message=Message(role="assistant"),
+        finish="length" if cut_off else "stop",
+        model=name,
+        input_tokens=estimated_tokens(body),
+        output_tokens=request.max_tokens if cut_off else 1,
+        waited_seconds=wait.seconds,
+        reasoned=cut_off,
+        problem="" if cut_off else f"the server could not read it ({error.reason})",
+    )

@@ -3,19 +3,15 @@
 import math
 from dataclasses import replace
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from massloop.adapters.models.port import ContextOverflowError, Reply, Request, ask_all
-from massloop.adapters.models.server.completion import read_reply
-from massloop.adapters.models.server.connection import (
-    CHAT,
-    Connection,
-    RefusedError,
-    Wait,
-    is_overflow,
-)
+from massloop.adapters.models.port import Reply, Request, ask_all
+from massloop.adapters.models.server.completion import NoCompletionError, read_reply
+from massloop.adapters.models.server.connection import Connection, RefusedError, Wait
 from massloop.adapters.models.server.dialect import open_body
+from massloop.adapters.models.server.providers.provider import CHAT
 from massloop.domain.conversation import Message
+from massloop.domain.settings import ModelSettings
 
 _AT_ONCE = 8
 _NOTHING = Message(role="assistant", content="")
@@ -30,24 +26,30 @@ class _Prompt(BaseModel):
     """For each token but the first, that token alone."""
 
 
-async def likelihoods(connection: Connection, request: Request, name: str, wait: Wait) -> Reply:
+async def likelihoods(
+    connection: Connection, request: Request, settings: ModelSettings, name: str, wait: Wait
+) -> Reply:
     """Each is the likelihood of the whole prompt with it, less that of the prompt without.
 
-    Raises ValueError or IndexError as `read_reply` does, and RefusedError for an unknown model.
+    Raises as `read_reply` does, and RefusedError for any cause but the request's form.
     """
+    if "return_token_ids" in connection.provider.concessions:  # It is known not to be vLLM.
+        return Reply(_NOTHING, "stop", name, 0, 0)
     *earlier, last = request.messages
 
     async def ask(text: str) -> Reply:
-        body = open_body((*earlier, last.model_copy(update={"content": last.content + text})), name)
+        left_open = last.model_copy(update={"content": last.content + text})
+        body = open_body((*earlier, left_open), settings, name)
         try:
             answer = await connection.request(CHAT, body, wait)
         except RefusedError as error:
-            if is_overflow(error):
-                raise ContextOverflowError(error.reason) from None
-            if error.status not in (400, 422):
+            if error.cause not in ("request", "cut_off"):
                 raise
             return Reply(_NOTHING, "stop", name, 0, 0)
-        tokens = _Prompt.model_validate(answer).prompt_logprobs or ()
+        try:
+            tokens = _Prompt.model_validate(answer).prompt_logprobs or ()
+        except ValidationError:
+            raise NoCompletionError from None
         each = [one.logprob for token in tokens if token for one in token.values()]
         total = (math.fsum(each),) if each else ()
         return replace(read_reply(answer, body, 0), likelihoods=total)

@@ -61,7 +61,12 @@ class ServerModel:
                 )
             return reply
 
-        return await self._somewhere(ask, wait)
+        reply = await self._somewhere(ask, wait)
+        self.replicas.reasons |= reply.reasoned
+        return reply
+
+    def reasons(self) -> bool:
+        return self.replicas.reasons
 
     async def _somewhere(self, ask: Callable[[Replica, str], Awaitable[T]], wait: Wait) -> T:
         """Moves at once from a replica that is down, and waits a while if they all are."""

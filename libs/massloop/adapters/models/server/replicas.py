@@ -67,6 +67,8 @@ class Replicas:
         self._known: dict[str | None, Replica] = {}
         self._resolved_at = float("-inf")
         self._resolving = asyncio.Lock()
+        asked = (settings.extra_body.get(name) for name in ("thinking", "reasoning_effort"))
+        self.reasons = any(one and one not in ("none", {"type": "disabled"}) for one in asked)
 
     @property
     def several(self) -> bool:

@@ -1,0 +1,1 @@
+"""What each provider does its own way. Everything else speaks chat completions."""
