@@ -109,6 +109,7 @@ faults: $(VENV)/.installed
 
 BENCHMARKS := cycle flight restart replay training engine prefix harness audit console ranking search lists promotion predict costs
 bench-restart bench-replay: ARGUMENTS = --keep build/long-log
+bench-engine: ARGUMENTS = $(if $(LLAMA),--llama $(LLAMA))
 bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))
 
 ## Every benchmark, going on past a missed target. For one: make bench-replay

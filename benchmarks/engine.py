@@ -3,6 +3,7 @@
 HOME holds a finished demo project, which is run first if none is given. The engine answers every
 request of its episodes, verdicts and proposals again. Transformers' `generate` then answers a
 sample of those, one at a time, with as many tokens. Both get one thread, and CPU time is compared.
+With --llama, the engine is set beside llama.cpp instead.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 import torch
 from transformers import AutoModelForCausalLM
 
+from benchmarks import llama_cpp
 from benchmarks.redo import read_work, redo
 from massloop import Client
 from massloop.adapters.home import Home
@@ -125,9 +127,15 @@ def main() -> None:
     parser.add_argument("home", nargs="?", type=Path)
     parser.add_argument("--work", type=int, help="only the first so many pieces of work")
     parser.add_argument("--sample", type=int, default=30, help="requests for `generate`")
+    parser.add_argument("--llama", type=Path, help="llama.cpp's source, built in its `build`")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="for --llama"
+    )
     options = parser.parse_args()
     if torch.cuda.is_available():
         parser.error("CPU time says nothing of a GPU; set CUDA_VISIBLE_DEVICES to nothing")
+    if options.llama:
+        sys.exit(llama_cpp.measure(options.llama, options.model, Path("build/llama")) < 1)
     with TemporaryDirectory() as folder:
         home = options.home or Path(folder, "home")
         if not options.home:

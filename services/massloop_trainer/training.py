@@ -22,6 +22,7 @@ async def in_a_child(job: Job, mailbox: Mailbox, reporter: Reporter) -> Outcome:
     if earlier := (await asyncio.to_thread(mailbox.notes)).outcome:
         return earlier
     request = TrainingRequest.of(job)
+    await job.models.make_room()
     async with turn_to_train(job.settings, reporter.waits):
         outcome = await carry_out(request, job.artifacts, job.scratch, reporter.reached)
     await asyncio.to_thread(mailbox.put_notes, Notes(outcome=outcome))

@@ -72,6 +72,9 @@ class ModelPrices(TokenPrices):
         return dollars
 
 
+Quantization = Literal["auto", "int8", "none"]
+
+
 class ModelSettings(Document):
     name: str = Field(min_length=1)
     """A hub name or a folder, which wins if it exists. With `url`, the served name."""
@@ -93,6 +96,9 @@ class ModelSettings(Document):
     """With `url`: the hub name or folder of the served weights, if `name` is not that."""
     revision: str | None = None
     """The hub revision of the weights."""
+    quantization: Quantization = Field("auto", exclude_if=lambda value: value == "auto")
+    """How a model with no `url` computes. int8: in 8 bits, on the CPU. none: with its weights as
+    they are. auto: in 8 bits if it has a billion parameters or more and there is no GPU."""
     context_tokens: int | None = Field(None, ge=256)
     """The context length. By default the model's own, else 32,768."""
     temperature: float = Field(0.6, ge=0, le=2)

@@ -12,6 +12,7 @@ from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.models.embedded import network
 from massloop.adapters.models.embedded.cores import Cores
 from massloop.adapters.models.embedded.engine import EmbeddedModel, Engine
+from massloop.adapters.models.embedded.request import Weights
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import ContextOverflowError, Request
 from massloop.adapters.models.template import encode, encode_open, load_tokenizer
@@ -58,7 +59,7 @@ def run(tmp_path, plain_folder):
 
     def run(scenario, folder=plain_folder, **fields):
         settings = ModelSettings(name=str(folder), **fields)
-        engine = Engine(settings.name, None, store_in(tmp_path))
+        engine = Engine(Weights(settings.name, None, settings.quantization), store_in(tmp_path))
 
         def chat(request, adapter=""):
             return EmbeddedModel(lambda: asyncio.sleep(0, engine), settings, adapter).chat(request)
@@ -358,3 +359,66 @@ def test_likelihoods_are_those_of_a_plain_forward_pass(
 def test_a_continuation_past_the_context_is_refused(run):
     with pytest.raises(ContextOverflowError):
         run([Request(OPEN, 1, 0, continuations=(" a", " b" * 300))], context_tokens=256)
+
+
+@pytest.mark.parametrize("which", ["plain_folder", "thinking_folder"])
+def test_in_8_bits_results_are_near_the_exact_ones_and_an_adapter_keeps_its_effect(
+    run, request, tmp_path, which
+):
+    folder = request.getfixturevalue(which)
+    adapter = put_tree(store_in(tmp_path), make_adapter(folder, tmp_path / "adapter"))
+    scoring = Request(
+        OPEN, 1, 0, continuations=tuple(f" {letter}" for letter in "abcdefghijklmnop")
+    )
+
+    async def scenario(chat, _):
+        replies = await asyncio.gather(chat(scoring), chat(scoring, adapter), chat(ask("z" * 500)))
+        return torch.tensor([reply.likelihoods for reply in replies[:2]])
+
+    exact, rounded = (run(scenario, folder, quantization=how) for how in ("none", "int8"))
+    effect = (exact[1] - exact[0]).abs().mean()
+    assert all(0 < lost < effect / 5 for lost in (rounded - exact).abs().mean(1))
+
+
+def test_only_a_large_model_is_quantised_unasked_and_makes_room(
+    plain_folder, tmp_path, monkeypatch
+):
+    scoring = Request(OPEN, 1, 0, continuations=(" one", " other"))
+
+    async def main():
+        pool, seen = ModelPool(store_in(tmp_path), tmp_path), {}
+        for how in ("auto", "int8", "none"):
+            model = pool.open(ModelSettings(name=str(plain_folder), quantization=how))
+            seen[how] = (await model.chat(scoring)).likelihoods
+        await pool.make_room()
+        again = await model.chat(scoring)
+        await pool.close()
+        assert again.likelihoods == seen["none"] != seen["int8"]
+        return seen, again.waited_seconds > 0
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    seen, loaded_again = asyncio.run(main())
+    assert (seen["auto"], loaded_again) == (seen["none"], False)
+    monkeypatch.setattr(network, "LARGE_PARAMETERS", 1_000)
+    seen, loaded_again = asyncio.run(main())
+    assert (seen["auto"], loaded_again) == (seen["int8"], True)
+
+
+def test_a_right_guess_saves_a_pass_and_changes_no_token(run):
+    repeats = {"type": "string", "pattern": "^[ab]+$", "minLength": 200}
+    requests = [ask(max_tokens=60, seed=1, schema=repeats, top_logprobs=2), ask("Stop.", 30)]
+
+    async def scenario(chat, engine):
+        await chat(ask(max_tokens=1))
+        passes, seen = [], []
+        engine.batch.network._model.register_forward_hook(lambda *_: passes.append(1))
+        for engine.batch.network.cheap_tokens in (1, 4):
+            passes.clear()
+            seen.append((await asyncio.gather(*map(chat, requests)), len(passes)))
+        return seen
+
+    (plain, most), (guessed, fewer) = run(scenario)
+    assert fewer < 0.9 * most
+    assert [one.token_ids for one in guessed] == [one.token_ids for one in plain]
+    logprobs = [[token.logprob for token in one[0].tokens] for one in (guessed, plain)]
+    assert logprobs[0] == pytest.approx(logprobs[1], abs=1e-4)

@@ -1,8 +1,6 @@
 """Keeping the state up to date on an event loop, without ever holding that loop for long."""
 
 import asyncio
-import ctypes
-import gc
 import logging
 import time
 from collections import deque
@@ -17,6 +15,7 @@ from massloop.adapters.log.port import EventLog, Reader, Record
 from massloop.adapters.log.principals import Principals
 from massloop.adapters.log.replay import Heads, Replay, ledger_over
 from massloop.adapters.log.snapshots import Snapshots
+from massloop.adapters.memory import release_memory
 from massloop.errors import DamagedLogError, MassloopError
 from massloop.state.events import Rejected, event_of, open_record
 from massloop.state.ledger import STRANGERS, TreeHead
@@ -190,20 +189,10 @@ class Follower:
                 shadow.tail = replay.SNAPSHOT_RECORDS
                 shadow.advance(wanted=wanted)
             del shadow
-            _release_memory()
+            release_memory()
         except MassloopError as error:
             logger.info("no snapshot was written: %s", error)
         except Exception:
             logger.exception("no snapshot was written")
         finally:
             self._snapshot_after = began + (time.monotonic() - began) / _SNAPSHOT_SHARE
-
-
-def _release_memory() -> None:
-    """Give a copy of the state back to the system, which glibc would not do by itself.
-
-    A state and its runs refer to each other, so only a full collection frees it.
-    """
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(ctypes.c_size_t(0))

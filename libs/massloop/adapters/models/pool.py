@@ -10,6 +10,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.artifacts.merged import merged_under, unpacked_base
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.embedded.engine import EmbeddedModel, Engine
+from massloop.adapters.models.embedded.request import Weights
 from massloop.adapters.models.port import Model
 from massloop.adapters.models.published import Published
 from massloop.adapters.models.server.adapters import ServerAdapters
@@ -32,8 +33,8 @@ class ModelPool:
         self._cache = cache
         self._adapters = ServerAdapters(artifacts, cache, Published(served) if served else None)
         self._merged_under = lru_cache(256)(partial(merged_under, artifacts))
-        self._engines: dict[tuple[str, str | None, str], Engine] = {}
-        """By name, revision and merged base. The one that was used last comes last."""
+        self._engines: dict[tuple[Weights, str], Engine] = {}
+        """By the original weights and the merged base. The one that was used last comes last."""
         self._servers: dict[str, Replicas] = {}
 
     def open(self, settings: ModelSettings, adapter: str = "") -> Model:
@@ -55,6 +56,11 @@ class ModelPool:
         """The embedded engine drops adapters by itself."""
         if settings.url and adapter:
             await self._adapters.unload(self._replicas(settings), served_name(settings, adapter))
+
+    async def make_room(self) -> None:
+        for key, engine in list(self._engines.items()):
+            if engine.idle and engine.is_large and self._engines.pop(key, None):
+                await engine.close()
 
     async def close(self) -> None:
         """Adapters stay on their servers, where other processes may be using them."""
@@ -82,9 +88,10 @@ class ModelPool:
 
     async def _engine(self, settings: ModelSettings, base: Callable[[], Awaitable[str]]) -> Engine:
         merged = await base()
-        key, source = (settings.name, settings.revision, merged), (settings.name, settings.revision)
+        source = Weights(settings.name, settings.revision, settings.quantization)
+        key = (source, merged)
         if key not in self._engines:
-            for old in [other for other in self._engines if other[:2] == source][::-1][
+            for old in [other for other in self._engines if other[0] == source][::-1][
                 BASES_IN_MEMORY - 1 :
             ]:
                 if old in self._engines and self._engines[old].idle:
@@ -93,8 +100,8 @@ class ModelPool:
                 folder = await asyncio.to_thread(
                     unpacked_base, self._artifacts, merged, self._cache
                 )
-                source = (str(folder), None)
-        engine = self._engines.get(key) or Engine(*source, self._artifacts)
+                source = replace(source, name=str(folder), revision=None)
+        engine = self._engines.get(key) or Engine(source, self._artifacts)
         self._engines.pop(key, engine)
         self._engines[key] = engine
         return engine

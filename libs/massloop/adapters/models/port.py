@@ -162,3 +162,6 @@ class Models(Protocol):
 
     async def unload(self, settings: ModelSettings, adapter: str) -> None:
         """Take an adapter off every replica, until it is used again."""
+
+    async def make_room(self) -> None:
+        """Take the large models that are idle out of this process, until they are used again."""

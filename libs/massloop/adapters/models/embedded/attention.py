@@ -1,5 +1,6 @@
 """Attention for many sequences packed into one row, over keys and values kept in slots."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,18 +29,20 @@ class Span:
 
 
 class SlotAttention:
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, device: torch.device, dtype: torch.dtype, kept_as: torch.dtype) -> None:
         self.layers: dict[object, tuple[Tensor, Tensor]] = {}
         self._device = device
         self._dtype = dtype
+        self._kept_as = kept_as
         self._capacity = 0
         self._written = torch.empty(0)
+        self._scratch: dict[str, Tensor] = {}
         self._groups: list[tuple[slice, Tensor, Tensor]] = []
 
     @property
     def bytes_per_token(self) -> int:
         """Known after the first pass."""
-        return sum(keys[0].nbytes + values[0].nbytes for keys, values in self.layers.values())
+        return sum(keys[:, 0].nbytes + values[:, 0].nbytes for keys, values in self.layers.values())
 
     def plan(self, spans: list[Span], capacity: int) -> None:
         """Prepare for a forward pass over the tokens of `spans`, laid end to end."""
@@ -76,28 +79,48 @@ class SlotAttention:
         """Takes (1, heads, tokens, size), and gives (1, tokens, heads, size)."""
         keys, values = self._storage(layer, key, value)
         # Written first, so a sequence can read a prefix that another computes in this same pass.
-        keys.index_copy_(0, self._written, key[0].transpose(0, 1))
-        values.index_copy_(0, self._written, value[0].transpose(0, 1))
+        keys.index_copy_(1, self._written, key[0].to(self._kept_as))
+        values.index_copy_(1, self._written, value[0].to(self._kept_as))
         heads, shared = query.shape[1], key.shape[1]
         outputs = []
         for rows, read, bias in self._groups:
             # The heads that share keys become rows, so that those keys are read once.
             output = _attention(
                 query[:, :, rows].reshape(1, shared, -1, query.shape[-1]),
-                keys.index_select(0, read).transpose(0, 1)[None],
-                values.index_select(0, read).transpose(0, 1)[None],
+                self._gathered("keys", keys, read),
+                self._gathered("values", values, read),
                 bias.repeat(heads // shared, 1),
                 scale or query.shape[-1] ** -0.5,
             )
             outputs.append(output.reshape(1, heads, len(bias), -1).transpose(1, 2))
         return torch.cat(outputs, dim=1)
 
+    def _gathered(self, name: str, stored: Tensor, slots: Tensor) -> Tensor:
+        shape = (len(stored), len(slots), stored.shape[2])
+        if self._kept_as == self._dtype:
+            return torch.index_select(stored, 1, slots, out=self._room(name, shape, self._dtype))[
+                None
+            ]
+        kept = torch.index_select(stored, 1, slots, out=self._room("kept", shape, self._kept_as))
+        return self._room(name, shape, self._dtype).copy_(kept)[None]
+
+    def _room(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """Used again and again, since fresh pages of memory took longer than attention did."""
+        size = math.prod(shape)
+        if name not in self._scratch or len(self._scratch[name]) < size:
+            self._scratch[name] = torch.empty(size + size // 4, device=self._device, dtype=dtype)
+        return self._scratch[name][:size].view(shape)
+
     def _storage(self, layer: object, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Each is (heads, slots, size)."""
         old = self.layers.get(layer)
-        if old is None or len(old[0]) < self._capacity:
-            keys, values = (x.new_empty(self._capacity, *x[0, :, 0].shape) for x in (key, value))
+        if old is None or old[0].shape[1] < self._capacity:
+            keys, values = (
+                x.new_empty(x.shape[1], self._capacity, x.shape[3], dtype=self._kept_as)
+                for x in (key, value)
+            )
             if old:
-                keys[: len(old[0])], values[: len(old[1])] = old
+                keys[:, : old[0].shape[1]], values[:, : old[1].shape[1]] = old
             self.layers[layer] = keys, values
         return self.layers[layer]
 

@@ -10,7 +10,7 @@ from massloop.adapters.models.embedded.cores import Cores
 from massloop.adapters.models.embedded.decoding import Decoding
 from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.embedded.network import Network
-from massloop.adapters.models.embedded.request import Submission
+from massloop.adapters.models.embedded.request import Submission, Weights
 from massloop.adapters.models.embedded.scoring import Scoring
 from massloop.adapters.models.port import ContextOverflowError
 from massloop.adapters.models.template import encode, encode_open, load_tokenizer
@@ -21,11 +21,11 @@ MAX_LIKELIHOODS = 100_000
 
 
 class Batch:
-    def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
+    def __init__(self, weights: Weights, artifacts: ArtifactStore) -> None:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        self._tokenizer = load_tokenizer(name, revision)
-        self.network = Network(name, revision, artifacts)
+        self._tokenizer = load_tokenizer(weights.name, weights.revision)
+        self.network = Network(weights, self._tokenizer, artifacts)
         self._grammars = Grammars(self._tokenizer, self.network.vocabulary)
         self._cores = Cores(torch.get_num_threads())
         self._loaded_at = time.monotonic()
@@ -66,10 +66,20 @@ class Batch:
                 if scored:
                     self.network.score([one for each in scored for one in each if not one.done])
                 if writing:
-                    sequences = [(adapter, one.tokens) for adapter, one in writing]
-                    for index, logits in self.network.advance(sequences).items():
-                        writing[index][1].choose(logits)
+                    self._write(writing)
             self._let_leave()
+
+    def _write(self, writing: list[tuple[str, Decoding]]) -> None:
+        """Every token is sampled as it would be alone. A right guess only saves its pass."""
+        spare = max(self.network.cheap_tokens // len(writing) - 1, 0)
+        asked = [
+            (adapter, one, tokens) for adapter, one in writing for tokens in one.guesses(spare)
+        ]
+        answered = self.network.advance([(adapter, tokens) for adapter, _, tokens in asked])
+        for index, logits in answered.items():
+            _, one, tokens = asked[index]
+            if not one.done and one.tokens == tokens:
+                one.choose(logits)
 
     def _let_leave(self) -> None:
         for submission, task in self.running:

@@ -40,6 +40,21 @@ class Decoding:
     def done(self) -> bool:
         return self._ended or len(self.tokens) >= self._limit or self._matcher.is_error()
 
+    def guesses(self, most: int) -> list[list[int]]:
+        """The tokens so far, and longer ones that go on as the most alike earlier place did.
+
+        The guess is as long as the match, since a longer match is more often right.
+        """
+        tokens, best, follows = self.tokens, 0, 0
+        for at in range(len(tokens) - 2, -1, -1) if most else ():
+            size = 0
+            while size < min(most, at + 1) and tokens[at - size] == tokens[-1 - size]:
+                size += 1
+            if size > best:
+                best, follows = size, at + 1
+        guess = tokens[follows : follows + best]
+        return [tokens + guess[:size] for size in range(len(guess) + 1)]
+
     def choose(self, logits: Tensor) -> None:
         """Sample the next token from those that the grammar allows."""
         allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)

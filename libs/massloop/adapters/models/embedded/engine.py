@@ -9,7 +9,8 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.models.embedded.request import Submission
+from massloop.adapters.memory import release_memory
+from massloop.adapters.models.embedded.request import Submission, Weights
 from massloop.adapters.models.files import read_model_files, require_local_extra
 from massloop.adapters.models.gpu_turns import leave_gpus, torch_gpus
 from massloop.adapters.models.plugin.massloop_gpus import LOOK_SECONDS, GpuLocks
@@ -25,9 +26,9 @@ CLOSE_SECONDS = 30
 
 
 class Engine:
-    def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
+    def __init__(self, weights: Weights, artifacts: ArtifactStore) -> None:
         self.batch: Batch | None = None
-        self._source = (name, revision, artifacts)
+        self._source = (weights, artifacts)
         self._pending = 0
         self._queue: SimpleQueue[Submission | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="massloop-engine", daemon=True)
@@ -49,6 +50,11 @@ class Engine:
     @property
     def idle(self) -> bool:
         return not self._pending
+
+    @property
+    def is_large(self) -> bool:
+        batch = self.batch
+        return batch is not None and batch.network.is_large
 
     async def close(self) -> None:
         self._closed = True
@@ -87,7 +93,9 @@ class Engine:
         return not self._closed and self._gpus.wanted()
 
     def _unload(self) -> None:
-        self.batch = None
+        was_large, self.batch = self.is_large, None
+        if was_large:
+            release_memory()
         leave_gpus(self._gpus)
 
     def _admit(self, submission: Submission) -> None:

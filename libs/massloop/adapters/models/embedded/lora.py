@@ -22,12 +22,18 @@ _Layers = dict[torch.nn.Module, tuple[Tensor, Tensor]]
 
 
 class Adapters:
-    def __init__(self, model: torch.nn.Module, artifacts: ArtifactStore) -> None:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        artifacts: ArtifactStore,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
         self.loaded: dict[str, _Layers] = {}
         self.rows: dict[str, slice] = {}
         """The rows of the next forward pass that each adapter changes."""
         self._artifacts = artifacts
-        self._like = next(model.parameters()).new_empty(0)
+        self._like = torch.empty(0, device=device, dtype=dtype)
         self._linear = {
             f"base_model.model.{name}": module
             for name, module in model.named_modules()

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AutoModelForCausalLM
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.memory import release_memory
 from massloop.adapters.models.embedded.attention import (
     UNSUPPORTED,
     SlotAttention,
@@ -18,7 +20,14 @@ from massloop.adapters.models.embedded.attention import (
 from massloop.adapters.models.embedded.lora import Adapters
 from massloop.adapters.models.embedded.packed import pack_linear_layers
 from massloop.adapters.models.embedded.prefixes import Prefixes
+from massloop.adapters.models.embedded.quantized import (
+    CALIBRATION,
+    quantize_linear_layers,
+    tokens_for_the_price_of_one,
+)
+from massloop.adapters.models.embedded.request import Weights
 from massloop.adapters.models.embedded.scoring import Continuation
+from massloop.adapters.models.template import Tokenizer
 from massloop.errors import FatalError
 
 # The fewest tokens whose keys and values are kept. One sequence alone may need more.
@@ -29,34 +38,52 @@ CACHE_BYTES = 512 << 20
 STEP_TOKENS = {"cpu": 384, "cuda": 4_096}
 # Tokens whose logits one pass holds, when it scores them.
 SCORED_TOKENS = 384
+# From this size a model is quantised on a CPU unless told otherwise, and makes room for training.
+LARGE_PARAMETERS = 1_000_000_000
 
 
 class Network:
-    def __init__(self, name: str, revision: str | None, artifacts: ArtifactStore) -> None:
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        dtype = engine_dtype(self._device)
+    def __init__(self, weights: Weights, tokenizer: Tokenizer, artifacts: ArtifactStore) -> None:
+        on_gpu = torch.cuda.is_available() and weights.quantization != "int8"
+        self._device = torch.device("cuda" if on_gpu else "cpu")
         AttentionInterface.register("massloop", attention_forward)
         try:
+            self.is_large = _parameters(weights) >= LARGE_PARAMETERS
+            wanted = {"auto": self.is_large and not on_gpu, "int8": True, "none": False}
+            is_quantized = wanted[weights.quantization]
+            dtype = torch.float32 if is_quantized else engine_dtype(self._device)
             model = AutoModelForCausalLM.from_pretrained(
-                name, revision=revision, dtype=dtype, attn_implementation="massloop"
+                weights.name,
+                revision=weights.revision,
+                # As they are stored, the weights are only mapped into memory.
+                dtype="auto" if is_quantized else dtype,
+                attn_implementation="massloop",
             )
         except (OSError, ValueError, KeyError) as error:
             raise FatalError(
-                f"cannot load the weights of {name}: {str(error).splitlines()[0]} "
+                f"cannot load the weights of {weights.name}: {str(error).splitlines()[0]} "
                 "Check model.name, or start it with `massloop serve model` and set model.url."
             ) from error
         self._model = model.to(self._device).eval().requires_grad_(False)
-        if self._device.type == "cpu":
-            pack_linear_layers(model)
         self.vocabulary: int = model.get_output_embeddings().out_features
-        self.adapters = Adapters(model, artifacts)
+        self.adapters = Adapters(model, artifacts, self._device, dtype)
         self.computed_tokens = 0
-        self._attention = SlotAttention(self._device, dtype)
+        self.cheap_tokens = tokens_for_the_price_of_one() if is_quantized else 1
+        kept_as = torch.float16 if is_quantized else dtype
+        self._attention = SlotAttention(self._device, dtype, kept_as)
         self._prefixes = Prefixes(1)
+        if is_quantized:
+            quantize_linear_layers(model)
+            self.score([Continuation("", tokenizer(CALIBRATION)["input_ids"], scored=1)])
+        else:
+            if not on_gpu:
+                pack_linear_layers(model)
+            self.advance([("", [0])])
         # A layer with a state of another kind would mix up the packed sequences, silently.
-        self.advance([("", [0])])
         if len(self._attention.layers) != model.config.get_text_config().num_hidden_layers:
             raise FatalError(UNSUPPORTED)
+        if self.is_large:
+            release_memory()
         fitting = min(CACHE_BYTES // self._attention.bytes_per_token, CACHE_TOKENS["cuda"])
         self._prefixes.capacity = max(CACHE_TOKENS[self._device.type], fitting)
 
@@ -149,6 +176,13 @@ class Network:
 
     def _tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self._device)
+
+
+def _parameters(weights: Weights) -> int:
+    config = AutoConfig.from_pretrained(weights.name, revision=weights.revision)
+    with torch.device("meta"):
+        empty: Any = AutoModelForCausalLM.from_config(config)
+    return int(empty.num_parameters())
 
 
 def _in_order(spans: list[Span]) -> list[Span]:

@@ -23,14 +23,22 @@ def pack_linear_layers(model: torch.nn.Module) -> None:
         pack = _in_bfloat16 if layer.weight.dtype == torch.bfloat16 else _in_float32
         if product := pack(layer):
             layer.forward = product  # type: ignore[method-assign,assignment]
-            # This frees the memory, and a model that reads the weights itself fails loudly.
-            layer.weight = torch.nn.Parameter(layer.weight.to("meta"), requires_grad=False)
+            drop_weights(layer)
+
+
+def drop_weights(layer: torch.nn.Linear) -> None:
+    """This frees the memory, and a model that reads the weights itself fails loudly."""
+    layer.weight = torch.nn.Parameter(layer.weight.to("meta"), requires_grad=False)
+
+
+def has_x86_kernels(name: str) -> bool:
+    is_x86 = torch.backends.quantized.engine in ("x86", "fbgemm")
+    return is_x86 and hasattr(torch.ops.quantized, name)
 
 
 def _in_float32(layer: torch.nn.Linear) -> Product | None:
     kernels = torch.ops.quantized
-    is_there = torch.backends.quantized.engine in ("x86", "fbgemm")
-    if not (is_there and hasattr(kernels, "linear_dynamic_fp16") and _fits_16_bits(layer.weight)):
+    if not (has_x86_kernels("linear_dynamic_fp16") and _fits_16_bits(layer.weight)):
         return None
     packed = kernels.linear_prepack_fp16(layer.weight, layer.bias)
     return partial(kernels.linear_dynamic_fp16.default, W_prepack=packed)

@@ -6,7 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from massloop.adapters.models.port import Reply, Request
-from massloop.domain.settings import ModelSettings
+from massloop.domain.settings import ModelSettings, Quantization
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What one engine runs."""
+
+    name: str
+    revision: str | None = None
+    quantization: Quantization = "auto"
 
 
 @dataclass(frozen=True)
