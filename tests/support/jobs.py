@@ -37,6 +37,9 @@ class ScriptedModel:
     async def everywhere(self, settings, adapter):
         return [(self.open(settings, adapter), self.open(settings))]
 
+    async def make_room(self):
+        self.made_room = True
+
     async def context_tokens(self):
         return self.context
 

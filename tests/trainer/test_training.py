@@ -94,6 +94,7 @@ def test_an_adapter_that_changes_no_answer_has_no_shift(job_for, monkeypatch):
     trained = asyncio.run(train_adapter(job))
 
     assert trained.shift == 0
+    assert models.made_room
     assert [adapter for _, adapter in models.opened][1:3] == [trained.adapter, ""]
     (asked,) = set(models.requests)
     assert (asked.messages[0].content, asked.temperature, asked.tools) == ("One?", 0, ())

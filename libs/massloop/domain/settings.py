@@ -133,6 +133,8 @@ class ModelSettings(Document):
     def _has_a_server_to_tell(self) -> Self:
         if not self.url and (self.provider or self.extra_body):
             raise ValueError("provider and extra_body are for a server; give its url")
+        if self.url and self.quantization != "auto":
+            raise ValueError("quantization is for a model with no url; a server chooses its own")
         return self
 
     @field_validator("api_key_env")

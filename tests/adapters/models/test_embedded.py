@@ -422,3 +422,10 @@ def test_a_right_guess_saves_a_pass_and_changes_no_token(run):
     assert [one.token_ids for one in guessed] == [one.token_ids for one in plain]
     logprobs = [[token.logprob for token in one[0].tokens] for one in (guessed, plain)]
     assert logprobs[0] == pytest.approx(logprobs[1], abs=1e-4)
+
+
+def test_quantization_is_stored_only_if_chosen_and_is_not_for_a_server():
+    assert "quantization" not in ModelSettings(name="m").model_dump()
+    assert ModelSettings(name="m", quantization="none").model_dump()["quantization"] == "none"
+    with pytest.raises(ValueError, match="a server chooses its own"):
+        ModelSettings(name="m", url="http://127.0.0.1:1/v1", quantization="int8")

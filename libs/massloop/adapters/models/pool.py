@@ -59,8 +59,8 @@ class ModelPool:
 
     async def make_room(self) -> None:
         for key, engine in list(self._engines.items()):
-            if engine.idle and engine.is_large and self._engines.pop(key, None):
-                await engine.close()
+            if engine.idle and engine.is_large and self._engines.get(key) is engine:
+                await self._engines.pop(key).close()
 
     async def close(self) -> None:
         """Adapters stay on their servers, where other processes may be using them."""

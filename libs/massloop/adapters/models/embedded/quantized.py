@@ -98,13 +98,15 @@ class _Quantized:
     def __init__(self, layers: list[tuple[Tensor, Tensor]], sample: Tensor) -> None:
         # The first token is unlike all others: attention parks its spare weight there.
         spread, mean = torch.std_mean(sample[1:], dim=0)
-        blocks = [block for weight, _ in layers for block in weight.split(_ROWS)]
+        blocks = [block for weight, _ in layers for block in torch.split(weight, _ROWS)]
         norms = torch.stack([block.float().square().sum(0) for block in blocks]).sum(0).sqrt()
         # The floors keep a channel usable that is quiet in the sample, or that has no weights.
         balance = (_floored(spread, 0.5) / _floored(norms, 0.01)).sqrt()
         integers = torch.empty(sum(map(len, blocks)), len(mean), dtype=torch.int8)
         scales, biases = [], []
-        for block, place in zip(blocks, integers.split([*map(len, blocks)]), strict=True):
+        for block, place in zip(
+            blocks, integers.split_with_sizes([*map(len, blocks)]), strict=True
+        ):
             weights = block.to(torch.float32, copy=True)
             biases.append(weights @ mean)
             weights = _rotated(weights.mul_(balance))
@@ -178,7 +180,7 @@ def _portable_kernel(integers: Tensor, scales: Tensor) -> Product:
     def product(rows: Tensor) -> Tensor:
         if has_kernel and len(rows) <= _FEW_TOKENS:
             return torch._weight_int8pack_mm(rows, integers, scales)
-        parts = [rows @ block.float().T for block in integers.split(_ROWS)]
+        parts = [rows @ block.float().T for block in torch.split(integers, _ROWS)]
         return torch.cat(parts, dim=1).mul_(scales)
 
     return product
