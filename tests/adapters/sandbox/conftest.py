@@ -17,7 +17,7 @@ class Shell:
         workspace.mkdir(parents=True)
 
     def start(self, script, hidden=(), seconds=120, **fields):
-        named = {key: fields.pop(key) for key in fields.keys() & {"read_only", "tests", "rewards"}}
+        named = {key: fields.pop(key) for key in fields.keys() & Command.__annotations__.keys()}
         sandbox = open_sandbox(SandboxSettings(**{"kind": self.kind, **fields}), hidden)
         return sandbox.run(Command(script, self.workspace, seconds, **named))
 

@@ -4,7 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,13 @@ class Bubblewrap:
         return Places(_APP, Path("/tmp"), Path("/dev/shm"), _KIT, tests, rewards)
 
     def argv(
-        self, host: Places, view: View, network: bool, read_only: tuple[str, ...], held: list[int]
+        self,
+        host: Places,
+        view: View,
+        network: bool,
+        read_only: tuple[str, ...],
+        folders: Mapping[str, Path],
+        held: list[int],
     ) -> list[str]:
         """What to put before the command. The descriptors that it names are added to `held`."""
         inside = self.inside(host)
@@ -49,6 +55,8 @@ class Bubblewrap:
             argv += ["--ro-bind-try", path, path]
         for link, target in view.links.items():
             argv += ["--symlink", target, link]
+        for name, folder in folders.items():
+            argv += ["--ro-bind", folder, name]
         argv += ["--ro-bind", host.kit, _KIT, "--bind", host.workspace, _APP]
         if host.tests:
             argv += ["--ro-bind", host.tests, _TESTS]

@@ -8,11 +8,13 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import signal
+import socket
 import sys
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +25,7 @@ from massloop.adapters.sandbox.bubblewrap import OWN_PROCESSES, find_bubblewrap
 from massloop.adapters.sandbox.interpreter import find_interpreter
 from massloop.adapters.sandbox.places import Places
 from massloop.adapters.sandbox.port import Command, Exit
-from massloop.adapters.sandbox.supervisor import kernel, landlock
+from massloop.adapters.sandbox.supervisor import kernel, landlock, ports
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.supervisor.plan import STARTED, Plan
 from massloop.adapters.sandbox.view import View, build_view
@@ -106,12 +108,31 @@ class HostSandbox:
             tests=command.tests and command.tests.resolve(strict=True),
             rewards=command.rewards and command.rewards.resolve(strict=True),
         )
-        host.prepare(command.script, python)
-        view = View() if kind == "none" else build_view(settings, python, self._hidden_from(host))
-        wrapper = []
+        host.prepare(command, python)
+        folders = {name: folder.resolve(strict=True) for name, folder in command.folders.items()}
+        hidden = [] if kind == "none" else self._hidden_from(host, folders)
+        view = View() if kind == "none" else build_view(settings, python, hidden)
+        own = [(port, str(path)) for port, path in command.ports.items()]
+        listeners, moved = [], {}
+        if kind == "none" or settings.network:
+            for port, path in own:
+                server = socket.create_server((ports.HOST, 0))
+                moved[port] = server.getsockname()[1]
+                held.append(server.detach())
+                listeners.append((held[-1], path))
+            own = []
+        wrapper, channel = [], 0
         if kind == "bubblewrap" and (bubblewrap := find_bubblewrap()):
-            wrapper = bubblewrap.argv(host, view, settings.network, command.read_only, held)
+            wrapper = bubblewrap.argv(
+                host, view, settings.network, command.read_only, folders, held
+            )
             inside = bubblewrap.inside(host)
+            if own:
+                channel, theirs = (end.detach() for end in socket.socketpair())
+                held += [channel, theirs]
+                wrapper += [str(python.executable), "-I", "-S", "-c", ports.LISTEN_INSIDE]
+                wrapper += [str(theirs), ",".join(map(str, command.ports))]
+        host.export(_corrected(command.environment, {} if wrapper else folders, moved))
         writable = (host.workspace, host.temporary, host.shared_memory, host.rewards)
         return Plan(
             argv=wrapper + inside.argv(),
@@ -126,18 +147,40 @@ class HostSandbox:
             disk_bytes=settings.workspace_mb << 20,
             network=settings.network,
             landlock_abi=_landlock_abi() if kind == "landlock" else 0,
-            readable=[str(path) for path in (*view.paths, host.kit, host.tests) if path],
+            readable=[
+                str(path) for path in (*view.paths, host.kit, host.tests, *folders.values()) if path
+            ],
+            stdin=str(host.kit / "stdin"),
+            separate_stdout=command.separate_stdout,
+            ports=own,
+            channel=channel,
+            listeners=listeners,
         )
 
-    def _hidden_from(self, host: Places) -> list[Path]:
+    def _hidden_from(self, host: Places, folders: Mapping[str, Path]) -> list[Path]:
         hidden = [folder.resolve() for folder in self.hidden]
-        for own in filter(None, (host.workspace, host.tests, host.rewards)):
+        for own in filter(None, (host.workspace, host.tests, host.rewards, *folders.values())):
             if secret := next((folder for folder in hidden if folder.is_relative_to(own)), None):
                 raise FatalError(
                     f"commands must not read {secret}, but it is in their folder {own}. "
                     "Move one of the two."
                 )
         return hidden
+
+
+def _corrected(
+    variables: Mapping[str, str], folders: Mapping[str, Path], moved: Mapping[int, int]
+) -> dict[str, str]:
+    """With the folders and ports that could not be put where they were asked for."""
+
+    def correct(value: str) -> str:
+        for name, folder in folders.items():
+            if f"{value}/".startswith(f"{name}/"):
+                return f"{folder}{value.removeprefix(name)}"
+        address = r"(?<=127\.0\.0\.1:)[0-9]{1,5}\b"
+        return re.sub(address, lambda port: str(moved.get(int(port[0]), port[0])), value)
+
+    return {name: correct(value) for name, value in variables.items()}
 
 
 async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
@@ -185,7 +228,8 @@ async def _end(supervisor: asyncio.subprocess.Process) -> int:
 
 def _exit(answer: bytes, plan: Plan) -> Exit:
     header, _, printed = answer.partition(b"\n")
-    status, limit, lack = json.loads(header)
+    status, limit, lack, size = json.loads(header)
+    stdout, printed = printed[:size].decode(errors="replace"), printed[size:]
     if lack and lack[0] == "disk":
         # The private folder is gone by now, and a workspace soon will be.
         folder = Path(plan.private).parent if lack[1].startswith(plan.private) else lack[1]
@@ -204,7 +248,7 @@ def _exit(answer: bytes, plan: Plan) -> Exit:
             f"the sandbox could not start: {complaint.decode(errors='replace').strip()}. "
             "Mend that, or choose another sandbox.kind."
         )
-    return Exit(status or (1 if limit else 0), output.decode(errors="replace"), limit)
+    return Exit(status or (1 if limit else 0), output.decode(errors="replace"), limit, stdout)
 
 
 def _raise_if_overloaded(complaint: str) -> None:

@@ -1,11 +1,14 @@
 """A command's folders, and the environment that tells it of them."""
 
+import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from massloop.adapters.sandbox.interpreter import Interpreter
+from massloop.adapters.sandbox.port import Command
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 
@@ -18,27 +21,37 @@ class Places:
     temporary: Path
     shared_memory: Path
     kit: Path
-    """The script, and `python` if the interpreter goes by another name."""
+    """The script, its input and variables, and `python` if the interpreter goes by another name."""
     tests: Path | None
     rewards: Path | None
 
-    def prepare(self, script: str, python: Interpreter) -> None:
+    def prepare(self, command: Command, python: Interpreter) -> None:
         for folder in (self.temporary, self.shared_memory, self.kit / "bin"):
             folder.mkdir(parents=True)
         # An earlier command may have locked it, which must not look like a broken sandbox.
         self.workspace.chmod(self.workspace.stat().st_mode | 0o700)
         # A file, since an argument cannot be long or hold a NUL.
-        (self.kit / "command").write_bytes(script.encode(errors="replace"))
+        (self.kit / "command").write_bytes(command.script.encode(errors="replace"))
+        (self.kit / "stdin").write_bytes(command.stdin.encode(errors="replace"))
         for name in ("python", "python3"):
             if python.executable.with_name(name).resolve() != python.executable.resolve():
                 alias = self.kit / "bin" / name
                 alias.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python.executable))} "$@"\n')
                 alias.chmod(0o755)
 
+    def export(self, variables: Mapping[str, str]) -> None:
+        """In a file that is read inside, so that none acts on the programs that confine it."""
+        lines = [
+            f"export {name}={shlex.quote(value)}\n".replace("\0", "")
+            for name, value in variables.items()
+            if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)  # A shell can hold no other.
+        ]
+        (self.kit / "variables").write_bytes("".join(lines).encode(errors="replace"))
+
     def argv(self) -> list[str]:
         shell = shutil.which("bash", path=_SYSTEM_PATH) or "/bin/sh"
-        announce = r'printf "\001"; exec "$0" "$1"'  # See STARTED.
-        return ["/bin/sh", "-c", announce, shell, str(self.kit / "command")]
+        announce = r'printf "\001" >&2; . "$1/variables"; exec "$0" "$1/command"'  # See STARTED.
+        return ["/bin/sh", "-c", announce, shell, str(self.kit)]
 
     def environment(self, python: Interpreter) -> dict[str, str]:
         named = {"TESTS_DIR": self.tests, "REWARD_DIR": self.rewards}

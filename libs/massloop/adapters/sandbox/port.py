@@ -1,6 +1,7 @@
 """What an environment is: where an episode's commands and a task's sealed checks run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -17,6 +18,19 @@ class Command:
     """A folder to read at $TESTS_DIR."""
     rewards: Path | None = None
     """A folder to write at $REWARD_DIR."""
+    stdin: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables, which win over the sandbox's own. They appear on no command line."""
+    folders: Mapping[str, Path] = field(default_factory=dict)
+    """Folders to read, by their absolute path inside. Tell the command of them in `environment`:
+    a sandbox that cannot mount leaves them where they are, and corrects a value that starts with
+    such a path."""
+    ports: Mapping[int, Path] = field(default_factory=dict)
+    """For each port of 127.0.0.1 inside, the Unix socket here that it leads to, network or none.
+    Tell the command of them in `environment`, as `127.0.0.1:PORT`: a sandbox that shares the host's
+    loopback takes a free port, and corrects that."""
+    separate_stdout: bool = False
+    """Whether standard output is kept apart, in `Exit.stdout`."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +38,10 @@ class Exit:
     status: int
     """Never 0 when a limit was hit."""
     output: str
-    """Standard output and error together."""
+    """Standard output and error together. With `separate_stdout`, standard error alone."""
     limit: Literal["time", "memory", "processes", "output", "workspace"] | None = None
     """The limit that ended the command."""
+    stdout: str = ""
 
 
 class Sandbox(Protocol):

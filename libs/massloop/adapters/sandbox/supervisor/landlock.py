@@ -45,7 +45,7 @@ def confine(plan: Plan) -> int:
     kernel.prctl(kernel.SET_NO_NEW_PRIVILEGES, 1)
     kernel.call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
     kernel.call("landlock_restrict_self", ruleset, 0)
-    return seccomp.install(seccomp.for_landlock(plan.network, scoped))
+    return seccomp.install(seccomp.for_landlock(plan.network, bool(plan.ports), scoped))
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

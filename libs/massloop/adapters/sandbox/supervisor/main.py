@@ -1,4 +1,7 @@
-"""Reads a plan, runs its command, and writes `[status, limit, lack]` as a line, then the output.
+"""Reads a plan, runs its command, and writes a line of JSON, then the output.
+
+The line is `[status, limit, lack, size]`. The output's first `size` bytes are standard output, if
+that is kept apart.
 
 Standard input stays open after the plan. Anything more on it, or its end, means stop.
 """
@@ -26,7 +29,8 @@ def main(executor: int) -> None:
     plan = Plan(*json.loads(line))
     try:
         machine = Machine(plan)
-        status, limit, output = _supervise(plan, machine, executor)
+        status, limit, stdout, rest = _supervise(plan, machine, executor)
+        output = stdout + rest
         # Whoever passes these may be what the machine ran out for. The time may be its effect.
         lack = None if limit in ("workspace", "memory", "processes") else machine.lack(output)
         if lack and lack[0] == "memory" and memory_was_over(plan):
@@ -34,11 +38,14 @@ def main(executor: int) -> None:
     finally:
         remove(Path(plan.private))
     with suppress(BrokenPipeError):
-        sys.stdout.buffer.write(json.dumps([status, limit, lack]).encode() + b"\n" + output)
+        header = json.dumps([status, limit, lack, len(stdout)])
+        sys.stdout.buffer.write(header.encode() + b"\n" + output)
         sys.stdout.buffer.flush()
 
 
-def _supervise(plan: Plan, machine: Machine, executor: int) -> tuple[int | None, str | None, bytes]:
+def _supervise(
+    plan: Plan, machine: Machine, executor: int
+) -> tuple[int | None, str | None, bytes, bytes]:
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -47,35 +54,39 @@ def _supervise(plan: Plan, machine: Machine, executor: int) -> tuple[int | None,
     for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(stop, lambda number, _: stops.append(number))
 
-    pipe, theirs = os.pipe()
-    os.set_blocking(pipe, False)
-    output = bytearray()
+    pipes = [os.pipe() for _ in range(1 + plan.separate_stdout)]
+    outputs = {pipe: bytearray() for pipe, _ in pipes}
+    for pipe in outputs:
+        os.set_blocking(pipe, False)
     limit = None
     watch = Watch(plan)
-    family = Family(start(plan, theirs))
+    family = Family(start(plan, stdout=pipes[-1][1], stderr=pipes[0][1]))
     try:
         while not limit and family.reap() and family.status is None:
-            ready = select.select([0, pipe, signals], [], [], _TICK_SECONDS)[0]
+            ready = select.select([0, *outputs, signals], [], [], _TICK_SECONDS)[0]
             # A forked copy of the executor can hold our input open after the executor's death.
             if 0 in ready or stops or os.getppid() != executor:
                 sys.exit(128 + signal.SIGTERM)
             if signals in ready:
                 os.read(signals, 4096)
-            limit = _drain(pipe, output, plan) or watch.passed(family)
+            limit = _drain(outputs, plan) or watch.passed(family)
             if machine.has_full_disk():
                 break  # With its files in place, to tell whether it had passed its own limit.
     finally:
         family.kill()
-    overflow = _drain(pipe, output, plan)
+    overflow = _drain(outputs, plan)
     limit = limit or overflow or ("workspace" if disk_is_over(plan) else None)
-    return family.status, limit, bytes(output[: plan.output_bytes])
+    output, *apart = map(bytes, outputs.values())
+    output = output[: plan.output_bytes]
+    return family.status, limit, b"".join(apart)[: plan.output_bytes - len(output)], output
 
 
-def _drain(pipe: int, output: bytearray, plan: Plan) -> str | None:
-    with suppress(BlockingIOError):
-        while len(output) <= plan.output_bytes:
-            output += os.read(pipe, 1 << 16)  # Never at its end: we hold the other side too.
-    return "output" if len(output) > plan.output_bytes else None
+def _drain(outputs: dict[int, bytearray], plan: Plan) -> str | None:
+    for pipe, output in outputs.items():
+        with suppress(BlockingIOError):
+            while len(output) <= plan.output_bytes:
+                output += os.read(pipe, 1 << 16)  # Never at its end: we hold the other side too.
+    return "output" if sum(map(len, outputs.values())) > plan.output_bytes else None
 
 
 def remove(folder: Path) -> None:

@@ -8,15 +8,16 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from . import kernel
+from . import kernel, ports
+from .plan import Plan
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _QUESTION = struct.Struct("QI4xi12x6Q")
 _CURRENT_FOLDER = -100
 
 
-def serve(listener: int, writable: list[str]) -> None:
-    """Answer until no process of the command is left."""
+def serve(listener: int, plan: Plan) -> None:
+    """Answer until no process of the command is left. Its `connect` is asked here too."""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     while poller.poll()[0][1] & select.POLLIN:
@@ -25,7 +26,10 @@ def serve(listener: int, writable: list[str]) -> None:
             key, pid, call, *arguments = _QUESTION.unpack(question)
             code = 0
             try:
-                _change(*_request(pid, call, arguments), writable)
+                if call == kernel.number("connect"):
+                    ports.connect_for(plan, listener, key, pid, arguments)
+                else:
+                    _change(*_request(pid, call, arguments), plan.writable)
             except (OSError, OverflowError) as error:
                 code = getattr(error, "errno", None) or errno.EFAULT
             fcntl.ioctl(listener, _SEND, struct.pack("QqiI", key, 0, -code, 0))

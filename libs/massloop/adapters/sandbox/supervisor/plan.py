@@ -24,3 +24,12 @@ class Plan(NamedTuple):
     """0 when `argv` brings its own confinement, or has none."""
     readable: list[str]
     """For Landlock."""
+    stdin: str
+    """A file."""
+    separate_stdout: bool
+    ports: list[tuple[int, str]]
+    """Those that the command has in a network of its own, each with its Unix socket."""
+    channel: int
+    """The descriptor on which it hands over its listeners for `ports`, or 0."""
+    listeners: list[tuple[int, str]]
+    """Descriptors that listen on the host's loopback, each with its Unix socket."""

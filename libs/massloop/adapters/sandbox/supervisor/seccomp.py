@@ -19,6 +19,7 @@ _ABSENT = _ERROR | errno.ENOSYS  # C libraries and runtimes fall back to an olde
 _FIRST_UNREVIEWED_CALL = 463
 _UNIX, _INTERNET = (1,), (2, 10, 16)  # Name lookup wants netlink beside IPv4 and IPv6.
 _STREAM, _SEQPACKET = 1, 5
+_IPV4, _TCP, _FAST_OPEN = 2, 6, 0x20000000
 _NEW_USER_NAMESPACE = 0x10000000
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 
@@ -28,9 +29,9 @@ def for_bubblewrap() -> bytes:
     return _program(_only("socket", 0, _UNIX + _INTERNET))
 
 
-def for_landlock(network: bool, signals_are_scoped: bool) -> bytes:
+def for_landlock(network: bool, ports: bool, signals_are_scoped: bool) -> bytes:
     rules = [
-        _only("socket", 0, _INTERNET if network else ()),
+        _only_ports() if ports else _only("socket", 0, _INTERNET if network else ()),
         # One end of a datagram pair can be pointed at any other socket.
         _only("socketpair", 1, (_STREAM, _SEQPACKET), mask=0xF),
         # Landlock does not guard a file's metadata.
@@ -54,6 +55,21 @@ def for_landlock(network: bool, signals_are_scoped: bool) -> bytes:
             _never("ioctl", 1, (_FIOSETOWN, _SIOCSPGRP)),
         ]
     return _program(*rules)
+
+
+def _only_ports() -> bytes:
+    """TCP sockets that only the supervisor can connect. Landlock's own rule takes any host."""
+    flags = (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
+    return b"".join(
+        [
+            _only("socket", 0, (_IPV4,)),
+            _only("socket", 1, (_STREAM,), mask=0xF),
+            _only("socket", 2, (0, _TCP)),
+            _answer(_ASK, "connect"),
+            _answer(_REFUSE, "bind listen"),
+            *(_never(name, at, (_FAST_OPEN,), mask=_FAST_OPEN) for name, at in flags),
+        ]
+    )
 
 
 def install(program: bytes) -> int:

@@ -14,10 +14,21 @@ from .limits import machine_threads, most_threads
 from .plan import Plan
 
 
-def start(plan: Plan, output: int) -> int:
+def start(plan: Plan, stdout: int, stderr: int) -> int:
     """Returns the command's process id, which is also its group's."""
     if sys.platform == "linux":
         kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)  # Daemons stay our descendants.
+    for ours in filter(None, (plan.channel, *dict(plan.listeners))):
+        os.set_inheritable(ours, False)
+    pid = _fork(plan, (stdout, stderr))
+    if plan.channel or plan.listeners:
+        from . import ports
+
+        ports.serve(plan)
+    return pid
+
+
+def _fork(plan: Plan, output: tuple[int, int]) -> int:
     if not plan.landlock_abi:
         return os.fork() or _become(plan, output, lambda: None)
 
@@ -32,15 +43,15 @@ def start(plan: Plan, output: int) -> int:
     )
     theirs.close()
     for listener in socket.recv_fds(ours, 1, 1)[1]:
-        threading.Thread(target=modes.serve, args=(listener, plan.writable), daemon=True).start()
+        threading.Thread(target=modes.serve, args=(listener, plan), daemon=True).start()
     return pid
 
 
-def _become(plan: Plan, output: int, confine: Callable[[], object]) -> NoReturn:
+def _become(plan: Plan, output: tuple[int, int], confine: Callable[[], object]) -> NoReturn:
     try:
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output[0], 1)
+        os.dup2(output[1], 2)
+        os.dup2(os.open(plan.stdin, os.O_RDONLY), 0)
         os.setsid()
         os.chdir(plan.workspace)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
