@@ -107,7 +107,7 @@ parsers: $(VENV)/.installed
 faults: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.faults --seed $(or $(SEED),0) --faults 200
 
-BENCHMARKS := cycle flight restart replay training engine prefix harness audit console ranking search lists promotion predict costs
+BENCHMARKS := cycle flight restart replay training memory engine prefix harness audit console ranking search lists promotion predict costs
 bench-restart bench-replay: ARGUMENTS = --keep build/long-log
 bench-engine: ARGUMENTS = $(if $(LLAMA),--llama $(LLAMA))
 bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))

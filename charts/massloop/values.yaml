@@ -172,7 +172,9 @@ model:
 # The Job that trains each generation.
 training:
   gpus: 1
-  processes: null  # data-parallel copies, by default one a GPU; 1 spreads one model over them all
+  nodes: 1  # pods of one training, each with that many GPUs; they share the model out by FSDP
+  gpuMemory: null  # one GPU's, such as 80Gi, so that `check` can refuse a model that cannot fit
+  processes: null  # in each pod, by default one a GPU; 1 spreads one model's layers over them all
   # Whoever can create a Job can mount any Secret of its namespace. This holds the trainer to the
   # Secrets and the account of this Job. It is not namespaced, so a cluster's admin must install it.
   admissionPolicy: false

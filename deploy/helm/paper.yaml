@@ -31,7 +31,8 @@ model:
   resources: {requests: {cpu: "16", memory: 128Gi, ephemeral-storage: 96Gi}, limits: {memory: 192Gi}}
 training:
   gpus: 6
-  # The weights and a window of 49,152 tokens would not fit one GPU.
+  gpuMemory: 79Gi
+  # With FSDP each GPU holds a whole window, and one of 49,152 tokens would leave it no room.
   processes: 1
   sharedMemory: 32Gi
   scratch: 400Gi

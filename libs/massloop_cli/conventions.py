@@ -35,8 +35,9 @@ VARIABLES = {
     "MASSLOOP_LOG_LEVEL": "`debug`, `info`, `warning` or `error`.",
     "MASSLOOP_SANDBOX_ALLOW": "What a run may ask of a server's sandbox.",
     "MASSLOOP_TRAINING_JOB MASSLOOP_TRAINING_PROCESSES": (
-        "The template of a training Job, and its data-parallel copies."
+        "The template of a training Job, and training's processes on each machine."
     ),
+    "MASSLOOP_TRAINING_GPU_MEMORY": "One GPU's memory, as `80Gi`, in place of what is found.",
     "MASSLOOP_CONSOLE_SECRET": "The secret of a console beyond loopback.",
     "MASSLOOP_WORKFLOW_TOKEN": "The API key that callers of `serve workflow` must give.",
     "MASSLOOP_MODEL_URLS": "The model servers that a deployment's services may call.",

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from massloop.adapters.artifacts.merged import unpacked_base
 from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.gpus.readiness import serving_problem
 from massloop.adapters.home import Home
 from massloop.adapters.models.plugin.massloop_gpus import LOOK_SECONDS, GpuLocks, visible_gpus
 from massloop.adapters.models.published import NAMESPACE, Published
@@ -49,6 +50,8 @@ def serve_model(
     if settings.training.enabled:
         # A wrong store fails now, not after hours of training.
         Published(home.key_values(NAMESPACE)).names()
+    if problem := serving_problem(settings):
+        note(problem)
     merged = _fetch(home, base) if base else None
     _wait_for_training()
     arguments, environment = vllm_command(

@@ -1,14 +1,17 @@
 """LoRA weights as PEFT stores them: merging them into a model, and stacking them into one."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.nn.functional import linear
 
 from massloop.errors import FatalError
+from massloop_trainer.spec import ADAPTER_CONFIG
 
-CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
 
 _PREFIX = "base_model.model."
@@ -31,7 +34,7 @@ def read_weights(path: Path, scale: float) -> Lora:
 
 
 def read_adapter(folder: Path) -> Lora:
-    config = json.loads((folder / CONFIG_FILE).read_bytes())
+    config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
     return read_weights(folder / WEIGHTS_FILE, config["lora_alpha"] / config["r"])
 
 
@@ -41,15 +44,37 @@ def rank_of(lora: Lora) -> int:
 
 @torch.no_grad()
 def merge(lora: Lora, layers: dict[str, torch.nn.Linear]) -> None:
+    _check_fit(lora, layers)
+    for name, (a, b) in lora.items():
+        weight: torch.Tensor = layers[name].weight
+        if isinstance(weight, DTensor):  # This process has some of its rows.
+            layout = weight.device_mesh, weight.placements
+            b = distribute_tensor(b, *layout, src_data_rank=None).to_local()
+            weight = weight.to_local()
+        weight.copy_(torch.addmm(weight.float(), b.to(weight.device), a.to(weight.device)))
+
+
+def attach(lora: Lora, layers: dict[str, torch.nn.Linear], dtype: torch.dtype) -> None:
+    """As `merge`, for quantised layers: rounding to 4 bits would lose most of a LoRA's change."""
+    _check_fit(lora, layers)
+    for name, factors in lora.items():
+        a, b = (factor.to(layers[name].weight.device, dtype) for factor in factors)
+        layers[name].register_forward_hook(partial(_add_change, a, b))
+
+
+def _add_change(
+    a: torch.Tensor, b: torch.Tensor, _: object, given: tuple[torch.Tensor], output: torch.Tensor
+) -> torch.Tensor:
+    return output + linear(linear(given[0].to(a.device, a.dtype), a), b).to(output)
+
+
+def _check_fit(lora: Lora, layers: dict[str, torch.nn.Linear]) -> None:
     shapes = {name: (len(b), a.shape[1]) for name, (a, b) in lora.items()}
-    if shapes != {name: tuple(layer.weight.shape) for name, layer in layers.items()}:
+    if shapes != {name: (one.out_features, one.in_features) for name, one in layers.items()}:
         raise FatalError(
             "the parent generation's adapter does not fit the base model's layers. "
             "Put back the base that the run began with, and resume."
         )
-    for name, (a, b) in lora.items():
-        weight = layers[name].weight
-        weight.copy_(torch.addmm(weight.float(), b.to(weight.device), a.to(weight.device)))
 
 
 def stack(loras: list[Lora]) -> Lora:
@@ -88,5 +113,5 @@ def write_adapter(lora: Lora, folder: Path, base: str, revision: str | None) -> 
         "inference_mode": True,
     }
     folder.mkdir(exist_ok=True)
-    (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
     save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})

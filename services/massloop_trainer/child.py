@@ -28,19 +28,19 @@ ENVIRONMENT = {
     # Small blocks that glibc caches keep freed tensors from joining, which costs a tenth of memory.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
-# The processes are on one machine and meet through files, so nothing listens beyond loopback.
-PARALLEL_ENVIRONMENT = {
-    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-}
+# Processes on one machine meet through files, so nothing listens beyond loopback.
+PARALLEL_ENVIRONMENT = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+LOOPBACK_ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 TAIL_BYTES = 1_000
 TAIL_LINES = 5
 
 
 async def run_child(
     spec: Spec, spec_file: Path, on_progress: Callable[[Progress], Awaitable[None]]
-) -> Trained:
+) -> Trained | None:
+    """Of several machines, only the first has a result."""
+    environment = ENVIRONMENT | (PARALLEL_ENVIRONMENT if spec.world > 1 else {})
+    environment |= LOOPBACK_ENVIRONMENT if spec.world > 1 and not spec.peers else {}
     text = spec.model_copy(update={"ends_with_stdin": True}).to_json()
     await asyncio.to_thread(spec_file.write_text, text)
     # A session of its own keeps Ctrl-C from reaching it before the run has been paused.
@@ -52,7 +52,7 @@ async def run_child(
         stdout=PIPE,
         stderr=PIPE,
         start_new_session=True,
-        env=ENVIRONMENT | (PARALLEL_ENVIRONMENT if spec.processes > 1 else {}) | os.environ,
+        env=environment | os.environ,
     )
     assert child.stdin is not None
     assert child.stdout is not None
@@ -71,7 +71,8 @@ async def run_child(
                     return line  # Its files are closed, and PyTorch takes seconds to shut down.
                 case Failed():
                     failed = failed or line
-        await child.wait()
+        if await child.wait() == 0 and spec.peers and spec.peers.node:
+            return None
     finally:
         with suppress(ProcessLookupError):
             child.kill()
@@ -83,7 +84,7 @@ async def run_child(
 
 
 def _launcher(spec: Spec, spec_file: Path) -> list[str]:
-    if spec.processes == 1:
+    if spec.world == 1:
         return []
     return [
         *TORCHRUN,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from massloop.errors import FatalError, MassloopError
-from massloop_trainer.failures import explain
+from massloop_trainer.failures import explain, has_lost_a_peer
 from massloop_trainer.spec import Failed, Line, Spec
 
 
@@ -25,7 +25,8 @@ def run(spec: Spec, say: Callable[[Line], None]) -> bool:
             say(trained)
     except Exception as error:
         known = error if isinstance(error, MassloopError) else explain(error, spec.output)
-        if known is None and spec.processes == 1:
+        # Then the cause is another process's to tell, and a later attempt may go well.
+        if known is None and (spec.world == 1 or has_lost_a_peer(error)):
             raise
         # torchrun's own report would push a worker's traceback out of the last lines.
         known = known or FatalError(f"a training process failed: {error!r}")

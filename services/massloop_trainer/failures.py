@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from massloop.adapters.gpus.kernels import NO_BITSANDBYTES
 from massloop.errors import FatalError
 
 TRAIN_EXTRA = ("accelerate", "datasets", "peft", "safetensors", "torch", "transformers", "trl")
 MEMORY_ADVICE = (
-    "Free some and resume, or start a run with a lower training.window_tokens or a smaller model."
+    "Free some and resume, or start a run with a lower training.window_tokens, "
+    "training.quantization: nf4 or a smaller model."
 )
 
 # PyTorch and safetensors give these causes in words only.
@@ -20,6 +22,11 @@ _NO_SPACE = re.compile(
     f"{os.strerror(errno.ENOSPC)}|{os.strerror(errno.EDQUOT)}"
     "|PytorchStreamWriter failed|unexpected pos [0-9]+ vs"
 )
+_NO_PEER = re.compile("Connection (closed|reset) by (remote )?peer|remote process exited")
+
+
+def has_lost_a_peer(error: Exception) -> bool:
+    return type(error).__name__ == "DistNetworkError" or bool(_NO_PEER.search(str(error)))
 
 
 def explain(error: Exception, folder: Path) -> FatalError | None:
@@ -30,6 +37,8 @@ def explain(error: Exception, folder: Path) -> FatalError | None:
             'Run pip install ".[train]" in massloop\'s source folder. '
             "For a search-only run, set training.enabled to false."
         )
+    if isinstance(error, ModuleNotFoundError) and error.name == "bitsandbytes":
+        return FatalError(NO_BITSANDBYTES)
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
         return FatalError(f"training ran out of memory. {MEMORY_ADVICE}")
     if _NO_SPACE.search(str(error)):

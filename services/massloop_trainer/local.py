@@ -1,8 +1,10 @@
 """Carries out a request on this machine: in the trainer, in a Job's pod, or for a rebuild."""
 
 import asyncio
+import json
 import logging
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
@@ -11,13 +13,26 @@ from massloop.adapters.artifacts.merged import BASE_LINK_FILE, BaseLink, merged_
 from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, put_tree, restore_tree
-from massloop.domain.dataset import MANIFEST_FILE, DatasetManifest
+from massloop.adapters.gpus.allocation import allocation_here
+from massloop.adapters.gpus.layout import choose_layout
+from massloop.adapters.gpus.memory import Load
+from massloop.adapters.gpus.shape import shape_of
+from massloop.adapters.models.files import read_config
+from massloop.domain.dataset import MANIFEST_FILE, WINDOWS_FILE, DatasetManifest
 from massloop.domain.documents import digest_of
 from massloop.errors import OutageError
 from massloop_trainer.child import run_child
 from massloop_trainer.failures import explained
 from massloop_trainer.request import OnReport, Outcome, Report, TrainingRequest
-from massloop_trainer.spec import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Progress, Spec
+from massloop_trainer.sampling import index_windows
+from massloop_trainer.spec import (
+    ADAPTER_CONFIG,
+    CHECKPOINT_FILE,
+    CHECKPOINT_FORMAT,
+    Peers,
+    Progress,
+    Spec,
+)
 
 STORE_PATIENCE_SECONDS = 600
 
@@ -39,7 +54,7 @@ async def carry_out(
     artifacts: ArtifactStore,
     scratch: Path,
     on_report: OnReport | None,
-    processes: int = 1,
+    peers: Peers | None = None,
 ) -> Outcome:
     """With nobody to report to, checkpoints are not stored, and retention is not measured."""
 
@@ -58,9 +73,9 @@ async def carry_out(
     with explained(scratch):
         merged = await asyncio.to_thread(merged_under, artifacts, request.parent)
         spec = await asyncio.to_thread(prepare, request, artifacts, scratch)
-        processes = min(processes, request.training.windows_per_step)
-        spec = spec.model_copy(update={"processes": processes, "probe": on_report is not None})
+        spec = await asyncio.to_thread(_laid_out, spec, peers, probe=on_report is not None)
         trained = await run_child(spec, scratch / "spec.json", report)
+        assert trained is not None
         if trained.merged:
             merged = await stored(trained.merged)
         if merged:
@@ -75,6 +90,32 @@ async def carry_out(
         kept=trained.kept,
         gpu=trained.gpu,
         retention=trained.retention,
+    )
+
+
+async def take_part(
+    request: TrainingRequest, artifacts: ArtifactStore, scratch: Path, peers: Peers
+) -> None:
+    """On each machine but the first, which reports and stores for all."""
+
+    async def unheard(_: Progress) -> None: ...
+
+    with explained(scratch):
+        spec = await asyncio.to_thread(prepare, request, artifacts, scratch)
+        spec = await asyncio.to_thread(_laid_out, spec, peers, probe=True)
+        await run_child(spec, scratch / "spec.json", unheard)
+
+
+def _laid_out(spec: Spec, peers: Peers | None, *, probe: bool) -> Spec:
+    """Refuses what cannot fit, before any weights are fetched."""
+    given, load = allocation_here(spec.training.device), None
+    if given.memory and (shape := shape_of(read_config(spec.base, spec.revision))):
+        tokens = max(place.tokens for place in index_windows(spec.dataset / WINDOWS_FILE))
+        rank = json.loads((spec.parent / ADAPTER_CONFIG).read_bytes())["r"] if spec.parent else 0
+        load = Load(shape, spec.training, tokens, rank, given.bf16)
+    layout = choose_layout(spec.training, given, load)
+    return spec.model_copy(
+        update=asdict(layout) | {"gpus": given.gpus, "peers": peers, "probe": probe}
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from massloop_trainer.passes import MAX_TARGETS, Pass, model_inputs
+from massloop_trainer.processes import is_sharded
 
 MASKED = -100
 
@@ -44,7 +45,8 @@ def _margin(losses: torch.Tensor, pair: Sequence[Pass]) -> torch.Tensor:
 
 def _token_losses(model: Any, one: Pass, device: torch.device) -> torch.Tensor:
     inputs = model_inputs(one, device)
-    if len(one.targets) > MAX_TARGETS:
+    # The two ways gather a sharded head differently, so all processes take the same one.
+    if len(one.targets) > MAX_TARGETS or is_sharded(model):
         # TRL's head never holds all the logits, but on a CPU it computes the masked ones too.
         labels = torch.full_like(inputs["input_ids"], MASKED)
         labels[0, one.rows] = labels.new_tensor(one.targets)

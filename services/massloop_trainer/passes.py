@@ -64,6 +64,11 @@ class Pass:
         self.rejected += [lost] * len(supervised)
 
 
+def idle_pass() -> Pass:
+    """For a process that has nothing to do while the others work. It adds nothing to the loss."""
+    return Pass([0, 0], [0, 1], [([0, 1], 0)], rows=[1], targets=[0], weights=[0], rejected=[False])
+
+
 def lay_out(windows: list[Window], weight: float, room: int) -> Iterator[Pass]:
     """Each window's mean loss counts `weight` times. Those that share a pass fit in `room`."""
     current = Pass()

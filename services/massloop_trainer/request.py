@@ -8,7 +8,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.job import Job
 from massloop.domain.documents import Digest, Document, digest_of
 from massloop.domain.settings import TrainingSettings
-from massloop_trainer.spec import Retained, Step
+from massloop_trainer.spec import Peers, Retained, Step
 
 NAMESPACE = "training"
 
@@ -101,6 +101,14 @@ class Mailbox:
     def notes(self) -> Notes:
         return self._read("notes.json", Notes) or Notes()
 
+    def peers(self) -> Peers | None:
+        """Where the first of several pods waits for the others, who then need no Service."""
+        return self._read("peers.json", Peers)
+
+    def peer_failure(self) -> Failure | None:
+        """Only the first pod writes the notes."""
+        return self._read("failure.json", Failure)
+
     def lease(self) -> bytes | None:
         """It keeps changing for as long as a trainer wants the work."""
         return self.key_values.get(f"{self.key}.lease")
@@ -111,6 +119,16 @@ class Mailbox:
     def put_notes(self, notes: Notes) -> None:
         self.key_values.put(f"{self.key}.notes.json", notes.to_json().encode())
 
+    def put_peers(self, peers: Peers) -> None:
+        self.key_values.put(f"{self.key}.peers.json", peers.to_json().encode())
+
+    def put_peer_failure(self, failure: Failure) -> None:
+        self.key_values.put(f"{self.key}.failure.json", failure.to_json().encode())
+
+    def forget_peers(self) -> None:
+        for name in ("peers.json", "failure.json"):
+            self.key_values.delete(f"{self.key}.{name}")
+
     def put_lease(self, lease: bytes) -> None:
         self.key_values.put(f"{self.key}.lease", lease)
 
@@ -118,6 +136,7 @@ class Mailbox:
         self.key_values.delete(f"{self.key}.lease")
 
     def clear(self) -> None:
+        self.forget_peers()
         for name in ("lease", "order.json", "notes.json"):
             self.key_values.delete(f"{self.key}.{name}")
 

@@ -15,6 +15,7 @@ class Place:
     task_id: str
     split: DatasetSplit
     orchestrator: bool
+    tokens: int = 0
 
 
 def index_windows(path: Path) -> list[Place]:
@@ -23,7 +24,8 @@ def index_windows(path: Path) -> list[Place]:
     with path.open("rb") as file:
         for line in file:
             window = Window.model_validate_json(line)
-            places.append(Place(offset, window.task_id, window.split, window.orchestrator))
+            tokens = len(window.token_ids)
+            places.append(Place(offset, window.task_id, window.split, window.orchestrator, tokens))
             offset += len(line)
     return places
 

@@ -6,9 +6,21 @@ from typing import Literal
 from massloop.domain.documents import Digest, Document
 from massloop.domain.settings import TrainingSettings
 
+ADAPTER_CONFIG = "adapter_config.json"
 CHECKPOINT_FILE = "checkpoint.json"
 CHECKPOINT_FORMAT = b'{"format":1}\n'
 """That file's content. Raise it when TRL or the checkpointer cannot go on from older ones."""
+
+
+class Peers(Document):
+    """The machines of one training."""
+
+    nodes: int
+    node: int
+    """This one's place among them."""
+    host: str
+    """The first one's address."""
+    port: int = 29_500
 
 
 class Spec(Document):
@@ -32,9 +44,19 @@ class Spec(Document):
     probe: bool = False
     """Whether to measure retention, which changes nothing in the adapter."""
     processes: int = 1
-    """More than one share each step's windows, under torchrun."""
+    """On this machine. More than one share each step's windows, under torchrun."""
+    sharded: bool = False
+    """Whether each process holds a share of the weights, by FSDP."""
+    peers: Peers | None = None
+    gpus: int = 0
+    """How many this machine was given. Training fails if it cannot use them."""
     ends_with_stdin: bool = False
     """Whether to die when standard input closes, as a pipe does however its writer ends."""
+
+    @property
+    def world(self) -> int:
+        """The processes on all machines."""
+        return self.processes * (self.peers.nodes if self.peers else 1)
 
 
 class Step(Document):

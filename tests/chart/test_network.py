@@ -22,7 +22,7 @@ def permits(release, pod, direction, peer, port):
     binding = [policy for policy in policies if selects(policy["podSelector"], pod)]
     side = "from" if direction == "ingress" else "to"
     return not binding or any(
-        port in [entry["port"] for entry in rule["ports"]]
+        ("ports" not in rule or port in [entry["port"] for entry in rule["ports"]])
         and (
             not rule.get(side)
             or any(
@@ -64,6 +64,18 @@ def test_only_the_designed_connections_are_open():
         ("gateway", "controller", 7410),
         ("gateway", "console", 7420),
     }
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_only_a_trainings_own_pods_reach_each_other(nodes):
+    release = Release("dev", {"training": {"nodes": nodes}})
+    pods = {name: pod["metadata"]["labels"] for name, pod in release.pods.items()}
+    assert [
+        name
+        for name, pod in pods.items()
+        if permits(release, pods["training"], "ingress", pod, 29_500)
+        and permits(release, pod, "egress", pods["training"], 29_500)
+    ] == ["training"] * (nodes - 1)
 
 
 def test_with_no_peers_named_no_stranger_gets_in():

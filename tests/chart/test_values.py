@@ -189,6 +189,7 @@ def test_hostile_text_stays_text(tmp_path):
         ("model.sharedMemory", "8GB"),
         ("model.hubSecret", "a}, b: {c"),
         ("training.processes", 3),
+        ("training.gpuMemory", "80GB"),
         ("executor.autoscaling.prometheus", ""),
         ("executor.autoscaling.minReplicas", 17),
         ("networkPolicy.scrapers", []),

@@ -1,5 +1,7 @@
 """A tiny model with random weights, made offline and saved as a Hugging Face folder."""
 
+import copy
+import shutil
 from pathlib import Path
 
 NO_TOOLS = r"""
@@ -107,4 +109,42 @@ def make_adapter(model, folder, seed=0, **options) -> Path:
         base = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
         adapted = get_peft_model(base, LoraConfig(init_lora_weights=False, **options))
     adapted.save_pretrained(folder, save_embedding_layers=False)
+    return Path(folder)
+
+
+_SIZES = {"vocab_size": 320, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+_SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32}
+_SIZES |= {"initializer_range": 0.1, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": 2}
+_DELTA = {"layer_types": ["linear_attention", "full_attention"]}
+_DELTA |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+_DELTA |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_SHARED = _EXPERTS | {"shared_expert_intermediate_size": 32}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 32, "mamba_d_state": 8, "mamba_chunk_size": 16}
+_VISION = {"depth": 1, "num_heads": 2, "hidden_size": 32, "intermediate_size": 32}
+_VISION |= {"out_hidden_size": 64, "num_position_embeddings": 4, "patch_size": 2}
+ARCHITECTURES = {
+    "qwen3": _SIZES,
+    "qwen3_moe": _SIZES | _EXPERTS,
+    "qwen3_5": {"text_config": _SIZES | _DELTA, "vision_config": _VISION},
+    "qwen3_5_moe": {"text_config": _SIZES | _DELTA | _SHARED, "vision_config": _VISION},
+    "qwen3_next": _SIZES | _DELTA | _SHARED,
+    "falcon_h1": _SIZES | _MAMBA | {"mamba_d_ssm": 128},
+    "lfm2": _SIZES | {"layer_types": ["conv", "full_attention"]},
+}
+
+
+def make_architecture(kind, tokenizer, folder) -> Path:
+    """A real family, as the class that its checkpoints name, with the tokenizer in that folder."""
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(ARCHITECTURES[kind]))
+    auto = transformers.AutoModelForCausalLM
+    if "vision_config" in ARCHITECTURES[kind]:
+        auto = transformers.AutoModelForImageTextToText
+    shutil.copytree(tokenizer, folder, ignore=shutil.ignore_patterns("model.*"))
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        auto.from_config(config).save_pretrained(folder)
     return Path(folder)

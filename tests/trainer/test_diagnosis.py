@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.gpus.allocation import Allocation
 from massloop.errors import FatalError, MassloopError
 from massloop.v1.work_pb2 import TrainingWork, Work
 from massloop_trainer.cluster import diagnosis, jobs
@@ -58,7 +59,7 @@ def watch(tmp_path, monkeypatch):
         work = Work(id="training", training=TrainingWork(dataset=DIGEST))
         job = make_job(tmp_path, work, settings={"limits": {"outage_seconds": 0}})
         scene.mailbox = Mailbox(KeyValueStore.in_folder(tmp_path / "training"), "key")
-        template = SimpleNamespace(name=str, manifest=lambda *_: {})
+        template = SimpleNamespace(given=Allocation(), name=str, manifest=lambda *_: {})
         trainer = SimpleNamespace(cluster=scene, template=template)
         return asyncio.run(jobs.Jobs.__call__(trainer, job, scene.mailbox, Reporter(job)))
 

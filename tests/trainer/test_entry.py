@@ -224,7 +224,7 @@ def test_the_settings_for_a_gpu_train_on_a_cpu_too(train, monkeypatch):
         config.activation_checkpointing = True
         return config
 
-    monkeypatch.setattr(fitting, "choose_hardware", lambda _: Hardware(gpu=False, bf16=True))
+    monkeypatch.setattr(fitting, "choose_hardware", lambda *_: Hardware(gpu=False, bf16=True))
     monkeypatch.setattr(fitting, "trainer_arguments", as_for_a_gpu)
     rounded, _ = train(steps=3, rehearsal=2)
     losses = [step.at.loss for step in exact]
@@ -267,8 +267,8 @@ def test_a_missing_extra_is_named(train, monkeypatch):
 
 
 def test_missing_weights_and_a_missing_gpu_are_named(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert "sees no GPU" in train(device="cuda")[1].cause
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert "this build is for CPUs only" in train(device="cuda")[1].cause
     _, failed = train(spec={"base": str(tmp_path)})
     assert isinstance(failed, Failed)
     assert f"cannot load the model {tmp_path}" in failed.cause

@@ -39,12 +39,18 @@ LIGHT = f"""
 import asyncio, sys
 from massloop_trainer import pod
 from massloop_trainer.request import Outcome, Report, Step
-async def carry_out(order, artifacts, scratch, on_report, processes):
+async def carry_out(order, artifacts, scratch, on_report, peers):
     step = Step(step=1, loss=0.5)
     await on_report(Report(at=step, checkpoint="{DIGEST}"))
     while not pod.Home.at().key_values("test").get("finish"):
         await asyncio.sleep(0.2)
     return Outcome(adapter="{DIGEST}", merged="", rank=1, base="{DIGEST}", kept=step, gpu=False)
+async def take_part(order, artifacts, scratch, peers):
+    print("joined", peers.node, peers.host, *order.checkpoints, flush=True)
+    while not pod.Home.at().key_values("test").get("fail"):
+        await asyncio.sleep(0.2)
+    raise pod.FatalError("the second pod's driver is too old")
+pod.take_part = take_part
 pod.carry_out = carry_out
 sys.exit(pod.main(sys.argv[1:]))
 """
@@ -81,7 +87,7 @@ class Site:
         )
         patch.setenv("KUBECONFIG", str(self.plane.kubeconfig_for(self.namespace, "trainer")))
 
-    def trainer(self, program=LIGHT, **container):
+    def trainer(self, program=LIGHT, nodes=1, **container):
         variables = {**self.store, "MASSLOOP_HOME": "/tmp/home", "HOME": "/tmp", "USER": "any"}
         container = {
             "name": "trainer",
@@ -112,7 +118,8 @@ class Site:
         metadata = {"name": "train", "namespace": self.namespace}
         manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata}
         path = self.folder / "job.yaml"
-        path.write_text(yaml.safe_dump({**manifest, "spec": {"template": {"spec": pod}}}))
+        spec = {"completions": nodes, "template": {"spec": pod}}
+        path.write_text(yaml.safe_dump({**manifest, "spec": spec}))
         return Jobs(path)
 
     def start(self, trainer, settings=None, dataset=DIGEST, **assignment):
@@ -185,6 +192,29 @@ def test_a_real_training_goes_on_from_its_checkpoint_after_an_eviction(site, bas
     assert [event.step for event in job.reported if event.checkpoint] == list(range(40, 401, 40))
     assert not site.jobs()
     wait_until(lambda: not site.pods(), "the pods to go")
+
+
+def test_several_pods_begin_again_together_and_any_of_them_can_stop_the_run(site):
+    def joined(name):
+        return "-1-" in name and "joined" in site.node.logs(name)
+
+    def started():
+        return sorted(set(site.pods()) & {pod.name for pod in list(site.node.pods.values())})
+
+    async def scenario():
+        _, task = await running(site, site.trainer(nodes=2))
+        await until(lambda: any(map(joined, started())), task)
+        old = started()
+        site.node.evict(old[1])
+        await until(lambda: any(joined(name) for name in started() if name not in old), task)
+        first, second = (name for name in started() if name not in old)
+        assert f"joined 1 {site.node.pod(first).address} {DIGEST}" in site.node.logs(second)
+        site.home.key_values("test").put("fail", b"now")
+        await task
+
+    with pytest.raises(FatalError, match="the second pod's driver"):
+        asyncio.run(scenario())
+    assert not site.jobs()
 
 
 def test_one_job_outlasts_two_trainers_and_a_restart_of_the_api(site):

@@ -1,19 +1,27 @@
-"""Data parallelism under torchrun, on two CPU processes."""
+"""Data parallelism and FSDP under torchrun, on two CPU processes."""
 
 import asyncio
+import socket
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
-from massloop.adapters.artifacts.trees import restore_tree
+from massloop.adapters.artifacts.trees import put_tree, restore_tree
 from massloop_host.retraining_child import weight_difference
 from massloop_trainer import local
+from massloop_trainer.base import choose_hardware
 from massloop_trainer.request import TrainingRequest
+from massloop_trainer.retention import probe
+from massloop_trainer.spec import Peers
 from tests.support.jobs import store_in
-from tests.support.training import in_this_process
+from tests.support.tiny_model import make_architecture
+from tests.support.training import in_this_process, write_windows
 from tests.support.trajectories import Built, exchange
+
+BF16 = choose_hardware("cpu").bf16
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
@@ -48,7 +56,8 @@ def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path,
                 addresses.update(listening())
 
         resumed = request.model_copy(update={"checkpoints": checkpoints})
-        outcome = asyncio.run(local.carry_out(resumed, store, scratch, note, processes))
+        monkeypatch.setenv("MASSLOOP_TRAINING_PROCESSES", str(processes))
+        outcome = asyncio.run(local.carry_out(resumed, store, scratch, note))
         restore_tree(store, outcome.adapter, scratch / "adapter")
         return reports, scratch / "adapter"
 
@@ -67,3 +76,53 @@ def test_two_processes_learn_what_one_does_from_a_checkpoint_of_either(tmp_path,
     assert weight_difference(expected, resumed).relative < 0.02
     assert addresses - before <= {"127.0.0.1", "::1"}
     assert addresses
+
+
+def test_two_machines_that_share_the_weights_learn_what_one_does(tmp_path, base, monkeypatch):
+    """A hybrid with experts, on a parent, with pairs and rehearsals that do not divide by two."""
+    store, model = store_in(tmp_path), make_architecture("qwen3_5_moe", base, tmp_path / "model")
+    dataset = put_tree(store, write_windows(Built(tmp_path, base, [exchange("?", "a")]).folder))
+    training = {"rank": 2, "steps": 4, "save_every": 1, "validate_every": 2, "learning_rate": 0.01}
+    training |= {"objective": "dpo", "rehearsal": 1, "warmup_steps": 1}
+    fields = {"base": str(model), "revision": None, "seed": 1, "merge": False, "dataset": dataset}
+    addresses, before = set(), listening()
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def scratch():
+        return Path(tempfile.mkdtemp(dir=tmp_path))
+
+    async def train(parent="", *checkpoints, peers=None):
+        async def note(report):
+            reports.append(report)
+            addresses.update(listening() if len(reports) == 1 else ())
+
+        reports, folder = [], scratch()
+        request = TrainingRequest(
+            training=training, parent=parent, checkpoints=checkpoints, **fields
+        )
+        others = [peers.model_copy(update={"node": 1})] if peers else []
+        outcome, *_ = await asyncio.gather(
+            local.carry_out(request, store, folder, note, peers),
+            *(local.take_part(request, store, scratch(), other) for other in others),
+        )
+        restore_tree(store, outcome.adapter, folder / "adapter")
+        return outcome, reports, folder / "adapter"
+
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "run_child", in_this_process)
+        patch.setattr(probe, "answered", lambda *_: [])
+        parent = asyncio.run(train())[0].adapter
+        _, alone, expected = asyncio.run(train(parent))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        peers = Peers(nodes=2, node=0, host="127.0.0.1", port=free.getsockname()[1])
+    monkeypatch.setenv("MASSLOOP_TRAINING_NODES", "2")
+    monkeypatch.setattr(local, "run_child", child := Mock(wraps=local.run_child))
+    _, together, adapter = asyncio.run(train(parent, alone[0].checkpoint, peers=peers))
+
+    assert [call.args[0].sharded for call in child.call_args_list] == [True, True]
+    assert [report.at.step for report in together] == [2, 3, 4]
+    for one, two in zip(alone[1:], together, strict=True):
+        assert two.at.loss == pytest.approx(one.at.loss, rel=0.01)
+        assert (two.at.validation_loss or 0) == pytest.approx(one.at.validation_loss or 0, rel=0.01)
+    assert weight_difference(expected, adapter).relative < (0.2 if BF16 else 1e-3)
+    assert addresses - before <= {"127.0.0.1", "::1"}

@@ -41,6 +41,12 @@ def test_the_operators_fields_stay_beside_the_trainers(tmp_path, encoding):
     ]
 
 
+def test_a_pod_is_told_how_many_gpus_it_was_given(tmp_path):
+    text = JOB + "          resources: {limits: {nvidia.com/gpu: 4, memory: 1Gi}}\n"
+    container = template(tmp_path, text).manifest("0a", "", "")["spec"]["template"]["spec"]
+    assert {"name": "MASSLOOP_TRAINING_GPUS", "value": "4"} in container["containers"][1]["env"]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

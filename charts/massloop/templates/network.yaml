@@ -45,6 +45,10 @@
 {{- $out = append $out (include "massloop.rule" (list $ "to" $workers 7410) | fromJson) }}
 {{- else if eq $name "console" }}
 {{- $out = append $out (include "massloop.rule" (list $ "to" (list "controller") 7410) | fromJson) }}
+{{- else if and (eq $name "training") (gt (int $values.training.nodes) 1) }}
+{{- /* NCCL chooses its own ports. */}}
+{{- $in = append $in (omit (include "massloop.rule" (list $ "from" (list "training") 0) | fromJson) "ports") }}
+{{- $out = append $out (omit (include "massloop.rule" (list $ "to" (list "training") 0) | fromJson) "ports") }}
 {{- else if eq $name "model" }}
 {{- $in = append $in (include "massloop.rule" (list $ "from" $users.model 8000) | fromJson) }}
 {{- end }}

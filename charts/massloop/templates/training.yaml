@@ -3,8 +3,12 @@
 {{- $part := dict "top" . "name" "training" }}
 {{- $processes := .Values.training.processes | default .Values.training.gpus | max 1 }}
 {{- $variable := dict "name" "MASSLOOP_TRAINING_PROCESSES" "value" (toString $processes) }}
+{{- $variables := list $variable }}
+{{- with .Values.training.gpuMemory }}
+{{- $variables = append $variables (dict "name" "MASSLOOP_TRAINING_GPU_MEMORY" "value" .) }}
+{{- end }}
 {{- $pod := dict
-  "container" (dict "name" "trainer" "env" (list $variable) | toYaml)
+  "container" (dict "name" "trainer" "env" $variables | toYaml)
   "image" .Values.images.train
   "restartPolicy" "Never"
   "graceSeconds" 120
@@ -14,6 +18,7 @@ apiVersion: batch/v1
 kind: Job
 metadata: {{- include "massloop.metadata" $part | nindent 2 }}
 spec:
+  completions: {{ .Values.training.nodes | default 1 | int }}
   template: {{- include "massloop.pod" (merge $pod $part) | nindent 4 }}
 {{- end }}
 

@@ -55,6 +55,9 @@
 {{- if and .gpus (gt (int .processes) 1) (ne (int .processes) (int .gpus)) }}
 {{- $problems = append $problems "training.processes must be 1, or the same as training.gpus." }}
 {{- end }}
+{{- if and (gt (int .nodes) 1) (gt (int .gpus) 1) (eq (int .processes) 1) }}
+{{- $problems = append $problems "With several training.nodes, each GPU has a process. Leave training.processes out." }}
+{{- end }}
 {{- end }}
 {{- with .Values.executor.autoscaling }}
 {{- if and .enabled (not .prometheus) }}

@@ -3,6 +3,7 @@
 What can be made again is also what `clean --derived` may remove.
 """
 
+import json
 import tempfile
 from dataclasses import dataclass, field
 
@@ -159,6 +160,10 @@ class _Attempt:
     def _adapter(self, dataset: str) -> str:
         training = Assignment()
         training.CopyFrom(self.recipe.training)
+        if not self.recipe.trained.gpu:  # Only a CPU gives the same bytes again.
+            settings = json.loads(training.settings_json)
+            settings["training"]["device"] = "cpu"
+            training.settings_json = json.dumps(settings)
         if dataset:
             training.work.training.dataset = dataset
         elif not self._fetch(Reference("dataset", self.recipe.dataset), "the recorded dataset"):

@@ -351,7 +351,22 @@ class TrainingSettings(Document):
     train_on_recalled: bool = False
     """Whether attempts that failed their gate carry loss."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where to train."""
+    """Where to train. auto takes the machine's GPUs, and fails if they cannot be used."""
+    quantization: Literal["none", "nf4"] = Field("none", exclude_if=lambda name: name == "none")
+    """nf4 is QLoRA: the base's linear layers are held in 4 bits while the LoRA trains."""
+    sharding: Literal["auto", "fsdp", "none"] = Field("auto", exclude_if=lambda how: how == "auto")
+    """Whether several processes share the weights out by FSDP. auto does if a copy would not fit a
+    GPU, and on several machines."""
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.quantization != "none"
+
+    @model_validator(mode="after")
+    def _shards_are_not_quantised(self) -> Self:
+        if self.is_quantised and self.sharding == "fsdp":
+            raise ValueError("quantised weights cannot be sharded; drop quantization or sharding")
+        return self
 
     @model_validator(mode="after")
     def _windows_advance(self) -> Self:
@@ -582,8 +597,8 @@ class Settings(Document):
         return changed and (
             f"a resume cannot make this change to {changed}, since results depend on it. It can "
             "change generations, patience, budget, limits, executors, training.device, "
-            "sandbox.kind, sandbox.python, and a model's url, api_key_env and prices; for anything "
-            "else, fork the run"
+            "training.sharding, sandbox.kind, sandbox.python, and a model's url, api_key_env and "
+            "prices; for anything else, fork the run"
         )
 
     def _fixed(self, failed: bool) -> JsonObject:
@@ -602,7 +617,7 @@ class Settings(Document):
                 "model": address,
                 "roles": dict.fromkeys(Roles.model_fields, address),
                 "measure": {"panel": {"__all__": {"api_key_env", "send_api_key", "prices"}}},
-                "training": {"device": True},
+                "training": {"device": True, "sharding": True},
                 "sandbox": {"kind": True, "python": True},
             },
         )

@@ -52,6 +52,7 @@ class Config(Settings):
     `--set KEY=VALUE` takes a dotted key and a YAML value. It wins over the file, which wins over
     the preset. A mapping changes only the keys that it names, and `{}` resets a section.
     `resume --set` can change `generations`, `budget`, `limits`, `executors`, `training.device`,
+    `training.sharding`,
     `sandbox.kind`, `sandbox.python`, `score.timeout_seconds`,
     and a model's `url`, `api_key_env` and `prices`, and takes
     paths from the working folder. Results depend on the other keys, so only `fork` changes them.

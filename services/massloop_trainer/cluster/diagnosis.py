@@ -15,6 +15,7 @@ BRIEF_SECONDS = 120.0
 _HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _UNPULLED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
 _UNSTARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+STARTED = ("Running", "Succeeded")
 _REJECTED = "Pod was rejected"
 _FIX_TEMPLATE = "Correct the training Job's template, and resume."
 _FIX_IMAGE = "Check the image's name and pull secret, and resume."
@@ -44,8 +45,9 @@ STARTING = Blocker("the training Job's pod is starting")
 
 
 def live_pod(pods: Sequence[Object]) -> Object | None:
-    live = (pod for pod in pods if pod.status.phase != "Failed")
-    return next((pod for pod in live if not pod.metadata.deletion_timestamp), None)
+    """Of several, one that the others are waiting for."""
+    live = (p for p in pods if p.status.phase != "Failed" and not p.metadata.deletion_timestamp)
+    return min(live, key=lambda pod: pod.status.phase in STARTED, default=None)
 
 
 def blocker(job: Object, pods: Sequence[Object], event: Event | None) -> Blocker:
@@ -105,17 +107,19 @@ def passed_limit(pods: Sequence[Object]) -> FatalError | None:
 def failure(job: Object, pods: Sequence[Object], noted: Failure | None) -> MassloopError:
     """Of a Job that has failed. Only what is not fatal is tried again."""
     culprits = (pod for pod in pods if not pod.condition("DisruptionTarget"))
-    pod = max(culprits, key=lambda pod: pod.metadata.creation_timestamp or "", default=None)
-    states = [container.state.terminated for container in pod.containers] if pod else []
-    ended = next((s for s in states if s and s.exit_code not in (0, TERMINATED)), None)
-    if ended and ended.reason == "OOMKilled":
+    newest = sorted(culprits, key=lambda pod: pod.metadata.creation_timestamp or "", reverse=True)
+    pod = next(iter(newest), None)
+    states = [container.state.terminated for each in newest for container in each.containers]
+    endings = [state for state in states if state and state.exit_code not in (0, TERMINATED)]
+    ended = next(iter(endings), None)
+    if any(state.reason == "OOMKilled" for state in endings):
         return FatalError(
             "the training Job ran out of memory. Raise its memory limit and resume, or start a "
             "run with a lower training.window_tokens or a smaller model."
         )
     if noted:
         return FatalError(noted.cause) if noted.fatal else MassloopError(noted.cause)
-    failed = job.condition("Failed")
+    failed = job.condition("Failed") or job.condition("FailureTarget")
     assert failed is not None
     if failed.reason == "DeadlineExceeded":
         return FatalError("the training Job ran past its activeDeadlineSeconds; resume to go on")

@@ -11,6 +11,7 @@ from massloop.adapters.job import Job
 from massloop.errors import FatalError, InputError, OutageError
 from massloop_trainer.cluster.api import Cluster, RefusedError
 from massloop_trainer.cluster.diagnosis import (
+    STARTED,
     STARTING,
     Blocker,
     blocker,
@@ -18,8 +19,9 @@ from massloop_trainer.cluster.diagnosis import (
     live_pod,
     passed_limit,
 )
-from massloop_trainer.cluster.objects import Object
+from massloop_trainer.cluster.objects import Object, Pods
 from massloop_trainer.cluster.template import Template
+from massloop_trainer.pod import MAX_STARTS
 from massloop_trainer.reporting import Reporter
 from massloop_trainer.request import Mailbox, Notes, Outcome, TrainingRequest
 
@@ -73,6 +75,7 @@ class _Watch:
     _renewed: float = -RENEW_SECONDS
     _blocker: Blocker | None = None
     _blocked_since: float = 0
+    _lost_a_pod: bool = False
 
     @property
     def name(self) -> str:
@@ -137,9 +140,15 @@ class _Watch:
         await asyncio.to_thread(self.cluster.delete, self.name)
 
     def _create(self, notes: Notes) -> None:
-        self.mailbox.put_request(TrainingRequest.of(self.job))
+        request = TrainingRequest.of(self.job)
+        if self.template.given.nodes > 1:
+            saved = (report.checkpoint for report in notes.reports if report.checkpoint)
+            request = request.model_copy(update={"checkpoints": (*request.checkpoints, *saved)})
+            self.mailbox.forget_peers()
+        self.mailbox.put_request(request)
         if notes.failure or notes.starts:
-            self.mailbox.put_notes(Notes(reports=notes.reports))
+            starts = notes.starts if self._lost_a_pod else 0
+            self.mailbox.put_notes(Notes(reports=notes.reports, starts=starts))
         run, work = self.job.assignment.run, self.job.work.id
         self.cluster.create(self.template.manifest(self.mailbox.key, run, work))
 
@@ -156,16 +165,32 @@ class _Watch:
         pods = await asyncio.to_thread(self.cluster.pods, found)
         if passed := passed_limit(pods.items):
             raise passed
+        nodes = self.template.given.nodes
+        # A Job says that it has failed once all its pods have ended, which a lost one never does.
+        if nodes > 1 and (found.condition("FailureTarget") or found.condition("Failed")):
+            await self._begin_again(found, pods, notes)
+            return
         if found.condition("Failed"):
             raise failure(found, pods.items, notes.failure)
-        pod = live_pod(pods.items)
-        if pod and pod.status.phase in ("Running", "Succeeded"):
+        made = pods.items if len(pods.items) >= nodes else ()
+        pod = live_pod(made)
+        if pod and pod.status.phase in STARTED:
             self._blocker = None
             await self.reporter.waits("")
         else:
             events = await asyncio.to_thread(self.cluster.events, pod or found)
-            await self._wait_out(blocker(found, pods.items, events.last()))
+            await self._wait_out(blocker(found, made, events.last()))
         await asyncio.to_thread(self.cluster.await_change, found, pods, WATCH_SECONDS)
+
+    async def _begin_again(self, found: Object, pods: Pods, notes: Notes) -> None:
+        """With all the machines, unless one of them failed for a cause that would come again."""
+        noted = filter(None, [notes.failure, await asyncio.to_thread(self.mailbox.peer_failure)])
+        error = failure(found, pods.items, max(noted, key=lambda each: each.fatal, default=None))
+        if isinstance(error, FatalError) or notes.starts >= MAX_STARTS:
+            raise error
+        logger.warning("making the Job %s again: %s", self.name, error)
+        self._lost_a_pod = True
+        await self._make_way()
 
     async def _wait_out(self, now: Blocker) -> None:
         if self._blocker is None or self._blocker.what != now.what:

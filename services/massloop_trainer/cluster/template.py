@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
+from massloop.adapters.gpus.allocation import CONTAINER, GPUS, NODES, allocation_of, trainer_of
 from massloop.domain.documents import JsonObject
 from massloop.errors import InputError
-from massloop_trainer.pod import PROCESSES, TERMINATED, processes_in
+from massloop_trainer.pod import ADDRESS, TERMINATED
 
-CONTAINER = "trainer"
 LABEL = "massloop.io/training"
 COMMAND = ["python", "-P", "-m", "massloop_trainer.pod"]
 KEPT_SECONDS = 3_600
@@ -33,6 +33,7 @@ class Template:
             ) from None
         try:
             self._check()
+            self.given = allocation_of(self._manifest)
             self.manifest("0" * 16, "", "")
         except (AttributeError, KeyError, TypeError, StopIteration):
             raise self.problem(
@@ -64,10 +65,20 @@ class Template:
             {"onPodConditions": [{"type": "DisruptionTarget"}]},
             {"onExitCodes": ended},
         ]
-        spec["podFailurePolicy"] = {"rules": [{"action": "Ignore", **rule} for rule in rules]}
-        spec |= {"backoffLimit": 0, "parallelism": 1, "completions": 1}
+        nodes, container = self.given.nodes, trainer_of(job)
+        variables: list[JsonObject] = []
+        if self.given.gpus:
+            variables.append({"name": GPUS, "value": str(self.given.gpus)})
+        if nodes == 1:
+            spec["podFailurePolicy"] = {"rules": [{"action": "Ignore", **rule} for rule in rules]}
+        else:  # One pod cannot be replaced, since the others cannot go on without it.
+            spec["completionMode"] = "Indexed"
+            address: JsonObject = {"fieldRef": {"fieldPath": "status.podIP"}}
+            variables.append({"name": NODES, "value": str(nodes)})
+            variables.append({"name": ADDRESS, "valueFrom": address})
+        container["env"] = [*(container.get("env") or ()), *variables]
+        spec |= {"backoffLimit": 0, "parallelism": nodes, "completions": nodes}
         spec["template"]["spec"]["restartPolicy"] = "Never"
-        container = _trainer(job)
         container.setdefault("command", COMMAND)
         container |= {"args": [name], "terminationMessagePolicy": "FallbackToLogsOnError"}
         made: JsonObject = job
@@ -82,17 +93,11 @@ class Template:
                 raise self.problem(
                     f"needs a metadata.{field} of at most {most} small letters, digits and dashes"
                 )
-        for variable in _trainer(manifest).get("env") or ():
+        for variable in trainer_of(manifest).get("env") or ():
             if _NOT_FOR_A_JOB.match(variable["name"]):
                 raise self.problem(
                     f"sets {variable['name']}; take it out: a Job needs only the artifact store"
                 )
-            if variable["name"] == PROCESSES and "value" in variable:
-                processes_in(str(variable["value"]))
-
-
-def _trainer(job: Any) -> Any:
-    return next(c for c in job["spec"]["template"]["spec"]["containers"] if c["name"] == CONTAINER)
 
 
 def _add(parent: Any, key: str, entries: dict[str, str]) -> Any:

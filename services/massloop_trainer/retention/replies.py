@@ -8,7 +8,9 @@ import torch
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from massloop.adapters.gpus.memory import RECURRENT_BATCH
 from massloop.adapters.models.template import Tokenizer
+from massloop_trainer.processes import is_sharded
 
 BATCH = 100
 LIKELIEST = 32
@@ -45,8 +47,10 @@ def reply_to(
     ends = {tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
     replies = [Reply(prompt) for prompt in prompts]
     ordered = sorted(range(len(prompts)), key=lambda place: len(prompts[place]))
-    for start in range(0, len(ordered), BATCH):
-        places = ordered[start : start + BATCH]
+    kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
+    batch = RECURRENT_BATCH if "linear_attention" in kinds else BATCH
+    for start in range(0, len(ordered), batch):
+        places = ordered[start : start + batch]
         rows = [torch.tensor(prompts[place]) for place in places]
         tokens = pad_sequence(rows, batch_first=True, padding_side="left")
         mask = pad_sequence([*map(torch.ones_like, rows)], batch_first=True, padding_side="left")
@@ -63,6 +67,10 @@ def reply_to(
                 logits_to_keep=torch.tensor([tokens.shape[1] - 1]),
             )
             logprobs, ids = output.logits[:, -1].float().log_softmax(-1).topk(LIKELIEST)
+            if is_sharded(model):
+                # Were two processes to round differently, one would stop while the other waited.
+                for part in (logprobs, ids):
+                    torch.distributed.broadcast(part, 0)
             logprobs, ids, going = logprobs.cpu(), ids.cpu(), []
             for row, place in enumerate(places):
                 reply = replies[place]

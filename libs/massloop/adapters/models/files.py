@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from massloop.adapters.models.template import TOOLS_TEMPLATE, choose_template
+from massloop.domain.documents import JsonObject
 from massloop.errors import FatalError, InputError, OutageError
 
 DEFAULT_CONTEXT_TOKENS = 32_768
@@ -68,7 +69,12 @@ def read_model_files(name: str, revision: str | None) -> ModelFiles:
 
 def model_type(name: str, revision: str | None) -> str:
     """Of a model that may have no chat template."""
-    return str(_json(name, revision, "config.json").get("model_type", ""))
+    return str(read_config(name, revision).get("model_type", ""))
+
+
+def read_config(name: str, revision: str | None) -> JsonObject:
+    """Its config.json, which is empty if there is none."""
+    return _json(name, revision, "config.json")
 
 
 def has_weights(name: str, revision: str | None) -> bool:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from pydantic import ValidationError
 
+from massloop.adapters.gpus.readiness import check_training, idle_gpus, serving_problem
 from massloop.adapters.models.gpu_turns import check_gpus
 from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
@@ -58,6 +59,9 @@ async def readiness(
             "training needs PyTorch: install massloop with its `local` or `train` extra, "
             "or set training.enabled: false for a search-only run"
         )
+    if training:
+        size = await asyncio.to_thread(check_training, settings, in_a_job or None)
+        found.warnings.extend([size] if needs.deep and size else [])
     if training and not in_a_job:
         found.warnings.extend(await asyncio.to_thread(check_gpus, settings))
     if "executor" in services or "authority" in services:
@@ -76,11 +80,16 @@ async def readiness(
 
         await asyncio.to_thread(embedder_named, settings.episode.embedder)
     for model in _models(settings, needs, services, training):
+        if model.url is None and (idle := await asyncio.to_thread(idle_gpus)):
+            found.warnings.append(f"{model.name} runs on the CPU. {idle}")
         try:
             trained = training and model == settings.model
             findings = await probe(model, training=trained, deep=needs.deep)
         except OutageError as error:
-            raise OutageError(f"{error} If it is still starting, try again later.") from None
+            advice = "If it is still starting, try again later."
+            if model == settings.model:
+                advice = f"{advice} {await asyncio.to_thread(serving_problem, settings)}".strip()
+            raise OutageError(f"{error} {advice}") from None
         found.warnings.extend(f"{model.name}: {cost}" for cost in findings.warnings)
     if needs.deep:
         found.MergeFrom(await dry_run(settings, needs, _roles(needs, services)))
