@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 
+from massloop.adapters.models.embedded.turns import TurnForm
 from massloop.adapters.models.template import encode, load_tokenizer
 from massloop.domain.conversation import Message
 from massloop_trainer.windows import sequences_of
@@ -103,3 +104,13 @@ def test_turns_are_trained_with_thinking_as_it_was_served(tokenizer_of, name, th
     assert_each_turn_follows_its_prompt(tokenizer, messages, made, options)
     assert all(("is next." in text) == thinks for text in targets(tokenizer, made))
     assert thinks or not any("</think>" in text for text in targets(tokenizer, made))
+
+
+@pytest.mark.parametrize("name", [n for n in FAMILIES if FAMILIES[n].tool == "hermes"])
+def test_the_embedded_engine_samples_the_form_that_is_trained(tokenizer_of, name):
+    tokenizer, messages = tokenizer_of(name), recorded(1, thinks=FAMILIES[name].thinks)
+    form, said = TurnForm.of(tokenizer), messages[2]
+    before, between, after = form.call
+    call = before + WRITE.name + between + said.tool_calls[0].arguments + after
+    sampled = f"{form.opening}{said.reasoning}{form.closing}{call}<|im_end|>"
+    assert targets(tokenizer, sequences(tokenizer, messages)) == [sampled]

@@ -6,6 +6,7 @@ The grammar and the parser both come from it, so a sampled turn is what the temp
 import re
 from dataclasses import dataclass
 
+from massloop.adapters.models.reply_form import EMPTY_REASONING, Template
 from massloop.adapters.models.template import (
     SAMPLE_CALL,
     SAMPLE_QUESTION,
@@ -33,11 +34,14 @@ class TurnForm:
     def of(cls, tokenizer: Tokenizer) -> "TurnForm":
         tools = (SAMPLE_TOOL,)
         prompt = render(tokenizer, [SAMPLE_QUESTION], tools, generation_prompt=True)
+        thinks = Template(tokenizer.chat_template).thinks({})
 
         def turn(**fields: object) -> str:
             message = Message.model_validate({"role": "assistant", **fields})
             text = render(tokenizer, [SAMPLE_QUESTION, message], tools, generation_prompt=False)
-            return text[len(prompt) :] if text.startswith(prompt) else ""
+            text = text[len(prompt) :] if text.startswith(prompt) else ""
+            empty = None if thinks else EMPTY_REASONING.match(text)
+            return text[empty.end() :] if empty else text
 
         lead, _, ending = turn(content=_CONTENT).partition(_CONTENT)
         reasoned = turn(content=_CONTENT, reasoning=_REASONING).partition(_CONTENT)[0]
