@@ -9,7 +9,7 @@ from pathlib import Path
 
 from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.job import Job
-from massloop.adapters.models.template import Tokenizer, load_tokenizer
+from massloop.adapters.models.template import Tokenizer, load_tokenizer, template_options
 from massloop.adapters.models.wire import message_json, tool_json
 from massloop.domain.conversation import Conversation, Trajectory
 from massloop.domain.dataset import (
@@ -119,8 +119,10 @@ class _Writer:
         training, decoded = self.job.settings.training, []
         # Another model's ids mean nothing to this tokenizer.
         use_sampled = self.job.settings.roles.executor is None
+        options = template_options(self.job.settings.model)
+        made = sequences_of(self.tokenizer, conversation, use_sampled=use_sampled, options=options)
         with (self.folder / WINDOWS_FILE).open("a") as file:
-            for sequence in sequences_of(self.tokenizer, conversation, use_sampled=use_sampled):
+            for sequence in made:
                 for part in cut(sequence, training.window_tokens, training.overlap_tokens):
                     window = Window(
                         task_id=source.task_id,

@@ -46,7 +46,7 @@ class Built:
             return [store_in(folder).put_document(trajectory)] if conversations else []
 
         chosen = Chosen(task_id="t", train=stored(train), validation=stored(validation))
-        settings = {"model": {"name": str(model)}, **settings}
+        settings = {"model": model if isinstance(model, dict) else {"name": str(model)}, **settings}
         job = make_job(folder, Work(id="dataset"), settings=settings, chosen=[chosen])
         self.event = asyncio.run(build_dataset(job))
         self.folder = Path(tempfile.mkdtemp(dir=folder))

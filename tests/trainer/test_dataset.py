@@ -97,6 +97,18 @@ def test_reasoning_that_a_template_never_shows_is_trained_as_sampled(tmp_path, t
     assert Built(tmp_path, tmp_path / "model", [two_questions(sampled)]).supervised == sampled
 
 
+@pytest.mark.parametrize(
+    "extra_body",
+    [{"chat_template_kwargs": {"enable_thinking": False}}, {"reasoning_effort": "none"}],
+)
+def test_thinking_that_extra_body_turns_off_is_off_in_training(tmp_path, tiny_models, extra_body):
+    model = tiny_models["drops_reasoning"]
+    served = {"name": str(model), "url": "http://127.0.0.1:1/v1", "extra_body": extra_body}
+    built = Built(tmp_path, served, [exchange("Say it.", "yes")])
+    assert texts(model, built.supervised) == ["yes<|im_end|>"]
+    assert texts(model, [built.windows[0].token_ids])[0].endswith("</think>\n\nyes<|im_end|>")
+
+
 def test_a_token_that_spans_the_prompt_and_the_turn_is_split(tmp_path, base):
     tokenizer = load_tokenizer(str(base))
     tokenizer.add_tokens(["\nthe"])

@@ -18,6 +18,7 @@ from massloop.adapters.models.patience import Patience, waiting
 from massloop.adapters.models.plugin.massloop_gpus import TRAINING, GpuLocks, visible_gpus
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Request
+from massloop.adapters.models.probe import probe
 from massloop.domain.conversation import Message
 from massloop.domain.settings import ModelSettings, Settings
 from massloop.errors import FatalError, OutageError
@@ -183,7 +184,6 @@ def test_a_training_on_other_cards_waits_for_nobody(tmp_path, monkeypatch):
 
 
 def test_a_call_waits_out_a_training_that_is_longer_than_any_outage(tmp_path, monkeypatch):
-    monkeypatch.setattr("massloop.adapters.models.server.connection.PATIENCE_SECONDS", 0)
     ends, reason = time.monotonic() + 3_600, TRAINING
 
     def script(_):
@@ -203,8 +203,20 @@ def test_a_call_waits_out_a_training_that_is_longer_than_any_outage(tmp_path, mo
         reply = asyncio.run(scenario(server.url))
         assert (reply.message.content, reply.waited_seconds > 0.4) == ("Hello", True)
         ends, reason = time.monotonic() + 3_600, "it is busy"
+        monkeypatch.setattr("massloop.adapters.models.server.connection.PATIENCE_SECONDS", 0)
         with pytest.raises(OutageError):
             asyncio.run(scenario(server.url))
+
+
+def test_a_second_run_can_start_while_the_server_is_asleep(plain_folder):
+    class Asleep(OpenAIServer):
+        def _route(self, path, body, authorization):
+            refusal = Refusal(503, TRAINING, {"Retry-After": "2"})
+            return refusal if body else super()._route(path, body, authorization)
+
+    with Asleep(None) as server:
+        settings = ModelSettings(name="scripted", base=str(plain_folder), url=server.url)
+        assert asyncio.run(probe(settings, training=True)).context_tokens == 32_768
 
 
 def test_the_embedded_engine_drops_its_weights_for_a_training(tmp_path, monkeypatch, plain_folder):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from massloop.adapters.models.embedded.engine import embedded_context
 from massloop.adapters.models.files import read_model_files
+from massloop.adapters.models.gpu_turns import is_training
 from massloop.adapters.models.port import BaseNotServedError, PromptError, Request
 from massloop.adapters.models.server.connection import Connection, RefusedError, Wait
 from massloop.adapters.models.server.endpoint import Endpoint, UnknownModelError
@@ -131,6 +132,10 @@ async def _check_adapters(connection: Connection) -> None:
     except RefusedError as error:
         if error.status in (400, 422):  # It has the route, and objects to the empty names.
             return
+    except OutageError as error:
+        if is_training(error):  # Only one that loads adapters says so.
+            return
+        raise
     except FatalError:
         pass  # A hosted API forbids routes that it does not have.
     raise InputError(

@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from massloop.adapters.models.wire import map_text, message_json, tool_json
 from massloop.domain.conversation import Message, Tool, ToolCall
 from massloop.domain.documents import JsonObject
+from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError
 
 Tokenizer: TypeAlias = Any
@@ -101,6 +102,13 @@ def _fields(message: Message) -> JsonObject:
     if message.reasoning and not (message.content and message.tool_calls):
         fields["thinking"] = message.reasoning
     return fields
+
+
+def template_options(model: ModelSettings) -> JsonObject:
+    """The variables that `extra_body` has vLLM give the template."""
+    given, effort = map(model.extra_body.get, ("chat_template_kwargs", "reasoning_effort"))
+    implied = {"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}
+    return implied | given if isinstance(given, dict) else implied
 
 
 def render(

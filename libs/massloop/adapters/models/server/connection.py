@@ -11,6 +11,7 @@ from functools import partial
 from pydantic import JsonValue
 
 from massloop.adapters.models.patience import PATIENCE
+from massloop.adapters.models.plugin.massloop_gpus import TRAINING
 from massloop.adapters.models.server.access import advice, has_openai_account, key_for
 from massloop.adapters.models.server.clients import CONNECT_SECONDS, Clients
 from massloop.adapters.models.server.pacing import Pace
@@ -191,6 +192,8 @@ class Connection:
                 f"the model server {self.url} {words} ({status}). {self._advice}"
             )
         reason = self._censored(refusal.reason or phrase)
+        if TRAINING in reason:  # It is no limit to slow down to, and the caller does the waiting.
+            return UnreachableError(self.url, reason, "It answers again when that ends.")
         if cause not in ("rate", "busy") or ("lora" in path and _BAD_ADAPTER.search(reason)):
             hint = self._advice if status in (401, 403) and cause == "request" else ""
             hint = "Add credit or quota there, and resume." if cause == "account" else hint
