@@ -142,7 +142,9 @@ class _Writer:
         if sampled:
             # Some templates have no place for reasoning, though the model must write it first.
             lost = _unspaced(message.reasoning) not in _unspaced(_text(tokenizer, written))
-            return sampled if not written or lost or self._alike(sampled, written) else written
+            # One that was cut off must not be taught as if it had ended.
+            alike = self._alike(sampled, written) or self._alike(sampled, written[:-1])
+            return sampled if alike or lost or not written else written
         # The prompt may have closed the reasoning, or end otherwise than its finished turn begins.
         written = written or self._written(before, message.model_copy(update={"reasoning": ""}))
         written = written or self._written(before[:1], message)

@@ -33,7 +33,7 @@ def read(case, plugin):
             validate_xgrammar_grammar(SamplingParams(structured_outputs=wanted))
             grammar = compiler.compile_structural_tag(wanted.structural_tag)
             matcher = xgrammar.GrammarMatcher(grammar, terminate_without_stop_token=True)
-            from_start = request.resolve_reasoning_ended(parser, [])
+            from_start = request.resolve_reasoning_ended(parser, []) is not False
             allowed = from_start and matcher.accept_string(text) and matcher.is_terminated()
         ids = tokenizer.encode(text)
         if harmony:

@@ -109,6 +109,12 @@ def test_thinking_that_extra_body_turns_off_is_off_in_training(tmp_path, tiny_mo
     assert texts(model, [built.windows[0].token_ids])[0].endswith("</think>\n\nyes<|im_end|>")
 
 
+def test_an_answer_that_was_cut_off_is_given_no_end(tmp_path, base):
+    cut_off = spelt(load_tokenizer(str(base)), "the en")[:-1]
+    talk = conversation(said("user", "Say it."), wrote("the en", cut_off))
+    assert Built(tmp_path, base, [talk]).supervised == [cut_off]
+
+
 def test_a_token_that_spans_the_prompt_and_the_turn_is_split(tmp_path, base):
     tokenizer = load_tokenizer(str(base))
     tokenizer.add_tokens(["\nthe"])

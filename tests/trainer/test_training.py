@@ -9,6 +9,7 @@ from massloop.adapters.artifacts.key_value import KeyValueStore
 from massloop.adapters.artifacts.merged import merged_under
 from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.trees import put_tree, restore_tree
+from massloop.adapters.models.plugin.massloop_gpus import GpuLocks
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import BaseNotServedError, Reply, Token
 from massloop.domain.conversation import Message
@@ -18,6 +19,7 @@ from massloop_trainer import canary, dataset, local, training
 from massloop_trainer.canary import ask, probe_from, shift
 from massloop_trainer.request import Mailbox, TrainingRequest
 from massloop_trainer.retention import probe
+from tests.support.gpus import install_gpus
 from tests.support.jobs import ScriptedModel, make_job, store_in
 from tests.support.training import in_this_process
 from tests.support.trajectories import Built, exchange
@@ -85,6 +87,19 @@ def test_a_child_process_trains_an_adapter_that_is_served_and_can_be_made_again(
     assert second.validation_loss < first.validation_loss
     restore_tree(job.artifacts, second.adapter, tmp_path / "second")
     assert json.loads((tmp_path / "second/adapter_config.json").read_text())["r"] == 4
+
+
+def test_a_training_has_the_gpu_to_itself_until_it_fails(job_for, tmp_path, monkeypatch):
+    install_gpus(tmp_path, monkeypatch, 24_000)
+    server = GpuLocks(["GPU-0"])
+
+    async def carry_out(*_, **__):
+        raise FatalError(f"served meanwhile: {server.take_for_serving()}")
+
+    monkeypatch.setattr(training, "carry_out", carry_out)
+    with pytest.raises(FatalError, match="served meanwhile: False"):
+        asyncio.run(train_adapter(job_for(ScriptedModel(unmoved))))
+    assert not server.wanted()
 
 
 def test_an_adapter_that_changes_no_answer_has_no_shift(job_for, monkeypatch):

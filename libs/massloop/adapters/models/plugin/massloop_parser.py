@@ -50,7 +50,7 @@ class ExactParser(ToolParserManager.get_tool_parser(FORMS["parser"])):
             )
             request.response_format = None
             # Or vLLM would start the grammar only after the reasoning.
-            request._grammar_from_parser = True
+            request._grammar_from_parser = form["opening"] is not None
         return request
 
 
