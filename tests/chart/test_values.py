@@ -63,7 +63,9 @@ def test_zero_means_zero():
     assert {one["spec"]["replicas"] for one in deployments.values()} == {0}
     assert release.all("ScaledObject")["executor"]["spec"]["minReplicaCount"] == 0
     assert "--drain-seconds=0" in release.container("executor")["args"]
-    assert "--tensor-parallel-size=1" in release.container("model")["args"]
+    assert {"--tensor-parallel-size=1", "--no-enable-sleep-mode"} <= set(
+        release.container("model")["args"]
+    )
     assert release.variables("training")["MASSLOOP_TRAINING_PROCESSES"] == "1"
     assert 'nvidia.com/gpu"' not in json.dumps([release.container(n) for n in release.pods])
 

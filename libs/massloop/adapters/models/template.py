@@ -107,8 +107,8 @@ def _fields(message: Message) -> JsonObject:
 def template_options(model: ModelSettings) -> JsonObject:
     """The variables that `extra_body` has vLLM give the template."""
     given, effort = map(model.extra_body.get, ("chat_template_kwargs", "reasoning_effort"))
-    implied = {"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}
-    return implied | given if isinstance(given, dict) else implied
+    implied: JsonObject = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+    return (implied if effort else {}) | (given if isinstance(given, dict) else {})
 
 
 def render(
