@@ -36,6 +36,10 @@ class FatalError(MassloopError):
     """Trying again cannot help until a person acts: a full disk, a refused key, no sandbox."""
 
 
+class ImageError(MassloopError):
+    """A task's image cannot be pulled, built or started. That is no score, and others go on."""
+
+
 class DamagedLogError(FatalError):
     """The log is not the one that it was: records are gone, changed, or in other partitions."""
 

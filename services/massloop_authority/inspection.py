@@ -16,9 +16,10 @@ from massloop.adapters.artifacts.answer import read_answer
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.job import Job
-from massloop.adapters.sandbox.port import Command, Exit, Sandbox
+from massloop.adapters.sandbox.port import Command, Environment, Exit
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.documents import clip
+from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.records import Grade
 from massloop.domain.score import SCORE_MEASURE
 from massloop.domain.scorers.registry import scorer_for
@@ -35,7 +36,7 @@ MAX_REMARK_CHARS = 4_000
 
 
 async def inspect_episode(
-    job: Job, sealed: ArtifactStore, sandbox: Sandbox, scoring: Scoring | None = None
+    job: Job, sealed: ArtifactStore, environment: Environment, scoring: Scoring | None = None
 ) -> EpisodeInspected:
     """`failed_guards` holds guards by name, and `protected:PATH` for each changed input.
 
@@ -43,7 +44,7 @@ async def inspect_episode(
     """
     work = job.work.inspection
     checks = await asyncio.to_thread(sealed.get_document, work.sealed, SealedChecks)
-    inspection = Inspection(job, sealed, sandbox, checks, job.artifacts, work.workspace)
+    inspection = Inspection(job, sealed, environment, checks, job.artifacts, work.workspace)
 
     failed = [f"protected:{path}" for path in await asyncio.to_thread(inspection.changed_inputs)]
     exits = {name: await inspection.guard(name) for name in await inspection.guards()}
@@ -70,7 +71,7 @@ class Inspection:
 
     job: Job
     sealed: ArtifactStore
-    sandbox: Sandbox
+    environment: Environment
     checks: SealedChecks
     store: ArtifactStore
     workspace: str | None
@@ -142,6 +143,12 @@ class Inspection:
             raise RewardError("tests/test.sh and `answer` both give `correct`; rename one")
         return rewards
 
+    def _spec(self) -> EnvironmentSpec:
+        spec, checks = self.job.task.environment, self.checks
+        return spec.model_copy(
+            update={"variables": spec.variables | checks.variables, "user": checks.user}
+        )
+
     def _asked(self) -> str:
         task = self.job.task
         contract = task.contract.model_dump_json(exclude_defaults=True) if task.contract else ""
@@ -156,17 +163,19 @@ class Inspection:
         workspace, tests, rewards = folder / "workspace", folder / "tests", folder / "rewards"
         try:
             rewards.mkdir()
-            await asyncio.to_thread(restore, self.store, self.workspace, workspace)
+            tree = await asyncio.to_thread(restore, self.store, self.workspace, workspace)
             await asyncio.to_thread(restore, self.sealed, scripts, tests)
-
-            async def shell(script: str) -> Exit:
-                seconds = self.checks.timeout_seconds
-                command = Command(script, workspace, seconds, tests=tests, rewards=rewards)
-                return await self.sandbox.run(command)
-
             name = path.partition("/")[2]
             asked = await asyncio.to_thread(self._asked)
-            ended, cause = await run_script(shell, name, tests, rewards, asked)
+            async with self.environment.open(self._spec(), self.job.artifacts) as sandbox:
+
+                async def shell(script: str) -> Exit:
+                    seconds = self.checks.timeout_seconds
+                    command = Command(script, workspace, seconds, tests=tests, rewards=rewards)
+                    return await sandbox.run(command)
+
+                await sandbox.load(workspace, tree.saved)
+                ended, cause = await run_script(shell, name, tests, rewards, asked)
             if cause:
                 raise BrokenScriptError(path, cause)
             yield ended, rewards
@@ -174,11 +183,10 @@ class Inspection:
             await asyncio.to_thread(remove, folder)
 
 
-def restore(store: ArtifactStore, digest: str | None, folder: Path) -> None:
+def restore(store: ArtifactStore, digest: str | None, folder: Path) -> Tree:
     """With no digest, the folder is made empty."""
     folder.mkdir()
-    if digest:
-        restore_tree(store, digest, folder)
+    return restore_tree(store, digest, folder) if digest else Tree()
 
 
 def _tree(store: ArtifactStore, digest: str | None) -> Tree:

@@ -14,7 +14,7 @@ from massloop.adapters.artifacts.store import (
 from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context, errors_as_status
-from massloop.adapters.sandbox.open import open_sandbox
+from massloop.adapters.sandbox.open import environment_for
 from massloop.audit.sealed import SCORE_FUNCTION, sealed_problems
 from massloop.errors import FatalError
 from massloop.governance.mandate import GrantedTask
@@ -73,10 +73,10 @@ class Authority(AuthorityServiceServicer):
         return api.SignCheckpointResponse(record=record)
 
     async def _try(self, job: Job) -> ChecksTried:
-        sandbox = open_sandbox(job.settings.sandbox, self.hidden)
+        environment = environment_for(job.settings.sandbox, self.hidden)
         async with self._naming_damage(job.work.trial, job.work.task_id):
             scoring = await self._scoring(job, job.work.trial)
-            return await try_checks(job, self.sealed, sandbox, scoring)
+            return await try_checks(job, self.sealed, environment, scoring)
 
     async def _release(self, job: Job) -> LabelsReleased:
         tasks = await self.notary.training_tasks(job.assignment)
@@ -101,10 +101,10 @@ class Authority(AuthorityServiceServicer):
             asked = job.work.task, job.work.inspection.sealed
             if all((task.task, task.sealed) != asked for task in tasks):
                 raise FatalError(f"the loop may not learn from the checks of {job.work.task_id}")
-        sandbox = open_sandbox(job.settings.sandbox, self.hidden)
+        environment = environment_for(job.settings.sandbox, self.hidden)
         async with self._naming_damage(job.work.inspection, job.work.task_id):
             scoring = await self._scoring(job, job.work.inspection)
-            return await inspect_episode(job, self.sealed, sandbox, scoring)
+            return await inspect_episode(job, self.sealed, environment, scoring)
 
     @asynccontextmanager
     async def _naming_damage(

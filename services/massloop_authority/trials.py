@@ -14,7 +14,7 @@ from pathlib import Path
 from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
 from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.job import Job
-from massloop.adapters.sandbox.port import Sandbox
+from massloop.adapters.sandbox.port import Environment
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.task import SealedChecks
 from massloop.v1.governance_pb2 import ChecksTried
@@ -28,12 +28,12 @@ NO_COMMAND_STATUSES = (126, 127)
 
 
 async def try_checks(
-    job: Job, sealed: ArtifactStore, sandbox: Sandbox, scoring: Scoring | None = None
+    job: Job, sealed: ArtifactStore, environment: Environment, scoring: Scoring | None = None
 ) -> ChecksTried:
     """A script that fails without judging is in `passed` too, with the cause after its name."""
     checks = await asyncio.to_thread(sealed.get_document, job.work.trial.sealed, SealedChecks)
     task = await asyncio.to_thread(lambda: job.task)
-    untouched = Inspection(job, sealed, sandbox, checks, job.artifacts, task.inputs)
+    untouched = Inspection(job, sealed, environment, checks, job.artifacts, task.inputs)
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     try:
         result = await _try(await asyncio.to_thread(_known_bad, untouched, folder), untouched)

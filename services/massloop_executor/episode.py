@@ -11,7 +11,7 @@ from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
-from massloop.adapters.sandbox.port import Sandbox
+from massloop.adapters.sandbox.port import Environment, Sandbox
 from massloop.domain.records import CheckResult, Episode
 from massloop.domain.scorers.agreement import answer_key
 from massloop.domain.workflow import Workflow
@@ -36,17 +36,21 @@ class Answered(NamedTuple):
     spent: Spent
 
 
-async def run_episode(job: Job, sandbox: Sandbox) -> results_pb2.EpisodeFinished:
+async def run_episode(job: Job, environment: Environment) -> results_pb2.EpisodeFinished:
     """Whatever the agents do is a result. OutageError and FatalError pass through."""
     start = await asyncio.to_thread(_starting_point, job)
-    return await asyncio.to_thread(_record, *await _play(job, sandbox, *start))
+    task = await asyncio.to_thread(lambda: job.task)
+    async with environment.open(task.environment, job.artifacts) as sandbox:
+        played = await _play(job, sandbox, *start)
+    return await asyncio.to_thread(_record, *played)
 
 
-async def answer_episode(job: Job, sandbox: Sandbox, workflow: Workflow | None) -> Answered:
+async def answer_episode(job: Job, environment: Environment, workflow: Workflow | None) -> Answered:
     """The same episode, for one who wants only its answer."""
     tree, progress = _fresh_start(job, workflow)
     start = (workflow, tree or job.artifacts.put_document(Tree()), progress)
-    runtime, outcome, answer, checks = await _play(job, sandbox, *start, recorded=False)
+    async with environment.open(job.task.environment, job.artifacts) as sandbox:
+        runtime, outcome, answer, checks = await _play(job, sandbox, *start, recorded=False)
     return Answered(outcome, answer, checks, runtime.progress.spent)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context
-from massloop.adapters.sandbox.open import open_sandbox
+from massloop.adapters.sandbox.open import environment_for
 from massloop.v1 import services_pb2 as api
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.services_pb2_grpc import ExecutorServiceServicer
@@ -26,4 +26,4 @@ class Executor(ExecutorServiceServicer):
         return api.RunEpisodeResponse()
 
     async def _run(self, job: Job) -> EpisodeFinished:
-        return await run_episode(job, open_sandbox(job.settings.sandbox, self.hidden))
+        return await run_episode(job, environment_for(job.settings.sandbox, self.hidden))

@@ -52,8 +52,10 @@ class Workspace:
         await self.remove()
         self.files.root.mkdir(parents=True)
         self.opened = self.used = True
+        tree = Tree()
         if self.tree:
-            await asyncio.to_thread(restore_tree, self._store, self.tree, self.files.root)
+            tree = await asyncio.to_thread(restore_tree, self._store, self.tree, self.files.root)
+        await self._sandbox.load(self.files.root, tree.saved)
 
     async def remove(self) -> None:
         if self.files.root.exists():
@@ -63,14 +65,15 @@ class Workspace:
         if self.tree and not self.opened:
             return self.tree
 
-        def put() -> str:
+        def put(saved: str | None) -> str:
             if not self.opened:
                 return self._store.put_document(Tree())
             _make_storable(self.files.root)
-            return put_tree(self._store, self.files.root, self._limits.workspace_mb << 20)
+            return put_tree(self._store, self.files.root, self._limits.workspace_mb << 20, saved)
 
         try:
-            self.tree = await asyncio.to_thread(put)
+            saved = await self._sandbox.save(self.files.root) if self.opened else None
+            self.tree = await asyncio.to_thread(put, saved)
         except TreeTooLargeError:
             raise Ended("workspace_full") from None
         self.used = False

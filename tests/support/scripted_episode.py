@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,15 @@ class FakeSandbox:
     def __init__(self, effect=lambda command: None):
         self.effect = effect
         self.commands = []
+
+    def open(self, spec, store):
+        return nullcontext(self)
+
+    async def load(self, workspace, saved):
+        pass
+
+    async def save(self, workspace):
+        return None
 
     async def run(self, command):
         self.commands.append(command)

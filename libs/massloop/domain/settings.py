@@ -442,8 +442,11 @@ class EpisodeSettings(Document):
 class SandboxSettings(Document):
     """What confines the `run` tool, command checks and sealed scripts."""
 
-    kind: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
-    """auto: bubblewrap, else Landlock. none runs what a model wrote on the host, unconfined."""
+    kind: Literal["auto", "bubblewrap", "landlock", "container", "pod", "none"] = "auto"
+    """auto: a container for a task that has an image, and for others bubblewrap, else Landlock.
+    none runs what a model wrote on the host, unconfined."""
+    image: str | None = Field(None, min_length=1, exclude_if=lambda image: image is None)
+    """The image for tasks that have none of their own."""
     network: bool = False
     """Whether commands can reach the network."""
     python: str | None = None

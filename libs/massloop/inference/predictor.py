@@ -18,7 +18,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.job import Job, Progress
 from massloop.adapters.models.patience import Patience, waiting
 from massloop.adapters.models.pool import ModelPool
-from massloop.adapters.sandbox.open import open_sandbox
+from massloop.adapters.sandbox.open import environment_for
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.documents import derive_seed, encodable
 from massloop.errors import InputError, MassloopError
@@ -76,7 +76,7 @@ class Predictor:
             recipe = recipe.model_copy(update={"settings": settings})
         self.recipe = recipe
         self._weights, self._cache = weights, cache
-        self._sandbox = open_sandbox(recipe.settings.sandbox, hidden)
+        self._environment = environment_for(recipe.settings.sandbox, hidden)
         self._work = Work(
             weights=Weights(generation=recipe.generation, adapter=recipe.adapter or ""),
             episode=EpisodeWork(workflow=recipe.workflow.digest() if recipe.workflow else ""),
@@ -158,7 +158,7 @@ class Predictor:
         job.task = recipe.task.model_copy(update={"id": name, "text": given})
         try:
             with waiting(Patience(recipe.settings.limits.outage_seconds)):
-                played = await answer_episode(job, self._sandbox, recipe.workflow)
+                played = await answer_episode(job, self._environment, recipe.workflow)
         finally:
             if scratch.exists():
                 await asyncio.to_thread(remove, scratch)

@@ -102,12 +102,13 @@ def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
     if not reference.names_others:
         return []
     if kind == "task":
-        inputs = store.get_document(digest, Task).inputs
-        return [Reference("inputs", inputs)] if inputs else []
+        task = store.get_document(digest, Task)
+        return [Reference("inputs", tree) for tree in (task.inputs, task.environment.build) if tree]
     if kind == "snapshot":
         return _in_snapshot(store, digest)
-    entries = store.get_document(digest, Tree).entries
-    parts = [Reference(kind, entry.content, part=True) for entry in entries if entry.content]
+    tree = store.get_document(digest, Tree)
+    contents = filter(None, (*(entry.content for entry in tree.entries), tree.saved))
+    parts = [Reference(kind, content, part=True) for content in contents]
     # A merged base is kept, bundled and made again together with the adapters that sit on it.
     with suppress(MissingArtifactError):  # Which is one of the parts, and shows as that.
         if kind == "adapter" and (merged := merged_under(store, digest)):

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeVar
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.documents import Digest, Document, encodable
@@ -52,26 +52,31 @@ class Tree(Document):
     format: Literal[1] = 1
     entries: tuple[Entry, ...] = ()
     """Sorted by path."""
+    saved: Digest | None = Field(None, exclude_if=lambda saved: saved is None)
+    """For a workspace, what its environment saved beside these files."""
 
     def files(self) -> dict[str, Entry]:
         return {entry.path: entry for entry in self.entries if entry.kind == "file"}
 
 
-def put_tree(store: ArtifactStore, folder: Path, max_bytes: int | None = None) -> str:
+def put_tree(
+    store: ArtifactStore, folder: Path, max_bytes: int | None = None, saved: str | None = None
+) -> str:
     """Store `folder` and return its tree's digest.
 
     Pipes, sockets, devices, and names that are not UTF-8 are left out.
     """
     entries = sorted(_done(store, _walk(store, folder, max_bytes)), key=lambda entry: entry.path)
-    return store.put_document(Tree(entries=tuple(entries)))
+    return store.put_document(Tree(entries=tuple(entries), saved=saved))
 
 
 def with_file(store: ArtifactStore, digest: str | None, path: str, data: bytes) -> str:
     """Stores a tree with this file at its top, in place of whatever had that name."""
-    entries = store.get_document(digest, Tree).entries if digest else ()
-    kept = [entry for entry in entries if entry.path.partition("/")[0] != path]
+    tree = store.get_document(digest, Tree) if digest else Tree()
+    kept = [entry for entry in tree.entries if entry.path.partition("/")[0] != path]
     kept.append(Entry(path=path, content=store.put(data), size=len(data)))
-    return store.put_document(Tree(entries=tuple(sorted(kept, key=lambda entry: entry.path))))
+    kept.sort(key=lambda entry: entry.path)
+    return store.put_document(Tree(entries=tuple(kept), saved=tree.saved))
 
 
 def _done(store: ArtifactStore, steps: Iterable[Callable[[], T]]) -> Iterator[T]:
@@ -146,9 +151,10 @@ def _stored(store: ArtifactStore, file: BinaryIO, path: str, info: os.stat_resul
     return Entry(path=path, content=digest, size=info.st_size, executable=executable)
 
 
-def restore_tree(store: ArtifactStore, digest: str, folder: Path) -> None:
+def restore_tree(store: ArtifactStore, digest: str, folder: Path) -> Tree:
     """Write a tree into a new or empty `folder`. A link that leads out of it is left out."""
-    entries = store.get_document(digest, Tree).entries
+    tree = store.get_document(digest, Tree)
+    entries = tree.entries
     folder.mkdir(parents=True, exist_ok=True)
     root = folder.resolve()
 
@@ -167,3 +173,4 @@ def restore_tree(store: ArtifactStore, digest: str, folder: Path) -> None:
         path.symlink_to(target)
     for path in [path for path in links if not Path(os.path.realpath(path)).is_relative_to(root)]:
         path.unlink()
+    return tree

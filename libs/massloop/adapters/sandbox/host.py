@@ -15,20 +15,22 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.sandbox.allowance import refuse_excess
 from massloop.adapters.sandbox.bubblewrap import OWN_PROCESSES, find_bubblewrap
 from massloop.adapters.sandbox.interpreter import find_interpreter
 from massloop.adapters.sandbox.places import Places
-from massloop.adapters.sandbox.port import Command, Exit
+from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor import kernel, landlock, ports
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.supervisor.plan import STARTED, Plan
 from massloop.adapters.sandbox.view import View, build_view
+from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import OVERLOADS, FatalError, HostError, OutageError
 
@@ -67,6 +69,17 @@ def _landlock_abi() -> int:
 class HostSandbox:
     settings: SandboxSettings
     hidden: tuple[Path, ...]
+
+    def open(
+        self, spec: EnvironmentSpec, store: ArtifactStore
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        return nullcontext(self)
+
+    async def load(self, workspace: Path, saved: str | None) -> None:
+        """There is nothing but the workspace."""
+
+    async def save(self, workspace: Path) -> None:
+        return None
 
     async def run(self, command: Command) -> Exit:
         private = Path(tempfile.gettempdir(), f"massloop-{uuid.uuid4().hex[:12]}")

@@ -3,21 +3,45 @@
 import asyncio
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
+from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.sandbox.allowance import secret_folders
 from massloop.adapters.sandbox.host import HostSandbox
-from massloop.adapters.sandbox.port import Command, Sandbox
+from massloop.adapters.sandbox.port import Command, Environment, Sandbox
+from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError, InputError
 
 
-def open_sandbox(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> Sandbox:
-    """Touches nothing until the first command.
+def environment_for(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> Environment:
+    """Where tasks' commands run. `hidden` is as for `open_sandbox`."""
+    return _ByTask(settings, tuple(hidden))
+
+
+@dataclass(frozen=True)
+class _ByTask:
+    settings: SandboxSettings
+    hidden: tuple[Path, ...]
+
+    def open(
+        self, spec: EnvironmentSpec, store: ArtifactStore
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        if self.settings.kind in ("container", "pod"):
+            raise FatalError(f"sandbox.kind: {self.settings.kind} is not available")
+        return open_sandbox(self.settings, self.hidden).open(spec, store)
+
+
+def open_sandbox(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> HostSandbox:
+    """This machine's programs, as for a score function. Touches nothing until the first command.
 
     Commands cannot read this process's keys, nor the `hidden` folders, but for their own
     workspace, tests and rewards.
     """
+    if settings.kind in ("container", "pod"):
+        settings = settings.model_copy(update={"kind": "auto"})
     return HostSandbox(settings, (*hidden, *secret_folders()))
 
 

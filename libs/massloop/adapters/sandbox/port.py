@@ -1,9 +1,13 @@
 """What an environment is: where an episode's commands and a task's sealed checks run."""
 
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
+
+from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.domain.environment import EnvironmentSpec
 
 
 @dataclass(frozen=True)
@@ -45,15 +49,44 @@ class Exit:
 
 
 class Sandbox(Protocol):
+    """An environment that is open for one task. It may serve several workspaces."""
+
     async def run(self, command: Command) -> Exit:
         """Run one command to its end, or to a limit.
 
         A model may have written it. It must not reach the service's keys, the sealed store or
         another workspace, nor the network unless the settings allow that. Commands run side by
-        side, on one workspace too, and nothing lasts between them but what is in the workspace.
+        side, on one workspace too, and nothing need last between them but what is in the workspace.
         When this returns or is cancelled, its changes are there, and none of its processes is left.
+        What it changed elsewhere is seen by no other workspace's commands.
 
         Whatever the command does is an `Exit`, unless the machine ran out of something under it.
         Then HostError or OutageError has the work tried again. FatalError, as for a machine that
         cannot confine it, stops the run with what to mend.
+        """
+
+    async def load(self, workspace: Path, saved: str | None) -> None:
+        """Start over with a workspace whose files have just been put in place.
+
+        `saved` is what `save` gave with those files, here or on another machine. With None the
+        workspace is new, and gains the files of the image's working folder that it lacks.
+        """
+
+    async def save(self, workspace: Path) -> str | None:
+        """Store what a `Tree` of the workspace would miss, such as installed packages.
+
+        Gives the digest of one artifact, or None if this environment keeps no such thing. No
+        command is running. Raises TreeTooLargeError past `sandbox.workspace_mb`.
+        """
+
+
+class Environment(Protocol):
+    def open(
+        self, spec: EnvironmentSpec, store: ArtifactStore
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        """For one episode, or one sealed script. `store` has the build's files and what is saved.
+
+        It costs nothing until it is used, since many episodes run no command. Nothing is left of
+        it after the block, or after this process is killed. The sandbox's methods raise
+        ImageError for an image that cannot be had.
         """
