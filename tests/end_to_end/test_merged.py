@@ -1,4 +1,4 @@
-"""A run that passes its rank limit, with the real trainer and scripted replicas."""
+"""A QLoRA run that passes its rank limit, with the real trainer and scripted replicas."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ def test_a_run_waits_for_its_merged_base_which_is_then_exported_and_rebuilt(tmp_
             model={"base": str(make_tiny_model(tmp_path / "tiny"))},
             search={"iterations": 0},
             collection={"against_bare": "skip"},
-            training={"enabled": True, "steps": 2, "rank": 2, "max_rank": 2},
+            training={"enabled": True, "steps": 2, "rank": 2, "max_rank": 2, "quantization": "nf4"},
             limits={"outage_seconds": 1},
         )
         shutil.rmtree(tmp_path / "tasks" / "hold")  # Its episodes are judged on the old base.

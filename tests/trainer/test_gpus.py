@@ -26,7 +26,7 @@ from massloop_trainer import local
 from massloop_trainer.base import linear_layers
 from massloop_trainer.entry import run
 from massloop_trainer.request import TrainingRequest
-from tests.support.gpus import LLAMA_70B, QWEN3_8B, plug_in, sized_as
+from tests.support.gpus import LLAMA_70B, QWEN3_8B, install_gpus, sized_as
 from tests.support.jobs import store_in
 from tests.support.trajectories import Built, exchange
 
@@ -95,7 +95,7 @@ def test_a_refusal_lists_only_what_would_fit():
 
 def test_an_8b_on_one_24_gb_card_takes_one_setting(base, tmp_path, monkeypatch):
     model = sized_as(QWEN3_8B, base, tmp_path / "8b")
-    plug_in(monkeypatch, tmp_path, CARD_24)
+    install_gpus(tmp_path, monkeypatch, CARD_24, total_mib=CARD_24)
     monkeypatch.setattr(gpu_readiness, "problem_with_gpus", lambda *_: "")
     needs = Needs(settings_json=settings_for(model).to_json(), looping=True)
     with pytest.raises(FatalError, match=r"(?s)8\.2B.*has 22\.5 GiB.*nf4 \(QLoRA\)\n"):
@@ -129,13 +129,13 @@ def test_a_job_is_checked_against_its_templates_cards(base, tmp_path):
 
 
 def test_the_machines_cards_are_those_that_are_visible(tmp_path, monkeypatch):
-    plug_in(monkeypatch, tmp_path, CARD_24, CARD_80, generation="7.5")
-    assert allocation_here() == Allocation(2, (CARD_24 << 20, CARD_80 << 20), bf16=False)
+    install_gpus(tmp_path, monkeypatch, 0, 0, total_mib=CARD_24, generation="7.5")
+    assert allocation_here() == Allocation(2, (CARD_24 << 20,) * 2, bf16=False)
     assert allocation_here("cpu") == Allocation()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert allocation_here() == Allocation()
 
-    plug_in(monkeypatch, tmp_path)  # As when the driver is broken.
+    install_gpus(tmp_path, monkeypatch)  # As when the driver is broken.
     (tmp_path / "nvidia0").touch()
     monkeypatch.setattr(allocation, "_DEVICES", tmp_path)
     assert allocation_here() == Allocation(1)
@@ -161,7 +161,7 @@ def carry_out(base, tmp_path, monkeypatch):
 
 
 def test_the_trainer_refuses_before_it_loads_weights(carry_out, base, tmp_path, monkeypatch):
-    plug_in(monkeypatch, tmp_path, CARD_80)
+    install_gpus(tmp_path, monkeypatch, CARD_80, total_mib=CARD_80)
     with pytest.raises(FatalError, match=r"70\.6B parameters and windows of \d\d tokens"):
         carry_out(sized_as(LLAMA_70B, base, tmp_path / "70b"))
 
@@ -169,7 +169,7 @@ def test_the_trainer_refuses_before_it_loads_weights(carry_out, base, tmp_path, 
 @no_gpu
 @pytest.mark.parametrize("in_a_job", [False, True])
 def test_gpus_that_cannot_be_used_stop_training(carry_out, base, tmp_path, monkeypatch, in_a_job):
-    plug_in(monkeypatch, tmp_path, *[] if in_a_job else [CARD_24])
+    install_gpus(tmp_path, monkeypatch, *[] if in_a_job else [CARD_24])
     if in_a_job:
         monkeypatch.setenv(allocation.GPUS, "1")
     with pytest.raises(
@@ -180,7 +180,7 @@ def test_gpus_that_cannot_be_used_stop_training(carry_out, base, tmp_path, monke
 
 @no_gpu
 def test_check_says_so_too_for_training_and_for_serving(base, tmp_path, monkeypatch):
-    plug_in(monkeypatch, tmp_path, CARD_24)
+    install_gpus(tmp_path, monkeypatch, CARD_24, total_mib=CARD_24)
     with pytest.raises(FatalError, match=r"driver is 470\.82\.01") as refusal:
         check_training(settings_for(base), None)
     monkeypatch.setattr(gpu_readiness, "problem_with_gpus", lambda *_: str(refusal.value))
@@ -196,7 +196,7 @@ def test_an_old_driver_and_missing_cards_are_named(tmp_path, monkeypatch, seen, 
     def too_old(*_, **__):
         raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
 
-    plug_in(monkeypatch, tmp_path, CARD_24)
+    install_gpus(tmp_path, monkeypatch, CARD_24, total_mib=CARD_24)
     monkeypatch.setattr(allocation, "_DRIVER", Path(os.devnull))
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: seen)
