@@ -12,6 +12,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Environment, Sandbox
+from massloop.adapters.sandbox.waits import pausing
 from massloop.domain.records import CheckResult, Episode
 from massloop.domain.scorers.agreement import answer_key
 from massloop.domain.workflow import Workflow
@@ -73,7 +74,8 @@ async def _play(
         runtime = Runtime(
             job, workflow, job.model("executor"), workspace, branches, budget, progress, recorded
         )
-        outcome, answer = await _outcome(runtime)
+        with pausing(budget.clock_stopped):
+            outcome, answer = await _outcome(runtime)
         progress.spent.seconds = budget.seconds_used()
         try:
             await workspace.store()

@@ -60,7 +60,9 @@ def test_what_was_written_is_held_against_the_room_with_no_disk_of_our_own(tmp_p
     """Needs no privilege."""
     small = os.statvfs_result((4096, 4096, 1024, 1024, 1024, 0, 0, 0, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda _: small)
-    plan = Plan([], {}, "", "", [str(tmp_path)], 1, 1, 1, 1, 1 << 30, False, 0, [])
+    plan = Plan(
+        [], {}, "", "", [str(tmp_path)], 1, 1, 1, 1, 1 << 30, False, 0, [], "", False, [], 0, []
+    )
     for size, lack in ((1 << 20, None), (6 << 20, ("disk", str(tmp_path)))):
         machine = Machine(plan)
         script = f"head -c {size} /dev/zero > big; rm big"

@@ -12,6 +12,7 @@ from massloop.adapters.gpus.readiness import check_training, idle_gpus, serving_
 from massloop.adapters.models.gpu_turns import check_gpus
 from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
+from massloop.adapters.sandbox.admission import ADMISSION
 from massloop.adapters.sandbox.host import sandbox_kind
 from massloop.adapters.sandbox.open import try_sandbox
 from massloop.domain.settings import ModelSettings, Role, Settings
@@ -72,6 +73,11 @@ async def readiness(
                 "this project runs commands, and this machine has no sandbox for them. Install "
                 "bubblewrap, or leave `run` out of episode.tools and the checks, or set "
                 "sandbox.kind: none to run what a model writes unconfined"
+            )
+        if needs.commands and (room := ADMISSION.room() / 2**20) < settings.sandbox.memory_mb:
+            found.warnings.append(
+                f"this container has {max(room, 0):,.0f} MB for commands, so one that takes more "
+                "stops its episode with no score. Lower sandbox.memory_mb, or raise its limit"
             )
         if needs.commands and (needs.deep or served):
             await asyncio.to_thread(try_sandbox, settings.sandbox)

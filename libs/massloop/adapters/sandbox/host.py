@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from massloop.adapters.artifacts.store import ArtifactStore
+from massloop.adapters.sandbox.admission import ADMISSION, MemoryShortError
 from massloop.adapters.sandbox.allowance import refuse_excess
 from massloop.adapters.sandbox.bubblewrap import OWN_PROCESSES, find_bubblewrap
 from massloop.adapters.sandbox.interpreter import find_interpreter
@@ -82,6 +83,10 @@ class HostSandbox:
         return None
 
     async def run(self, command: Command) -> Exit:
+        async with ADMISSION.admitted(self, self.settings.memory_mb << 20, command.timeout_seconds):
+            return await self._run(command)
+
+    async def _run(self, command: Command) -> Exit:
         private = Path(tempfile.gettempdir(), f"massloop-{uuid.uuid4().hex[:12]}")
         held: list[int] = []
         loop = asyncio.get_running_loop()
@@ -251,7 +256,8 @@ def _exit(answer: bytes, plan: Plan) -> Exit:
             "sandbox.workspace_mb. That is no score. Free some space there, then resume"
         )
     if lack:
-        raise _overloaded(f"it ran out of {lack[0]} under a command that kept to its limits")
+        error = _overloaded(f"it ran out of {lack[0]} under a command that kept to its limits")
+        raise MemoryShortError(*error.args) if lack[0] == "memory" else error
     complaint, started, output = printed.partition(STARTED)
     if not started and limit == "time" and plan.seconds >= _START_SECONDS:
         raise _overloaded(f"a command had not started after {plan.seconds:.0f} s")

@@ -22,6 +22,16 @@ class Family:
 
         return psutil.Process().children(recursive=True)
 
+    def resident(self) -> int:
+        """Their memory, in bytes."""
+        import psutil
+
+        total = 0
+        for member in self.members():
+            with suppress(psutil.Error):
+                total += member.memory_info().rss
+        return total
+
     def signal_group(self, number: int) -> None:
         """Signal all who stayed in the leader's group, at once, however fast they fork."""
         with suppress(ProcessLookupError, PermissionError):

@@ -10,6 +10,8 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
+from .cgroup import groups, limited_memory, read
+from .family import Family
 from .limits import MAX_FILES, bytes_kept, machine_threads
 from .plan import Plan
 
@@ -44,6 +46,7 @@ class Machine:
         self._disks = [Disk(folder) for folder in folders.values()]
         self._kill_counter, self._refusal_counters = _counters()
         self._kills, self._refusals = self._counts()
+        self._memory, self._was_short = limited_memory(), False
         short = any(disk.at_start < plan.disk_bytes for disk in self._disks)
         self._kept = bytes_kept(plan) if short else 0
         self._written = _count("/proc/self/io", b"wchar:")
@@ -54,10 +57,16 @@ class Machine:
             return any(disk.sample() for disk in self._disks)
         return False
 
+    def is_short_of_memory(self, family: Family) -> bool:
+        """Whether the command holds more than is left, so that the largest are the first to go."""
+        if self._memory and (free := self._memory.free()) < self._memory.margin:
+            self._was_short = family.resident() > free
+        return self._was_short
+
     def lack(self, output: bytes) -> tuple[str, str] | None:
         """What ran out, and for a disk a folder on it. Call it once every process is collected."""
         kills, refusals = self._counts()
-        if kills > self._kills:
+        if kills > self._kills or self._was_short:
             return "memory", ""
         if refusals > self._refusals or (
             any(words in output for words in _NO_PROCESS) and self._has_few_processes()
@@ -118,31 +127,16 @@ def _quota_is_under(folder: str, size: int) -> bool:
 
 def _counters() -> tuple[str, list[str]]:
     """The files that count kills for lack of memory, and refused forks, in cgroups 1 or 2."""
-    kills, refusals = "/proc/vmstat", []
-    for line in os.fsdecode(_read("/proc/self/cgroup")).splitlines():
-        _, controller, group = line.split(":", 2)
-        if controller in ("", "memory", "pids"):
-            root = Path("/sys/fs/cgroup", controller)
-            # In a container the root is the group itself, whatever the host calls it.
-            own = Path(group.lstrip("/"))
-            groups = [root / part for part in (own, *own.parents)]
-            refusals += [str(folder / "pids.events") for folder in groups]
-            for name in ("memory.events", "memory.oom_control"):
-                kills = next(filter(_read, (str(folder / name) for folder in groups)), kills)
-    return kills, refusals
-
-
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError:
-        return b""
+    kills = [folder / "memory.events" for folder in groups("")]
+    kills += [folder / "memory.oom_control" for folder in groups("memory")]
+    refusals = [str(folder / "pids.events") for folder in (*groups(""), *groups("pids"))]
+    return str(next(filter(read, kills), "/proc/vmstat")), refusals
 
 
 def _numbers(path: str) -> list[int]:
-    return [*map(int, _read(path).split())]
+    return [*map(int, read(path).split())]
 
 
 def _count(path: str, name: bytes) -> int:
-    words = _read(path).split()
+    words = read(path).split()
     return int(words[words.index(name) + 1]) if name in words else 0

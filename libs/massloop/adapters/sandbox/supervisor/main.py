@@ -70,6 +70,8 @@ def _supervise(
             if signals in ready:
                 os.read(signals, 4096)
             limit = _drain(outputs, plan) or watch.passed(family)
+            if machine.is_short_of_memory(family):
+                break
             if machine.has_full_disk():
                 break  # With its files in place, to tell whether it had passed its own limit.
     finally:
