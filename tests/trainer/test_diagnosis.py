@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.cluster.objects import Events, Object, Pods
 from massloop.adapters.gpus.allocation import Allocation
 from massloop.errors import FatalError, MassloopError
 from massloop.v1.work_pb2 import TrainingWork, Work
 from massloop_trainer.cluster import diagnosis, jobs
-from massloop_trainer.cluster.objects import Events, Object, Pods
 from massloop_trainer.reporting import Reporter
 from massloop_trainer.request import Mailbox, Notes, Outcome, Step
 from tests.support.jobs import make_job

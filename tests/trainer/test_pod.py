@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from massloop.adapters.artifacts.key_value import KeyValueStore
+from massloop.adapters.cluster.objects import Object
 from massloop.errors import FatalError, MassloopError, UpgradeError
 from massloop_trainer import pod
 from massloop_trainer.cluster.diagnosis import failure
-from massloop_trainer.cluster.objects import Object
 from massloop_trainer.request import Mailbox, Notes, TrainingRequest
 
 DIGEST = "sha256:" + "0" * 64

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from massloop.adapters.cluster.objects import Event, Object
 from massloop.domain.documents import clip
 from massloop.errors import FatalError, MassloopError
-from massloop_trainer.cluster.objects import Event, Object
 from massloop_trainer.pod import TERMINATED
 from massloop_trainer.request import Failure
 

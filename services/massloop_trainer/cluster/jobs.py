@@ -7,9 +7,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from massloop.adapters.cluster.api import RefusedError
+from massloop.adapters.cluster.objects import Object, Pods
 from massloop.adapters.job import Job
 from massloop.errors import FatalError, InputError, OutageError
-from massloop_trainer.cluster.api import Cluster, RefusedError
+from massloop_trainer.cluster.api import NEEDED, Cluster
 from massloop_trainer.cluster.diagnosis import (
     STARTED,
     STARTING,
@@ -19,7 +21,6 @@ from massloop_trainer.cluster.diagnosis import (
     live_pod,
     passed_limit,
 )
-from massloop_trainer.cluster.objects import Object, Pods
 from massloop_trainer.cluster.template import Template
 from massloop_trainer.pod import MAX_STARTS
 from massloop_trainer.reporting import Reporter
@@ -39,7 +40,7 @@ class Jobs:
         """Blocks. Fails on whatever would keep a Job from being made hours later."""
         self.template = Template(template)
         self.cluster = Cluster(self.template.namespace)
-        if missing := self.cluster.missing_permissions():
+        if missing := self.cluster.missing_permissions(NEEDED):
             raise InputError(
                 f"the trainer may not {', '.join(missing)} in the namespace "
                 f"{self.cluster.namespace}; add that to its Role"

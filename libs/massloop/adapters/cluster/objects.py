@@ -1,6 +1,6 @@
-"""The few fields of Kubernetes objects that the trainer reads."""
+"""The few fields of Kubernetes objects that are read."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
@@ -45,6 +45,7 @@ class Status(_Part):
     phase: str = ""
     reason: str = ""
     message: str = ""
+    pod_ip: str = Field("", alias="podIP")
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[Container, ...] = ()
     container_statuses: tuple[Container, ...] = ()

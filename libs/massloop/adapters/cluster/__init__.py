@@ -1,0 +1,1 @@
+"""The Kubernetes API, for training Jobs and the pods that commands run in."""
