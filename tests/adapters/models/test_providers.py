@@ -214,3 +214,8 @@ def test_where_a_call_cannot_be_forced_prose_is_followed_by_a_call_held_to_a_sch
     (call,) = reply.message.tool_calls
     assert (call.name, call.arguments, reply.message.content) == ("write", '{"path": "a"}', "")
     assert sent[0]["format"]["anyOf"][0]["properties"]["arguments"] == TOOL.parameters
+
+
+def test_a_call_that_ollama_dropped_at_the_limit_is_not_taken_for_reasoning(use):
+    reply = use(ollama(lambda _: {"message": {"content": ""}, "done_reason": "length"}), CALL)
+    assert (reply.finish, reply.reasoned) == ("length", False)

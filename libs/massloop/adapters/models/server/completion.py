@@ -54,7 +54,8 @@ def read_reply(answer: JsonValue, sent: JsonObject, waited_seconds: float) -> Re
     details = fields(counts.get("completion_tokens_details"))
     cut_off = bool(_CUT_OFF.fullmatch(ending))
     # A hosted API may keep its reasoning to itself, and then nothing at all arrives.
-    unseen = cut_off and not (message.content.strip() or message.tool_calls or ids)
+    told = message.content.strip() or message.tool_calls or ids or "reasoning_tokens" in details
+    unseen = cut_off and not told
     hidden = usage.output_tokens > count(counts.get("completion_tokens")) > 0
     return Reply(
         message=message,

@@ -59,6 +59,8 @@ class Ollama(Provider):
         }
         read, written = given.get("prompt_eval_count"), given.get("eval_count")
         usage = {"prompt_tokens": read, "completion_tokens": written}
+        # It hides no reasoning, but does drop a call that was cut off.
+        usage["completion_tokens_details"] = {"reasoning_tokens": 0}
         return {"model": given.get("model"), "choices": [choice], "usage": usage}
 
 
