@@ -79,7 +79,8 @@ def test_a_run_outlives_scaling_and_an_upgrade_and_its_audit_verifies(plane, tmp
             model={"base": weights},
             search={"iterations": 1},
             collection={"against_bare": "skip"},
-            training={"enabled": True, "steps": 2, "rank": 2},
+            # The node only claims its GPUs, so a Job that tried to use them would fail.
+            training={"enabled": True, "steps": 2, "rank": 2, "device": "cpu"},
         )
         hidden = "test -s answer.txt && ! cat /etc/massloop/keys/executor.key"
         contract = {"files": ["answer.txt"], "checks": [{"name": "confined", "run": hidden}]}

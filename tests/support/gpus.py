@@ -1,4 +1,4 @@
-"""Cards that only `nvidia-smi` knows of, the sizes of real models, and vLLM's plugin with no vLLM."""
+"""Cards that only `nvidia-smi` knows of, real models' sizes, and vLLM's plugin with no vLLM."""
 
 import json
 import os

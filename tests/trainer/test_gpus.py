@@ -99,7 +99,7 @@ def test_an_8b_on_one_24_gb_card_takes_one_setting(base, tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_readiness, "problem_with_gpus", lambda *_: "")
     needs = Needs(settings_json=settings_for(model).to_json(), looping=True)
     with pytest.raises(FatalError, match=r"(?s)8\.2B.*has 22\.5 GiB.*nf4 \(QLoRA\)\n"):
-        asyncio.run(readiness(needs, ["trainer"]))
+        asyncio.run(readiness(needs, ["trainer"], None))
     for objective in ("sft", "dpo"):
         settings = settings_for(model, quantization="nf4", objective=objective)
         assert "of 22.5" in check_training(settings, None)
@@ -108,6 +108,8 @@ def test_an_8b_on_one_24_gb_card_takes_one_setting(base, tmp_path, monkeypatch):
 
     monkeypatch.setenv(allocation.GPU_MEMORY, "40Gi")
     assert "of 40.0" in check_training(settings_for(model), None)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "not known" in check_training(settings_for(model, device="cuda"), None)
 
 
 def test_a_job_is_checked_against_its_templates_cards(base, tmp_path):
@@ -185,7 +187,8 @@ def test_check_says_so_too_for_training_and_for_serving(base, tmp_path, monkeypa
         check_training(settings_for(base), None)
     monkeypatch.setattr(gpu_readiness, "problem_with_gpus", lambda *_: str(refusal.value))
     needs = Needs(settings_json=settings_for(base, device="cpu").to_json(), looping=True)
-    assert "runs on the CPU. PyTorch" in asyncio.run(readiness(needs, ["trainer"])).warnings[0]
+    found = asyncio.run(readiness(needs, ["trainer"], None))
+    assert "runs on the CPU. PyTorch" in found.warnings[0]
 
 
 @pytest.mark.parametrize(

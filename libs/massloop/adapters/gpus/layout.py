@@ -45,7 +45,7 @@ def choose_layout(training: TrainingSettings, given: Allocation, load: Load | No
 def needed(load: Load, given: Allocation, layout: Layout) -> float:
     if layout.sharded:
         return training_bytes(load, shards=layout.processes * given.nodes)
-    return training_bytes(load, stages=given.gpus if _spreads(given, layout) else 1)
+    return training_bytes(load, stages=max(given.gpus, 1) if _spreads(given, layout) else 1)
 
 
 def _spreads(given: Allocation, layout: Layout) -> bool:
