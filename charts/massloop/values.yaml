@@ -139,6 +139,12 @@ sandbox:
   network: false
   unconfined: false  # `kind: none`, which lets a model's code read the pod's keys
 
+# The users' own tools that executors may run (docs/tools.md). They run beside its keys.
+tools:
+  configMap: ""  # with a massloop.yaml that lists them, and their code
+  secret: ""  # with their .env
+  file: ""  # the list's path, if it is in the executor's image instead
+
 model:
   # vllm: the chart starts it. external: yours. embedded: Transformers inside each pod, on the CPU.
   server: vllm
@@ -211,6 +217,7 @@ networkPolicy:
     s3: []  # by default any address, on the endpoint's port
     kubernetes:
       - ports: [{port: 443}, {port: 6443}, {port: 8443}]
+    tools: []  # for executors: what their tools and MCP clients may reach
     # The model hub, and model servers that the chart does not start.
     models:
       - ports: [{port: 443}]

@@ -14,9 +14,11 @@ from massloop.adapters.models.port import Model, Reply, Request, ServedModel
 from massloop.adapters.models.structured import UnusableAnswerError, parse_answer
 from massloop.adapters.sandbox.open import open_sandbox
 from massloop.domain.conversation import Trajectory
+from massloop.domain.documents import JsonObject
 from massloop.domain.records import Episode
 from massloop.domain.settings import ModelSettings, Role, Settings
 from massloop.domain.task import Task, TextInput
+from massloop.domain.tools import OwnTool, ToolSettings
 from massloop.errors import FatalError, InputError
 from massloop.v1 import results_pb2 as results
 from massloop.v1 import work_pb2 as work
@@ -68,6 +70,15 @@ class _WatchedModel:
 
     def reasons(self) -> bool:
         return self.model.reasons()
+
+
+class _NoCalls:
+    """The model is shown the user's tools, since a server may refuse a schema. None is called."""
+
+    async def call(
+        self, entry: ToolSettings, tool: OwnTool, arguments: JsonObject, limit: int, seconds: float
+    ) -> str:
+        return "Nothing was found."
 
 
 Attempt = Callable[[Job, _Watched], Awaitable[str]]
@@ -131,18 +142,20 @@ async def _episode(job: Job, models: _Watched) -> str:
         "tools": tuple(name for name in own.tools if name != "run"),
     }
     job.settings = job.settings.model_copy(update={"episode": own.model_copy(update=limits)})
-    job.work.episode.single = True
+    job.work.episode.single, job.tools = True, _NoCalls()
     finished = await run_episode(job, open_sandbox(job.settings.sandbox, ()))
     last = models.replies[-1] if models.replies else None
     if finished.refusal:
         return f"the server refused it: {finished.refusal}"
     turns = job.artifacts.get_document(finished.trajectory, Trajectory).conversations[0].turns
     answered = finished.outcome == results.OUTCOME_COMPLETED
+    if job.settings.own_tools:
+        answered = any(reply.message.tool_calls for reply in models.replies)
     if answered if job.task.text else any(turn.supervised for turn in turns):
         return ""
     if last and last.finish == "length" and last.reasoned:
         return "reasoning used up its tokens; raise episode.max_reply_tokens, or ask for less"
-    if job.task.text:
+    if job.task.text and not job.settings.own_tools:
         return "the reply was empty, or did not end"
     return (
         "the model called no tool, and agents act only through tools. Turn on the server's "

@@ -14,6 +14,9 @@ from massloop.adapters.models import published
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.rpc.readiness import ReplicaReadiness
 from massloop.adapters.rpc.replica import Replica
+from massloop.adapters.sandbox.allowance import is_restricted
+from massloop.adapters.tools.pool import ToolPool
+from massloop.project.tools import installed_tools
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from massloop_authority.notary import Notary
@@ -38,7 +41,10 @@ def add_workers(
     scratch = stack.enter_context(_scratch(home, name))
     keys = {service: home.key(service) for service in plan.workers}
     replica = Replica(name, keys, log, home.artifacts(), models, scratch, plan.slots)
-    hidden = home.private_folders()
+    installed = installed_tools(shared=home.keys is not None or is_restricted())
+    tools = ToolPool(installed)
+    stack.push_async_callback(tools.close)
+    hidden = (*home.private_folders(), *{Path(entry.folder) for entry in installed or ()})
     # Only the authority may open the sealed store.
     scores = ScorePool(home.sealed(), scratch, hidden) if notary else None
     if scores:
@@ -46,9 +52,9 @@ def add_workers(
     stack.push_async_callback(replica.drain, plan.drain_seconds)
 
     stubs.add_ReplicaServiceServicer_to_server(replica, server)
-    add_ReadinessServiceServicer_to_server(ReplicaReadiness(dry_run), server)
+    add_ReadinessServiceServicer_to_server(ReplicaReadiness(dry_run, tools), server)
     if "executor" in keys:
-        stubs.add_ExecutorServiceServicer_to_server(Executor(replica, hidden), server)
+        stubs.add_ExecutorServiceServicer_to_server(Executor(replica, hidden, tools), server)
     if "evaluator" in keys:
         stubs.add_EvaluatorServiceServicer_to_server(Evaluator(replica, hidden), server)
     if "optimizer" in keys:

@@ -12,8 +12,13 @@ from massloop.v1.results_pb2 import Label, LabelsReleased
 
 
 def release_labels(
-    tasks: Iterable[GrantedTask], artifacts: ArtifactStore, sealed: ArtifactStore
+    tasks: Iterable[GrantedTask],
+    artifacts: ArtifactStore,
+    sealed: ArtifactStore,
+    *,
+    tools: bool = False,
 ) -> LabelsReleased:
+    """With `tools` no label is all there is to learn, since it does not show which to call."""
     released, rows = LabelsReleased(), []
     for granted in tasks:
         task = artifacts.get_document(granted.task, Task)
@@ -23,7 +28,9 @@ def release_labels(
             rows.append(Example(task_id=task.id, input=own_text(task), answer=reply))
             trajectory = artifacts.put_document(answered(task, reply, "label"))
             label = Label(
-                trajectory=trajectory, length=len(reply), complete=bool(task.text.choices)
+                trajectory=trajectory,
+                length=len(reply),
+                complete=bool(task.text.choices) and not tools,
             )
             released.labels[task.id].CopyFrom(label)
     if rows:

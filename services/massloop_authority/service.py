@@ -81,7 +81,8 @@ class Authority(AuthorityServiceServicer):
     async def _release(self, job: Job) -> LabelsReleased:
         tasks = await self.notary.training_tasks(job.assignment)
         taught = [task for task in tasks if await self._can_teach(job, task)]
-        return await asyncio.to_thread(release_labels, taught, job.artifacts, self.sealed)
+        stores, tools = (job.artifacts, self.sealed), bool(job.settings.own_tools)
+        return await asyncio.to_thread(release_labels, taught, *stores, tools=tools)
 
     async def _can_teach(self, job: Job, task: GrantedTask) -> bool:
         if not task.sealed:

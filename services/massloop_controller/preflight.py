@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from massloop.adapters.rpc.readiness import settings_of
 from massloop.adapters.rpc.transport import Context, UnreachableError, errors_as_status
-from massloop.domain.settings import Settings
 from massloop.errors import InputError, MassloopError
 from massloop.governance.mandate import Service
 from massloop.method.search.registry import lacking
@@ -31,10 +30,7 @@ class Preflight(PreflightServiceServicer):
             return CheckRunResponse(readiness=await self._gather(request.needs))
 
     async def _gather(self, needs: Needs) -> Readiness:
-        settings, found = settings_of(needs.settings_json), Readiness()
-        if problem := lacking(settings.search.strategy):
-            raise InputError(f"on the controller: {problem}")
-        wanted, parts = _services(settings, needs), defaultdict[Endpoint, list[str]](list)
+        found, wanted, parts = Readiness(), _services(needs), defaultdict[Endpoint, list[str]](list)
         if not all(map(self.fleet.serving, wanted)):
             await self.fleet.look_for_newcomers()
         for service in wanted:
@@ -49,13 +45,19 @@ class Preflight(PreflightServiceServicer):
             found.absent.extend(answer.absent)
             found.warnings.extend([new for new in answer.warnings if new not in found.warnings])
             found.problems.extend(answer.problems)
+            found.tools_json.extend(answer.tools_json)
             found.sandbox = found.sandbox or answer.sandbox
         if found.absent:
             found.warnings.extend(self.fleet.problems())
         return found
 
 
-def _services(settings: Settings, needs: Needs) -> list[Service]:
+def _services(needs: Needs) -> list[Service]:
+    if needs.tools_json:
+        return ["executor"]
+    settings = settings_of(needs.settings_json)
+    if problem := lacking(settings.search.strategy):
+        raise InputError(f"on the controller: {problem}")
     wanted: list[Service] = ["executor", "authority"]
     if needs.looping:
         wanted += ["evaluator", "optimizer"]

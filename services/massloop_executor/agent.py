@@ -7,13 +7,14 @@ import json
 from collections.abc import Sequence
 
 from massloop.adapters.models.port import ContextOverflowError, Reply, Request
+from massloop.adapters.tools.port import FAILED
 from massloop.domain.conversation import Message, Tool, ToolCall, Turn
 from massloop.domain.documents import derive_seed, digest_of
 from massloop_executor import replies
 from massloop_executor.budget import Ended
 from massloop_executor.context import shortened
 from massloop_executor.runtime import Runtime
-from massloop_executor.state import Dialogue, Ending
+from massloop_executor.state import Dialogue, Ending, MadeCall
 from massloop_executor.tools.control import FINISH
 from massloop_executor.tools.port import Call
 from massloop_executor.tools.registry import use
@@ -27,6 +28,10 @@ MAX_LOOP_LENGTH = 20
 
 class AgentLoop:
     """A worker's loop as it stands. The orchestrator's adds `delegate`."""
+
+    temperature: float | None = None
+    takes_prose = False
+    """Whether a reply in plain words is its report, with no reminder first."""
 
     def __init__(self, runtime: Runtime, dialogue: Dialogue, workspace: Workspace) -> None:
         self.runtime = runtime
@@ -49,11 +54,16 @@ class AgentLoop:
     async def act(self, call: ToolCall) -> None:
         """Carry out a call, and answer it."""
         runtime = self.runtime
-        arguments = {name: str(value) for name, value in replies.arguments_of(call).items()}
+        arguments = replies.arguments_of(call)
         async with runtime.workspace.shared():
             limit, seconds = runtime.settings.max_tool_output_chars, runtime.budget.seconds_left()
-            result = await use(call.name, Call(arguments, self.workspace, limit, seconds))
+            result = await use(
+                runtime.job, call.name, Call(arguments, self.workspace, limit, seconds)
+            )
             self.dialogue.answer(call.id, result)
+            if runtime.checks_calls_of(call.name) and not result.startswith(FAILED):
+                made = MadeCall(by=self.dialogue.delegated_by, call=call)
+                runtime.progress.calls.append(made)
 
     def is_looping(self) -> bool:
         steps = self.dialogue.steps
@@ -93,7 +103,8 @@ class AgentLoop:
         seed = derive_seed(runtime.job.work.seed, dialogue.id, dialogue.replies)
         try:
             reply = await runtime.budget.chat(
-                runtime.model, lambda tokens: Request(messages, tokens, seed, tools)
+                runtime.model,
+                lambda tokens: Request(messages, tokens, seed, tools, temperature=self.temperature),
             )
         except ContextOverflowError:
             await self._shorten()
@@ -118,7 +129,7 @@ class AgentLoop:
             problem = replies.problem_with(message, tools) or self.objection(message.tool_calls)
             prose = replies.is_prose(message) and any(tool.name == FINISH for tool in tools)
         # Some servers ignore tool_choice, and their models end in words.
-        final = prose and dialogue.reminded
+        final = prose and (dialogue.reminded or self.takes_prose)
         message = replies.with_ids(message, dialogue.call_ids, "redo" if problem else "call")
         sample, usable = replies.sample_of(reply), not problem
         dialogue.turns.append(

@@ -73,10 +73,10 @@ async def _carry_out(runtime: Runtime, delegation: Delegation) -> None:
         if agent and agent.view:
             dialogue, ending = await score_choices(runtime, agent, agent.view, delegation)
         elif task.text and not (agent and agent.uses_tools):
-            dialogue, ending = await take_turn(runtime, agent, delegation)
+            dialogue, ending = await take_turn(runtime, agent, delegation, workspace)
         else:
             dialogue = delegation.dialogue = delegation.dialogue or dialogues.for_worker(
-                runtime.settings, task, runtime.workflow, delegation
+                runtime.job.settings, task, runtime.workflow, delegation
             )
             ending = await AgentLoop(runtime, dialogue, workspace).run()
         # Events are reported inside too, so that the last one names the latest snapshot.
@@ -110,7 +110,9 @@ async def _gate(
         report, rules = await (_text_rules if task.text else _report_rules)(
             runtime, agent, delegation, ending, workspace
         )
-    seen = Evidence(report, workspace.files, gates.quotable(task))
+    # Those of its earlier attempts count, so that a recall need not repeat a side effect.
+    calls = [made.call for made in runtime.progress.calls if made.by == delegation.call_id]
+    seen = Evidence(report, workspace.files, gates.quotable(task), calls)
     checks = await gates.check(rules, seen, workspace, runtime.budget.seconds_left)
     handoff = Handoff(
         agent=delegation.agent, conversation=dialogue.id, report=report, checks=checks

@@ -1,12 +1,13 @@
 """New dialogues: each agent's opening turns and tools, with their bare forms."""
 
 from massloop.domain.contract import Contract
+from massloop.domain.conversation import Tool
 from massloop.domain.documents import JsonObject
-from massloop.domain.settings import EpisodeSettings
+from massloop.domain.settings import EpisodeSettings, Settings
 from massloop.domain.task import Task
 from massloop.domain.workflow import ORCHESTRATOR, Agent, Workflow
 from massloop_executor import prompts
-from massloop_executor.reply_form import reply_form
+from massloop_executor.reply_form import ReplyForm, reply_form
 from massloop_executor.rules import reads_report
 from massloop_executor.state import Delegation, Dialogue
 from massloop_executor.tools.control import (
@@ -16,13 +17,14 @@ from massloop_executor.tools.control import (
     finish_tool,
     text_report,
 )
-from massloop_executor.tools.registry import workspace_tools
+from massloop_executor.tools.port import STRING
+from massloop_executor.tools.registry import offered_tools
 
 
 def for_orchestrator(
-    settings: EpisodeSettings, task: Task, workflow: Workflow | None, single: bool = False
+    run: Settings, task: Task, workflow: Workflow | None, single: bool = False
 ) -> Dialogue:
-    own = workspace_tools(settings)
+    settings, own = run.episode, offered_tools(run)
     delegating = () if single else (delegate_tool(settings),)
     tools = bare = (*own, *delegating, finish_tool(any_report(settings)))
     if workflow:
@@ -33,17 +35,17 @@ def for_orchestrator(
             finish_tool(_report_schema(settings, contract, reads_report(contract))),
         )
     turns = prompts.orchestrator_opening(task, workflow)
-    return _opened(
+    return opened(
         Dialogue(id=ORCHESTRATOR, agent=ORCHESTRATOR, tools=tools, bare_tools=bare, turns=turns)
     )
 
 
 def for_worker(
-    settings: EpisodeSettings, task: Task, workflow: Workflow | None, delegation: Delegation
+    run: Settings, task: Task, workflow: Workflow | None, delegation: Delegation
 ) -> Dialogue:
     """The delegation's next attempt."""
-    agent = workflow.agent(delegation.agent) if workflow else None
-    tools = bare = (*workspace_tools(settings), finish_tool(any_report(settings)))
+    settings, agent = run.episode, workflow.agent(delegation.agent) if workflow else None
+    tools = bare = (*offered_tools(run), finish_tool(any_report(settings)))
     if workflow and agent:
         report = _report_schema(settings, agent.contract, needs_fields(workflow, agent))
         if delegation.choices:
@@ -51,7 +53,7 @@ def for_worker(
         elif task.text:
             form = reply_form(task, workflow, agent)
             report = {"enum": [*form.choices]} if form.choices else form.schema or report
-        tools = (*workspace_tools(settings, agent.tools), finish_tool(report))
+        tools = (*offered_tools(run, agent.tools), finish_tool(report))
     last = delegation.attempts[-1] if delegation.attempts else None
     turns = prompts.worker_opening(
         delegation.assignment,
@@ -63,7 +65,15 @@ def for_worker(
         last.said if last and last.handoff.report is not None else "",
         delegation.briefing.shown if delegation.briefing else (),
     )
-    return _opened(delegation.next_dialogue(turns, tools, bare))
+    return opened(delegation.next_dialogue(turns, tools, bare))
+
+
+def text_tools(run: Settings, form: ReplyForm, agent: Agent | None = None) -> tuple[Tool, ...]:
+    """For a turn on a text task: the user's own tools and `finish`, or none at all."""
+    chosen = run.own_tools if agent is None or agent.tools is None else agent.tools
+    own = offered_tools(run, [*chosen])
+    report: JsonObject = {"enum": [*form.choices]} if form.choices else form.schema or STRING
+    return (*own, finish_tool(report, "End with your reply.")) if own else ()
 
 
 def needs_fields(workflow: Workflow, agent: Agent) -> bool:
@@ -81,7 +91,7 @@ def _report_schema(settings: EpisodeSettings, contract: Contract, has_fields: bo
     return text_report(settings)
 
 
-def _opened(dialogue: Dialogue) -> Dialogue:
+def opened(dialogue: Dialogue) -> Dialogue:
     dialogue.opening = len(dialogue.turns)
     dialogue.call_ids = [call.id for turn in dialogue.turns for call in turn.message.tool_calls]
     return dialogue

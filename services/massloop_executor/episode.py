@@ -117,7 +117,7 @@ def _fresh_start(job: Job, workflow: Workflow | None) -> tuple[str | None, Progr
         dialogue = text_team.team_dialogue(task)
     else:
         single = job.work.episode.single
-        dialogue = dialogues.for_orchestrator(job.settings.episode, task, workflow, single)
+        dialogue = dialogues.for_orchestrator(job.settings, task, workflow, single)
     progress = Progress(orchestrator=dialogue, position=Position(), spent=Spent())
     return task.inputs, progress
 
@@ -153,7 +153,8 @@ async def _check_task(runtime: Runtime, answer: JsonValue) -> tuple[CheckResult,
     if task.text:
         rules += [choice_rule(task.text.choices)] if task.text.choices else []
         answer = reply_form(task).report(answer) if isinstance(answer, str) else answer
-    seen = Evidence(answer, workspace.files, gates.quotable(task))
+    calls = [made.call for made in runtime.progress.calls]
+    seen = Evidence(answer, workspace.files, gates.quotable(task), calls)
     return await gates.check(rules, seen, workspace, lambda: math.inf)
 
 

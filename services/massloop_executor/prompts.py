@@ -89,8 +89,9 @@ def text_opening(
     delegation: Delegation,
     form: ReplyForm,
     embedder: str | None,
+    with_tools: bool = False,
 ) -> list[Turn]:
-    """The prompt of a turn that is one call. What all rows share comes first."""
+    """The prompt of a turn with no workspace. What all rows share comes first."""
     *opening, prompt = (Turn(message=message) for message in bare_messages(task))
     content = prompt.message.content
     if workflow and agent:
@@ -104,7 +105,8 @@ def text_opening(
         )
         given = own_text(task)
         exemplars = shown_exemplars(agent, task.id, given, embedder)
-        messages = (Message(role="system", content=system), *_prompts_and_replies(exemplars))
+        written = (_exemplar_messages if with_tools else _prompts_and_replies)(exemplars)
+        messages = (Message(role="system", content=system), *written)
         opening = [Turn(message=message, in_bare=False) for message in messages]
         shown = delegation.briefing.shown if delegation.briefing else ()
         content = _render("assignment", assignment=given, task="", shown=shown) or given

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from pydantic import JsonValue
 
 from massloop.domain.contract import Bound, Check, Contract
+from massloop.domain.conversation import ToolCall
 from massloop.domain.documents import JsonObject, clip
 from massloop.domain.schemas import matches, violation
 from massloop_executor.files import Files
@@ -31,6 +32,7 @@ class Evidence:
     report: JsonValue
     files: Files
     instruction: str
+    calls: Sequence[ToolCall] = ()
 
 
 Test = Callable[[Evidence], str]
@@ -100,7 +102,18 @@ def _named(check: Check) -> tuple[str, Test | str]:
         ]
         criterion = f"{check.file} {' and '.join(filter(None, demands)) or 'is written'}"
         return criterion, partial(_file_holds, check.file, check)
+    if check.called is not None:
+        how = f" with arguments that meet {as_text(check.arguments)}" if check.arguments else ""
+        test = partial(_called, check.called, strict(check.arguments or {}))
+        return f"{check.called} is called{how}", test
     return f"`{check.run}` succeeds", str(check.run)
+
+
+def _called(tool: str, schema: JsonObject, seen: Evidence) -> str:
+    wrong = [violation(schema, parse(call.arguments)) for call in seen.calls if call.name == tool]
+    if not wrong:
+        return f"{tool} was not called, or gave only errors"
+    return f"{tool} was called with other arguments: {wrong[-1]}" if all(wrong) else ""
 
 
 def strict(schema: JsonObject) -> JsonObject:

@@ -32,6 +32,11 @@ class Runtime:
     def settings(self) -> EpisodeSettings:
         return self.job.settings.episode
 
+    def checks_calls_of(self, tool: str) -> bool:
+        agents = self.workflow.agents if self.workflow else ()
+        contracts = (self.job.task.contract, *(agent.contract for agent in agents))
+        return any(tool in contract.tools for contract in contracts if contract)
+
     async def store_conversation(self, conversation: Conversation) -> str:
         if not self.recorded:
             return _NOT_STORED

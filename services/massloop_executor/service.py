@@ -7,6 +7,7 @@ from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context
 from massloop.adapters.sandbox.open import environment_for
+from massloop.adapters.tools.port import OwnTools
 from massloop.v1 import services_pb2 as api
 from massloop.v1.results_pb2 import EpisodeFinished
 from massloop.v1.services_pb2_grpc import ExecutorServiceServicer
@@ -18,6 +19,7 @@ class Executor(ExecutorServiceServicer):
     replica: Replica
     hidden: tuple[Path, ...]
     """Folders that no command may read."""
+    tools: OwnTools
 
     async def RunEpisode(
         self, request: api.RunEpisodeRequest, context: Context
@@ -26,4 +28,5 @@ class Executor(ExecutorServiceServicer):
         return api.RunEpisodeResponse()
 
     async def _run(self, job: Job) -> EpisodeFinished:
+        job.tools = self.tools
         return await run_episode(job, environment_for(job.settings.sandbox, self.hidden))

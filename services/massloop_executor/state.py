@@ -168,6 +168,12 @@ class Position(_Live):
     """An index into `Workflow.returns()` for each time that one was taken."""
 
 
+class MadeCall(Document):
+    by: str
+    """Its delegation's `call_id`. Empty for the orchestrator's."""
+    call: ToolCall
+
+
 class Progress(_Live):
     orchestrator: Dialogue
     delegations: list[Delegation] = []
@@ -175,6 +181,8 @@ class Progress(_Live):
     """The last stored tree of each."""
     position: Position
     spent: Spent
+    calls: list[MadeCall] = Field([], exclude_if=lambda calls: not calls)
+    """Those that a contract asks about, and that gave no error."""
 
     def unanswered(self) -> list[Delegation]:
         return [each for each in self.delegations if not each.answered]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from massloop.adapters.artifacts.trees import with_file
-from massloop.domain.conversation import Turn
+from massloop.domain.conversation import TEAM, Turn
 from massloop.domain.task import ANSWER_FILE, Task
 from massloop.domain.text_prompts import bare_messages, task_text
 from massloop.domain.workflow import Workflow
@@ -15,7 +15,6 @@ from massloop_executor.schedule import Schedule
 from massloop_executor.state import Attempt, Delegation, Dialogue, Progress
 
 BARE_AGENT = "model"
-TEAM = "team"
 
 
 def needs_workspace(task: Task, workflow: Workflow | None) -> bool:

@@ -1,4 +1,7 @@
-"""An agent's turn on a text task: one model call, or none for a vote that has a winner."""
+"""An agent's turn on a text task: one model call, or none for a vote that has a winner.
+
+With tools of the user's own, it is a loop of calls to them that ends in the reply.
+"""
 
 import asyncio
 from functools import partial
@@ -8,15 +11,18 @@ from massloop.domain.conversation import Message, Turn
 from massloop.domain.documents import derive_seed
 from massloop.domain.workflow import Agent
 from massloop_executor import prompts, replies
+from massloop_executor.agent import AgentLoop
 from massloop_executor.briefing import latest
 from massloop_executor.budget import Ended
+from massloop_executor.dialogues import opened, text_tools
 from massloop_executor.reply_form import CUT_OFF, ReplyForm, reply_form
 from massloop_executor.runtime import Runtime
 from massloop_executor.state import Delegation, Dialogue, Ending
+from massloop_executor.workspace import Workspace
 
 
 async def take_turn(
-    runtime: Runtime, agent: Agent | None, delegation: Delegation
+    runtime: Runtime, agent: Agent | None, delegation: Delegation, workspace: Workspace
 ) -> tuple[Dialogue, Ending]:
     """The delegation's next attempt. Raises Ended when the whole episode is over."""
     task = runtime.job.task
@@ -30,14 +36,29 @@ async def take_turn(
         delegation.dialogue.ending = Ending(report=form.choices[0])
     elif delegation.dialogue is None:
         embedder = runtime.settings.embedder if agent and agent.nearest else None
+        tools = () if agent and agent.picks else text_tools(runtime.job.settings, form, agent)
         opening = partial(
-            prompts.text_opening, task, runtime.workflow, agent, delegation, form, embedder
+            prompts.text_opening,
+            task,
+            runtime.workflow,
+            agent,
+            delegation,
+            form,
+            embedder,
+            bool(tools),
         )
         turns = await asyncio.to_thread(opening) if embedder else opening()
-        delegation.dialogue = delegation.next_dialogue(turns)
-    dialogue = delegation.dialogue
+        delegation.dialogue = opened(delegation.next_dialogue(turns, tools, tools))
+    dialogue, greedy = delegation.dialogue, _is_greedy(runtime, agent)
+    if dialogue.tools:
+        loop = AgentLoop(runtime, dialogue, workspace)
+        loop.temperature, loop.takes_prose = 0 if greedy else None, True
+        ending = await loop.run()
+        if isinstance(ending.report, str):
+            ending = Ending(report=form.tidied(ending.report.strip()))
+        return dialogue, ending
     if dialogue.ending is None:
-        dialogue.ending = await _ask(runtime, dialogue, form, _is_greedy(runtime, agent))
+        dialogue.ending = await _ask(runtime, dialogue, form, greedy)
     if not candidates:
         return dialogue, dialogue.ending
     delegation.picked = candidates.get(str(dialogue.ending.report), delegation.choices[0])

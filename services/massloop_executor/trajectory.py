@@ -1,17 +1,23 @@
 """Putting an episode's conversations together, in an order that timing does not change."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import JsonValue
 
 from massloop.adapters.job import Job
-from massloop.domain.conversation import Conversation, Message, Trajectory, Turn
+from massloop.adapters.tools.port import FAILED
+from massloop.domain.conversation import TEAM, Conversation, Message, ToolCall, Trajectory, Turn
 from massloop.domain.workflow import Workflow
 from massloop_executor.context import REMOVED
 from massloop_executor.delegation import NO_REPORT
+from massloop_executor.dialogues import text_tools
 from massloop_executor.orchestrator import STARTED
+from massloop_executor.replies import arguments_of
+from massloop_executor.reply_form import reply_form
 from massloop_executor.state import Dialogue, Progress, StoredConversation
 from massloop_executor.text_team import answer_attempts
+from massloop_executor.tools.control import FINISH
 
 
 def trajectory_of(
@@ -43,7 +49,10 @@ def trajectory_of(
             conversations += parts(delegation.dialogue)
     if job.task.text:
         learn = keep_loss or not any(each.recalled for each in answer_attempts(workflow, progress))
-        conversations = _as_one_call(conversations, answer, bare=workflow is None, learn=learn)
+        if isinstance(answer, str) and job.settings.own_tools:
+            conversations = _as_one_agent(job, workflow, progress, conversations, answer, learn)
+        else:
+            conversations = _as_one_call(conversations, answer, bare=workflow is None, learn=learn)
         return Trajectory(task_id=job.task.id, conversations=tuple(conversations))
     untrained = _untrained(workflow, progress) if workflow else set()
     failed = {each.call_id for each in progress.delegations if each.sent_back and not keep_loss}
@@ -67,6 +76,48 @@ def _as_one_call(
         reply = members[0].turns[-1].model_copy(update={"supervised": learn})
         team, members = members[0].model_copy(update={"delegated_by": "", "turns": team.turns}), []
     return [team.model_copy(update={"turns": (*team.turns, reply)}), *map(_unsupervised, members)]
+
+
+def _as_one_agent(
+    job: Job,
+    workflow: Workflow | None,
+    progress: Progress,
+    conversations: Sequence[Conversation],
+    answer: str,
+    learn: bool,
+) -> list[Conversation]:
+    """As `_as_one_call`, with the calls to the user's tools that the answer may rest on.
+
+    Without them a model would be taught to make up what its team had looked up.
+    """
+    (team, *members), form = conversations, reply_form(job.task)
+    last = members[-1].turns[-1].message.tool_calls
+    if workflow is None and len(members) == 1 and [call.name for call in last] == [FINISH]:
+        # Those are just the calls that were made, so they keep their sampled tokens.
+        own = members[0].model_copy(update={"id": TEAM, "agent": TEAM, "delegated_by": ""})
+        return [own if learn else _unsupervised(own)]
+    voters = (agent.sees for agent in workflow.agents if agent.picks) if workflow else ()
+    outvoted = set[str]().union(*voters) - {each.picked for each in progress.delegations}
+    results: dict[tuple[str, str], str] = {}
+    for member in (each for each in members if each.agent not in outvoted):
+        said = {turn.message.tool_call_id: turn.message.content for turn in member.turns}
+        replies = (turn.message for turn in member.turns if turn.sample and turn.in_bare)
+        for call in (call for reply in replies for call in reply.tool_calls):
+            result = said.get(call.id, FAILED)
+            if call.name in job.settings.own_tools and not result.startswith(FAILED):
+                arguments = json.dumps(arguments_of(call), ensure_ascii=False)
+                results.setdefault((call.name, arguments), result)
+    ending = FINISH, json.dumps({"report": form.report(answer)}, ensure_ascii=False)
+    turns = list(team.turns)
+    for number, (name, arguments) in enumerate((*results, ending), 1):
+        call = ToolCall(id=f"call{number:05}", name=name, arguments=arguments)
+        turns.append(Turn(message=Message(role="assistant", tool_calls=(call,)), supervised=learn))
+        if name != FINISH:
+            shown = Message(role="tool", content=results[name, arguments], tool_call_id=call.id)
+            turns.append(Turn(message=shown))
+    tools = text_tools(job.settings, form)
+    team = team.model_copy(update={"tools": tools, "bare_tools": tools, "turns": tuple(turns)})
+    return [team, *map(_unsupervised, members)]
 
 
 def _untrained(workflow: Workflow, progress: Progress) -> set[str]:

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from massloop.adapters.models.structured import chars_in
 from massloop.domain.blocks import PREDICTOR, chains, debaters
-from massloop.domain.contract import Check, Contract
+from massloop.domain.contract import Check, Contract, ToolName
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import EpisodeSettings
 from massloop.domain.task import ANSWER_FILE
 from massloop.domain.workflow import (
     MAX_CALLS,
+    TOOLS,
     Agent,
     Exemplar,
     ExemplarCall,
     Hop,
-    ToolName,
     Workflow,
 )
 from massloop.v1.work_pb2 import Design
@@ -189,7 +189,9 @@ class BlockAgents:
         contract = Contract(report=_review(longest) if is_critic else None)
         if self.text and name == "summarise":  # A small model would go on until it was cut off.
             contract = Contract(report=_texts(["facts"], longest))
-        own = None if self.text else tools
+        # On a text task, null would give it the user's own tools, which may have side effects.
+        none: list[str] | None = None if set(settings.tools) <= set(TOOLS) else []
+        own = none if self.text else tools
         return Agent.model_validate({**named, "tools": own, "contract": contract})
 
     def report_chars(self, settings: EpisodeSettings) -> int:
@@ -263,7 +265,7 @@ def compile_design(design: Design, members: BlockAgents, settings: EpisodeSettin
     count = chains(design)
     # With no vote to take a branch over, the first chain works where the result must be.
     branches = [f"chain_{n + 1}" if n or design.aggregate > 1 else None for n in range(count)]
-    if members.text and not (settings.tools or members.predictor.needs_workspace):
+    if members.text and not (set(settings.tools) & set(TOOLS) or members.predictor.needs_workspace):
         branches = [None] * count
     made = [
         team.chain(design, _label(number, count), summary + parts, branch)

@@ -41,7 +41,7 @@ def presets_for(
         f"{agent.id}/{check.name}": check
         # The others are about the orchestrator's report.
         for check in contract.checks
-        if check.file or (check.run and may_run)
+        if check.file or check.called or (check.run and may_run)
         for agent in _answerable(incumbent, check, job.task.text is not None)
         if not any(same_test(check, has) for has in agent.contract.checks)
     }

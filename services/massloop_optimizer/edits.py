@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 from pydantic_core import from_json
 
 from massloop.adapters.models.structured import UnusableAnswerError
-from massloop.domain.contract import Bound, Check, Contract, Name, Text, WorkspacePath
+from massloop.domain.contract import Bound, Check, Contract, Name, Text, ToolName, WorkspacePath
 from massloop.domain.documents import Document, JsonObject
 from massloop.domain.schemas import Schema
 from massloop.domain.workflow import (
@@ -18,7 +18,6 @@ from massloop.domain.workflow import (
     Exemplar,
     ExemplarCall,
     Hop,
-    ToolName,
     Workflow,
     leads,
 )

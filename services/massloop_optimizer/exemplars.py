@@ -10,7 +10,7 @@ from operator import itemgetter
 from pydantic import ValidationError
 
 from massloop.adapters.models.structured import PROMPT_CHARS_PER_TOKEN
-from massloop.domain.conversation import Conversation, Trajectory
+from massloop.domain.conversation import Conversation, Message, Trajectory
 from massloop.domain.documents import clip
 from massloop.domain.settings import Settings
 from massloop.domain.workflow import MAX_POOL, Exemplar, ExemplarCall
@@ -68,7 +68,7 @@ def successes(
             continue
         if trajectory.is_text:  # Only the team's answer carries loss there.
             answer = trajectory.conversations[0].turns[-1]
-            kept = answer.supervised and _last_words(exemplar) == answer.message.content
+            kept = answer.supervised and _last_words(exemplar) == _reply_in(answer.message)
         else:
             kept = any(turn.supervised for turn in each.turns)
         if kept or untrained:
@@ -83,6 +83,11 @@ def _as_pair(conversation: Conversation) -> Exemplar | None:
         return Exemplar(prompt=prompt.message.content, reply=reply.message.content)
     except ValidationError:  # It is empty, or too long.
         return None
+
+
+def _reply_in(message: Message) -> object:
+    calls = message.tool_calls
+    return json.loads(calls[-1].arguments)["report"] if calls else message.content
 
 
 def _last_words(exemplar: Exemplar) -> object:
@@ -103,7 +108,7 @@ def _as_exemplar(conversation: Conversation) -> Exemplar | None:
                 }
             )
             for call in sorted(made, key=lambda call: call.name == "finish")
-            # A file tool that failed did nothing, and is no example.
+            # A tool that failed did nothing, and is no example.
             if call.name == "run" or not results.get(call.id, "").startswith("Error: ")
         ]
         exemplar = Exemplar(prompt=messages[0].content, calls=tuple(calls))

@@ -13,9 +13,10 @@ from massloop.adapters.models.structured import (
     record,
     text,
 )
+from massloop.domain.contract import ToolName
 from massloop.domain.documents import Document, JsonObject
 from massloop.domain.task import TextInput
-from massloop.domain.workflow import ToolName, Workflow
+from massloop.domain.workflow import TOOLS, Workflow
 from massloop_optimizer.edit_presets import Presets
 from massloop_optimizer.edits import Edit, apply_edits
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts, rationale_tokens
@@ -34,7 +35,7 @@ class Limits:
     max_agents: int
     tools: tuple[ToolName, ...]
     text: TextInput | None = None
-    """Set for a text task, whose agents are given no files, tools or commands."""
+    """Set for a text task, whose agents are given no files, built-in tools or commands."""
 
     @property
     def roomy(self) -> bool:
@@ -48,7 +49,8 @@ class Limits:
         """For an answer that has `count` edits or agents."""
         tokens = self.max_tokens - FRAME_TOKENS - rationale_tokens(self.max_tokens)
         overhead = EDIT_TOKENS * (2 if self.roomy else 1)
-        return Parts(tokens / count - overhead, self.roomy, "run" in self.tools, self.text is None)
+        may_run, own = "run" in self.tools, tuple(t for t in self.tools if t not in TOOLS)
+        return Parts(tokens / count - overhead, self.roomy, may_run, self.text is None, own)
 
     def tool_list(self) -> JsonObject:
         return nullable(array(choice(self.tools), len(self.tools)))

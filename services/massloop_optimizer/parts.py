@@ -33,6 +33,7 @@ class Parts:
     roomy: bool
     may_run: bool
     has_files: bool = True
+    own_tools: tuple[str, ...] = ()
 
     def prose(self, share: float, unlike: Iterable[str] = ()) -> JsonObject:
         length = min(chars_in(self.tokens * share), 20_000)
@@ -89,7 +90,13 @@ class Parts:
             record(claim=self.name(0.2), name=name, hint=hint),
         ]
         kinds += [record(run=self.prose(0.65), name=name, hint=hint)] if self.may_run else []
-        return {"anyOf": list(kinds if self.has_files else kinds[1:2])}
+        kinds = kinds if self.has_files else kinds[1:2]
+        if self.own_tools:
+            arguments = nullable(self.json_schema(0.5))
+            kinds += [
+                record(called=choice(self.own_tools), name=name, arguments=arguments, hint=hint)
+            ]
+        return {"anyOf": list(kinds)}
 
     def bound(self) -> JsonObject:
         if not self.roomy:
@@ -114,7 +121,9 @@ def decoded(value: JsonValue) -> JsonValue:
     if not isinstance(value, dict):
         return value
     return {
-        key: _schema(key, item) if key in ("report", "schema", "when") else decoded(item)
+        key: _schema(key, item)
+        if key in ("report", "schema", "when", "arguments")
+        else decoded(item)
         for key, item in value.items()
         if item is not None
     }

@@ -20,6 +20,7 @@ MIN_ROOM = 600
 FIELD_CHARS = (120, 4_000)
 """The least and the most room for one fact of a trial."""
 
+_TOOL_CHARS = 60
 TEMPLATES = Environment(
     loader=PackageLoader("massloop_optimizer", "prompts"),
     undefined=StrictUndefined,
@@ -36,16 +37,26 @@ def with_rubric(system: str, settings: Settings, room: int) -> str:
     return f"The judge's rubric is {quote(rubric, room // 5)}.\n{system}"
 
 
+def with_tools(system: str, settings: Settings, room: int) -> str:
+    """The user's own, of which it cannot know."""
+    if not (tools := settings.own_tools):
+        return system
+    share = max(room // (5 * len(tools)), _TOOL_CHARS)
+    lines = (f"{name}: {quote(tool.description, share)}" for name, tool in tools.items())
+    return "\n".join(("The user's tools, which agents can call:", *lines, system))
+
+
 def prompt_for(briefing: Briefing, settings: Settings, room: int) -> tuple[str, str]:
     """The task is never cut, so the prompt can exceed a `room` that is too small for it."""
     limits, incumbent, task = briefing.limits, briefing.incumbent, briefing.task
     system = TEMPLATES.get_template("system.j2").render(
         limits=limits,
+        own_tools=settings.own_tools,
         options=briefing.options,
         team_size=limits.max_agents if briefing.options else team_size(limits),
         criteria="its rubric" if settings.judge.rubric else built_in_criteria(settings),
     )
-    system = with_rubric(system, settings, room)
+    system = with_tools(with_rubric(system, settings, room), settings, room)
     sections = ("contract", "incumbent", "last", "faults", "lessons", "history")
     parts = dict.fromkeys(sections, " ")
     room = max(room - len(system) - len(_user(briefing, parts)), MIN_ROOM)

@@ -17,7 +17,7 @@ from massloop.adapters.models.structured import (
 )
 from massloop.domain.documents import JsonObject, clip, derive_seed
 from massloop.domain.records import Proposal
-from massloop.domain.workflow import Workflow
+from massloop.domain.workflow import TOOLS, Workflow
 from massloop.v1.results_pb2 import WorkflowProposed
 from massloop_optimizer.briefing import Briefing, briefings
 from massloop_optimizer.forms import Limits, edits_schema, explained, read_edits
@@ -56,7 +56,7 @@ class _Editing:
     async def workflow(self) -> Workflow:
         job, search = self.job, self.job.settings.search
         asker = await Asker.of(job.model("optimizer"), search.max_tokens)
-        tools = () if job.task.text else job.settings.episode.tools
+        tools = tuple(job.settings.own_tools) if job.task.text else job.settings.episode.tools
         limits = Limits(asker.max_tokens, search.max_agents, tools, job.task.text)
         brief = await asyncio.to_thread(briefings, job, limits)
         repeat = ""
@@ -97,6 +97,9 @@ def _workflow(answer: JsonObject, briefing: Briefing) -> Workflow:
             workflow = read_whole(fields, briefing.incumbent, briefing.limits)
     except ValidationError as error:
         raise UnusableAnswerError(explained(error)) from None
+    for name in (name for agent in workflow.agents for name in agent.tools or ()):
+        if name not in (*TOOLS, *briefing.limits.tools):
+            raise UnusableAnswerError(f"it names {name}, which is no tool")
     _refuse_giveaway(workflow, briefing)
     if briefing.task.text:
         _refuse_new_tools(workflow, briefing)
@@ -145,7 +148,7 @@ def _mentions(workflow: Workflow, answer: str) -> int:
 
 
 def _refuse_new_tools(workflow: Workflow, briefing: Briefing) -> None:
-    """None is offered for a text task, but a server may ignore the schema."""
+    """No built-in one is offered for a text task, but a server may ignore the schema."""
     for agent in workflow.agents:
         old = briefing.incumbent.agent(agent.id) if briefing.incumbent else None
         if agent.uses_tools and not (old and old.uses_tools):

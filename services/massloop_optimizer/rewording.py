@@ -22,7 +22,7 @@ from massloop.domain.text_prompts import own_text, shared_prompt
 from massloop.domain.workflow import Agent
 from massloop_optimizer.history import Trial
 from massloop_optimizer.parts import FRAME_TOKENS, ROOMY_TOKENS, Parts
-from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES, with_rubric
+from massloop_optimizer.prompt import MIN_ROOM, TEMPLATES, with_rubric, with_tools
 from massloop_optimizer.repeats import MAX_ASKS
 
 MIN_INSTRUCTION_CHARS = 20
@@ -52,10 +52,12 @@ class Rewording:
     """Instructions that get some tasks right which this one does not."""
 
     def prompt(self, settings: Settings, roomy: bool, room: int) -> tuple[str, str]:
+        tools = settings.own_tools and self.agent.tools != () and not self.agent.picks
         system = TEMPLATES.get_template("rewording_system.j2").render(
-            part=self.part, text=self.task.text, mistakes=self.mistakes
+            part=self.part, text=self.task.text and not tools, mistakes=self.mistakes
         )
         system = with_rubric(system, settings, room)
+        system = with_tools(system, settings, room) if tools else system
         room = max(room - len(system), MIN_ROOM)
         # Worst first, so that the best is nearest to the answer.
         scored = sorted(

@@ -68,7 +68,7 @@ def read_whole(answer: JsonObject, incumbent: Workflow | None, limits: Limits) -
         kept: dict[str, object] = {"exemplars": (), "nearest": None}
         if old:
             kept = {name: getattr(old, name) for name in _UNASKED}
-        if old and (limits.text or not limits.roomy) and agent.tools is None:
+        if old and not (limits.roomy and (limits.tools or not limits.text)) and agent.tools is None:
             kept["tools"] = old.tools
         agents.append(among(agent.model_copy(update=kept), [each.id for each in written.agents]))
     exemplars = incumbent.orchestrator_exemplars if incumbent else ()

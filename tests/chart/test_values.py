@@ -16,6 +16,15 @@ BACKUP = {"schedule": "@daily", "url": "s3://backups/lab", "secret": "s3-backup"
 HOSTILE = "a: b\n---\nkind: Pod #\"'{{ .Values }} $(OPENAI_API_KEY) $$ \\ [*&!] <é>"
 
 
+def test_only_executors_are_given_the_users_tools():
+    release = Release("production", {"tools": {"configMap": "shop", "secret": "shop-env"}})
+    assert [name for name in release.pods if "shop-env" in release.secrets(name)] == ["executor"]
+    assert release.variables("executor")["MASSLOOP_TOOLS"] == "/etc/massloop/tools/massloop.yaml"
+    mounts = release.container("executor")["volumeMounts"]
+    assert {"name": "tools", "mountPath": "/etc/massloop/tools", "readOnly": True} in mounts
+    assert "MASSLOOP_TOOLS" not in Release("production").variables("executor")
+
+
 def test_each_pod_is_given_only_its_own_credentials():
     release = Release("production", {"backup": BACKUP, "model": {"hubSecret": "hub"}})
     loop = {"events-cluster-ca-cert", "massloop-writer", "s3-artifacts"}

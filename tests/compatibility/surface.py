@@ -21,7 +21,7 @@ from massloop.adapters.rpc import metrics as replica_metrics
 from massloop.analysis.comparison import Comparison
 from massloop.analysis.measurement import Measured
 from massloop.domain.contract import Contract
-from massloop.domain.workflow import Workflow
+from massloop.domain.workflow import CONTROLS, TOOLS, Workflow
 from massloop.project.config import Config
 from massloop.project.terms import MandateFile
 from massloop_cli.conventions import VARIABLES
@@ -34,6 +34,7 @@ RECORD = Path(__file__).with_name("surface.txt")
 HEADER = "# The names that the docs show. docs/contributing.md says how one is added or removed.\n"
 CHART = ROOT / "charts/massloop"
 FILES = {"config": Config, "mandate": MandateFile, "workflow": Workflow, "contract": Contract}
+CALLED = "workflow agents[].exemplars[].calls[].tool"
 RESULTS = "status check execute compare measure lineage rebuild change audit_verify backup restore"
 
 
@@ -59,6 +60,9 @@ def written():
         for path, field, _ in keys(kind):
             yield f"{file} {path}"
             yield from (f"{file} {path}: {choice}" for choice in choices(field.annotation))
+    for place in ("config episode.tools", "mandate tools", "workflow agents[].tools", CALLED):
+        names = (*TOOLS, *CONTROLS) if place == CALLED else TOOLS
+        yield from (f"{place}: {name}" for name in names)
 
 
 def choices(annotation):

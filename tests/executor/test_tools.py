@@ -4,11 +4,11 @@ import os
 import pytest
 
 from massloop.adapters.sandbox.port import Exit
-from massloop.domain.settings import EpisodeSettings
+from massloop.domain.settings import Settings
 from massloop.errors import FatalError
 from massloop_executor import files
 from massloop_executor.tools.control import delegate_tool
-from massloop_executor.tools.registry import in_order, workspace_tools
+from massloop_executor.tools.registry import in_order, offered_tools
 from tests.support.jobs import call
 from tests.support.scripted_episode import (
     FakeSandbox,
@@ -192,8 +192,8 @@ def test_a_workspace_that_cannot_be_stored_ends_the_episode_on_its_last_snapshot
 
 
 def test_an_exemplars_arguments_are_put_in_the_order_of_their_tool():
-    settings = EpisodeSettings()
-    for tool in (*workspace_tools(settings), delegate_tool(settings)):
+    settings = Settings(model={"name": "scripted"})
+    for tool in (*offered_tools(settings), delegate_tool(settings.episode)):
         names = list(tool.parameters["properties"])
         assert list(in_order(dict.fromkeys(reversed(names), ""))) == names
         assert list(in_order(dict.fromkeys(names, ""))) == names

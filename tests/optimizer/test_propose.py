@@ -92,7 +92,7 @@ CUT_OFF = Reply(Message(role="assistant", content=editing(REWORD)), "length", "m
         (writing(agent("a")), {"search": WHOLE}, "same as the incumbent"),
         (writing(agent("b"), agent("b")), {"search": WHOLE}, "two agents have the id b"),
         (writing(agent("b", contract={"report": "rows"})), {"search": WHOLE}, "JSON Schema"),
-        (writing(agent("b", tools=["browse"])), {"search": WHOLE}, "tools.0"),
+        (writing(agent("b", tools=["browse"])), {"search": WHOLE}, "browse, which is no tool"),
     ],
     ids=lambda value: str(value)[:24],
 )

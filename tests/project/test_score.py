@@ -3,7 +3,7 @@ import json
 import pytest
 
 from massloop.errors import InputError
-from massloop.project import score
+from massloop.project import code
 from massloop.project.config import load_project
 
 ROWS = "text,gold,Weight\n" + "".join(f"Line {n},word {n}, 0{n}\n" for n in range(10))
@@ -60,7 +60,7 @@ def test_a_mistake_is_named(load, source, override, message):
 
 
 def test_a_source_past_the_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(score, "MAX_SOURCE_MB", 1)
+    monkeypatch.setattr(code, "MAX_SOURCE_MB", 1)
     with pytest.raises(InputError, match=r"with big\.bin, the score function is over 1 MB"):
         load({"metrics.py": F1, "big.bin": bytes(1 << 20)}, "score.files=[big.bin]")
 

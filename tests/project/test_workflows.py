@@ -43,7 +43,7 @@ def test_an_exemplars_arguments_are_text_but_for_a_report(project):
         ("    contract: {report: {$ref: 'http://h/s'}}", 5, "must point inside the schema"),
         ("    contract:\n      checks:\n      - name: c\n        run: ! grep x a", 8, "YAML tag"),
         ("    contract: {bounds: [{field: f, below: true}]}", 5, "must be a number"),
-        ("    exemplars: [{prompt: p, calls: [{tool: x, arguments: {}}]}]", 5, "or 'delegate'"),
+        ("    exemplars: [{prompt: p, calls: [{tool: x, arguments: {}}]}]", 5, "finish, delegate"),
         ("  - id: b\n    instruction: i", 5, "agents[1].role is missing"),
         ("hops: [{from: '007', too: b}]", 5, "Did you mean to?"),
         ("hops: [{from: '007', to: b}]", 1, "a hop names b"),

@@ -75,5 +75,5 @@ class Release:
         return {
             *(source["secretKeyRef"]["name"] for source in sources if source),
             *(volume["secret"]["secretName"] for volume in volumes if "secret" in volume),
-            *(part["secret"]["name"] for part in projected),
+            *(part["secret"]["name"] for part in projected if "secret" in part),
         }

@@ -169,6 +169,18 @@ env:
 {{ include "massloop.variable" (list "OPENAI_API_KEY_URLS" (join " " $urls)) }}
 {{- end }}
 
+{{- if eq .name "executor" }}
+{{- $tools := $values.tools | default dict }}
+{{- with $tools.configMap }}
+{{- $sources := list (dict "configMap" (dict "name" .)) }}
+{{- with $tools.secret }}{{ $sources = append $sources (dict "secret" (dict "name" .)) }}{{ end }}
+{{- $mounts = append $mounts (dict "name" "tools" "path" "/etc/massloop/tools" "projected" (dict "sources" $sources)) }}
+{{- else }}
+{{- if $tools.secret }}{{ fail "tools.secret goes beside tools.configMap; with tools.file, give variables in executor.env" }}{{ end }}
+{{- end }}
+{{ include "massloop.variable" (list "MASSLOOP_TOOLS" ($tools.file | default (and $tools.configMap "/etc/massloop/tools/massloop.yaml"))) }}
+{{- end }}
+
 {{- if has "weights" $needs }}
 {{- with $values.model.cacheClaim }}
 {{- $mounts = append $mounts (dict "name" "hub" "path" "/var/lib/massloop/hub" "persistentVolumeClaim" (dict "claimName" .)) }}

@@ -71,6 +71,9 @@
 {{- else if has "artifacts" $needs }}
 {{- $out = concat $out ($outside.s3 | default (list (include "massloop.portsRule" (list ($values.s3.endpoint | default "")) | fromJson))) }}
 {{- end }}
+{{- if eq $name "executor" }}
+{{- $out = concat $out ($outside.tools | default list) | default list }}
+{{- end }}
 {{- if eq $name "backup" }}
 {{- $out = append $out (include "massloop.portsRule" (list ($values.backup.endpoint | default "")) | fromJson) }}
 {{- end }}

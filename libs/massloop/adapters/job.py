@@ -9,6 +9,7 @@ from pathlib import Path
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.models.meter import Meter, MeteredModel
 from massloop.adapters.models.port import Model, Models, Usage
+from massloop.adapters.tools.port import OwnTools
 from massloop.domain.settings import Role, Settings
 from massloop.domain.task import Task
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued, TrainingProgressed
@@ -33,6 +34,8 @@ class Job:
     report: Callable[[Progress], Awaitable[None]]
     """Appends an event of this attempt, and returns once the log has it."""
     usage: Usage = field(default_factory=Usage)
+    tools: OwnTools | None = None
+    """For an episode of a run that has tools of its own."""
     goes_on: bool = False
     """Set before the attempt is called off, if its work goes on elsewhere: this replica is shutting
     down, or was given up for lost. Otherwise nobody wants the work now."""

@@ -1,7 +1,7 @@
 """`check`: whether a project can run, and what it would cost."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from massloop.client.expectation import (
@@ -17,7 +17,8 @@ from massloop.client.mandates import draw_up
 from massloop.client.seen_rows import refuse_shown_rows
 from massloop.domain.conversation import Message
 from massloop.domain.documents import digest_of
-from massloop.domain.settings import Budget
+from massloop.domain.settings import Budget, Settings
+from massloop.domain.workflow import TOOLS
 from massloop.errors import InputError
 from massloop.governance.mandate import GrantedTask, MandateLimits
 from massloop.method.check_trials import explain
@@ -70,6 +71,14 @@ class CheckedList(View):
     """Each task whose row has an id that no task can have, and that id."""
 
 
+class CheckedTool(View):
+    name: str
+    origin: str
+    description: str
+    parameters: list[str]
+    side_effects: bool
+
+
 class Checked(View):
     ok: bool
     problems: list[str]
@@ -86,6 +95,8 @@ class Checked(View):
     """For a list of examples."""
     budget: Budget = Budget()
     """With the default cap, where that applies."""
+    tools: tuple[CheckedTool, ...] = ()
+    """The config's own."""
 
 
 def check(
@@ -99,6 +110,7 @@ def check(
     notes = [
         *(f"no {name} answers, so its work would wait" for name in ready.absent),
         *ready.warnings,
+        *_tool_notes(project),
         *(project.listing.notes if project.listing else ()),
     ]
     problems = list(ready.problems)
@@ -150,7 +162,28 @@ def check(
         estimate=estimate,
         expected=expected,
         budget=settings.budget,
+        tools=tuple(_tools(settings)),
     )
+
+
+def _tools(settings: Settings) -> Iterator[CheckedTool]:
+    for entry in settings.tools:
+        for tool in (tool for tool in entry.offers if tool.name in settings.episode.tools):
+            named = tool.parameters.get("properties")
+            fields = dict(tool) | {"parameters": [*named] if isinstance(named, dict) else []}
+            yield CheckedTool(origin=entry.origin, **fields)
+
+
+def _tool_notes(project: Project) -> Iterator[str]:
+    settings = project.settings
+    unsaid = [entry for entry in settings.tools if entry.python and entry.side_effects is None]
+    if names := [tool.name for entry in unsaid for tool in entry.offers]:
+        yield (
+            f"{', '.join(names)}: taken to only read, and called hundreds of times. Give one that "
+            "changes the outside world `side_effects: true`"
+        )
+    if settings.tools and settings.sandbox.kind == "none" and _runs_commands(project):
+        yield "with sandbox.kind: none, commands can read your tools' code and credentials"
 
 
 def _first_task(project: Project) -> TaskSource | None:
@@ -208,7 +241,8 @@ def preflight(project: Project, ask: Asker, *, looping: bool, deep: bool = False
         looping=looping,
         commands=_runs_commands(project),
         deep=deep,
-        text=all(task.text for task in project.tasks) and not settings.episode.tools,
+        text=all(task.text for task in project.tasks)
+        and set(settings.episode.tools).isdisjoint(TOOLS),
         scored=settings.for_a_new_run().signal == "auto" and all(t.is_measured for t in train),
     )
     return ask(needs)

@@ -13,6 +13,7 @@ from massloop.adapters.artifacts.references import Reference, is_whole, reached
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import Tree, restore_tree
 from massloop.adapters.folders import filled
+from massloop.adapters.tools.pool import Installed
 from massloop.audit.statement import STATEMENT_FILE, Proven, Statement, check_statement, files_in
 from massloop.client.history import RunIndex, erasures, index_of
 from massloop.client.recipes import (
@@ -35,6 +36,7 @@ from massloop.inference.exported import (
     OWN_ADAPTER,
     PARENT_ADAPTER,
     WORKFLOW_FILE,
+    copy_tools,
     write_recipe,
 )
 from massloop.views.documents import RunStatus
@@ -45,7 +47,14 @@ Seal = Callable[[str, int, str], bytes]
 """Gives the authority's checkpoint for a mandate, a count of its events, and a subject."""
 
 
-def export(source: Source, run: str, number: int | None, target: Path, seal: Seal) -> None:
+def export(
+    source: Source,
+    run: str,
+    number: int | None,
+    target: Path,
+    seal: Seal,
+    installed: Installed = None,
+) -> None:
     """With no `number`, the best so far. Only a promoted generation has a statement."""
     index = index_of(source, run)
     number = best_so_far(index.run) if number is None else number
@@ -73,8 +82,10 @@ def export(source: Source, run: str, number: int | None, target: Path, seal: Sea
     with filled(target) as folder:
         for name, reference in contents.items():
             _write(artifacts, reference, folder / name, f"{status.run}/g{number}")
+        uncopied = []
         if recipe:
             write_recipe(recipe, folder)
+            uncopied = copy_tools(recipe, folder, installed)
         # A task folder's workflow is looked for by the task's name.
         for name in copies if WORKFLOW_FILE in contents and not recipe else ():
             (folder / name).parent.mkdir(exist_ok=True)
@@ -91,6 +102,7 @@ def export(source: Source, run: str, number: int | None, target: Path, seal: Sea
             merged=merged,
             promoted=promoted,
             recipe=recipe,
+            uncopied=uncopied,
         )
         (folder / "README.md").write_text(card, encoding="utf-8")
         if promoted:

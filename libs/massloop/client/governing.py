@@ -48,7 +48,7 @@ class Governing(Session):
     ) -> Act:
         """Grant the mandate.yaml beside a config. `parent`, RUN:GENERATION, gives first weights."""
         project, signing = (
-            load_project(Path(config), listed(overrides)),
+            load_project(Path(config), listed(overrides), self._describe_tools),
             read_private_key(Path(key)),
         )
         if project.terms is None:
@@ -68,7 +68,7 @@ class Governing(Session):
         reason: str = "",
     ) -> Act:
         """Replace a mandate's terms and tasks with the project's, and its services' keys."""
-        project = load_project(Path(config), listed(overrides))
+        project = load_project(Path(config), listed(overrides), self._describe_tools)
         with self._source() as source:
             found = (
                 find_mandate(source, mandate) if mandate else written_for(source, project.settings)

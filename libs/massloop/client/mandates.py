@@ -12,7 +12,15 @@ from massloop.domain.settings import Settings
 from massloop.domain.task import SealedChecks, Task
 from massloop.domain.workflow import MAX_AGENTS
 from massloop.errors import FatalError, InputError
-from massloop.governance.mandate import Ancestor, GrantedTask, Mandate, MandateLimits, Standing
+from massloop.governance.mandate import (
+    Ancestor,
+    GrantedTask,
+    Mandate,
+    MandateLimits,
+    Standing,
+    granted_tools,
+    with_side_effects,
+)
 from massloop.project.sources import Project, TaskSource
 from massloop.project.terms import Terms
 from massloop.views.documents import MandateStatus
@@ -85,6 +93,8 @@ def draw_up(
         revision=settings.model.revision,
         ancestor=ancestor,
         tools=settings.episode.tools,
+        own_tools=granted_tools(settings),
+        side_effects=with_side_effects(settings),
         network=settings.sandbox.network or settings.sandbox.kind == "none",
         labels=settings.for_a_new_run().signal == "auto",
         limits=MandateLimits(agents=settings.search.max_agents, generations=settings.generations),
@@ -103,6 +113,7 @@ def with_terms(mandate: Mandate, terms: Terms) -> Mandate:
         "derived": False,
         "principal": principal,
         "tools": mandate.tools if file.tools is None else file.tools,
+        "side_effects": file.side_effects,
         "network": file.network,
         "labels": mandate.labels if file.labels is None else file.labels,
         "limits": mandate.limits.model_copy(update=file.limits.model_dump(exclude_unset=True)),
@@ -222,7 +233,7 @@ def differences(old: Mandate, new: Mandate) -> list[str]:
     before["labels"], after["labels"] = old.labels, new.labels  # It is not stored while false.
     for key in before | after:
         parts = [(key, before.get(key), after.get(key))]
-        if isinstance(before.get(key), dict) and isinstance(after[key], dict):
+        if isinstance(before.get(key), dict) and isinstance(after.get(key), dict):
             names = {**before[key], **after[key]}
             parts = [(f"{key}.{n}", before[key].get(n), after[key].get(n)) for n in names]
         lines += [f"{name}: {was} -> {now}" for name, was, now in parts if was != now]

@@ -45,7 +45,7 @@ class Measuring(Session):
         An arm is "single", "bare", a workflow file or "RUN:GENERATION".
         """
         _check_repeats(repeats)
-        project = load_project(Path(config), listed(overrides))
+        project = load_project(Path(config), listed(overrides), self._describe_tools)
         tests = tuple(task for task in project.tasks if task.split == "test")
         if not tests:
             raise InputError("no task has the split test, so there is nothing to compare on")

@@ -62,7 +62,7 @@ class Queries(Session):
                 return connection.checkpoint(mandate, events, subject)
 
         with self._source() as source:
-            export(source, run, generation, Path(to), seal)
+            export(source, run, generation, Path(to), seal, self._installed_tools())
         return Path(to)
 
     @contextmanager
@@ -78,8 +78,8 @@ class Queries(Session):
             usable(source, index, number, "called")
             recipe, home = recipe_of(source, index.run, number), self._home
             cache = home.folder("cache") if recipe.adapter else None
-            hidden = home.private_folders()
-            with Predictor(recipe, source.artifacts, listed(overrides), cache, hidden) as predictor:
+            places = cache, home.private_folders(), self._installed_tools()
+            with Predictor(recipe, source.artifacts, listed(overrides), *places) as predictor:
                 yield predictor
 
     def _explained(self, status: RunStatus) -> RunStatus:

@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from massloop.adapters.home import Home
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.readiness import readiness
+from massloop.adapters.tools.pool import Installed, describe_here
 from massloop.client.connection import Connection
 from massloop.client.show import with_sample
 from massloop.client.source import PATIENCE_SECONDS, LocalSource, Source
+from massloop.domain.tools import OwnTool, ToolSettings
 from massloop.errors import InputError, MassloopError, OutageError, explaining
 from massloop.governance.mandate import SERVICES
+from massloop.project.tools import installed_tools
 from massloop.v1.readiness_pb2 import Needs, Readiness
 from massloop.views.documents import RunStatus
 from massloop_host.embedded import embedded_services
@@ -58,6 +62,19 @@ class Session:
             return asyncio.run(readiness(needs, SERVICES, dry_run))
         with self._services() as connection:
             return connection.readiness(needs)
+
+    def _describe_tools(self, entries: Sequence[ToolSettings]) -> Sequence[Sequence[OwnTool]]:
+        """From the machines that would run them."""
+        if not self._server:
+            return describe_here(entries)
+        found = self._readiness(Needs(tools_json=[entry.to_json() for entry in entries]))
+        if not found.tools_json:
+            raise OutageError("no executor answers, and only one can say what the tools offer")
+        return [[*map(OwnTool.model_validate, json.loads(each))] for each in found.tools_json]
+
+    def _installed_tools(self) -> Installed:
+        """For a stored run's tools. In a shared log, somebody else may have written them."""
+        return installed_tools(shared=bool(self._server or self._home.log))
 
     def _may_detach(self, detach: bool) -> None:
         if detach and not self._server:

@@ -16,6 +16,7 @@ from massloop.client.mandates import (
     store_task,
 )
 from massloop.client.score import seal_score
+from massloop.domain.network import union
 from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.governance.mandate import (
@@ -75,7 +76,8 @@ class Signer:
         }
         wider = {
             "tools": tuple(dict.fromkeys((*old.tools, *wanted.tools))),
-            "network": old.network or wanted.network,
+            "side_effects": tuple(dict.fromkeys((*old.side_effects, *wanted.side_effects))),
+            "network": union(old.network, wanted.network),
             "labels": old.labels or settings.signal == "auto",
             "limits": old.limits.model_copy(update=limits),
         }

@@ -10,6 +10,7 @@ from massloop.adapters.folders import filled, require_empty
 from massloop.adapters.home import Home
 from massloop.adapters.models.port import Request
 from massloop.adapters.models.sample import Sample, sample
+from massloop.adapters.tools.pool import describe_here
 from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
@@ -46,7 +47,8 @@ class Starting(Queries):
     ) -> Checked:
         """Validate a project and estimate its cost. Unless `offline`, try its models and checks."""
         with explaining():
-            project = load_project(Path(config), listed(overrides))
+            describe = describe_here if offline else self._describe_tools
+            project = load_project(Path(config), listed(overrides), describe)
             if offline:
                 return check(project, None, unasked)
             if not self._server:
@@ -72,7 +74,7 @@ class Starting(Queries):
         `parent`, RUN:GENERATION, if that is given. `announce` is told what it is likely to take.
         """
         self._may_detach(detach)
-        project, granted = load_project(Path(config), listed(overrides)), None
+        project, granted = load_project(Path(config), listed(overrides), self._describe_tools), None
         if mandate or project.terms:
             if parent:
                 raise InputError(
@@ -97,7 +99,11 @@ class Starting(Queries):
     ) -> Execution:
         """One episode of a task folder, recorded as a run of its own. `out` gets its workspace."""
         project = load_single_task(
-            Path(task), optional_path(config), optional_path(workflow), listed(overrides)
+            Path(task),
+            optional_path(config),
+            optional_path(workflow),
+            listed(overrides),
+            self._describe_tools,
         )
         if out:
             require_empty(Path(out))

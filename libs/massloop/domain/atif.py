@@ -41,7 +41,7 @@ def _document(
     conversation: Conversation, workers: Sequence[Conversation], session_id: str, version: str
 ) -> JsonObject:
     steps = _steps(conversation.turns, list(workers))
-    if workers and not conversation.tools and isinstance(last := steps[-1], dict):
+    if workers and conversation.is_text and isinstance(last := steps[-1], dict):
         # A text team has no calls, so its members' work hangs on its answer.
         members: list[JsonValue] = [{"trajectory_id": worker.id} for worker in workers]
         last["observation"] = {"results": [{"subagent_trajectory_ref": members}]}

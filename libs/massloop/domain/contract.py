@@ -1,6 +1,6 @@
 """Contracts: what must hold at a handoff, or on a task's final workspace."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
@@ -18,11 +18,12 @@ def _inside_workspace(path: str) -> str:
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 WorkspacePath = Annotated[str, StringConstraints(max_length=255), AfterValidator(_inside_workspace)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=20_000)]
-CheckKind = Literal["claim", "report", "file", "run"]
+ToolName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+CheckKind = Literal["claim", "report", "file", "run", "called"]
 
 
 class Check(Document):
-    """A named check. It has exactly one of `claim`, `report`, `file` and `run`."""
+    """A named check. It has exactly one of `claim`, `report`, `file`, `run` and `called`."""
 
     name: Name
     """The fault that it excludes, such as no_future_leakage."""
@@ -42,6 +43,10 @@ class Check(Document):
     """Another file in which it must stand, likewise."""
     run: Text | None = None
     """A shell command, run in the sandbox, that must exit with 0."""
+    called: ToolName | None = Field(None, exclude_if=lambda tool: tool is None)
+    """A tool that must have been called with no error: by the agent, or for a task by anyone."""
+    arguments: Schema | None = Field(None, exclude_if=lambda schema: schema is None)
+    """A JSON Schema that the arguments of one such call must meet."""
     hint: Text | None = None
     """How to mend a failure. A recall passes it on as its code_patch_hint."""
 
@@ -55,13 +60,16 @@ class Check(Document):
         return bool(self.pattern or quotes or self.json_schema is not None)
 
     def _kinds(self) -> list[CheckKind]:
-        kinds: tuple[CheckKind, ...] = ("claim", "report", "file", "run")
-        return [kind for kind in kinds if getattr(self, kind) is not None]
+        return [kind for kind in get_args(CheckKind) if getattr(self, kind) is not None]
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if len(self._kinds()) != 1:
-            raise ValueError(f"check {self.name} needs exactly one of claim, report, file and run")
+            raise ValueError(
+                f"check {self.name} needs exactly one of claim, report, file, run and called"
+            )
+        if self.called is None and self.arguments is not None:
+            raise ValueError(f"check {self.name}: arguments needs the tool, as `called`")
         if self.file is None and self.reads_file:
             raise ValueError(f"check {self.name}: pattern, schema and quotes_* need a file")
         return self
@@ -112,6 +120,11 @@ class Contract(Document):
     def paths(self) -> list[str]:
         """The files that it names."""
         return list(dict.fromkeys((*self.files, *(c.file for c in self.checks if c.file))))
+
+    @property
+    def tools(self) -> list[str]:
+        """Those that must be called."""
+        return [check.called for check in self.checks if check.called]
 
     @property
     def runs_commands(self) -> bool:

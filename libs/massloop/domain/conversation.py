@@ -6,6 +6,9 @@ from pydantic import Field
 
 from massloop.domain.documents import Document, JsonObject
 
+TEAM = "team"
+"""The agent of a text task's first conversation, which stands for all of them."""
+
 
 class Tool(Document):
     name: str
@@ -69,6 +72,11 @@ class Conversation(Document):
     """The tools as a bare episode would have offered them."""
     turns: tuple[Turn, ...]
 
+    @property
+    def is_text(self) -> bool:
+        """Of a first conversation. An orchestrator always has a tool to finish with."""
+        return not self.tools or self.agent == TEAM
+
     def as_bare(self) -> "Conversation":
         """This conversation with everything that came from the workflow taken out."""
         turns = tuple(_as_bare(turn) for turn in self.turns if turn.in_bare)
@@ -90,5 +98,4 @@ class Trajectory(Document):
 
     @property
     def is_text(self) -> bool:
-        """An orchestrator always has a tool to finish with."""
-        return bool(self.conversations) and not self.conversations[0].tools
+        return bool(self.conversations) and self.conversations[0].is_text

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from massloop.domain.documents import Digest, Document
+from massloop.domain.tools import function_name
 
 SCORE_MEASURE = "score"
 SCORE_SECONDS = 60
@@ -27,14 +28,7 @@ class ScoreSettings(Document):
     @field_validator("python")
     @classmethod
     def _names_a_function(cls, python: str) -> str:
-        module, _, function = (part.strip() for part in python.partition(":"))
-        module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
-        if not all(name.isidentifier() for name in (*module.split("."), function)):
-            raise ValueError(
-                "write it as MODULE:FUNCTION, such as metrics:f1 for the function f1 in "
-                "metrics.py. Names are letters, digits and _"
-            )
-        return f"{module}:{function}"
+        return function_name(python, "metrics:f1")
 
 
 class ScoreFunction(Document):

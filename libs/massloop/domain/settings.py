@@ -8,9 +8,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from massloop.domain.contract import ToolName
 from massloop.domain.documents import Document, JsonObject
+from massloop.domain.network import Network
 from massloop.domain.score import ScoreSettings
-from massloop.domain.workflow import MAX_AGENTS, TOOLS, ToolName
+from massloop.domain.tools import MAX_OWN_TOOLS, OwnTool, ToolSettings
+from massloop.domain.workflow import MAX_AGENTS, TOOLS
 
 Role = Literal["executor", "evaluator", "optimizer"]
 Block = Literal["summarise", "reflect", "debate", "aggregate", "execute"]
@@ -429,7 +432,8 @@ class EpisodeSettings(Document):
     workers_see_task: bool = True
     """Whether a worker's prompt has the task as well as its assignment."""
     tools: tuple[ToolName, ...] = TOOLS
-    """The tools that agents may have, beside finish and delegate."""
+    """The tools that agents may have, beside finish and delegate. All of the config's own `tools`
+    are added, unless this names some of them."""
     embedder: str | None = Field(None, min_length=1, exclude_if=lambda name: name is None)
     """On a text task: a sentence-embedding model, as a hub name or a folder, with which an agent's
     `nearest` exemplars are chosen by meaning too. It runs in the process, and needs PyTorch."""
@@ -447,8 +451,9 @@ class SandboxSettings(Document):
     none runs what a model wrote on the host, unconfined."""
     image: str | None = Field(None, min_length=1, exclude_if=lambda image: image is None)
     """The image for tasks that have none of their own."""
-    network: bool = False
-    """Whether commands can reach the network."""
+    network: Network = False
+    """Whether commands can reach the network; or the only hosts that they can reach, through an
+    HTTP proxy, as in [pypi.example.com, "*.example.org", "db.example.com:443"]."""
     python: str | None = None
     """The interpreter that is `python` inside, with its packages. By default massloop's own."""
     readable: tuple[str, ...] = ()
@@ -463,6 +468,15 @@ class SandboxSettings(Document):
     """Output of one command."""
     workspace_mb: int = Field(1_024, ge=1)
     """The size of a workspace, and so of a task's inputs."""
+
+    @model_validator(mode="after")
+    def _can_keep_to_its_hosts(self) -> Self:
+        if self.kind == "none" and isinstance(self.network, tuple):
+            raise ValueError(
+                "with `kind: none` nothing can keep commands to a list of hosts; choose another "
+                "kind, or set `network: true`"
+            )
+        return self
 
 
 class ExecutorSettings(Document):
@@ -526,6 +540,10 @@ class Settings(Document):
     sandbox: SandboxSettings = SandboxSettings()
     executors: ExecutorSettings = ExecutorSettings()
     score: ScoreSettings | None = Field(None, exclude_if=lambda score: score is None)
+    tools: tuple[ToolSettings, ...] = Field(
+        (), max_length=MAX_OWN_TOOLS, exclude_if=lambda t: not t
+    )
+    """Python functions and MCP servers that agents can call."""
     search: SearchSettings = SearchSettings()
     judge: JudgeSettings = JudgeSettings()
     collection: CollectionSettings = CollectionSettings()
@@ -544,6 +562,12 @@ class Settings(Document):
                 "episode.tools"
             )
         return self
+
+    @property
+    def own_tools(self) -> dict[str, OwnTool]:
+        """Those of the user's that agents may have, by name."""
+        offered = (tool for entry in self.tools for tool in entry.offers)
+        return {tool.name: tool for tool in offered if tool.name in self.episode.tools}
 
     def other_model(self, role: Role) -> ModelSettings | None:
         """The model that plays `role` in place of the one being trained."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from massloop.domain.contract import Contract, Name, Text
+from massloop.domain.contract import Contract, Name, Text, ToolName
 from massloop.domain.documents import Document, JsonObject
 from massloop.domain.schemas import Schema
 from massloop.domain.task import ANSWER_FILE
@@ -21,15 +21,16 @@ MAX_REVERSE_CHOICES = 16
 """Past this, not all are scored by the reverse view, which reads the input once for each."""
 ORCHESTRATOR = "orchestrator"
 
-ToolName = Literal["read_file", "write_file", "edit_file", "list_files", "run"]
 View = Literal["forward", "reverse"]
-TOOLS: tuple[ToolName, ...] = get_args(ToolName)
+TOOLS = ("read_file", "write_file", "edit_file", "list_files", "run")
+"""The built-in ones, which work on a workspace."""
+CONTROLS = ("finish", "delegate")
 
 
 class ExemplarCall(Document):
     """A tool call in an exemplar, and what came back."""
 
-    tool: ToolName | Literal["finish", "delegate"]
+    tool: ToolName
     arguments: JsonObject
     result: str = "ok"
 
@@ -81,7 +82,7 @@ class Agent(Document):
 
     @model_validator(mode="after")
     def _only_scores(self) -> Self:
-        if self.view and (self.exemplars or self.picks or self.needs_workspace):
+        if self.view and (self.exemplars or self.picks or self.tools or self.needs_workspace):
             raise ValueError(
                 f"agent {self.id} has a view, so it cannot have exemplars, picks, tools or commands"
             )
@@ -100,9 +101,9 @@ class Agent(Document):
 
     @property
     def uses_tools(self) -> bool:
-        """On a text task: whether it asks for tools. Otherwise its turn is one model call."""
+        """On a text task: whether it asks for built-in tools, and so for a workspace."""
         if self.picks or self.tools is not None:
-            return not self.picks and bool(self.tools)
+            return not self.picks and any(tool in TOOLS for tool in self.tools or ())
         return any(path != ANSWER_FILE for path in self.contract.paths)
 
     @property
@@ -269,7 +270,7 @@ class Workflow(Document):
         for picker in (agent for agent in self.agents if agent.picks):
             for seen in (agent for agent in self.agents if agent.id in picker.sees):
                 writes = tools if seen.tools is None else seen.tools
-                if writes and seen.branch in (None, picker.branch):
+                if set(writes) & set(TOOLS) and seen.branch in (None, picker.branch):
                     mend = f"give {seen.id} a `branch` of its own"
                     return f"agent {picker.id} picks among branches; {mend}"
         return ""
@@ -281,4 +282,7 @@ class Workflow(Document):
         for agent in self.agents:
             if extra := [tool for tool in agent.tools or () if tool not in tools]:
                 return f"agent {agent.id} wants the tool {extra[0]}, which is not allowed"
+            own = tools if agent.tools is None else agent.tools
+            if lacking := [tool for tool in agent.contract.tools if tool not in own]:
+                return f"agent {agent.id} must call {lacking[0]}, and does not have that tool"
         return ""

@@ -4,11 +4,12 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AwareDatetime, Field, StringConstraints
 
-from massloop.domain.contract import Name
+from massloop.domain.contract import Name, ToolName
 from massloop.domain.documents import Digest, Document, digest_of
+from massloop.domain.network import Network, covers
 from massloop.domain.settings import Settings
 from massloop.domain.task import MAX_TASKS, Split
-from massloop.domain.workflow import MAX_AGENTS, ToolName
+from massloop.domain.workflow import MAX_AGENTS
 
 Service = Literal[
     "executor", "evaluator", "optimizer", "selector", "trainer", "authority", "controller"
@@ -42,6 +43,25 @@ class GrantedTask(Document):
     def labelled(self) -> bool:
         """Whether it is sure to have a score. One with guards may have nothing else."""
         return bool(self.sealed) and not self.guarded
+
+
+class GrantedTool(Document):
+    origin: str
+    """The function or server, as the config names it."""
+    version: Digest
+    """The digest of its code, and of what the model is told."""
+
+
+def granted_tools(settings: Settings) -> dict[str, GrantedTool]:
+    return {
+        tool.name: GrantedTool(origin=entry.origin, version=entry.digest_for(tool))
+        for entry in settings.tools
+        for tool in entry.offers
+    }
+
+
+def with_side_effects(settings: Settings) -> tuple[str, ...]:
+    return tuple(name for name, tool in settings.own_tools.items() if tool.side_effects)
 
 
 class MandateLimits(Document):
@@ -109,7 +129,10 @@ class Mandate(Document):
     revision: str | None
     ancestor: Ancestor | None = None
     tools: tuple[ToolName, ...]
-    network: bool
+    own_tools: dict[ToolName, GrantedTool] = Field({}, exclude_if=lambda tools: not tools)
+    side_effects: tuple[ToolName, ...] = Field((), exclude_if=lambda tools: not tools)
+    """The tools that may change the outside world."""
+    network: Network
     labels: bool = Field(False, exclude_if=lambda labels: not labels)
     """Whether the loop may learn from the training tasks' answers, tests and scores."""
     limits: MandateLimits
@@ -145,9 +168,11 @@ class Mandate(Document):
             "model": (settings.model.weights, settings.model.revision)
             != (self.model, self.revision),
             "episode.tools": not set(settings.episode.tools) <= set(self.tools),
-            "sandbox.network": settings.sandbox.network and not self.network,
+            "tools": not granted_tools(settings).items() <= self.own_tools.items(),
+            "tools.side_effects": not set(with_side_effects(settings)) <= set(self.side_effects),
+            "sandbox.network": not covers(self.network, settings.sandbox.network),
             # With no sandbox, nothing keeps a command off the network or away from sealed checks.
-            "sandbox.kind": settings.sandbox.kind == "none" and not self.network,
+            "sandbox.kind": settings.sandbox.kind == "none" and self.network is not True,
             "signal": settings.signal == "auto" and not self.labels,
             "search.max_agents": agents and settings.search.max_agents > agents,
             "generations": generations and (settings.generations or 0) > generations,

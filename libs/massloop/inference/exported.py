@@ -11,13 +11,17 @@ from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.artifacts.merged import merged_under
 from massloop.adapters.artifacts.store import CHUNK_BYTES, ArtifactStore
 from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.tools.credentials import ENV_FILE
+from massloop.adapters.tools.pool import Installed, changed_file, local_entry
 from massloop.audit.statement import files_in
 from massloop.domain.workflow import Workflow
-from massloop.errors import InputError
+from massloop.errors import InputError, MassloopError
 from massloop.inference.recipe import Recipe
+from massloop.project.tools import code_of
 
 RECIPE_FILE = "predictor.json"
 WORKFLOW_FILE = "workflow.yaml"
+TOOLS_FOLDER = "tools"
 OWN_ADAPTER, PARENT_ADAPTER, BASE = "adapter", "parent-adapter", "base"
 
 
@@ -26,6 +30,39 @@ def write_recipe(recipe: Recipe, folder: Path) -> None:
     fields = recipe.model_dump(mode="json", exclude={"workflow"})
     fields["workflow"] = WORKFLOW_FILE if recipe.workflow else None
     (folder / RECIPE_FILE).write_text(json.dumps(fields, indent=1) + "\n")
+
+
+def copy_tools(recipe: Recipe, folder: Path, installed: Installed) -> list[str]:
+    """Their code and listed files, but no .env. Gives those whose code is not here, as it ran."""
+    uncopied = []
+    for number, entry in enumerate(recipe.settings.tools, 1):
+        try:
+            local = local_entry(entry, installed)
+            files = None if changed_file(local) else code_of(local, "", with_files=True)
+        except MassloopError:
+            files = None
+        if files is None and entry.source:
+            uncopied.append(f"`{entry.origin}` into `{TOOLS_FOLDER}/{number}/`")
+        for name, data in (files or {}).items():
+            path = folder / TOOLS_FOLDER / str(number) / name
+            if path.name != ENV_FILE:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+    return uncopied
+
+
+def _with_tools_placed(recipe: Recipe, folder: Path) -> Recipe:
+    """A project's own folder also has the files that nobody listed, and its .env."""
+    entries = []
+    for number, entry in enumerate(recipe.settings.tools, 1):
+        copy = folder / TOOLS_FOLDER / str(number)
+        if Path(entry.folder).is_dir() and not (changed_file(entry) and copy.is_dir()):
+            entries.append(entry)
+        else:
+            place = copy if copy.is_dir() else folder
+            entries.append(entry.model_copy(update={"folder": str(place)}))
+    settings = recipe.settings.model_copy(update={"tools": tuple(entries)})
+    return recipe.model_copy(update={"settings": settings})
 
 
 def read_export(folder: Path) -> tuple[Recipe, ArtifactStore]:
@@ -48,7 +85,8 @@ def read_export(folder: Path) -> tuple[Recipe, ArtifactStore]:
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path} cannot be read: {cause}. Mend it, or export again") from None
-    return recipe, _Weights(folder.resolve(), recipe.adapter)
+    folder = folder.resolve()
+    return _with_tools_placed(recipe, folder), _Weights(folder, recipe.adapter)
 
 
 def _compact(workflow: Workflow) -> Workflow:

@@ -20,6 +20,7 @@ from massloop.adapters.models.patience import Patience, waiting
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.sandbox.open import environment_for
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.adapters.tools.pool import Installed, ToolPool
 from massloop.domain.documents import derive_seed, encodable
 from massloop.errors import InputError, MassloopError
 from massloop.inference.recipe import Recipe
@@ -69,13 +70,14 @@ class Predictor:
         overrides: Sequence[str] = (),
         cache: Path | None = None,
         hidden: Sequence[Path] = (),
+        installed: Installed = None,
     ) -> None:
         """Weights are unpacked into `cache`, and no command may read the `hidden` folders."""
         if overrides:
             settings = override_settings(recipe.settings, overrides)
             recipe = recipe.model_copy(update={"settings": settings})
         self.recipe = recipe
-        self._weights, self._cache = weights, cache
+        self._weights, self._cache, self._installed = weights, cache, installed
         self._environment = environment_for(recipe.settings.sandbox, hidden)
         self._work = Work(
             weights=Weights(generation=recipe.generation, adapter=recipe.adapter or ""),
@@ -107,7 +109,7 @@ class Predictor:
         with self._lock:
             # A thread does not outlive a fork, as of a web server's workers.
             if self._worker is None or self._worker.process != os.getpid():
-                self._worker = _Worker(self._weights, self._cache)
+                self._worker = _Worker(self._weights, self._cache, self._installed)
                 self._stop = weakref.finalize(self, self._worker.stop)
             worker = self._worker
             return asyncio.run_coroutine_threadsafe(self._answer(text, worker), worker.loop)
@@ -153,6 +155,7 @@ class Predictor:
         assignment, scratch = Assignment(work=self._work), worker.folder / name
         assignment.work.seed = derive_seed(recipe.settings.seed, text)
         job = Job(assignment, recipe.settings, MemoryArtifacts(), worker.models, scratch, _unheard)
+        job.tools = worker.tools
         # No exemplar is withheld from a task with a new id.
         given = recipe.text.with_input(text)
         job.task = recipe.task.model_copy(update={"id": name, "text": given})
@@ -184,10 +187,11 @@ async def _unheard(_: Progress) -> None:
 class _Worker:
     """The one event loop that a pool of models needs, on a thread of its own."""
 
-    def __init__(self, weights: ArtifactStore, cache: Path | None) -> None:
+    def __init__(self, weights: ArtifactStore, cache: Path | None, installed: Installed) -> None:
         self.process = os.getpid()
         self.folder = Path(tempfile.mkdtemp(prefix="massloop-"))
         self.models = ModelPool(weights, cache or self.folder)
+        self.tools = ToolPool(installed, pinned=False)
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="massloop-predictor", daemon=True)
         self._thread.start()
@@ -209,4 +213,5 @@ class _Worker:
         for call in calls:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
+        await self.tools.close()
         await self.models.close()

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, JsonValue, ValidationError
 from pydantic_core import ErrorDetails
 
 from massloop.domain.documents import AS_KEYS, AS_TEXT, Document
-from massloop.domain.workflow import ExemplarCall
+from massloop.domain.workflow import CONTROLS, TOOLS, ExemplarCall
 from massloop.errors import InputError, UpgradeError
 from massloop.project.nodes import Node
 from massloop.project.text import nearest, quoted
@@ -35,7 +35,7 @@ _EXPECTED = {
 
 
 class _Arguments(Document):
-    """A tool's arguments are text, all but the report of `finish`."""
+    """A built-in tool's arguments are text, all but the report of `finish`."""
 
     report: JsonValue
 
@@ -58,8 +58,10 @@ def _data(node: Node, kind: object) -> JsonValue:
     if isinstance(value, list):
         return [_data(item, _child(kind, 0)) for item in value]
     if isinstance(value, dict):
+        tool = value.get("tool") if kind is ExemplarCall else None
+        own = tool is not None and tool.value not in (*TOOLS, *CONTROLS)
         return {
-            key: _data(item, _child(kind, key))
+            key: _data(item, JsonValue if own and key == "arguments" else _child(kind, key))
             for key, item in value.items()
             if item.value is not None or not _may_be_left_empty(kind, key)
         }
@@ -148,6 +150,8 @@ def _cause(error: ErrorDetails, node: Node, kind: object) -> str:
     if fault == "string_pattern_mismatch":
         if error["loc"][-1] == "api_key_env":
             return "must be the name of an environment variable, such as OPENAI_API_KEY"
+        if error["loc"][-2:-1] == ("env",):
+            return "must be the name of an environment variable, and not its value"
         return _NAME_RULE + ("" if error["loc"][-1] == "[key]" else found)
     if fault in ("string_too_short", "too_short"):
         return "is empty; fill it in"
@@ -156,8 +160,6 @@ def _cause(error: ErrorDetails, node: Node, kind: object) -> str:
         return f"is over the limit of {context['max_length']:,} {unit}; shorten it"
     if family in _EXPECTED:
         return f"must be {_EXPECTED[family]}{found if family not in ('string', 'dict') else ''}"
-    if fault == "literal_error" and error["loc"][-2:-1] == ("tool",):
-        return f"must be {context['expected'].replace(' or', ',')}, 'finish' or 'delegate'{found}"
     return error["msg"].replace("Input should", "must") + found
 
 

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from massloop.adapters.tools.pool import describe_here
 from massloop.domain.contract import Contract
 from massloop.domain.documents import AS_KEYS, AS_TEXT, BY_SHAPE
 from massloop.domain.presets import PRESETS
@@ -30,6 +31,7 @@ from massloop.project.sources import ListReport, Project, ScoreSource, TaskSourc
 from massloop.project.tasks import read_tasks
 from massloop.project.terms import Terms, read_terms
 from massloop.project.text_defaults import with_room_to_reason, with_text_defaults
+from massloop.project.tools import Describer, offered, require_known, with_own_tools
 from massloop.project.workflows import read_workflow
 
 CONFIG_NAME = "massloop.yaml"
@@ -83,9 +85,11 @@ class Config(Settings):
     """A file with the contract, for tasks that have none."""
 
 
-def load_project(config: Path, overrides: Sequence[str] = ()) -> Project:
+def load_project(
+    config: Path, overrides: Sequence[str] = (), describe: Describer = describe_here
+) -> Project:
     """Reads and checks a whole project. `config` is the file, or the folder that holds it."""
-    file = _ConfigFile(config, overrides)
+    file = _ConfigFile(config, overrides, describe)
     tasks, listing = file.tasks()
     return file.unexposed(replace(file.project(tasks), terms=file.terms(), listing=listing))
 
@@ -95,6 +99,7 @@ def load_single_task(
     config: Path | None = None,
     workflow: Path | None = None,
     overrides: Sequence[str] = (),
+    describe: Describer = describe_here,
 ) -> Project:
     """A project of one task folder, of any split. `workflow` wins over the task's own.
 
@@ -103,7 +108,7 @@ def load_single_task(
     folder = absolute(task_dir, Path())
     above = (parent / CONFIG_NAME for parent in (folder, *folder.parents))
     found = config or next(filter(os.path.lexists, above), None)
-    file = _ConfigFile(found, overrides)
+    file = _ConfigFile(found, overrides, describe)
     task = read_task_folder(folder, file.settings)
     if workflow:
         task = replace(task, workflow=read_workflow(workflow, file.settings))
@@ -112,7 +117,7 @@ def load_single_task(
 
 
 def load_settings(config: Path, overrides: Sequence[str] = ()) -> Settings:
-    """The settings alone. The tasks, the workflow and the contract are not opened."""
+    """The settings alone. The tasks, the tools, the workflow and the contract are not opened."""
     return _ConfigFile(config, overrides).settings
 
 
@@ -125,11 +130,14 @@ def override_settings(settings: Settings, overrides: Sequence[str]) -> Settings:
     )
     # It is not stored at its default, where a preset would fill it in.
     fields["draw_holdout"] = settings.draw_holdout
+    fields.pop("tools", None)
     node = with_overrides(node_of(fields, "the run's settings"), overrides)
-    for key in Config.model_fields.keys() - Settings.model_fields.keys():
+    for key in {"tools", *Config.model_fields.keys() - Settings.model_fields.keys()}:
         if given := node.get(key):
             raise InputError(f"{given.place}: a run keeps its {key}; start a new run to change it")
     changed = bind(_with_preset(node), Settings).with_models(_with_named_key)
+    changed = changed.model_copy(update={"tools": settings.tools})
+    require_known(changed.episode.tools, offered(settings), "episode.tools")
     return with_absolute_paths(with_prices(changed, settings), Path(), unless_in=settings)
 
 
@@ -141,7 +149,9 @@ def _with_named_key(model: ModelSettings) -> ModelSettings:
 
 
 class _ConfigFile:
-    def __init__(self, path: Path | None, overrides: Sequence[str]) -> None:
+    def __init__(
+        self, path: Path | None, overrides: Sequence[str], describe: Describer | None = None
+    ) -> None:
         if path is None:
             self._folder = Path()
             node = node_of({"model": {"name": DEFAULT_MODEL}}, "the default config")
@@ -159,6 +169,8 @@ class _ConfigFile:
             self.settings = with_absolute_paths(settings, self._folder)
         except InputError as error:
             raise InputError(f"{self._node.place}: {error}") from None
+        if describe:
+            self.settings = with_own_tools(self.settings, self._node, describe)
 
     def path_at(self, key: str) -> Path:
         path = absolute(getattr(self._config, key), self._folder)
@@ -193,7 +205,13 @@ class _ConfigFile:
         found = [path for path in sorted(self._folder.iterdir()) if path.name.lower() in names]
         if len(found) > 1:
             raise InputError(f"{found[0]} and {found[1]} are both mandates; keep one")
-        return read_terms(found[0]) if found else None
+        if not found:
+            return None
+        terms = read_terms(found[0])
+        for key in ("tools", "side_effects"):
+            listed = getattr(terms.file, key) or ()
+            require_known(listed, offered(self.settings), f"{found[0]}: {key}")
+        return terms
 
     def unexposed(self, project: Project, *task_folders: Path) -> Project:
         tasks = self._config.tasks
@@ -213,6 +231,13 @@ class _ConfigFile:
             for task in tasks
         )
         found = tuple(sorted(filled, key=lambda task: task.id))
+        for task in found:
+            for tool in task.contract.tools if task.contract else ():
+                if tool not in self.settings.episode.tools:
+                    raise InputError(
+                        f"the contract of task {task.id} wants a call of {tool}, which agents do "
+                        "not have. Change it, or the config's tools or episode.tools"
+                    )
         return Project(self.settings, with_score(found) if self.score else found, score=self.score)
 
 

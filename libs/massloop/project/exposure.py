@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from massloop.adapters.tools.credentials import ENV_FILE
 from massloop.errors import InputError
 from massloop.project.folder import is_task_folder, visible
 from massloop.project.sources import Project
@@ -45,6 +46,10 @@ def _secrets(project: Project, sources: Sequence[Path]) -> Iterator[tuple[Path, 
             tasks = [path for path in inner if path.is_dir() and is_task_folder(path)]
         for path in (source, *tasks):
             yield path, "which holds tasks with their answers and sealed checks"
+    for entry in project.settings.tools:
+        for path in (Path(entry.folder, name) for name in (*entry.source, *entry.files, ENV_FILE)):
+            if path.exists():
+                yield path, "which is a tool's, and may hold credentials"
     for key in project.terms.key_files if project.terms else ():
         yield key.parent, "where the mandate's keys are kept"
 

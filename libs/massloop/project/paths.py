@@ -38,7 +38,12 @@ def with_absolute_paths(
     if episode.embedder and os.path.isdir(own := absolute(episode.embedder, folder)):  # noqa: PTH112
         episode = episode.model_copy(update={"embedder": str(own)})
     placed_too = {"sandbox": settings.sandbox.model_copy(update=sandbox), "score": score}
-    return settings.with_models(place).model_copy(update={**placed_too, "episode": episode})
+    tools = tuple(
+        entry.model_copy(update={"folder": str(absolute(entry.folder, folder))})
+        for entry in settings.tools
+    )
+    changes = {**placed_too, "episode": episode, "tools": tools}
+    return settings.with_models(place).model_copy(update=changes)
 
 
 def _with_folder(model: ModelSettings, folder: Path) -> ModelSettings:

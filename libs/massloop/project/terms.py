@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import Field
 
 from massloop.adapters.keys import parse_public_key, read_public_key
-from massloop.domain.contract import Name
+from massloop.domain.contract import Name, ToolName
 from massloop.domain.documents import Document
-from massloop.domain.workflow import ToolName
+from massloop.domain.network import Network
 from massloop.errors import InputError
 from massloop.governance.mandate import Distrust, Gate, MandateLimits, Standing
 from massloop.project.binding import bind
@@ -39,8 +39,11 @@ class MandateFile(Document):
     """Where `agents` and `generations` are left out, they are the config's; null is no limit."""
     tools: tuple[ToolName, ...] | None = None
     """The tools that runs may use. By default the config's."""
-    network: bool = False
-    """Whether a run may set `sandbox.network`, or go without a sandbox."""
+    side_effects: tuple[ToolName, ...] = ()
+    """Those of the config's own tools that may change the outside world."""
+    network: Network = False
+    """The hosts that a run's `sandbox.network` may list. true allows any, and going without a
+    sandbox."""
     labels: bool | None = None
     """Whether the loop may learn from the training tasks' answers, tests and scores. By default,
     whether the config's `signal` is auto when the mandate is granted."""

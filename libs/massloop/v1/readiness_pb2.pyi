@@ -30,6 +30,7 @@ class Needs(_message.Message):
     DEEP_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     SCORED_FIELD_NUMBER: _builtins.int
+    TOOLS_JSON_FIELD_NUMBER: _builtins.int
     settings_json: _builtins.str
     looping: _builtins.bool
     """The whole loop, as against one episode."""
@@ -41,6 +42,10 @@ class Needs(_message.Message):
     """Whether every task is answered with a reply, and needs no tool."""
     scored: _builtins.bool
     """Whether the training tasks' own scores leave nothing for a judge to decide."""
+    @_builtins.property
+    def tools_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With any, nothing else is asked: entries of `tools`, as JSON, for an executor to start."""
+
     def __init__(
         self,
         *,
@@ -50,10 +55,11 @@ class Needs(_message.Message):
         deep: _builtins.bool = ...,
         text: _builtins.bool = ...,
         scored: _builtins.bool = ...,
+        tools_json: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "deep", b"deep", "looping", b"looping", "scored", b"scored", "settings_json", b"settings_json", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "deep", b"deep", "looping", b"looping", "scored", b"scored", "settings_json", b"settings_json", "text", b"text", "tools_json", b"tools_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -69,6 +75,7 @@ class Readiness(_message.Message):
     SANDBOX_FIELD_NUMBER: _builtins.int
     ABSENT_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    TOOLS_JSON_FIELD_NUMBER: _builtins.int
     sandbox: _builtins.str
     """What commands would run under; empty if there is nothing to run them."""
     @_builtins.property
@@ -83,6 +90,10 @@ class Readiness(_message.Message):
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What a model could not do, and a run would stop for."""
 
+    @_builtins.property
+    def tools_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For each entry that was asked about, a JSON list of the tools that it offers."""
+
     def __init__(
         self,
         *,
@@ -90,10 +101,11 @@ class Readiness(_message.Message):
         sandbox: _builtins.str = ...,
         absent: _abc.Iterable[_builtins.str] | None = ...,
         problems: _abc.Iterable[_builtins.str] | None = ...,
+        tools_json: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "problems", b"problems", "sandbox", b"sandbox", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "problems", b"problems", "sandbox", b"sandbox", "tools_json", b"tools_json", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -237,6 +237,9 @@ def print_checked(checked: Checked) -> None:
     say(f"Tasks: {splits}" + (f", of {checked.listing.rows:,} rows" if checked.listing else ""))
     if checked.listing:
         _print_listing(checked.listing, checked.first_row)
+    for tool in checked.tools:
+        effect = "CHANGES THE OUTSIDE WORLD" if tool.side_effects else "only reads"
+        say(f"Tool: {tool.name}({', '.join(tool.parameters)}), {effect}, from {tool.origin}")
     if checked.sandbox:
         say(f"Sandbox: {checked.sandbox}")
     if checked.expected:

@@ -24,8 +24,8 @@ def choice_report(settings: EpisodeSettings, choices: Iterable[str]) -> JsonObje
     return {"type": "object", "properties": fields, "required": [*fields]}
 
 
-def finish_tool(report: JsonObject) -> Tool:
-    return schema_of(FINISH, "End with a report.", report=report)
+def finish_tool(report: JsonObject, description: str = "End with a report.") -> Tool:
+    return schema_of(FINISH, description, report=report)
 
 
 def delegate_tool(settings: EpisodeSettings, agents: Iterable[str] | None = None) -> Tool:

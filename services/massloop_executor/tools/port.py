@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from massloop.adapters.models.structured import record
 from massloop.domain.conversation import Tool
@@ -14,7 +14,7 @@ STRING: JsonObject = {"type": "string"}
 
 @dataclass(frozen=True)
 class Call:
-    arguments: Mapping[str, str]
+    arguments: Mapping[str, Any]
     workspace: Workspace
     limit: int
     """The most characters of the result that the model is shown. Both ends are kept."""

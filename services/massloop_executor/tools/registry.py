@@ -1,11 +1,15 @@
 """The tools that the settings allow, and the making of a call to one."""
 
+from collections.abc import Sequence
+
+from massloop.adapters.job import Job
+from massloop.adapters.tools.port import FAILED
 from massloop.domain.conversation import Tool
 from massloop.domain.documents import JsonObject, clip, encodable
-from massloop.domain.settings import EpisodeSettings
-from massloop.domain.workflow import ToolName
+from massloop.domain.settings import Settings
 from massloop_executor.files import FileError
 from massloop_executor.tools.files import FILE_TOOLS
+from massloop_executor.tools.own import UserTool
 from massloop_executor.tools.port import Call, WorkspaceTool
 from massloop_executor.tools.run import Run
 
@@ -13,18 +17,25 @@ _BUILT_IN: tuple[WorkspaceTool, ...] = (*FILE_TOOLS, Run())
 _BY_NAME = {tool.schema.name: tool for tool in _BUILT_IN}
 
 
-def workspace_tools(
-    settings: EpisodeSettings, only: tuple[ToolName, ...] | None = None
-) -> tuple[Tool, ...]:
-    allowed = [name for name in settings.tools if only is None or name in only]
-    return tuple(tool.schema for name, tool in _BY_NAME.items() if name in allowed)
+def offered_tools(settings: Settings, only: Sequence[str] | None = None) -> tuple[Tool, ...]:
+    allowed = [name for name in settings.episode.tools if only is None or name in only]
+    known = [*(tool.schema for tool in _BUILT_IN), *(t.told for t in settings.own_tools.values())]
+    return tuple(tool for tool in known if tool.name in allowed)
 
 
-async def use(name: str, call: Call) -> str:
+def _named(job: Job, name: str) -> WorkspaceTool:
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    assert job.tools, "whoever runs an episode of a run with its own tools sets Job.tools"
+    entry, tool = next((e, t) for e in job.settings.tools for t in e.offers if t.name == name)
+    return UserTool(entry, tool, job.tools)
+
+
+async def use(job: Job, name: str, call: Call) -> str:
     try:
-        result = await _BY_NAME[name](call)
+        result = await _named(job, name)(call)
     except FileError as error:
-        result = f"Error: {error}"
+        result = f"{FAILED}{error}"
     return clip(encodable(result), call.limit) or "(empty)"
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from massloop.adapters.gpus.readiness import check_training, idle_gpus, serving_problem
 from massloop.adapters.models.gpu_turns import check_gpus
@@ -15,7 +16,9 @@ from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.admission import ADMISSION
 from massloop.adapters.sandbox.host import sandbox_kind
 from massloop.adapters.sandbox.open import try_sandbox
+from massloop.adapters.tools.pool import ToolPool, describe_all
 from massloop.domain.settings import ModelSettings, Role, Settings
+from massloop.domain.tools import ToolSettings
 from massloop.errors import FatalError, InputError, OutageError
 from massloop.v1.readiness_pb2 import CheckReplicaRequest, CheckReplicaResponse, Needs, Readiness
 from massloop.v1.readiness_pb2_grpc import ReadinessServiceServicer
@@ -30,13 +33,26 @@ DryRun = Callable[[Settings, Needs, Collection[Role]], Awaitable[Readiness]]
 @dataclass
 class ReplicaReadiness(ReadinessServiceServicer):
     dry_run: DryRun
+    tools: ToolPool
 
     async def CheckReplica(
         self, request: CheckReplicaRequest, context: Context
     ) -> CheckReplicaResponse:
         async with errors_as_status(context):
-            found = await readiness(request.needs, request.services, self.dry_run, served=True)
+            if asked := request.needs.tools_json:
+                described = await describe_all(self.tools, [*map(_entry_of, asked)])
+                found = Readiness(tools_json=[to_json(each).decode() for each in described])
+            else:
+                found = await readiness(request.needs, request.services, self.dry_run, served=True)
         return CheckReplicaResponse(readiness=found)
+
+
+def _entry_of(text: str) -> ToolSettings:
+    try:
+        return ToolSettings.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise InputError(f"the server refuses a tool: {first['msg']}") from None
 
 
 def settings_of(text: str) -> Settings:

@@ -6,13 +6,16 @@ Whoever may start a run writes those settings, and on a server that is not whoev
 import json
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+from massloop.domain.network import covers, split_host
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError
 
 VARIABLE = "MASSLOOP_SANDBOX_ALLOW"
 _WORDS = ("network", "none")
+_HOST = "network:"
 
 
 def secret_folders() -> list[Path]:
@@ -27,15 +30,20 @@ def settle_allowance(*, deployed: bool) -> None:
         os.environ[VARIABLE] = "[]"
 
 
+def is_restricted() -> bool:
+    return _allowed() is not None
+
+
 def refuse_excess(settings: SandboxSettings) -> None:
     allowed = _allowed()
     if allowed is None:
         return
     if settings.kind == "none" and "none" not in allowed:
         raise _refusal("sandbox.kind: none", "none", "unconfined")
-    if settings.network and "network" not in allowed:
-        raise _refusal("sandbox.network", "network", "network")
-    folders = [Path(name).resolve() for name in allowed if name not in _WORDS]
+    hosts = tuple(entry.removeprefix(_HOST) for entry in allowed if entry.startswith(_HOST))
+    if not covers("network" in allowed or hosts, settings.network):
+        raise _refusal("sandbox.network", f"network, or {_HOST}HOST for each host,", "network")
+    folders = [Path(name).resolve() for name in allowed if name.startswith("/")]
     for name in settings.readable:
         if not any(map(Path(name).expanduser().resolve().is_relative_to, folders)):
             raise _refusal(f"{name} in sandbox.readable", "its folder", "readable")
@@ -57,13 +65,20 @@ def _allowed() -> list[str] | None:
     except ValueError:
         entries = None
     if isinstance(entries, list) and all(
-        isinstance(entry, str) and (entry in _WORDS or entry.startswith("/")) for entry in entries
+        isinstance(entry, str) and (entry in _WORDS or entry.startswith("/") or _is_host(entry))
+        for entry in entries
     ):
         return entries
     raise FatalError(
-        f'{VARIABLE} must be a JSON list of absolute folders, "network" and "none", such as '
-        '["/opt/analysis"] or [].'
+        f'{VARIABLE} must be a JSON list of absolute folders, "network", "network:HOST" and '
+        '"none", such as ["/opt/analysis"] or [].'
     )
+
+
+def _is_host(entry: str) -> bool:
+    with suppress(ValueError):
+        return entry.startswith(_HOST) and bool(split_host(entry.removeprefix(_HOST)))
+    return False
 
 
 def _refusal(asked: str, entry: str, value: str) -> FatalError:

@@ -132,7 +132,7 @@ class HostSandbox:
         view = View() if kind == "none" else build_view(settings, python, hidden)
         own = [(port, str(path)) for port, path in command.ports.items()]
         listeners, moved = [], {}
-        if kind == "none" or settings.network:
+        if kind == "none" or settings.network is True:
             for port, path in own:
                 server = socket.create_server((ports.HOST, 0))
                 moved[port] = server.getsockname()[1]
@@ -142,7 +142,7 @@ class HostSandbox:
         wrapper, channel = [], 0
         if kind == "bubblewrap" and (bubblewrap := find_bubblewrap()):
             wrapper = bubblewrap.argv(
-                host, view, settings.network, command.read_only, folders, held
+                host, view, settings.network is True, command.read_only, folders, held
             )
             inside = bubblewrap.inside(host)
             if own:
@@ -163,7 +163,7 @@ class HostSandbox:
             processes=settings.processes + (OWN_PROCESSES if wrapper else 0),
             output_bytes=(settings.output_kb << 10) + len(STARTED),
             disk_bytes=settings.workspace_mb << 20,
-            network=settings.network,
+            network=settings.network is True,
             landlock_abi=_landlock_abi() if kind == "landlock" else 0,
             readable=[
                 str(path) for path in (*view.paths, host.kit, host.tests, *folders.values()) if path

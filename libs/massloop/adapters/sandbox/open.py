@@ -10,6 +10,7 @@ from pathlib import Path
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.sandbox.allowance import secret_folders
 from massloop.adapters.sandbox.host import HostSandbox
+from massloop.adapters.sandbox.listed_hosts import ListedEnvironment, ListedSandbox, closed
 from massloop.adapters.sandbox.port import Command, Environment, Sandbox
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
@@ -18,6 +19,8 @@ from massloop.errors import FatalError, InputError
 
 def environment_for(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> Environment:
     """Where tasks' commands run. `hidden` is as for `open_sandbox`."""
+    if isinstance(settings.network, tuple):
+        return ListedEnvironment(settings, environment_for(closed(settings), hidden))
     return _ByTask(settings, tuple(hidden))
 
 
@@ -34,12 +37,16 @@ class _ByTask:
         return open_sandbox(self.settings, self.hidden).open(spec, store)
 
 
-def open_sandbox(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> HostSandbox:
+def open_sandbox(
+    settings: SandboxSettings, hidden: Sequence[Path] = ()
+) -> HostSandbox | ListedSandbox:
     """This machine's programs, as for a score function. Touches nothing until the first command.
 
     Commands cannot read this process's keys, nor the `hidden` folders, but for their own
     workspace, tests and rewards.
     """
+    if isinstance(settings.network, tuple):
+        return ListedSandbox(settings, open_sandbox(closed(settings), hidden))
     if settings.kind in ("container", "pod"):
         settings = settings.model_copy(update={"kind": "auto"})
     return HostSandbox(settings, (*hidden, *secret_folders()))

@@ -51,7 +51,8 @@ def collect(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
     fit = {rollout.id: rollout for rollout in episodes if rollout.fit}
     scores = {name: score for name in fit if (score := cycle.score(fit[name])) is not None}
     best = max(scores.values(), default=0)
-    # A bare label would teach a model that reasons to stop reasoning.
+    # A bare label would teach a model that reasons to stop reasoning, and one with tools to guess.
+    label = None if cycle.settings.own_tools else label
     if label and best < 1 and not all(shows_working(rollout, label) for rollout in episodes):
         return TaskFinished(label=True, rejected=_loser(cycle, episodes, None))
     if scores:
