@@ -123,8 +123,9 @@ def test_a_wrong_command_is_caught(line, fault, tmp_path):
 
 def test_the_example_configs_and_workflows_load(tmp_path):
     file = tmp_path / "massloop.yaml"
-    for text in (*blocks("docs/models.md", "yaml"), blocks("docs/deploying.md", "yaml")[-1]):
-        file.write_text(text)
+    *_, deployed = (each for each in blocks("docs/deploying.md", "yaml") if "model:" in each)
+    for text in (*blocks("docs/models.md", "yaml"), deployed):
+        file.write_text(text if "model:" in text else f"model: {{name: any}}\n{text}")
         settings = load_settings(file)
     file.write_text(
         "model: {name: any}\n"
