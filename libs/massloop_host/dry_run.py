@@ -97,7 +97,8 @@ async def dry_run(settings: Settings, needs: Needs, roles: Collection[Role]) -> 
     with tempfile.TemporaryDirectory() as folder:
         pool = _Watched(Path(folder))
         try:
-            for role in roles:
+            # An outside agent is tried by an episode of its own, under a mandate.
+            for role in (each for each in roles if each != "executor" or not settings.agent):
                 model = settings.other_model(role) or settings.model
                 what, attempt, vital = kinds[role]
                 try:

@@ -19,7 +19,7 @@ _TONES = {
     "warn": "waiting paused suspended scope_affecting rolled_back retried diverged max_tokens "
     "max_turns timeout loop malformed context_full workspace_full refused",
     "bad": "failed revoked rejected refused disqualified invalid mandate_exceeding empty skipped "
-    "set_aside at_chance",
+    "set_aside at_chance crashed no_answer no_calls",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _ON_SCREEN = {

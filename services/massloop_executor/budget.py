@@ -31,6 +31,9 @@ Outcome = Literal[
     "workspace_full",
     "empty",
     "refused",
+    "crashed",
+    "no_answer",
+    "no_calls",
 ]
 
 

@@ -20,6 +20,7 @@ from massloop.v1 import results_pb2
 from massloop_executor import dialogues, gates, text_team
 from massloop_executor.budget import Budget, Ended, Outcome
 from massloop_executor.orchestrator import GuidedOrchestrator, Orchestrator
+from massloop_executor.outside.program import failure_of, run_program
 from massloop_executor.reply_form import choice_rule, reply_form
 from massloop_executor.rules import Evidence, reads_report
 from massloop_executor.runtime import Runtime
@@ -35,6 +36,7 @@ class Answered(NamedTuple):
     answer: JsonValue
     checks: tuple[CheckResult, ...]
     spent: Spent
+    stderr: str
 
 
 async def run_episode(job: Job, environment: Environment) -> results_pb2.EpisodeFinished:
@@ -52,7 +54,9 @@ async def answer_episode(job: Job, environment: Environment, workflow: Workflow 
     start = (workflow, tree or job.artifacts.put_document(Tree()), progress)
     async with environment.open(job.task.environment, job.artifacts) as sandbox:
         runtime, outcome, answer, checks = await _play(job, sandbox, *start, recorded=False)
-    return Answered(outcome, answer, checks, runtime.progress.spent)
+    progress = runtime.progress
+    stderr = progress.outside.stderr if progress.outside else ""
+    return Answered(outcome, answer, checks, progress.spent, stderr)
 
 
 async def _play(
@@ -66,7 +70,7 @@ async def _play(
     workspace = Workspace(job, sandbox, tree)
     branches = Branches(job, sandbox, progress.branches)
     try:
-        if text_team.needs_workspace(job.task, workflow):
+        if job.settings.agent or text_team.needs_workspace(job.task, workflow):
             await workspace.restore()
         settings = job.settings.episode
         seconds = job.task.timeout_seconds or settings.timeout_seconds
@@ -83,6 +87,9 @@ async def _play(
             # The checks must be of the workspace that is on record.
             outcome = ended.outcome
             await workspace.restore()
+        if outcome == "no_answer" and not job.task.text:
+            changed = await asyncio.to_thread(_has_changed, job.artifacts, tree, workspace.tree)
+            outcome = "completed" if changed else outcome
         if job.task.text and isinstance(answer, str) and (recorded or workspace.opened):
             await asyncio.to_thread(text_team.store_answer, runtime, answer)
             if workspace.opened:
@@ -92,6 +99,11 @@ async def _play(
         await workspace.remove()
         await branches.remove()
     return runtime, outcome, answer, checks
+
+
+def _has_changed(store: ArtifactStore, *trees: str | None) -> bool:
+    before, after = (store.get_document(tree, Tree).entries if tree else () for tree in trees)
+    return before != after
 
 
 @lru_cache(16)
@@ -123,10 +135,16 @@ def _fresh_start(job: Job, workflow: Workflow | None) -> tuple[str | None, Progr
 
 
 async def _outcome(runtime: Runtime) -> tuple[Outcome, JsonValue]:
+    task = runtime.job.task
+    if agent := runtime.job.settings.agent:
+        outcome, printed = await run_program(runtime, agent)
+        if printed and task.contract and not task.text:
+            return outcome, gates.decoded(
+                printed, task.contract.report, reads_report(task.contract)
+            )
+        return outcome, printed
     try:
-        outcome, answer = await (text_team.run_team if runtime.job.task.text else _orchestrate)(
-            runtime
-        )
+        outcome, answer = await (text_team.run_team if task.text else _orchestrate)(runtime)
     except Ended as ended:
         outcome, answer = ended.outcome, None
     if not runtime.progress.spent.model and outcome not in _UNASKED:
@@ -180,7 +198,9 @@ def _record(
         output_tokens=progress.spent.output_tokens,
         seconds=round(progress.spent.seconds, 3),
         refusal=progress.spent.refusal if outcome in _UNASKED else "",
+        stderr=progress.outside.stderr if progress.outside else "",
     )
+    unanswered = progress.outside and not progress.spent.model and outcome not in _UNASKED
     return results_pb2.EpisodeFinished(
         outcome=results_pb2.Outcome.Value(f"OUTCOME_{outcome.upper()}"),
         episode=store.put_document(episode),
@@ -191,5 +211,6 @@ def _record(
         model=progress.spent.model,
         truncated=progress.spent.truncated,
         refusal=episode.refusal,
+        failure=failure_of(outcome, episode.stderr) if unanswered else "",
         answer=answer_key(answer, text.choices) if text and isinstance(answer, str) else 0,
     )

@@ -174,6 +174,13 @@ class MadeCall(Document):
     call: ToolCall
 
 
+class OutsideRun(Document):
+    """What is kept of an outside agent. It has no snapshots, and starts over if it is cut off."""
+
+    conversations: tuple[Conversation, ...]
+    stderr: str
+
+
 class Progress(_Live):
     orchestrator: Dialogue
     delegations: list[Delegation] = []
@@ -183,6 +190,7 @@ class Progress(_Live):
     spent: Spent
     calls: list[MadeCall] = Field([], exclude_if=lambda calls: not calls)
     """Those that a contract asks about, and that gave no error."""
+    outside: OutsideRun | None = Field(default=None, exclude=True)
 
     def unanswered(self) -> list[Delegation]:
         return [each for each in self.delegations if not each.answered]

@@ -23,6 +23,8 @@ from massloop_executor.tools.control import FINISH
 def trajectory_of(
     job: Job, workflow: Workflow | None, progress: Progress, answer: JsonValue
 ) -> Trajectory:
+    if progress.outside:
+        return Trajectory(task_id=job.task.id, conversations=progress.outside.conversations)
     store, keep_loss = job.artifacts, job.settings.training.train_on_recalled
 
     def stored(digests: Sequence[str]) -> Iterator[Conversation]:

@@ -84,9 +84,12 @@ class Workspace:
             return Exit(126, "the command is too long, or holds a zero byte")
         if seconds_left <= 0:
             return Exit(124, "", "time")
-        root, self.used = self.files.root, True
         seconds = min(self._limits.timeout_seconds, seconds_left)
-        ended = await self._sandbox.run(Command(script, root, seconds, self.files.protected))
+        return await self.start(Command(script, self.files.root, seconds, self.files.protected))
+
+    async def start(self, command: Command) -> Exit:
+        root, self.used = self.files.root, True
+        ended = await self._sandbox.run(command)
         root.chmod(0o700)  # The command may have locked the next one out.
         # Not every sandbox hides where the workspace is, and that differs on each attempt.
         output = ended.output.replace(f"{root}/", "").replace(str(root), ".")

@@ -35,6 +35,8 @@ class Mistake:
     task: Task
     grade: Grade
     faults: Sequence[str]
+    calls: str = ""
+    """What an outside agent did with its tools."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,10 @@ class Rewording:
     def prompt(self, settings: Settings, roomy: bool, room: int) -> tuple[str, str]:
         tools = settings.own_tools and self.agent.tools != () and not self.agent.picks
         system = TEMPLATES.get_template("rewording_system.j2").render(
-            part=self.part, text=self.task.text and not tools, mistakes=self.mistakes
+            part=self.part,
+            text=self.task.text and not tools,
+            outside=settings.agent,
+            mistakes=self.mistakes,
         )
         system = with_rubric(system, settings, room)
         system = with_tools(system, settings, room) if tools else system

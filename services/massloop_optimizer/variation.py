@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from massloop.adapters.models.structured import UnusableAnswerError
 from massloop.domain.blocks import PREDICTOR
 from massloop.domain.conversation import Trajectory
+from massloop.domain.documents import clip
 from massloop.domain.records import Episode, Examples, Grade
 from massloop.domain.task import Task
 from massloop.domain.workflow import Agent, Exemplar, Workflow
@@ -122,7 +123,8 @@ class Varying(InstructionWriter):
             grade = unless_erased(store, failure.grade, Grade)
             faults = faults_of(episode) if episode else []
             if task and (grade or faults):
-                mistakes.append(Mistake(task, grade or Grade(task=failure.task), faults))
+                calls = self._calls(episode) if episode and self.job.settings.agent else ""
+                mistakes.append(Mistake(task, grade or Grade(task=failure.task), faults, calls))
             elif task:
                 samples.append(task)
         # Of the trials, those that differ only in this instruction say most about it.
@@ -134,6 +136,12 @@ class Varying(InstructionWriter):
         ]
         others = [rival.instruction for rival in rivals if rival.instruction != agent.instruction]
         return Rewording(f"{agent.role}.", agent, self.job.task, samples, tried, mistakes, others)
+
+    def _calls(self, episode: Episode) -> str:
+        trajectory = unless_erased(self.job.artifacts, episode.trajectory, Trajectory)
+        parts = trajectory.conversations if trajectory else ()
+        made = (turn.message for part in parts for turn in part.turns if turn.sample)
+        return "; ".join(f"{c.name} {clip(c.arguments, 200)}" for m in made for c in m.tool_calls)
 
     def _views(self, parent: Workflow) -> Workflow:
         task = self.job.task

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from massloop.client.agent_trial import Findings
 from massloop.client.expectation import (
     Expected,
     Sampler,
@@ -104,6 +105,7 @@ def check(
     try_checks: Callable[[Project], list[Event]] | None,
     ask: Asker,
     sampler: Sampler | None = None,
+    try_agent: Callable[[Project], Findings] | None = None,
 ) -> Checked:
     ready = preflight(project, ask, looping=True, deep=True)
     settings, estimate = project.settings, _estimate(project)
@@ -124,6 +126,12 @@ def check(
         )
     if excess := excess_over_terms(project, looping=True):
         problems.append(excess)
+    if settings.agent and try_agent and "executor" not in ready.absent:
+        found = try_agent(project)
+        problems += found.problems
+        notes += found.notes
+    elif settings.agent:
+        notes.append("the agent was not started")
     scripted = tuple(task for task in project.tasks if task.is_scripted)
     if scripted and (try_checks is None or "authority" in ready.absent):
         notes.append("the sealed checks were not tried; a run tries them before its first episode")
@@ -254,7 +262,7 @@ def _runs_commands(project: Project) -> bool:
         checked = task.contract and task.contract.runs_commands
         if task.is_scripted or checked or any(agent.commands for agent in agents):
             return True
-    return bool(project.score) or "run" in project.settings.episode.tools
+    return bool(project.score or project.settings.agent) or "run" in project.settings.episode.tools
 
 
 def _estimate(project: Project) -> Estimate:

@@ -29,6 +29,8 @@ class Execution(View):
     outcome: str
     refusal: str = ""
     """The model server's words, if it refused a prompt or found it too long."""
+    stderr: str = ""
+    """An outside agent's."""
     answer: JsonValue
     """What answer.txt holds, if the team wrote one. Otherwise `report`."""
     report: JsonValue
@@ -73,6 +75,7 @@ def execution_of(source: Source, status: RunStatus, out: Path | None) -> Executi
         episode=finished.attempt.work,
         outcome=episode.outcome,
         refusal=episode.refusal,
+        stderr=episode.stderr,
         answer=_answer_of(source.artifacts, episode),
         report=episode.answer,
         handoffs=[

@@ -58,8 +58,12 @@ def held_out(project: Project) -> list[str]:
 
 def is_one_call_an_agent(project: Project) -> bool:
     agents = (agent for task in project.tasks if task.workflow for agent in task.workflow.agents)
-    has_tools = project.settings.own_tools or any(each.uses_tools for each in agents)
-    return all(task.text for task in project.tasks) and not has_tools
+    loops = (
+        project.settings.agent
+        or project.settings.own_tools
+        or any(each.uses_tools for each in agents)
+    )
+    return all(task.text for task in project.tasks) and not loops
 
 
 def first_messages(row: TaskSource) -> tuple[Message, ...]:

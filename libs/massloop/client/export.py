@@ -32,9 +32,11 @@ from massloop.domain.workflow import Workflow
 from massloop.errors import FatalError, InputError, MassloopError
 from massloop.governance.proofs import inclusion_proof
 from massloop.inference.exported import (
+    AGENT_FOLDER,
     BASE,
     OWN_ADAPTER,
     PARENT_ADAPTER,
+    PROMPT_FILE,
     WORKFLOW_FILE,
     copy_tools,
     write_recipe,
@@ -74,6 +76,8 @@ def export(
         contents[WORKFLOW_FILE] = Reference("workflow", workflow)
     if recipe and recipe.adapter and OWN_ADAPTER not in contents:
         contents[PARENT_ADAPTER] = Reference("adapter", recipe.adapter)
+    if (agent := status.settings.agent) and agent.source:
+        contents[AGENT_FOLDER] = Reference("inputs", agent.source)
     copies = [name for name, one in contents.items() if one.digest == workflow and "/" in name]
     contents = {name: one for name, one in contents.items() if name not in copies}
     gone = _leave_out_erased(source, contents, status.run, number)
@@ -86,6 +90,11 @@ def export(
         if recipe:
             write_recipe(recipe, folder)
             uncopied = copy_tools(recipe, folder, installed)
+        trained = promoted and index.generation(number).trained
+        if agent and (WORKFLOW_FILE in contents or trained or not workflow):
+            # Trained weights are measured with the user's own prompt.
+            found = artifacts.get_document(workflow, Workflow) if workflow and not trained else None
+            (folder / PROMPT_FILE).write_text(agent.prompt_of(found) + "\n", encoding="utf-8")
         # A task folder's workflow is looked for by the task's name.
         for name in copies if WORKFLOW_FILE in contents and not recipe else ():
             (folder / name).parent.mkdir(exist_ok=True)
@@ -185,7 +194,7 @@ def _contents(index: RunIndex, lineage: Lineage) -> dict[str, Reference]:
 
 def _write(artifacts: ArtifactStore, reference: Reference, path: Path, cycle: str) -> None:
     path.parent.mkdir(exist_ok=True)
-    if reference.kind == "adapter":
+    if reference.kind in ("adapter", "inputs"):
         restore_tree(artifacts, reference.digest, path)
     elif reference.kind == "dataset":
         chats = artifacts.get_document(reference.digest, Tree).files()[CONVERSATIONS_FILE]

@@ -89,6 +89,7 @@ def draw_up(
         nonce=secrets.token_hex(16),
         derived=True,
         tasks=tuple(tasks),
+        agent=settings.agent.program if settings.agent else None,
         model=settings.model.weights,
         revision=settings.model.revision,
         ancestor=ancestor,

@@ -27,6 +27,7 @@ from massloop.governance.mandate import (
     Mandate,
     mandate_id,
 )
+from massloop.project.agent import store_folder
 from massloop.project.sources import Project, ScoreSource
 from massloop.state.events import public_key, sign, with_payload
 from massloop.v1.events_pb2 import Event
@@ -122,7 +123,10 @@ class Signer:
         return act.model_copy(update={"changed": changed})
 
     def _drawn_up(self, project: Project, ancestor: Ancestor | None) -> Mandate:
-        tasks = stored_tasks(self.connection, project)
+        tasks, agent = stored_tasks(self.connection, project), project.settings.agent
+        store = self.connection.artifacts
+        if agent and agent.source and store_folder(agent, store, "the config") != agent.source:
+            raise InputError(f"{agent.folder} changed while it was being read; try again")
         services = dict(sorted(self.connection.service_keys().keys.items()))
         terms = draw_up(
             project.settings, project.terms, tasks, services, public_key(self.key), ancestor

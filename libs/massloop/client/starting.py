@@ -11,6 +11,7 @@ from massloop.adapters.home import Home
 from massloop.adapters.models.port import Request
 from massloop.adapters.models.sample import Sample, sample
 from massloop.adapters.tools.pool import describe_here
+from massloop.client.agent_trial import Findings, findings, one_short_episode
 from massloop.client.arguments import AnyPath, Overrides, listed, optional_path
 from massloop.client.check import Checked, check, excess_over_terms, preflight, unasked
 from massloop.client.connection import Connection
@@ -52,9 +53,11 @@ class Starting(Queries):
             if offline:
                 return check(project, None, unasked)
             if not self._server:
-                return check(project, _try_sealed_checks, self._readiness, _sample)
+                return check(project, _try_sealed_checks, self._readiness, _sample, _try_agent)
             # A server runs nothing without a mandate, and only the principal can grant these terms.
-            return check(project, None if project.terms else self._trial, self._readiness)
+            if project.terms:
+                return check(project, None, self._readiness)
+            return check(project, self._trial, self._readiness, try_agent=self._agent_trial)
 
     def run(
         self,
@@ -145,6 +148,12 @@ class Starting(Queries):
         with self._source() as source:
             return list(History(source, status).accepted())
 
+    def _agent_trial(self, project: Project) -> Findings:
+        short = one_short_episode(project)
+        status = self._start(short, GOAL_EPISODE)
+        with self._source() as source:
+            return findings(short, status, History(source, status).accepted(), source.artifacts)
+
 
 def _ungranted(connection: Connection, project: Project, granted: MandateStatus) -> list[str]:
     changed = task_differences(granted.terms.tasks, tuple(stored_tasks(connection, project)))
@@ -155,6 +164,11 @@ def _ungranted(connection: Connection, project: Project, granted: MandateStatus)
 def _sample(model: ModelSettings, requests: Sequence[Request]) -> Sample | None:
     with tempfile.TemporaryDirectory() as folder:
         return asyncio.run(sample(model, requests, Home(Path(folder)).artifacts()))
+
+
+def _try_agent(project: Project) -> Findings:
+    with tempfile.TemporaryDirectory() as folder:
+        return Starting(Home(Path(folder)), None)._agent_trial(project)
 
 
 def _try_sealed_checks(project: Project) -> list[Event]:

@@ -29,7 +29,8 @@ def to_atif(trajectory: Trajectory, *, session_id: str, version: str) -> JsonObj
     workers = [other for other in others if other.delegated_by]
     for later in (other for other in others if not other.delegated_by):
         turns = (*orchestrator.turns, _RESTART, *later.turns)
-        orchestrator = orchestrator.model_copy(update={"turns": turns})
+        tools = orchestrator.tools or later.tools
+        orchestrator = orchestrator.model_copy(update={"turns": turns, "tools": tools})
     root = _document(orchestrator, workers, session_id, version)
     root["extra"] = {"task_id": trajectory.task_id, **_provenance(orchestrator)}
     if workers:

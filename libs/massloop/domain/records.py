@@ -57,6 +57,8 @@ class Episode(Document):
     seconds: float = 0
     refusal: str = Field("", exclude_if=lambda words: not words)
     """The server's words, if it refused a prompt or found it too long."""
+    stderr: str = Field("", exclude_if=lambda words: not words)
+    """An outside agent's standard error, shortened, and how it ended."""
 
 
 class Grade(Document):

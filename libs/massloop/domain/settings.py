@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from massloop.domain.contract import ToolName
 from massloop.domain.documents import Document, JsonObject
 from massloop.domain.network import Network
+from massloop.domain.outside_agent import AgentSettings
 from massloop.domain.score import ScoreSettings
 from massloop.domain.tools import MAX_OWN_TOOLS, OwnTool, ToolSettings
 from massloop.domain.workflow import MAX_AGENTS, TOOLS
@@ -536,6 +537,7 @@ class Settings(Document):
     holdout, a generation goes into service unmeasured."""
     model: ModelSettings
     roles: Roles = Roles()
+    agent: AgentSettings | None = Field(None, exclude_if=lambda agent: agent is None)
     episode: EpisodeSettings = EpisodeSettings()
     sandbox: SandboxSettings = SandboxSettings()
     executors: ExecutorSettings = ExecutorSettings()
@@ -568,6 +570,17 @@ class Settings(Document):
         """Those of the user's that agents may have, by name."""
         offered = (tool for entry in self.tools for tool in entry.offers)
         return {tool.name: tool for tool in offered if tool.name in self.episode.tools}
+
+    @model_validator(mode="after")
+    def _searches_only_an_agents_prompt(self) -> Self:
+        if self.agent and self.search.strategy != "race":
+            raise ValueError(
+                f"search.strategy is {self.search.strategy}, which builds teams, and an outside "
+                "agent is given only a prompt; leave it out"
+            )
+        if self.agent and self.tools:
+            raise ValueError("tools are for the built-in agent; give your own agent its tools")
+        return self
 
     def other_model(self, role: Role) -> ModelSettings | None:
         """The model that plays `role` in place of the one being trained."""

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field, StringConstraints
 from massloop.domain.contract import Name, ToolName
 from massloop.domain.documents import Digest, Document, digest_of
 from massloop.domain.network import Network, covers
+from massloop.domain.outside_agent import AgentProgram
 from massloop.domain.settings import Settings
 from massloop.domain.task import MAX_TASKS, Split
 from massloop.domain.workflow import MAX_AGENTS
@@ -125,6 +126,8 @@ class Mandate(Document):
     tasks: tuple[GrantedTask, ...] = Field(min_length=1, max_length=MAX_TASKS)
     score: Digest | None = Field(None, exclude_if=lambda score: score is None)
     """Their `ScoreFunction`, in the sealed store."""
+    agent: AgentProgram | None = Field(None, exclude_if=lambda agent: agent is None)
+    """The outside agent that does them, with its files as a `Tree`."""
     model: str
     revision: str | None
     ancestor: Ancestor | None = None
@@ -167,6 +170,7 @@ class Mandate(Document):
         excesses = {
             "model": (settings.model.weights, settings.model.revision)
             != (self.model, self.revision),
+            "agent": (settings.agent and settings.agent.program) != self.agent,
             "episode.tools": not set(settings.episode.tools) <= set(self.tools),
             "tools": not granted_tools(settings).items() <= self.own_tools.items(),
             "tools.side_effects": not set(with_side_effects(settings)) <= set(self.side_effects),

@@ -6,16 +6,15 @@ import json
 import logging
 import re
 import time
-import uuid
-from collections.abc import Iterator
 
-from pydantic import BaseModel, Field, JsonValue, ValidationError
+from pydantic import Field, JsonValue
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from massloop.adapters.models.completions import ApiError, Asked, completion, model_list, parsed
 from massloop.adapters.rpc.transport import is_loopback
 from massloop.domain.documents import JsonObject
 from massloop.errors import InputError, MassloopError, OutageError
@@ -29,26 +28,12 @@ MAX_BODY_BYTES = 1 << 20
 MAX_CALLERS = 512
 BODY_SECONDS = 30
 _CALLER_GONE = 499
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-class ApiError(Exception):
-    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.status, self.code, self.param = status, code, param
-
-
-class _StreamOptions(BaseModel):
-    include_usage: bool | None = None
-
-
-class _Completion(BaseModel):
+class _Completion(Asked):
     """Other fields, such as `temperature`, are passed over: the workflow keeps its own."""
 
     messages: list[JsonObject] = Field(min_length=1)
-    stream: bool | None = None
-    stream_options: _StreamOptions | None = None
-    n: int | None = None
     tools: list[JsonValue] | None = None
 
 
@@ -73,8 +58,7 @@ class _Api:
 
     async def models(self, request: Request) -> Response:
         self._admit(request)
-        model = {"id": self._name, "object": "model", "created": self._started}
-        return _json({"object": "list", "data": [{**model, "owned_by": "massloop"}]})
+        return _json(model_list(self._name, self._started))
 
     async def complete(self, request: Request) -> Response:
         self._admit(request)
@@ -82,7 +66,7 @@ class _Api:
             raise ApiError(429, "busy", f"{MAX_CALLERS} requests are in hand; try again soon")
         self._callers += 1
         try:
-            asked = _parsed(await _body_of(request))
+            asked = parsed(await _body_of(request), _Completion)
             prediction = await self._unless_gone(request, self._input_of(asked))
         except ClientDisconnect:
             return Response(status_code=_CALLER_GONE)
@@ -94,17 +78,13 @@ class _Api:
             raise ApiError(400, "content_filter", prediction.problem, "messages")
         if prediction.answer is None:
             raise ApiError(502, "no_answer", f"there is no answer: {prediction.problem}")
-        head: JsonObject = {
-            "id": f"chatcmpl-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": self._name,
-            **({"warning": prediction.problem} if prediction.problem else {}),
-        }
-        if not asked.stream:
-            return _json(_whole(head, prediction))
-        with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
-        events = [*map(json.dumps, _chunks(head, prediction, with_usage)), "[DONE]"]
-        return Response("".join(f"data: {one}\n\n" for one in events), 200, {}, "text/event-stream")
+        head: JsonObject = {"model": self._name}
+        head |= {"warning": prediction.problem} if prediction.problem else {}
+        message: JsonObject = {"role": "assistant", "content": prediction.answer}
+        finish = "length" if prediction.outcome == "max_tokens" else "stop"
+        tokens = (prediction.input_tokens, prediction.output_tokens)
+        body, kind = completion(asked, head, message, finish, tokens)
+        return Response(body, 200, {}, kind)
 
     def _admit(self, request: Request) -> None:
         if self._token:
@@ -165,52 +145,13 @@ async def _body_of(request: Request) -> bytes:
     return bytes(body)
 
 
-def _parsed(body: bytes) -> _Completion:
-    try:
-        return _Completion.model_validate_json(body)
-    except ValidationError as error:
-        first = error.errors()[0]
-        param = ".".join(map(str, first["loc"])) or None
-        raise ApiError(400, "invalid_value", f"{param or 'body'}: {first['msg']}", param) from None
-
-
-def _whole(head: JsonObject, prediction: Prediction) -> JsonObject:
-    message: JsonObject = {"role": "assistant", "content": prediction.answer}
-    choice: JsonObject = {"index": 0, "message": message, "finish_reason": _finish(prediction)}
-    return {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(prediction)}
-
-
-def _chunks(head: JsonObject, prediction: Prediction, with_usage: bool) -> Iterator[JsonObject]:
-    """The answer comes in one piece: until the last gate and vote, any draft may be dropped."""
-    head = {**head, "object": "chat.completion.chunk"}
-    delta: JsonObject = {"role": "assistant", "content": prediction.answer}
-    yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": _finish(prediction)}]}
-    if with_usage:
-        yield {**head, "choices": [], "usage": _usage(prediction)}
-
-
-def _finish(prediction: Prediction) -> str:
-    return "length" if prediction.outcome == "max_tokens" else "stop"
-
-
-def _usage(prediction: Prediction) -> JsonObject:
-    return {
-        "prompt_tokens": prediction.input_tokens,
-        "completion_tokens": prediction.output_tokens,
-        "total_tokens": prediction.input_tokens + prediction.output_tokens,
-    }
-
-
 def _json(fields: object, status: int = 200) -> Response:
     return Response(json.dumps(fields), status, {}, "application/json")
 
 
 async def _refusal(request: Request, cause: Exception) -> Response:
     error = _as_api_error(cause)
-    kind = "server_error" if error.status >= 500 else "invalid_request_error"
-    fields = {"message": str(error), "param": error.param, "code": error.code}
-    return _json({"error": {**fields, "type": _ERROR_TYPES.get(error.status, kind)}}, error.status)
+    return _json(error.body(), error.status)
 
 
 def _as_api_error(cause: Exception) -> ApiError:

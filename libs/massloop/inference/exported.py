@@ -17,11 +17,13 @@ from massloop.audit.statement import files_in
 from massloop.domain.workflow import Workflow
 from massloop.errors import InputError, MassloopError
 from massloop.inference.recipe import Recipe
+from massloop.project.agent import store_folder
 from massloop.project.tools import code_of
 
 RECIPE_FILE = "predictor.json"
 WORKFLOW_FILE = "workflow.yaml"
 TOOLS_FOLDER = "tools"
+AGENT_FOLDER, PROMPT_FILE = "agent", "prompt.txt"
 OWN_ADAPTER, PARENT_ADAPTER, BASE = "adapter", "parent-adapter", "base"
 
 
@@ -86,7 +88,13 @@ def read_export(folder: Path) -> tuple[Recipe, ArtifactStore]:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path} cannot be read: {cause}. Mend it, or export again") from None
     folder = folder.resolve()
-    return _with_tools_placed(recipe, folder), _Weights(folder, recipe.adapter)
+    recipe, store = _with_tools_placed(recipe, folder), _Weights(folder, recipe.adapter)
+    if (agent := recipe.settings.agent) and agent.source:
+        agent = agent.model_copy(update={"folder": str(folder / AGENT_FOLDER)})
+        agent = agent.model_copy(update={"source": store_folder(agent, store, str(folder))})
+        settings = recipe.settings.model_copy(update={"agent": agent})
+        recipe = recipe.model_copy(update={"settings": settings})
+    return recipe, store
 
 
 def _compact(workflow: Workflow) -> Workflow:

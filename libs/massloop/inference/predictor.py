@@ -21,7 +21,7 @@ from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.sandbox.open import environment_for
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.tools.pool import Installed, ToolPool
-from massloop.domain.documents import derive_seed, encodable
+from massloop.domain.documents import clip, derive_seed, encodable
 from massloop.errors import InputError, MassloopError
 from massloop.inference.recipe import Recipe
 from massloop.project.config import override_settings
@@ -42,6 +42,9 @@ _PROBLEMS = {
     "context_full": "the input does not fit the model's context",
     "empty": "the model's reply was empty",
     "refused": "the model server refused it",
+    "crashed": "the agent crashed",
+    "no_answer": "the agent printed nothing",
+    "no_calls": "the agent never called the model",
 }
 
 
@@ -154,7 +157,8 @@ class Predictor:
         recipe, name = self.recipe, uuid.uuid4().hex
         assignment, scratch = Assignment(work=self._work), worker.folder / name
         assignment.work.seed = derive_seed(recipe.settings.seed, text)
-        job = Job(assignment, recipe.settings, MemoryArtifacts(), worker.models, scratch, _unheard)
+        store = MemoryArtifacts(under=self._weights if recipe.settings.agent else None)
+        job = Job(assignment, recipe.settings, store, worker.models, scratch, _unheard)
         job.tools = worker.tools
         # No exemplar is withheld from a task with a new id.
         given = recipe.text.with_input(text)
@@ -170,6 +174,7 @@ class Predictor:
         if played.outcome != "completed":
             problem = _PROBLEMS.get(played.outcome, f"the episode ended as {played.outcome}")
             problem += f": {played.spent.refusal}" * (played.outcome == "refused")
+            problem += played.stderr and f": {clip(played.stderr, 1_000)}"
         return Prediction(
             answer=played.answer if isinstance(played.answer, str) and played.answer else None,
             outcome=played.outcome,

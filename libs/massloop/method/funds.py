@@ -185,7 +185,7 @@ def _wanted(run: Run, waiting: OpenWork) -> Size:
         read = 2 * used.largest.input + 3 * min(used.mean.input, _PROMPT) + _FIRST_CALL
         size = Size(math.ceil(read), min(2 * used.largest.output + _FIRST_CALL, most))
     else:
-        turns = waiting.kind == "episode" and run.settings.episode.tools
+        turns = waiting.kind == "episode" and (run.settings.episode.tools or run.settings.agent)
         size = Size(most * _READ_PER_WRITTEN if turns else 0, most)
     if needs := waiting.needs:
         return Size(max(size.input, 2 * needs.input), max(size.output, 2 * needs.output))

@@ -16,8 +16,14 @@ from massloop.domain.documents import AS_KEYS, AS_TEXT, BY_SHAPE
 from massloop.domain.presets import PRESETS
 from massloop.domain.settings import OPENAI_KEY, ModelSettings, Settings
 from massloop.errors import InputError
+from massloop.project.agent import (
+    with_agent_defaults,
+    with_agent_spelt_out,
+    with_first_prompt,
+    with_source,
+)
 from massloop.project.binding import bind
-from massloop.project.exposure import refuse_exposure
+from massloop.project.exposure import refuse_agent_exposure, refuse_exposure
 from massloop.project.folder import read_task_folder
 from massloop.project.lists.mapping import Filled, TaskMapping
 from massloop.project.lists.plain import read_task_list
@@ -135,9 +141,11 @@ def override_settings(settings: Settings, overrides: Sequence[str]) -> Settings:
     for key in {"tools", *Config.model_fields.keys() - Settings.model_fields.keys()}:
         if given := node.get(key):
             raise InputError(f"{given.place}: a run keeps its {key}; start a new run to change it")
-    changed = bind(_with_preset(node), Settings).with_models(_with_named_key)
+    changed = bind(_with_preset(with_agent_spelt_out(node)), Settings).with_models(_with_named_key)
     changed = changed.model_copy(update={"tools": settings.tools})
     require_known(changed.episode.tools, offered(settings), "episode.tools")
+    if changed.agent != settings.agent:
+        raise InputError("a run keeps its agent; start a new run to change it")
     return with_absolute_paths(with_prices(changed, settings), Path(), unless_in=settings)
 
 
@@ -159,7 +167,8 @@ class _ConfigFile:
             path = path / CONFIG_NAME if os.path.isdir(path) else path  # noqa: PTH112
             self._folder = path.parent
             node = _read_config(path)
-        self._node = with_room_to_reason(_with_preset(with_overrides(node, overrides)))
+        node = with_agent_defaults(with_overrides(with_agent_spelt_out(node), overrides))
+        self._node = with_room_to_reason(_with_preset(node))
         if (tasks := self._node.get("tasks")) and isinstance(tasks.value, dict):
             self._node = with_text_defaults(self._node)
         self._config = bind(self._node, Config)
@@ -171,6 +180,7 @@ class _ConfigFile:
             raise InputError(f"{self._node.place}: {error}") from None
         if describe:
             self.settings = with_own_tools(self.settings, self._node, describe)
+        self._agent_place = (self._node.get("agent") or self._node).place
 
     def path_at(self, key: str) -> Path:
         path = absolute(getattr(self._config, key), self._folder)
@@ -218,6 +228,10 @@ class _ConfigFile:
         names = tasks.sources.values() if isinstance(tasks, TaskMapping) else [tasks]
         sources = (*(absolute(name, self._folder) for name in names), *task_folders)
         readable = (self._node.get("sandbox") or self._node).get("readable")
+        if agent := project.settings.agent:
+            refuse_agent_exposure(project, sources, self._agent_place)
+            stored = {"agent": with_source(agent, self._agent_place)}
+            project = replace(project, settings=project.settings.model_copy(update=stored))
         return refuse_exposure(project, sources, (readable or self._node).place)
 
     def project(self, tasks: Sequence[TaskSource]) -> Project:
@@ -238,6 +252,8 @@ class _ConfigFile:
                         f"the contract of task {task.id} wants a call of {tool}, which agents do "
                         "not have. Change it, or the config's tools or episode.tools"
                     )
+        if self.settings.agent:
+            found = with_first_prompt(found, self.settings.agent, self._agent_place)
         return Project(self.settings, with_score(found) if self.score else found, score=self.score)
 
 

@@ -1,4 +1,4 @@
-"""What `sandbox.readable` must not open to commands that a model wrote."""
+"""What `sandbox.readable` and `agent.folder` must not open to commands that a model wrote."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,20 @@ from massloop.project.text import reading
 
 def refuse_exposure(project: Project, sources: Sequence[Path], place: str) -> Project:
     """`project`, unless its commands could read its secrets. `sources` hold its tasks."""
-    if not project.settings.sandbox.readable:
-        return project
+    _refuse(project, "sandbox.readable", project.settings.sandbox.readable, sources, place)
+    return project
+
+
+def refuse_agent_exposure(project: Project, sources: Sequence[Path], place: str) -> None:
+    if (agent := project.settings.agent) and agent.folder:
+        _refuse(project, "agent.folder", [agent.folder], sources, place)
+
+
+def _refuse(
+    project: Project, key: str, folders: Sequence[str], sources: Sequence[Path], place: str
+) -> None:
+    if not folders:
+        return
     secrets = [(_real(path), what) for path, what in _secrets(project, sources)]
     sealed = [
         _real(path)
@@ -22,7 +34,7 @@ def refuse_exposure(project: Project, sources: Sequence[Path], place: str) -> Pr
         for path in (task.tests, task.guards, task.known_bad)
         if path
     ]
-    for name in project.settings.sandbox.readable:
+    for name in folders:
         folder = _real(Path(name))
         held = [f"{path}, {what}" for path, what in secrets if path.is_relative_to(folder)]
         held += [
@@ -32,10 +44,9 @@ def refuse_exposure(project: Project, sources: Sequence[Path], place: str) -> Pr
         ]
         if held:
             raise InputError(
-                f"{place}: sandbox.readable names {name}, so agents could read {held[0]}. "
+                f"{place}: {key} names {name}, so agents could read {held[0]}. "
                 "Name only the folders that commands need, or move one of the two."
             )
-    return project
 
 
 def _secrets(project: Project, sources: Sequence[Path]) -> Iterator[tuple[Path, str]]:

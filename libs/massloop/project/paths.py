@@ -34,6 +34,9 @@ def with_absolute_paths(
     }
     if score := settings.score:
         score = score.model_copy(update={"folder": str(absolute(score.folder, folder))})
+    if (agent := settings.agent) and agent.folder:
+        agent = agent.model_copy(update={"folder": str(absolute(agent.folder, folder))})
+        settings = settings.model_copy(update={"agent": agent})
     episode = settings.episode
     if episode.embedder and os.path.isdir(own := absolute(episode.embedder, folder)):  # noqa: PTH112
         episode = episode.model_copy(update={"embedder": str(own)})

@@ -312,12 +312,14 @@ def _is_the_tasks_own(run: Run, held: OpenWork, result: Any) -> bool:
     Until a model has answered anything, each such task counts once, unless earlier work is still
     in hand: a refusal comes sooner than a reply.
     """
+    earlier = (other.cause < held.cause for other in run.running.values())
+    if held.kind == "episode" and result.outcome == results.OUTCOME_NO_CALLS:
+        return bool(run.input_by_kind["episode"]) or any(earlier)  # It may answer some by rule.
     words = result.refusal if held.kind == "episode" else result.refused and result.problem
     if not words or (task := held.work.task_id or held.work.scope) == SHARED:
         return False
     known = task in run.refused
     run.refused.setdefault(task, words)
-    earlier = (other.cause < held.cause for other in run.running.values())
     return known or bool(run.used) or any(earlier)
 
 
@@ -330,6 +332,8 @@ def _why_useless(kind: str, work: Work, result: Any) -> str:
         case "episode" if result.outcome == results.OUTCOME_CONTEXT_FULL and not result.model:
             words = result.refusal and f" ({result.refusal})"
             return f"an episode's first prompt did not fit the model's context{words}"
+        case "episode" if result.failure:
+            return result.failure
         case "verdict" if work.verdict.damage == DAMAGE_LENGTHENED:
             return ""  # The test that follows says whether the judge can answer.
         case "verdict" if result.winner == results.WINNER_INVALID and not result.untestable:

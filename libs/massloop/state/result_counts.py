@@ -84,6 +84,6 @@ def shortfall(episode: results.EpisodeFinished) -> str:
     if episode.checks_passed:
         return ""
     if episode.outcome != results.OUTCOME_COMPLETED:
-        words = episode.refusal and f" ({episode.refusal})"
+        words = (said := episode.refusal or episode.failure) and f" ({said})"
         return f"it ended with the outcome {enum_word(results.Outcome, episode.outcome)}{words}"
     return "it met none of its task's contract" if episode.checks_total else ""

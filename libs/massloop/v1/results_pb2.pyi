@@ -47,6 +47,12 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """It kept killing its executor. No service reports this: the state concludes it."""
     OUTCOME_REFUSED: _Outcome.ValueType  # 11
     """The model server would not answer what was in it, as with a content filter."""
+    OUTCOME_CRASHED: _Outcome.ValueType  # 115
+    """An outside agent exited with an error, or passed one of the sandbox's limits."""
+    OUTCOME_NO_ANSWER: _Outcome.ValueType  # 116
+    """It printed nothing, and changed no file of a task folder."""
+    OUTCOME_NO_CALLS: _Outcome.ValueType  # 117
+    """It ended without calling the model. What it printed is scored, and not trained on."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """What ended an episode. Each of these is a result; an outage is a WorkFailed."""
@@ -71,6 +77,12 @@ OUTCOME_SET_ASIDE: Outcome.ValueType  # 10
 """It kept killing its executor. No service reports this: the state concludes it."""
 OUTCOME_REFUSED: Outcome.ValueType  # 11
 """The model server would not answer what was in it, as with a content filter."""
+OUTCOME_CRASHED: Outcome.ValueType  # 115
+"""An outside agent exited with an error, or passed one of the sandbox's limits."""
+OUTCOME_NO_ANSWER: Outcome.ValueType  # 116
+"""It printed nothing, and changed no file of a task folder."""
+OUTCOME_NO_CALLS: Outcome.ValueType  # 117
+"""It ended without calling the model. What it printed is scored, and not trained on."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _Winner:
@@ -222,6 +234,7 @@ class EpisodeFinished(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     episode: _builtins.str
     """Digest of its `Episode` document: the final answer, handoffs, recalls and check results."""
@@ -241,6 +254,8 @@ class EpisodeFinished(_message.Message):
     """
     refusal: _builtins.str
     """The server's words, if it refused a prompt or found it too long."""
+    failure: _builtins.str
+    """Set if an outside agent had no reply from the model: how it ended, with its last words."""
     def __init__(
         self,
         *,
@@ -254,10 +269,11 @@ class EpisodeFinished(_message.Message):
         truncated: _builtins.int = ...,
         answer: _builtins.int = ...,
         refusal: _builtins.str = ...,
+        failure: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "failure", b"failure", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

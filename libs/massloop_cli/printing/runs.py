@@ -293,6 +293,8 @@ def print_execution(execution: Execution) -> None:
     say(f"Outcome: {execution.outcome}. Retries: {execution.recalls}.")
     if execution.refusal:
         say(f"The model server said: {execution.refusal}")
+    if execution.stderr and execution.outcome != "completed":
+        say(f"The agent's standard error:\n{execution.stderr}")
     if execution.answer is not None:
         say(f"Answer: {json.dumps(execution.answer, ensure_ascii=False)}")
     if execution.disqualified:
@@ -312,6 +314,8 @@ def print_shown(shown: Shown) -> None:
         say(f"\nOutcome: {shown.episode.outcome}\nWorkflow: {shown.episode.workflow or 'none'}")
         if shown.episode.refusal:
             say(f"The model server said: {shown.episode.refusal}")
+        if shown.episode.stderr:
+            say(f"The agent's standard error:\n{shown.episode.stderr}")
         for handoff in shown.episode.handoffs:
             say(f"Handoff of {handoff.agent}{', sent back' if handoff.recall else ''}")
             _print_checks(list(handoff.checks), "  ")

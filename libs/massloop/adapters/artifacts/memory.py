@@ -8,7 +8,9 @@ from massloop.domain.documents import digest_of
 
 
 class MemoryArtifacts(ArtifactStore):
-    def __init__(self) -> None:
+    def __init__(self, under: ArtifactStore | None = None) -> None:
+        """What it lacks is read from `under`."""
+        self._under = under
         self._held: dict[str, bytes] = {}
 
     def put_file(self, file: BinaryIO) -> str:
@@ -18,6 +20,9 @@ class MemoryArtifacts(ArtifactStore):
         return digest
 
     def _read(self, digest: str) -> Iterator[bytes]:
-        if digest not in self._held:
+        if digest in self._held:
+            yield self._held[digest]
+        elif self._under is not None:
+            yield from self._under.chunks(digest)
+        else:
             raise MissingArtifactError(f"there is no artifact {digest}")
-        yield self._held[digest]

@@ -62,6 +62,8 @@ def _fields(event: events.Event) -> Iterator[tuple[Kind, str | None]]:
             for task in mandate.tasks:
                 yield "task", task.task
                 yield "workflow", task.workflow
+            if mandate.agent:
+                yield "inputs", mandate.agent.source
             if mandate.ancestor:
                 yield "adapter", mandate.ancestor.adapter
         case events.RunStarted() if payload.study_json:

@@ -70,7 +70,7 @@ class Request:
     """Fewer are written if the context has room for no more."""
     seed: int
     tools: tuple[Tool, ...] = ()
-    """With tools, the reply is asked to be a call of one of them."""
+    """With tools, the reply is asked to be a call of one of them, unless `tool_choice` differs."""
     schema: JsonObject | None = None
     """A JSON Schema for the reply's content."""
     top_logprobs: int = 0
@@ -85,6 +85,15 @@ class Request:
     """Whether the reply goes on with the last message. Only for a server that gives likelihoods."""
     reasoning_tokens: int = 0
     """Added to `max_tokens` for a served model that is seen to reason."""
+    tool_choice: Literal["required", "auto", "none"] = "required"
+    parallel_calls: bool = False
+    """Whether a reply may make several calls."""
+    stop: tuple[str, ...] = ()
+    """Texts at which the reply may end. It may include one, and not every server stops."""
+
+    @property
+    def must_call(self) -> bool:
+        return bool(self.tools) and self.tool_choice == "required"
 
 
 @dataclass(frozen=True)

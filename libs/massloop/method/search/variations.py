@@ -71,7 +71,7 @@ def _is_last_call_for_teams(cycle: TaskCycle, standings: Standings) -> bool:
     race = cycle.search.race
     may_end = standings.heat >= race.heats or standings.idle + 1 >= race.patience
     has_room = standings.heat > 1 and standings.places == race.candidates
-    return may_end and has_room and not _has_choices(cycle)
+    return may_end and has_room and not (_has_choices(cycle) or cycle.settings.agent)
 
 
 def _labels(cycle: TaskCycle) -> Mapping[str, Label]:
@@ -88,7 +88,7 @@ def _has_choices(cycle: TaskCycle) -> bool:
 
 def calibrate_if_due(cycle: TaskCycle, standings: Standings) -> Asks[Calibration]:
     """Labels make good exemplars, so with them views are only for where those did not help."""
-    due = _has_choices(cycle)
+    due = _has_choices(cycle) and not cycle.settings.agent
     if _labels(cycle):
         helped = standings.champion is not None and standings.champion.traits.exemplars
         due = due and standings.heat > 1 and not helped
@@ -147,7 +147,8 @@ def _exemplars(
     first, traits = cycle.search.race.exemplars, champion.traits
     released = cycle.generation.labels if cycle.settings.signal == "auto" else None
     labels, examples = (released.labels, released.examples) if released else ({}, "")
-    if not first:
+    outside = cycle.settings.agent  # Its prompt is one text, for every task.
+    if not first or (outside and not cycle.task.text):
         return
 
     def idea(name: str, variation: Variation) -> Idea:
@@ -166,12 +167,13 @@ def _exemplars(
     own.trajectories.extend(rollout.episode.trajectory for rollout in good)
     known = [(each.rollout, labels[each.task.id]) for each in seen if each.task.id in labels]
     reasons = 2 * sum(shows_working(*pair) for pair in known) > len(known)
-    if good and (reasons or not examples):
+    if good and (reasons or not examples) and not outside:
         yield idea(f"own {draw}", own)
     if not examples:
         return
     counts = (2 * traits.exemplars, traits.exemplars // 2) if traits.nearest else (first,)
-    yield from (nearest(count) for count in counts if 0 < count <= min(MAX_NEAREST, len(labels)))
+    most = 0 if outside else min(MAX_NEAREST, len(labels))
+    yield from (nearest(count) for count in counts if 0 < count <= most)
     kind, failures = work.VARIATION_KIND_LABELLED_EXEMPLARS, _failures(cycle, seen)
     yield idea(
         f"labelled {draw}", Variation(kind=kind, count=first, examples=examples, failures=failures)
@@ -225,7 +227,7 @@ def _teams(
     cycle: TaskCycle, standings: Standings, champion: Candidate, seen: list[Point]
 ) -> Iterator[Idea]:
     """They cost several calls a task, so they wait until one agent has been tuned."""
-    if standings.heat < 2:
+    if standings.heat < 2 or cycle.settings.agent:
         return
     traits, most = _with(champion, team=True), cycle.search.max_agents
     voters = [each for each in standings.front if not (each.traits.team or each.traits.views)][:2]

@@ -26,7 +26,8 @@ def shows_working(rollout: Rollout, label: Label) -> bool:
 
 
 def label_of(cycle: TaskCycle) -> Label | None:
-    released = cycle.generation.labels
+    """A label follows the built-in agent's prompt, which an outside agent never sends."""
+    released = None if cycle.settings.agent else cycle.generation.labels
     return released.labels.get(cycle.task.id) if released and cycle.graded else None
 
 
@@ -91,7 +92,7 @@ def _rate(cycle: TaskCycle, workflow: str) -> Asks[TaskFinished]:
     if (verdict := (yield from cycle.judge("rating", rollout, None))) is None:
         return None
     finished.confidence = verdict.preference
-    if verdict.rival and verdict.winner == WINNER_A:
+    if verdict.rival and verdict.winner == WINNER_A and not cycle.settings.agent:
         finished.rejected = cycle.id("rating")
     return finished
 

@@ -33,12 +33,13 @@ class Decoding:
         self._matcher = grammars.matcher(request, max_tokens)
         self._random = random.Random(request.seed)
         self._scored: list[Token] = []
-        self._ended = False
+        self._ended = self._stopped = False
         self._write_what_is_forced()
 
     @property
     def done(self) -> bool:
-        return self._ended or len(self.tokens) >= self._limit or self._matcher.is_error()
+        over = self._ended or self._stopped or len(self.tokens) >= self._limit
+        return over or self._matcher.is_error()
 
     def guesses(self, most: int) -> list[list[int]]:
         """The tokens so far, and longer ones that go on as the most alike earlier place did.
@@ -93,6 +94,7 @@ class Decoding:
         self._ended = token == self._grammars.form.end_token
         if not self._ended:
             self._matcher.consume_token(token)
+            self._stopped = self._has_met_a_stop()
         # An empty reply has the odds of its end, or it would seem that none can be had.
         if not self._request.top_logprobs or (self._ended and self._scored):
             return
@@ -107,6 +109,13 @@ class Decoding:
                 alternatives.setdefault(self._text([other]), logprob)
         self._scored.append(Token(text, float(logprobs[token]), alternatives))
 
+    def _has_met_a_stop(self) -> bool:
+        """In the content: reasoning may well quote one."""
+        if not self._request.stop:
+            return False
+        content = self._grammars.form.parse(self._text(self.tokens[self._start :]), None).content
+        return any(stop in content for stop in self._request.stop)
+
     def _text(self, tokens: list[int]) -> str:
         return self._grammars.tokens.decode_str(tokens)
 
@@ -114,14 +123,14 @@ class Decoding:
         written = self.tokens[self._start :]
         text = self._text(written[:-1] if self._ended else written)
         call_id = f"c{derive_seed(self._request.seed, self._start):08x}"
-        is_call = self._ended and bool(self._request.tools)
+        is_call = self._ended and self._request.tools and self._request.tool_choice != "none"
         if self._request.continues:
             message = Message(role="assistant", content=text)
         else:
             message = self._grammars.form.parse(text, call_id if is_call else None)
         return Reply(
             message=message,
-            finish="stop" if self._ended else "length",
+            finish="stop" if self._ended or self._stopped else "length",
             model=model,
             input_tokens=self._start,
             output_tokens=len(written),

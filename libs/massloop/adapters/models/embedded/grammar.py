@@ -33,22 +33,26 @@ class Grammars:
         self._compiled = lru_cache(maxsize=32)(self._compile)
 
     def matcher(self, request: Request, max_tokens: int) -> LLMatcher:
-        before, between, after = self.form.call
-        if request.tools:
-            body = " | ".join(
-                f"{self._literal(before + tool.name + between)} {self._json(tool.parameters)} "
-                + self._literal(after)
-                for tool in request.tools
-            )
+        rules = ["TEXT: /(?s:.*)/"]
+        if request.must_call:
+            body = self._calls(request, self.form.call[0])
         elif request.choices:
             body = " | ".join(json.dumps(each, ensure_ascii=False) for each in request.choices)
         else:
             body = "TEXT" if request.schema is None else self._json(request.schema)
+        if request.tools and request.tool_choice == "auto":
+            mark = self.form.call_mark
+            rules.append(f"call: {self._calls(request, self.form.call[0].partition(mark)[2])}")
+            if body != "TEXT" or mark in self._controls:
+                rules.append(f"lead: {'TEXT' * (body == 'TEXT')} {self._literal(mark)}")
+            else:
+                rules.append(f"lead[lazy]: TEXT {json.dumps(mark)}")
+            body += " | lead call"
         opening, closing = self._literal(self.form.opening), self._literal(self.form.closing)
         if request.continues:
             opening = closing = ""
-        rules = [f"start: {opening} {'reasoning' if closing else ''} {closing} body"]
-        rules += [f"body: {body}", "TEXT: /(?s:.*)/"]
+        rules += [f"start: {opening} {'reasoning' if closing else ''} {closing} body"]
+        rules += [f"body: {body}"]
         if closing:
             # Half of the tokens are kept for the answer, which is what the caller can use.
             rules.append(f"reasoning[max_tokens={max(max_tokens // 2, 1)}]: /(?s:.*)/")
@@ -56,6 +60,14 @@ class Grammars:
         if matcher.is_error():
             raise FatalError(f"cannot constrain the reply: {matcher.get_error().splitlines()[0]}")
         return matcher.deep_copy()
+
+    def _calls(self, request: Request, before: str) -> str:
+        _, between, after = self.form.call
+        return " | ".join(
+            f"{self._literal(before + tool.name + between)} {self._json(tool.parameters)} "
+            + self._literal(after)
+            for tool in request.tools
+        )
 
     def _compile(self, grammar: str) -> LLMatcher:
         return LLMatcher(self.tokens, grammar, log_level=0)

@@ -61,17 +61,25 @@ class TurnForm:
             )
         return cls(opening, closing, (call[1], call[2], call[3]), controls[ending.strip()])
 
+    @property
+    def call_mark(self) -> str:
+        """What shows that a call has begun: a tag, or where there is none, its first words."""
+        tag = re.search(r"<[^<>]+>|\[[A-Z_]+\]", self.call[0])
+        return tag[0] if tag else self.call[0].strip()
+
     def parse(self, text: str, call_id: str | None) -> Message:
-        """With `call_id`, the text is a whole call. Otherwise it is content."""
+        """With `call_id`, the text may end in a call. Otherwise it is content."""
         text = text.removeprefix(self.opening)
         reasoning = ""
         if self.closing:
             reasoning, _, text = text.partition(self.closing.strip())
             text = text.lstrip("\n")
         message = Message(role="assistant", content=text, reasoning=reasoning.strip("\n"))
-        if call_id is None:
+        content, begun, rest = text.partition(self.call_mark)
+        if call_id is None or not begun:
             return message
         before, between, after = self.call
-        name, _, arguments = text.removeprefix(before).removesuffix(after).partition(between)
+        rest = rest.removeprefix(before.partition(begun)[2])
+        name, _, arguments = rest.removesuffix(after).partition(between)
         call = ToolCall(id=call_id, name=name, arguments=arguments)
-        return message.model_copy(update={"content": "", "tool_calls": (call,)})
+        return message.model_copy(update={"content": content.strip(), "tool_calls": (call,)})

@@ -39,6 +39,7 @@ CONCESSIONS = {
     "provider_fields": r"extra_content|provider_specific|reasoning_details|thinking.? block",
     "seed": "seed",
     "logprobs": "logprobs",
+    "stop": r"\bstop",
     "top_p": "top_p",
     "temperature": "temperature",
     "system": r"system.{0,20}(not supported|unsupported)|support.{0,10}system|developer instruc",
@@ -47,7 +48,7 @@ CONCESSIONS = {
     "response_format": "response_format|json_object",
 }
 # One schema's fault says nothing of the next schema, nor one history's of the next.
-PER_REQUEST = {"keywords", "strict", "strict_tools", "provider_fields"}
+PER_REQUEST = {"stop", "keywords", "strict", "strict_tools", "provider_fields"}
 PER_REQUEST |= {"json_schema", "response_format"}
 _NEVER_GUESSED = {"signatures", "blank_reasoning", "no_effort"}
 SCHEMA_IN_PROMPT, CALL_AS_JSON = "schema_in_prompt", "call_as_json"
@@ -70,6 +71,8 @@ def chat_body(
     }
     if request.continues:
         body |= _LEFT_OPEN
+    if request.stop:
+        body["stop"] = list(request.stop)
     if settings.top_k:
         body["top_k"] = settings.top_k
     if request.choices:
@@ -78,8 +81,9 @@ def chat_body(
         body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
     if request.tools:
         body["tools"] = [_tool(tool, conceded) for tool in request.tools]
-        body["tool_choice"] = "none" if CALL_AS_JSON in conceded else "required"
-        body["parallel_tool_calls"] = False
+        as_json = request.must_call and CALL_AS_JSON in conceded
+        body["tool_choice"] = "none" if as_json else request.tool_choice
+        body |= {} if request.parallel_calls else {"parallel_tool_calls": False}
         body |= {"reasoning_effort": "none"} if "no_effort" in conceded else {}
     messages = list(request.messages)
     if (schema := reply_schema(request, conceded)) is not None:
@@ -104,7 +108,7 @@ def open_body(messages: Sequence[Message], settings: ModelSettings, name: str) -
 
 
 def reply_schema(request: Request, conceded: Set[str]) -> JsonObject | None:
-    if request.tools:
+    if request.must_call:
         calls = (record(name=choice([t.name]), arguments=t.parameters) for t in request.tools)
         return {"anyOf": list(calls)} if CALL_AS_JSON in conceded else None
     if request.choices and CHOICE_FIELD in conceded:
@@ -114,7 +118,7 @@ def reply_schema(request: Request, conceded: Set[str]) -> JsonObject | None:
 
 def unwrapped(reply: Reply, request: Request, conceded: Set[str]) -> Reply:
     """A choice or a call that was asked for as an object, as if it had been written plainly."""
-    as_call = bool(request.tools) and CALL_AS_JSON in conceded
+    as_call = request.must_call and CALL_AS_JSON in conceded
     if not (as_call or (request.choices and CHOICE_FIELD in conceded)):
         return reply
     try:

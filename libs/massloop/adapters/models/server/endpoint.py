@@ -249,7 +249,7 @@ def _is_open(error: RefusedError) -> bool:
 
 def _has_answered_in_prose(request: Request) -> bool:
     replies = (message for message in request.messages if message.role == "assistant")
-    return bool(request.tools) and any(not message.tool_calls for message in replies)
+    return request.must_call and any(not message.tool_calls for message in replies)
 
 
 def _asking(text: str) -> Request:

@@ -51,10 +51,13 @@ class Anthropic(Provider):
             output["format"] = {"type": "json_schema", "schema": wanted["schema"]}
         if tools := objects(sent.pop("tools", None)):
             sent["tools"] = [_tool(fields(tool["function"])) for tool in tools]
-            sent["tool_choice"] = {
-                "type": "any" if sent.get("tool_choice") == "required" else "auto",
-                "disable_parallel_tool_use": sent.pop("parallel_tool_calls", True) is False,
+            kind = {"required": "any", "none": "none"}.get(str(sent.get("tool_choice")), "auto")
+            single: JsonObject = {
+                "disable_parallel_tool_use": sent.pop("parallel_tool_calls", True) is False
             }
+            sent["tool_choice"] = {"type": kind, **(single if kind != "none" else {})}
+        if stop := sent.pop("stop", None):
+            sent["stop_sequences"] = stop
         sent |= {"system": system} if system else {}
         return "/messages", sent | ({"output_config": output} if output else {})
 
