@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or server or harbor or install
 
-.PHONY: run gpu test test-all lint proto pins seeds conformance replicas parsers bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
+.PHONY: agents mini-swe-agent run gpu test test-all lint proto pins seeds conformance replicas parsers bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
 
 ## Fine-tune a small real model on 300 tickets, and score it before and after.
 run: $(VENV)/.installed
@@ -90,6 +90,31 @@ banking77 gsm8k: $(VENV)/.installed
 peers: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.peers build/peers --data "$(or $(DATA),$(error Name the folder of the data: make $@ DATA=FOLDER))"
 
+## The real qwen-code, mini-swe-agent and OpenAI Agents SDK, each against a scripted model. It needs Node.js 20.
+AGENTS ?= $(CURDIR)/build/agents
+agents mini-swe-agent: export PATH := $(AGENTS)/bin:$(PATH)
+agents: $(VENV)/.installed $(AGENTS)/bin/qwen $(AGENTS)/bin/mini-swe-agent $(AGENTS)/sdk
+	MASSLOOP_TEST_AGENTS=$(AGENTS) $(BIN)/pytest -q tests/executor/test_outside_agent.py
+
+## mini-swe-agent and a small real model through search and training in containers, then audited.
+## IMAGE=NAME takes another image that has Python.
+mini-swe-agent: export MASSLOOP_HOME := build/mini-swe-agent
+mini-swe-agent: $(VENV)/.installed $(AGENTS)/bin/mini-swe-agent
+	$(BIN)/massloop run examples/mini-swe-agent $(if $(IMAGE),--set sandbox.image=$(IMAGE))
+	$(BIN)/massloop audit verify last --trust $(MASSLOOP_HOME)/keys/principal.pub
+
+$(AGENTS)/bin/qwen:
+	npm install --global --prefix $(AGENTS) @qwen-code/qwen-code@0.15.10
+
+$(AGENTS)/bin/mini-swe-agent:
+	$(PYTHON) -m venv $(AGENTS)/mini
+	$(AGENTS)/mini/bin/pip install --quiet mini-swe-agent==2.4.6
+	mkdir -p $(@D) && ln -sf ../mini/bin/mini-swe-agent $@
+
+$(AGENTS)/sdk:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet openai-agents
+
 ## Try a running model server: make conformance SERVER=http://127.0.0.1:8000/v1
 conformance: $(VENV)/.installed
 	MASSLOOP_TEST_SERVER=$(SERVER) $(BIN)/pytest -q -m server tests/adapters/models/test_conformance.py
@@ -107,7 +132,7 @@ parsers: $(VENV)/.installed
 faults: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.faults --seed $(or $(SEED),0) --faults 200
 
-BENCHMARKS := cycle flight restart replay training memory engine prefix harness audit console ranking search lists promotion predict costs
+BENCHMARKS := cycle flight restart replay training memory engine prefix harness audit console ranking search lists promotion predict costs proxy
 bench-restart bench-replay: ARGUMENTS = --keep build/long-log
 bench-engine: ARGUMENTS = $(if $(LLAMA),--llama $(LLAMA))
 bench-prefix: ARGUMENTS = $(if $(VLLM),--vllm $(VLLM))

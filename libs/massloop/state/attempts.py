@@ -333,7 +333,7 @@ def _why_useless(kind: str, work: Work, result: Any) -> str:
             words = result.refusal and f" ({result.refusal})"
             return f"an episode's first prompt did not fit the model's context{words}"
         case "episode" if result.failure:
-            return result.failure
+            return str(result.failure)
         case "verdict" if work.verdict.damage == DAMAGE_LENGTHENED:
             return ""  # The test that follows says whether the judge can answer.
         case "verdict" if result.winner == results.WINNER_INVALID and not result.untestable:

@@ -48,9 +48,9 @@ def _of_node(program: Path) -> Installation:
 
 @functools.cache
 def _of_python(program: Path) -> Installation:
-    python = program.resolve().with_name("python")
+    python = program.resolve().with_name("python3")
+    asked = [str(python) if python.exists() else "python3", "-I", "-c", _QUESTION]
     try:
-        asked = [python if python.exists() else python.with_name("python3"), "-I", "-c", _QUESTION]
         answer = subprocess.run(asked, capture_output=True, timeout=60, check=True)
         executable, prefix, module = map(Path, json.loads(answer.stdout))
     except (OSError, subprocess.CalledProcessError, ValueError):

@@ -101,8 +101,6 @@ def _command(runtime: Runtime, agent: AgentSettings) -> Command:
             folders, variables = folders | lent.folders, variables | lent.variables
     told = (each.content for each in bare_messages(job.task))
     return Command(
-        # Where hosts are allowed, requests go to a filter that does not know this one.
-        'export no_proxy="127.0.0.1${no_proxy:+,$no_proxy}"; export NO_PROXY="$no_proxy"\n'
         f"exec {' '.join(words)}",
         workspace.root,
         max(runtime.budget.seconds_left(), 1) * _SPARE_TIME,

@@ -20,7 +20,7 @@ class _Thread:
     tools: tuple[Tool, ...]
     began: int
     quotes: bool
-    """Whether it began with an assistant's turns in it."""
+    """Whether it began with earlier replies in it."""
     keys: list[Hashable] = field(default_factory=list)
     """Of the turns that the agent has kept."""
     turns: list[Turn] = field(default_factory=list)
@@ -64,7 +64,7 @@ class Recording:
     def add(self, prompt: Prompt, reply: Turn) -> None:
         thread = self._continued(prompt)
         if thread is None:
-            quotes = any(message.role == "assistant" for message in prompt.messages)
+            quotes = any(key in self._replies for key in prompt.keys)
             self._threads.append(thread := _Thread(prompt.tools, prompt.time, quotes))
         thread.turns += [Turn(message=message) for message in prompt.messages[len(thread.keys) :]]
         thread.turns.append(reply)
@@ -106,7 +106,7 @@ class Recording:
                 agent, parts = like.agent, sum(named.agent == like.agent for _, named in found)
                 name = f"{agent}-part-{parts + 1}"
             else:
-                number = len({named.agent for _, named in found}) + 1
+                number = 1 + len({c.agent for _, c in found if c.agent.startswith(kind)})
                 agent = name = f"{kind}-{number}" if found else AGENT
             conversation = Conversation(
                 id=name,

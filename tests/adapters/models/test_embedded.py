@@ -12,6 +12,7 @@ from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.models.embedded import network
 from massloop.adapters.models.embedded.cores import Cores
 from massloop.adapters.models.embedded.engine import EmbeddedModel, Engine
+from massloop.adapters.models.embedded.grammar import Grammars
 from massloop.adapters.models.embedded.request import Weights
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import ContextOverflowError, Request
@@ -429,3 +430,35 @@ def test_quantization_is_stored_only_if_chosen_and_is_not_for_a_server():
     assert ModelSettings(name="m", quantization="none").model_dump()["quantization"] == "none"
     with pytest.raises(ValueError, match="a server chooses its own"):
         ModelSettings(name="m", url="http://127.0.0.1:1/v1", quantization="int8")
+
+
+@pytest.mark.parametrize("template", ["plain_folder", "thinking_folder"])
+def test_a_reply_that_may_call_is_text_or_ends_in_a_call_that_meets_its_schema(request, template):
+    tokenizer = load_tokenizer(str(request.getfixturevalue(template)))
+    grammars = Grammars(tokenizer, len(tokenizer))
+    form = grammars.form
+    before, between, after = form.call
+
+    def parsed(text, **fields):
+        matcher = grammars.matcher(ask(tools=TOOLS, **{"tool_choice": "auto", **fields}), 99)
+        whole = form.opening + form.closing + text
+        tokens = tokenizer.encode(whole, add_special_tokens=False)
+        return matcher.consume_tokens(tokens) and matcher.is_accepting() and form.parse(whole, "c")
+
+    made = f'{before}finish{between}{{"report": "ok"}}{after}'
+    assert (parsed("Words.").content, parsed("Words.").tool_calls) == ("Words.", ())
+    for lead in ("", "First."):
+        message = parsed(lead + made)
+        assert (message.content, message.tool_calls[0].arguments) == (lead, '{"report": "ok"}')
+    assert not parsed(made.replace("report", "other"))
+    assert not parsed("Words.", tool_choice="required")
+    assert parsed(made, schema=REPORT)
+    assert parsed('{"pick": "A"}', schema=REPORT)
+    assert not parsed("Words.", schema=REPORT)
+
+
+def test_a_reply_ends_at_a_stop(run):
+    (whole,) = run([ask()])
+    (cut,) = run([ask(stop=(whole.message.content[:2],))])
+    assert cut.finish == "stop"
+    assert cut.output_tokens < whole.output_tokens

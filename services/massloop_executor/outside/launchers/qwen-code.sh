@@ -8,7 +8,9 @@ else
         "npm install -g @qwen-code/qwen-code" >&2
     exit 127
 fi
-QWEN_HOME=$(mktemp -d)
+# Its system prompt names this folder, and a random one would spoil a prefix cache.
+QWEN_HOME="${TMPDIR:-/tmp}/qwen-code"
+mkdir -p "$QWEN_HOME"
 export QWEN_HOME QWEN_CODE_SYSTEM_SETTINGS_PATH="$QWEN_HOME/system.json"
 export QWEN_CODE_NO_RELAUNCH=1 QWEN_CODE_DISABLE_PRECONNECT=1 QWEN_DISABLE_AUTO_TITLE=1
 export QWEN_TELEMETRY_ENABLED=false QWEN_SANDBOX=false NO_COLOR=1

@@ -185,6 +185,9 @@ def _message(message: Message, conceded: Set[str]) -> JsonValue:
     if "reasoning" in conceded:
         message = message.model_copy(update={"reasoning": ""})
     plain = message_json(message, parse_arguments=False)
+    extras = message.tool_calls or message.reasoning or message.provider_fields
+    if not (extras or "blank_reasoning" in conceded or _SPECIAL_TOKEN.search(message.content)):
+        return plain  # Most of a long conversation, which is sent again at every call.
     sent = objects(map_text(plain, lambda text: _SPECIAL_TOKEN.sub("<\u200b", text)))[0]
     calls = objects(sent.get("tool_calls"))
     if "provider_fields" not in conceded:

@@ -1,0 +1,1 @@
+if [ "$(python3 -I left.py)" = 57 ]; then echo 1; else echo 0; fi > "$REWARD_DIR/reward.txt"
