@@ -78,3 +78,16 @@ def test_a_port_opens_no_other_way_out(confined, shouter):
         attempts = [f'python -Sc "import socket; socket.socket().{call}"' for call in calls]
         assert confined.allowed(attempts, ports={8100: shouter}) == []
         assert confined.allowed(attempts[:1], ports={8100: shouter}, network=True)
+
+
+@pytest.mark.sandbox
+def test_a_port_is_reached_through_the_filter_of_listed_hosts_too(shell, shouter):
+    tunnel = r"""
+import os, socket
+way = socket.create_connection(os.environ["HTTP_PROXY"].split("/")[2].split(":"))
+way.sendall(b"CONNECT 127.0.0.1:8100 HTTP/1.1\r\n\r\nword")
+way.shutdown(socket.SHUT_WR)
+print(way.makefile().read().split()[-1])
+"""
+    ended = shell("bubblewrap").python(tunnel, network=("example.test",), ports={8100: shouter})
+    assert ended == Exit(0, "WORD\n")

@@ -8,7 +8,7 @@ import asyncio
 import ipaddress
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,7 +79,7 @@ class ListedSandbox:
         lower = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct)}
         upper = {name.upper(): value for name, value in lower.items()}
         variables = {**command.environment, **lower, **upper, "NODE_USE_ENV_PROXY": "1"}
-        async with _proxy(hosts) as path:
+        async with _proxy(hosts, command.ports) as path:
             ports = {**command.ports, PORT: path}
             return await self.inner.run(replace(command, environment=variables, ports=ports))
 
@@ -89,14 +89,14 @@ class _RefusedError(Exception):
 
 
 @asynccontextmanager
-async def _proxy(hosts: Sequence[str]) -> AsyncIterator[Path]:
+async def _proxy(hosts: Sequence[str], own: Mapping[int, Path]) -> AsyncIterator[Path]:
     serving: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(serving) >= MAX_CONNECTIONS:
             writer.close()
             return
-        serving[task := asyncio.create_task(_serve(hosts, reader, writer))] = writer
+        serving[task := asyncio.create_task(_serve(hosts, own, reader, writer))] = writer
         task.add_done_callback(lambda _: serving.pop(task).close())
 
     with tempfile.TemporaryDirectory(prefix="massloop-") as folder:
@@ -113,13 +113,19 @@ async def _proxy(hosts: Sequence[str]) -> AsyncIterator[Path]:
 
 
 async def _serve(
-    hosts: Sequence[str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    hosts: Sequence[str],
+    own: Mapping[int, Path],
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
 ) -> None:
     try:
         name, port, head = _request(await reader.readuntil(b"\r\n\r\n"))
-        if not lists(hosts, f"{name}:{port}"):
+        if name == "127.0.0.1" and port in own:  # Some programs pay no heed to NO_PROXY.
+            theirs, to_them = await asyncio.open_unix_connection(own[port])
+        elif lists(hosts, f"{name}:{port}"):
+            theirs, to_them = await _connect(name, port)
+        else:
             raise _RefusedError(403, f"sandbox.network does not list {name}:{port}")
-        theirs, to_them = await _connect(name, port)
     except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, OSError):
         return
     except _RefusedError as refusal:
