@@ -35,6 +35,8 @@ VARIABLES = {
     "MASSLOOP_LOG_LEVEL": "`debug`, `info`, `warning` or `error`.",
     "MASSLOOP_SANDBOX_ALLOW": "What a run may ask of a server's sandbox.",
     "MASSLOOP_TOOLS": "A file whose `tools:` are the only ones that a server may run.",
+    "MASSLOOP_CONTAINER_ENGINE": "`podman` or `docker`. By default the first that is installed.",
+    "MASSLOOP_PULL": "`never` keeps Podman to the images that this machine has.",
     "MASSLOOP_TRAINING_JOB MASSLOOP_TRAINING_PROCESSES": (
         "The template of a training Job, and training's processes on each machine."
     ),

@@ -23,6 +23,7 @@ command_not_found_handle() {{
     return 127
 }}
 """
+_SHELL = '"$(command -v bash || echo sh)"'
 _SYNTAX_STATUS = 2
 """What bash exits with on a syntax error. A script may mean it too."""
 _TOOLS = re.compile(
@@ -31,11 +32,15 @@ _TOOLS = re.compile(
 )
 """A task that names one of these asks for its use, and not for the tool itself."""
 _NO_COMMAND = re.compile(r"^(\d+) (\S+)$", re.MULTILINE)
+_NO_COMMAND_IN_SH = re.compile(r"^/tests/\S+: (?:line )?(\d+): (\S+): not found$", re.MULTILINE)
 _NO_MODULE = re.compile(r"No module named '?(\w+)", re.ASCII)
 _NO_PROGRAM = re.compile(r": line (\d+): (/\S*?(/bin/([\w.+-]+))): No such file or directory")
 _MOST_BYTES = 1 << 20
 _MOST_PROBES = 5
-_REMEDY = "install it where the sandbox runs (see sandbox.python and sandbox.readable)"
+_REMEDY = (
+    "install it where the sandbox runs (see sandbox.python and sandbox.readable) or in the task's "
+    "image, or let the script download it (sandbox.test_network)"
+)
 
 Shell = Callable[[str], Awaitable[Exit]]
 """Runs a command where the script runs."""
@@ -59,10 +64,10 @@ async def run_script(
     script = f'"$TESTS_DIR"/{shlex.quote(name)}'
     (scripts / _HOOK_FILE).unlink(missing_ok=True)
     (scripts / _HOOK_FILE).write_text(_HOOK)
-    ended = await shell(f'BASH_ENV="$TESTS_DIR"/{_HOOK_FILE} exec bash {script}')
+    ended = await shell(f'BASH_ENV="$TESTS_DIR"/{_HOOK_FILE} exec {_SHELL} {script}')
     if ended.limit:
         return ended, ""
-    if ended.status == _SYNTAX_STATUS and (await shell(f"bash -n {script}")).status:
+    if ended.status == _SYNTAX_STATUS and (await shell(f"{_SHELL} -n {script}")).status:
         return ended, "it has a syntax error"
     suspects = _suspects(ended.output, _text(rewards / _MISSING_FILE), scripts, asked)
     for _, (probe, cause) in zip(range(_MOST_PROBES), suspects, strict=False):
@@ -74,6 +79,7 @@ async def run_script(
 def _suspects(output: str, missing: str, scripts: Path, asked: str) -> Iterator[tuple[str, str]]:
     """For each thing that seems to be missing: a command that fails if it is, and what it is."""
     commands, programs = _NO_COMMAND.findall(missing), _NO_PROGRAM.findall(output)
+    commands += _NO_COMMAND_IN_SH.findall(output)
     modules = dict.fromkeys(_NO_MODULE.findall(output))
     if not (commands or programs or modules):
         return
@@ -94,7 +100,7 @@ def _suspects(output: str, missing: str, scripts: Path, asked: str) -> Iterator[
     own = {path.stem for path in files}
     for name in modules:
         if name not in own and is_needed(name, r"(?:-m|import|from)\s+"):
-            yield f"python -I -c 'import {name}'", "a Python module that it uses"
+            yield f"python3 -I -c 'import {name}'", "a Python module that it uses"
 
 
 def _text(path: Path) -> str:

@@ -19,7 +19,6 @@ from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Environment, Exit
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.documents import clip
-from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.records import Grade
 from massloop.domain.score import SCORE_MEASURE
 from massloop.domain.scorers.registry import scorer_for
@@ -143,12 +142,6 @@ class Inspection:
             raise RewardError("tests/test.sh and `answer` both give `correct`; rename one")
         return rewards
 
-    def _spec(self) -> EnvironmentSpec:
-        spec, checks = self.job.task.environment, self.checks
-        return spec.model_copy(
-            update={"variables": spec.variables | checks.variables, "user": checks.user}
-        )
-
     def _asked(self) -> str:
         task = self.job.task
         contract = task.contract.model_dump_json(exclude_defaults=True) if task.contract else ""
@@ -167,7 +160,10 @@ class Inspection:
             await asyncio.to_thread(restore, self.sealed, scripts, tests)
             name = path.partition("/")[2]
             asked = await asyncio.to_thread(self._asked)
-            async with self.environment.open(self._spec(), self.job.artifacts) as sandbox:
+            # Or the work could put a shell of its own in the place of a guard's.
+            pristine = path.startswith("guards/")
+            spec = self.checks.verifier.over(self.job.task.environment, pristine=pristine)
+            async with self.environment.open(spec, self.job.artifacts) as sandbox:
 
                 async def shell(script: str) -> Exit:
                     seconds = self.checks.timeout_seconds

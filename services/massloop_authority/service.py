@@ -15,6 +15,7 @@ from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.open import environment_for
+from massloop.adapters.sandbox.port import Environment
 from massloop.audit.sealed import SCORE_FUNCTION, sealed_problems
 from massloop.errors import FatalError
 from massloop.governance.mandate import GrantedTask
@@ -72,8 +73,14 @@ class Authority(AuthorityServiceServicer):
             record = await self.notary.sign(request.mandate, request.events, request.subject)
         return api.SignCheckpointResponse(record=record)
 
+    def _environment(self, job: Job) -> Environment:
+        settings = job.settings.sandbox
+        if settings.test_network:
+            settings = settings.model_copy(update={"network": True})
+        return environment_for(settings, self.hidden)
+
     async def _try(self, job: Job) -> ChecksTried:
-        environment = environment_for(job.settings.sandbox, self.hidden)
+        environment = self._environment(job)
         async with self._naming_damage(job.work.trial, job.work.task_id):
             scoring = await self._scoring(job, job.work.trial)
             return await try_checks(job, self.sealed, environment, scoring)
@@ -102,7 +109,7 @@ class Authority(AuthorityServiceServicer):
             asked = job.work.task, job.work.inspection.sealed
             if all((task.task, task.sealed) != asked for task in tasks):
                 raise FatalError(f"the loop may not learn from the checks of {job.work.task_id}")
-        environment = environment_for(job.settings.sandbox, self.hidden)
+        environment = self._environment(job)
         async with self._naming_damage(job.work.inspection, job.work.task_id):
             scoring = await self._scoring(job, job.work.inspection)
             return await inspect_episode(job, self.sealed, environment, scoring)

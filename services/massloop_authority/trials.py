@@ -14,7 +14,7 @@ from pathlib import Path
 from massloop.adapters.artifacts.store import ArtifactStore, ObjectArtifacts
 from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.job import Job
-from massloop.adapters.sandbox.port import Environment
+from massloop.adapters.sandbox.port import Command, Environment
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.task import SealedChecks
 from massloop.v1.governance_pb2 import ChecksTried
@@ -36,11 +36,21 @@ async def try_checks(
     untouched = Inspection(job, sealed, environment, checks, job.artifacts, task.inputs)
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     try:
+        if task.environment.has_image:
+            await _try_image(job, environment, folder / "image")
         result = await _try(await asyncio.to_thread(_known_bad, untouched, folder), untouched)
     finally:
         await asyncio.to_thread(remove, folder)
     result.score_notes.extend(await scoring.trial() if scoring else ())
     return result
+
+
+async def _try_image(job: Job, environment: Environment, workspace: Path) -> None:
+    """Start it as an episode would. Raises ImageError."""
+    await asyncio.to_thread(workspace.mkdir)
+    async with environment.open(job.task.environment, job.artifacts) as sandbox:
+        if await sandbox.load(workspace, None):
+            await sandbox.run(Command("true", workspace, job.settings.sandbox.timeout_seconds))
 
 
 async def _try(bad: Inspection, untouched: Inspection) -> ChecksTried:

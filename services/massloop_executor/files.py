@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from massloop.adapters.artifacts.trees import MAX_DEPTH
+from massloop.domain.environment import DEFAULT_WORKDIR
 from massloop.errors import DISK_FAULTS, OVERLOADS, FatalError, OutageError
 
 MAX_FILE_BYTES = 8 << 20
@@ -33,6 +34,8 @@ class FileError(Exception):
 class Files:
     root: Path
     protected: tuple[str, ...] = ()
+    inside: str = DEFAULT_WORKDIR
+    """What commands call `root`."""
 
     def read(self, path: str) -> bytes:
         with self._file(path, os.O_RDONLY) as file:
@@ -96,8 +99,8 @@ class Files:
 
         if "\0" in path or len(path.encode()) > MAX_PATH_BYTES:
             raise FileError("not a usable path")
-        # Harbor's tasks call the workspace /app.
-        relative = path[5:] if f"{path}/".startswith("/app/") else path
+        top = f"{self.inside}/"
+        relative = path[len(top) :] if f"{path}/".startswith(top) else path
         ahead = _steps(path, relative)
         writing = bool(flags & os.O_CREAT)
         folders = [enter(self.root, os.O_DIRECTORY, None)]

@@ -55,7 +55,8 @@ class Workspace:
         tree = Tree()
         if self.tree:
             tree = await asyncio.to_thread(restore_tree, self._store, self.tree, self.files.root)
-        await self._sandbox.load(self.files.root, tree.saved)
+        if inside := await self._sandbox.load(self.files.root, tree.saved):
+            self.files = replace(self.files, inside=inside)
 
     async def remove(self) -> None:
         if self.files.root.exists():

@@ -65,7 +65,7 @@ def test_tasks_may_be_one_task_folder(project):
         ("worklfow.yaml", "workflow.yaml"),
         ("contracts.yaml", "contract.yaml"),
         ("INSTRUCTIONS.txt", "instruction.md"),
-        ("task.yaml", "task.toml"),
+        ("task.tml", "task.toml"),
         ("input/x", "inputs"),
         ("known-bad/x", "known_bad"),
         ("test.sh", "tests/test.sh"),

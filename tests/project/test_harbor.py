@@ -1,5 +1,12 @@
 import pytest
 
+from massloop.adapters.artifacts.memory import MemoryArtifacts
+from massloop.adapters.artifacts.trees import Tree
+from massloop.client.mandates import store_task
+from massloop.domain.environment import EnvironmentSpec, Verifier
+from massloop.domain.task import SealedChecks, Task
+from massloop.project.harbor import notes_on
+
 TOML = """
 schema_version = "1.4"
 artifacts = []
@@ -48,23 +55,95 @@ def test_a_task_on_a_stock_image_loads_with_its_timeouts(harbor, dockerfile):
     [task] = harbor.write({DOCKERFILE: dockerfile}).load().tasks
     assert (task.timeout_seconds, task.verifier_timeout_seconds) == (360, 120)
     assert (task.split, task.inputs, task.tests.name) == ("train", None, "tests")
+    assert task.environment.stock
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {DOCKERFILE: "FROM ubuntu\nRUN apt-get install x"},
+        {DOCKERFILE: "FROM org/ubuntu:1"},
+        {DOCKERFILE: "FROM ubuntu\nWORKDIR /work", "tasks/a/instruction.md": "Write /work/x."},
+        {"tasks/a/task.toml": TOML + 'docker_image = "org/x:1"'},
+    ],
+)
+def test_the_host_cannot_stand_in_for_an_image_of_its_own(harbor, files):
+    [task] = harbor.write(files).load().tasks
+    assert (task.has_image, task.environment.stock) == (True, False)
+    assert "needs its own image, and sandbox.kind is none" in harbor.refusal("sandbox.kind=none")
+
+
+def test_harbors_keys_are_read_and_a_variable_of_the_hosts_needs_the_users_word(harbor):
+    toml = """
+        agent.user = 1000
+        verifier = { user = "root", env = { KEY = "${JUDGE_KEY}" }, network_mode = "public" }
+        [environment]
+        docker_image = "org/x:1"
+        env = { MODE = "${MODE:-fast}" }
+        memory = "8G"
+        cpus = 2
+        allow_internet = false
+    """
+    files = {"tasks/a/task.toml": toml, "tasks/a/environment/data.csv": ""}
+    harbor.write(files | {"tasks/a/tests/test.sh": "apt-get -y install jq"})
+    assert "`sandbox.variables: [JUDGE_KEY]`" in harbor.refusal()
+    project = harbor.load("sandbox.variables=[JUDGE_KEY]")
+    [task], variables = project.tasks, {"MODE": "${MODE:-fast}"}
+    assert task.environment == EnvironmentSpec(
+        image="org/x:1", user="1000", variables=variables, memory_mb=8192, cpus=2, offline=True
+    )
+    assert task.verifier == Verifier(user="root", variables={"KEY": "${JUDGE_KEY}"})
+    assert task.inputs.name == "environment"
+    network, memory = notes_on(project.tasks, project.settings.sandbox)
+    assert ("sandbox.test_network" in network, "sandbox.memory_mb" in memory) == (True, True)
+
+
+TERMINAL_BENCH = {
+    "tasks/b/task.yaml": "instruction: |-\n  Write hello.txt.\ntags: [a]\nmax_test_timeout_sec: 9",
+    "tasks/b/Dockerfile": "FROM org/x\nCOPY . /app",
+    "tasks/b/docker-compose.yaml": """
+        services:
+          client:
+            command: [sh, -c, sleep infinity]
+            environment: ["TEST_DIR=${T_BENCH_TEST_DIR}", A=b=c]
+            volumes: ["${T_BENCH_TASK_LOGS_PATH}:${T_BENCH_CONTAINER_LOGS_PATH}"]
+    """,
+    "tasks/b/run-tests.sh": "pytest $TEST_DIR",
+    "tasks/b/solution.sh": "SECRET",
+    "tasks/b/tests/test_outputs.py": "SECRET",
+}
+
+
+def test_a_terminal_bench_1_task_is_built_without_its_tests_or_solution(project):
+    source = project.write(TERMINAL_BENCH).load().tasks[1]
+    store, sealed = MemoryArtifacts(), MemoryArtifacts()
+    granted = store_task(source, store, sealed, "salt")
+    task = store.get_document(granted.task, Task)
+    checks = sealed.get_document(granted.sealed, SealedChecks)
+    assert (task.instruction, checks.timeout_seconds) == ("Write hello.txt.", 9)
+    assert task.environment.variables == {"A": "b=c"}
+    built, tests = store.get_document(task.environment.build, Tree), checks.tests
+    assert list(built.files()) == ["Dockerfile", "docker-compose.yaml"]
+    assert not store.has(sealed.put(b"SECRET"))
+    names = ["run-tests.sh", "test.sh", "test_outputs.py"]
+    assert list(sealed.get_document(tests, Tree).files()) == names
+    project.write({"tasks/b/docker-compose.yaml": "services: {client: {}, db: {}}"})
+    assert "task b needs several containers" in project.refusal()
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({DOCKERFILE: "FROM ubuntu\nRUN apt-get install x"}, "Dockerfile:2: task a needs its own"),
-        ({DOCKERFILE: "FROM ubuntu\nCOPY x /app"}, "task a needs its own image"),
-        ({DOCKERFILE: "FROM org/ubuntu:1"}, "task a needs its own image"),
-        ({"tasks/a/environment/docker-compose.yaml": ""}, "task a needs its own image"),
-        ({"tasks/a/task.toml": TOML + 'docker_image = "org/x:1"'}, "task a needs its own image"),
+        ({"tasks/a/environment/docker-compose.yaml": ""}, "task a needs Compose"),
+        ({"tasks/a/task.toml": TOML + 'docker_image = "--privileged"'}, "docker_image"),
+        ({"tasks/a/task.yaml": "instruction: Go."}, "write its keys as TOML"),
         ({"tasks/a/task.toml": TOML.replace("gpus = 0", "gpus = 1")}, "task a needs a GPU"),
         ({"tasks/a/task.toml": TOML.replace("linux", "windows")}, "other than Linux"),
-        ({"tasks/a/task.toml": TOML + 'env = { K = "v" }'}, "needs environment variables"),
+        ({"tasks/a/task.toml": TOML.replace("s = []\n", "s = [{}]\n")}, "needs MCP servers"),
         ({"tasks/a/task.toml": TOML + '[[steps]]\nname = "s"'}, "task a needs several steps"),
         ({"tasks/a/environment/data.csv": ""}, "move the task's files to inputs/"),
         (
-            {DOCKERFILE: "FROM ubuntu\nWORKDIR /work", "tasks/a/instruction.md": "Write /work/x."},
+            {"tasks/a/task.toml": TOML + 'workdir = "/work"', "tasks/a/instruction.md": "/work/x"},
             "task a names /work in its instruction or tests",
         ),
     ],

@@ -1,5 +1,6 @@
 """Removes from a home what its record does not need."""
 
+import asyncio
 import re
 import shutil
 import time
@@ -12,8 +13,10 @@ from massloop.adapters.artifacts.references import Kind, Reference, References, 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.home import Home
 from massloop.adapters.log.replay import ledger_over, read
+from massloop.adapters.sandbox.container.images import remove_built
 from massloop.audit.inventory import UNREADABLE
 from massloop.audit.saved_checkpoints import all_saved
+from massloop.domain.task import Task
 from massloop.errors import FatalError, InputError, MassloopError
 from massloop.state.ledger import Ledger
 from massloop.views.documents import View
@@ -37,7 +40,7 @@ class Removed(View):
 class Cleaned(View):
     dry_run: bool
     removed: dict[str, Removed]
-    """By what they were: orphan, snapshot, checkpoint, dataset, adapter or cache."""
+    """By what they were: orphan, snapshot, checkpoint, dataset, adapter, cache or image."""
     kept: int
     """Artifacts that stay."""
     recent: int
@@ -81,8 +84,18 @@ def clean(
         for cache in ("adapters", "bases", "console"):
             for size in _clear(home.path / "cache" / cache, dry_run):
                 files["cache"], sizes["cache"] = files["cache"] + 1, sizes["cache"] + size
+        builds = _builds(store, ledger)
+        for size in asyncio.run(remove_built(builds, dry_run)) if builds else ():
+            files["image"], sizes["image"] = files["image"] + 1, sizes["image"] + size
     removed = {kind: Removed(files=files[kind], bytes=sizes[kind]) for kind in sorted(files)}
     return Cleaned(dry_run=dry_run, removed=removed, kept=staying, recent=recent)
+
+
+def _builds(store: ArtifactStore, ledger: Ledger) -> set[str]:
+    """What the images of this home's tasks were built from. They are built again when needed."""
+    tasks = {task.task for state in ledger.granted() for task in state.terms.tasks if not task.text}
+    found = (store.get_document(task, Task) for task in filter(store.has, tasks))
+    return {task.environment.build for task in found if task.environment.build}
 
 
 def _of_untrusted(store: ArtifactStore, ledger: Ledger, references: References) -> set[str]:

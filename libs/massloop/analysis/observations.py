@@ -60,11 +60,13 @@ def _observation(
     own = [_share(task, label, own_label(label, judge)) for judge in range(arms)]
     # No judge is told of a disqualification, and none sees an episode that was skipped.
     ours_void, theirs_void = (one.disqualified or one.skipped for one in (rollout, baseline))
-    if arm and (ours_void or theirs_void):
+    if rollout.image_error or baseline.image_error:
+        shares, own = [], [None] * arms
+    elif arm and (ours_void or theirs_void):
         shares, own = [(1 + theirs_void - ours_void) / 2] * len(shares), [None] * arms
     panel = [share for share in shares if share is not None]
     if rollout.skipped:
-        return Observation(0, False, False, 0, 0, 0, 0, panel, own)
+        return Observation(None if rollout.image_error else 0, False, False, 0, 0, 0, 0, panel, own)
     episode, quality = artifacts.get_document(rollout.episode.episode, Episode), _quality(rollout)
     usable = rollout.fit
     if task.task.sealed and rollout.inspection and (rollout.inspection.measures or quality is None):

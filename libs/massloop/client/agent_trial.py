@@ -33,7 +33,7 @@ def one_short_episode(project: Project) -> Project:
     settings, task = project.settings, next(t for t in project.tasks if t.split == "train")
     seconds = min(task.timeout_seconds or settings.episode.timeout_seconds, _SECONDS)
     task = replace(task, timeout_seconds=seconds, answer=None, scored=False, tries_score=False)
-    task = replace(task, tests=None, guards=None, known_bad=None)
+    task = replace(task, tests=None, test_scripts={}, guards=None, known_bad=None)
     short = {
         "episode": settings.episode.model_copy(update={"max_turns": _TURNS}),
         "limits": settings.limits.model_copy(update={"outage_seconds": 30}),
@@ -47,6 +47,8 @@ def findings(
 ) -> Findings:
     task, agent = project.tasks[0], project.settings.agent
     ends = [event.episode_finished for event in events if event.HasField("episode_finished")]
+    if any(warning.code == "image_errors" for warning in status.warnings):
+        return Findings(notes=[f"the agent was not started, as the image of task {task.id} failed"])
     if not (ends and agent):
         return Findings([status.detail or "the agent's episode did not end"])
     episode = store.get_document(ends[0].episode, Episode)

@@ -28,8 +28,9 @@ from massloop.method.holdout import shares_result
 from massloop.method.judging.judge_tests import most_tests
 from massloop.method.search.registry import lacking, strategy_named
 from massloop.method.selection.collection import most_verdicts
+from massloop.project.harbor import notes_on
 from massloop.project.sources import Project, TaskSource
-from massloop.v1.events_pb2 import STOP_REASON_FAILURES, Event
+from massloop.v1.events_pb2 import FAILURE_IMAGE, STOP_REASON_FAILURES, Event
 from massloop.v1.readiness_pb2 import Needs, Readiness
 from massloop.views.documents import View
 
@@ -132,7 +133,12 @@ def check(
         notes += found.notes
     elif settings.agent:
         notes.append("the agent was not started")
-    scripted = tuple(task for task in project.tasks if task.is_scripted)
+    notes += notes_on(project.tasks, settings.sandbox)
+    scripted = tuple(
+        task if task.is_scripted else replace(task, answer=None, tries_image=True)
+        for task in project.tasks
+        if task.is_scripted or task.has_image
+    )
     if scripted and (try_checks is None or "authority" in ready.absent):
         notes.append("the sealed checks were not tried; a run tries them before its first episode")
     elif scripted and try_checks:
@@ -142,6 +148,8 @@ def check(
                 tasks[work.id] = work.task_id
             task, tried = tasks.get(event.attempt.work), event.checks_tried
             problems += [f"task {task}: {explain(flaw)}" for flaw in tried.passed]
+            if event.work_failed.failure == FAILURE_IMAGE:
+                problems.append(f"task {task} would be skipped: {event.work_failed.detail}")
             notes += tried.score_notes
             if error := tried.measure_error:
                 notes.append(f"task {task}: a failed episode may get no score: {error}")
@@ -251,6 +259,9 @@ def preflight(project: Project, ask: Asker, *, looping: bool, deep: bool = False
         deep=deep,
         text=all(task.text for task in project.tasks)
         and set(settings.episode.tools).isdisjoint(TOOLS),
+        images=any(task.has_image for task in project.tasks),
+        own_images=any(task.has_image and not task.environment.stock for task in project.tasks),
+        only_images=all(task.has_image for task in project.tasks),
         scored=settings.for_a_new_run().signal == "auto" and all(t.is_measured for t in train),
     )
     return ask(needs)

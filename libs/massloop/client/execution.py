@@ -58,6 +58,9 @@ class Execution(View):
 def execution_of(source: Source, status: RunStatus, out: Path | None) -> Execution:
     if status.status != "completed":
         raise MassloopError(f"the episode did not end: {status.detail or status.status}")
+    for warning in status.warnings:
+        if warning.code == "image_errors":
+            raise MassloopError(warning.message)
     if status.set_aside:
         raise MassloopError(f"the episode was skipped: {'; '.join(status.set_aside.values())}")
     inspection = EpisodeInspected()

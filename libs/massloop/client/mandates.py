@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import put_tree
+from massloop.adapters.artifacts.trees import put_tree, with_file
 from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.source import Source
 from massloop.domain.settings import Settings
@@ -43,6 +43,7 @@ def store_task(
         timeout_seconds=source.timeout_seconds,
         text=source.text,
         row_id=source.row_id,
+        environment=source.environment.model_copy(update={"build": _build(artifacts, source)}),
     )
     guarded = bool(source.guards or source.protected)
     checks = None
@@ -53,7 +54,8 @@ def store_task(
             match=source.match,
             scored=source.scored,
             row=source.row,
-            tests=_tree(sealed, source.tests),
+            tests=_tests(sealed, source),
+            verifier=source.verifier,
             guards=_tree(sealed, source.guards),
             known_bad=_tree(sealed, source.known_bad),
             timeout_seconds=source.verifier_timeout_seconds or SealedChecks().timeout_seconds,
@@ -72,6 +74,17 @@ def store_task(
 
 def _tree(store: ArtifactStore, folder: Path | None) -> str | None:
     return put_tree(store, folder) if folder else None
+
+
+def _tests(sealed: ArtifactStore, source: TaskSource) -> str | None:
+    tree = _tree(sealed, source.tests)
+    for name, script in source.test_scripts.items():
+        tree = with_file(sealed, tree, name, script)
+    return tree
+
+
+def _build(store: ArtifactStore, source: TaskSource) -> str | None:
+    return put_tree(store, source.build, without=source.never_built) if source.build else None
 
 
 def draw_up(
@@ -96,7 +109,9 @@ def draw_up(
         tools=settings.episode.tools,
         own_tools=granted_tools(settings),
         side_effects=with_side_effects(settings),
-        network=settings.sandbox.network or settings.sandbox.kind == "none",
+        network=settings.sandbox.test_network
+        or settings.sandbox.network
+        or settings.sandbox.kind == "none",
         labels=settings.for_a_new_run().signal == "auto",
         limits=MandateLimits(agents=settings.search.max_agents, generations=settings.generations),
         gate="before_trial",

@@ -1,8 +1,18 @@
 """What a task asks of the place where its commands run."""
 
+import re
+
 from pydantic import Field
 
 from massloop.domain.documents import Digest, Document
+
+DEFAULT_WORKDIR = "/app"
+
+
+def host_variable(value: str) -> tuple[str, str | None] | None:
+    """The name and the default, if this is Harbor's `${NAME}` or `${NAME:-default}`."""
+    match = re.fullmatch(r"\$\{([^}:]+)(?::-(.*))?\}", value)
+    return (match[1], match[2]) if match else None
 
 
 class EnvironmentSpec(Document):
@@ -27,7 +37,21 @@ class EnvironmentSpec(Document):
     cpus: float | None = Field(None, gt=0)
     offline: bool = False
     """Whether it goes without the network, whatever the settings allow."""
+    pristine: bool = Field(False, exclude_if=lambda pristine: not pristine)
+    """Whether `load` leaves out what was changed outside the workspace, as it does for a guard."""
 
     @property
     def has_image(self) -> bool:
         return bool(self.image or self.build)
+
+
+class Verifier(Document):
+    """How the environment of a task's sealed scripts differs from its agents'."""
+
+    variables: dict[str, str] = Field(default_factory=dict)
+    user: str | None = None
+    offline: bool = False
+
+    def over(self, spec: EnvironmentSpec, *, pristine: bool) -> EnvironmentSpec:
+        own = {"user": self.user, "offline": self.offline, "pristine": pristine}
+        return spec.model_copy(update={**own, "variables": spec.variables | self.variables})

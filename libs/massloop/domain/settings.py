@@ -455,6 +455,10 @@ class SandboxSettings(Document):
     network: Network = False
     """Whether commands can reach the network; or the only hosts that they can reach, through an
     HTTP proxy, as in [pypi.example.com, "*.example.org", "db.example.com:443"]."""
+    test_network: bool = Field(False, exclude_if=lambda network: not network)
+    """Whether sealed scripts can reach all of it, as to install packages. They run agents' code."""
+    variables: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    """This machine's environment variables that a task may ask for, as `${NAME}`."""
     python: str | None = None
     """The interpreter that is `python` inside, with its packages. By default massloop's own."""
     readable: tuple[str, ...] = ()

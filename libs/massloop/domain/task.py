@@ -6,7 +6,7 @@ from pydantic import Field
 
 from massloop.domain.contract import Contract, Name, WorkspacePath
 from massloop.domain.documents import Digest, Document, JsonObject
-from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.environment import EnvironmentSpec, Verifier
 from massloop.domain.scorers.registry import Match
 
 Split = Literal["train", "holdout", "test"]
@@ -86,7 +86,4 @@ class SealedChecks(Document):
     """Whether the mandate's score function scores answer.txt, in place of `match`."""
     row: JsonObject | None = Field(None, exclude_if=lambda row: row is None)
     """Its row's columns, for that function."""
-    variables: dict[str, str] = Field(default_factory=dict, exclude_if=lambda named: not named)
-    """For its scripts, over those of the task's environment."""
-    user: str | None = Field(None, exclude_if=lambda user: user is None)
-    """Who runs its scripts, in place of the image's user."""
+    verifier: Verifier = Field(Verifier(), exclude_if=lambda verifier: verifier == Verifier())

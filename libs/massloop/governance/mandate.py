@@ -178,6 +178,7 @@ class Mandate(Document):
             # With no sandbox, nothing keeps a command off the network or away from sealed checks.
             "sandbox.kind": settings.sandbox.kind == "none" and self.network is not True,
             "signal": settings.signal == "auto" and not self.labels,
+            "sandbox.test_network": settings.sandbox.test_network and self.network is not True,
             "search.max_agents": agents and settings.search.max_agents > agents,
             "generations": generations and (settings.generations or 0) > generations,
         }

@@ -8,10 +8,11 @@ from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.contents import list_contents
-from massloop.project.harbor import refuse_own_image, without_canary
+from massloop.project.harbor import environment_of, refuse_unmet, without_canary
 from massloop.project.nodes import read_yaml
 from massloop.project.sources import TaskSource, checked_id, checked_text
 from massloop.project.task_toml import TaskToml, read_task_toml
+from massloop.project.terminal_bench import is_terminal_bench, read_terminal_bench
 from massloop.project.text import nearest, quoted, read_text, reading
 from massloop.project.workflows import read_workflow
 
@@ -33,15 +34,24 @@ def visible(folder: Path) -> list[Path]:
 
 
 def is_task_folder(folder: Path) -> bool:
-    return (folder / "instruction.md").exists() or (folder / "task.toml").exists()
+    return any((folder / name).exists() for name in ("instruction.md", "task.toml", "task.yaml"))
 
 
 def read_task_folder(folder: Path, settings: Settings) -> TaskSource:
+    task = _read(folder, settings)
+    with reading(folder):
+        refuse_unmet(task, settings.sandbox, folder)
+    return task
+
+
+def _read(folder: Path, settings: Settings) -> TaskSource:
     with reading(folder):
         if folder.is_file():
             raise InputError(f"{folder} is a file; give the task's folder")
         found = {path.name: path for path in visible(folder)}
         toml = read_task_toml(found["task.toml"]) if "task.toml" in found else TaskToml()
+        if is_terminal_bench(folder):
+            return read_terminal_bench(folder, toml, settings)
         for path in found.values():
             _refuse_slip(path)
         if "instruction.md" not in found:
@@ -50,8 +60,9 @@ def read_task_folder(folder: Path, settings: Settings) -> TaskSource:
                 "folder away or start its name with a dot."
             )
         text = without_canary(read_text(found["instruction.md"]))
-        refuse_own_image(folder, toml, text)
-        folders = _checked_folders(found, toml, settings.sandbox.workspace_mb)
+        environment, roles = environment_of(folder, toml, text)
+        found.pop("build", None)
+        folders = _checked_folders(found | roles, toml, settings.sandbox.workspace_mb)
     workflow, contract = found.get("workflow.yaml"), found.get("contract.yaml")
     return TaskSource(
         id=checked_id(folder.name, str(folder)),
@@ -68,12 +79,20 @@ def read_task_folder(folder: Path, settings: Settings) -> TaskSource:
         guards=folders.get("guards"),
         known_bad=folders.get("known_bad"),
         verifier_timeout_seconds=toml.verifier_seconds,
+        environment=environment,
+        verifier=toml.verifier,
+        build=folders.get("build"),
     )
 
 
 def _refuse_slip(path: Path) -> None:
     if path.name in _FILES or path.name in _FOLDERS:
         return
+    if path.name.lower() in ("task.yaml", "task.yml"):
+        raise InputError(
+            f"{path} would be ignored. For a Terminal-Bench 1 task, name it task.yaml and remove "
+            "any instruction.md; otherwise write its keys as TOML, in task.toml"
+        )
     stem, _, ending = path.name.lower().partition(".")
     if path.is_dir():
         names = {name: name for name in _FOLDERS if not ending}
@@ -86,7 +105,7 @@ def _refuse_slip(path: Path) -> None:
 
 
 def _checked_folders(found: dict[str, Path], toml: TaskToml, max_mb: int) -> dict[str, Path]:
-    folders = {name: found[name] for name in _FOLDERS if name in found}
+    folders = {name: found[name] for name in (*_FOLDERS, "build") if name in found}
     contents = {name: list_contents(path, max_mb) for name, path in folders.items()}
     for path, place in toml.protected.items():
         if path not in contents.get("inputs", ()):
@@ -96,10 +115,10 @@ def _checked_folders(found: dict[str, Path], toml: TaskToml, max_mb: int) -> dic
     for name in ("tests", "guards"):
         if name in folders and not visible(folders[name]):
             del folders[name]
-    if inputs := folders.get("inputs"):
-        for sealed in (*folders.values(), *filter(None, [found.get("task.toml")])):
-            if sealed != inputs and sealed.resolve().is_relative_to(inputs.resolve()):
-                raise InputError(f"{sealed} lies inside {inputs}, where agents read; move it out")
+    for shown in filter(None, map(folders.get, ("inputs", "build"))):
+        for sealed in filter(None, map(found.get, ("tests", "guards", "known_bad", "task.toml"))):
+            if sealed.resolve().is_relative_to(shown.resolve()):
+                raise InputError(f"{sealed} lies inside {shown}, where agents read; move it out")
     if "tests" in folders:
         _check_scripts(folders["tests"], "test.sh")
     if "guards" in folders:

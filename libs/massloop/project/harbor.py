@@ -1,19 +1,26 @@
-"""Which Harbor tasks can run without a container."""
+"""A Harbor task's image, and what its environment needs of the settings."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from massloop.domain.environment import DEFAULT_WORKDIR, EnvironmentSpec, host_variable
+from massloop.domain.settings import SandboxSettings
 from massloop.errors import InputError
+from massloop.project.sources import TaskSource
 from massloop.project.task_toml import TaskToml
-from massloop.project.text import quoted, read_text
-
-WORKSPACE = "/app"
+from massloop.project.text import read_text
 
 _STOCK_IMAGE = re.compile(
     r"(docker\.io/)?(library/)?(ubuntu|debian|alpine|busybox|python)(:[\w.-]+)?(@sha256:\w+)?"
 )
 _INERT = ("LABEL", "MAINTAINER", "CMD")
 _CANARY = re.compile(r"\A(?:(?:#|<!--)[^\n]{0,200}canary[ _-]guid[^\n]*\n)+", re.IGNORECASE)
+_DOWNLOADS = re.compile(
+    r"^(?!\s*#)(?!.*--no-index).*\b(?:apt(?:-get)? (?:-\S+ )*(?:update|install)|apk add"
+    r"|pip3? install|uvx |uv add|npm (?:install|ci)|(?:curl|wget) .*https://)",
+    re.MULTILINE,
+)
 
 
 def without_canary(instruction: str) -> str:
@@ -21,58 +28,102 @@ def without_canary(instruction: str) -> str:
     return _CANARY.sub("", instruction)
 
 
-def refuse_own_image(folder: Path, toml: TaskToml, instruction: str) -> None:
-    environment = folder / "environment"
-    if toml.image and not _STOCK_IMAGE.fullmatch(str(toml.image.value)):
-        raise _own_image(folder, toml.image.place, f"it names {quoted(str(toml.image.value))}")
-    for compose in sorted(environment.glob("*compose*.y*ml")):
-        raise _own_image(folder, str(compose), "it has a Compose file")
-    workdir = None
-    if (environment / "Dockerfile").exists():
-        workdir = _workdir(folder, environment / "Dockerfile")
-    elif environment.is_dir() and any(environment.glob("[!.]*")):
-        raise InputError(f"{environment} would be ignored; move the task's files to inputs/")
-    if toml.workdir:
-        workdir = str(toml.workdir.value), toml.workdir.place
-    if workdir:
-        _refuse_other_workdir(folder, instruction, *workdir)
+def environment_of(
+    folder: Path, toml: TaskToml, instruction: str
+) -> tuple[EnvironmentSpec, dict[str, Path]]:
+    """Also what environment/ is, if anything: the folder to `build`, or the task's `inputs`."""
+    spec, given = toml.environment, folder / "environment"
+    for compose in sorted(given.glob("*compose*.y*ml")):
+        raise InputError(
+            f"{compose}: task {folder.name} needs Compose, and massloop runs one container for a "
+            "task; leave the task out, or move the file away"
+        )
+    roles, workdir, stock = {}, None, bool(spec.image and _STOCK_IMAGE.fullmatch(spec.image))
+    if (dockerfile := given / "Dockerfile").exists():
+        if not spec.image:
+            roles, (stock, workdir) = {"build": given}, _read_dockerfile(dockerfile)
+        elif stock:
+            stock = _read_dockerfile(dockerfile)[0]
+    elif given.is_dir() and any(given.glob("[!.]*")):
+        if not spec.image or (folder / "inputs").exists():
+            raise InputError(
+                f"{given} would be ignored; add a Dockerfile, or move the task's files to inputs/"
+            )
+        roles = {"inputs": given}
+    stock = stock and not _names_other_folder(folder, instruction, spec.workdir or workdir or "")
+    return spec.model_copy(update={"stock": stock}), roles
 
 
-def _workdir(folder: Path, dockerfile: Path) -> tuple[str, str] | None:
-    """The last WORKDIR and its place, in a Dockerfile that adds nothing to a stock image."""
-    workdir = None
-    continued = False
-    for number, line in enumerate(read_text(dockerfile).split("\n"), 1):
+def refuse_unmet(task: TaskSource, settings: SandboxSettings, place: Path) -> None:
+    """For what the settings do not give it."""
+    spec, has_image = task.environment, task.has_image
+    if has_image and not spec.stock and settings.kind not in ("auto", "container", "pod"):
+        raise InputError(
+            f"{place}: task {task.id} needs its own image, and sandbox.kind is {settings.kind}. "
+            "Remove that setting, or leave the task out"
+        )
+    if not (has_image or settings.image) and _names_other_folder(
+        place, task.instruction, spec.workdir or ""
+    ):
+        raise InputError(
+            f"{place}: task {task.id} names {spec.workdir} in its instruction or tests, but with "
+            f"no image the workspace is at {DEFAULT_WORKDIR}; use that, or relative paths"
+        )
+    for name in _unlisted({**spec.variables, **task.verifier.variables}, settings):
+        raise InputError(
+            f"{place}: task {task.id} asks for this machine's variable {name}. If code that a "
+            f"model wrote may read it, add `sandbox.variables: [{name}]` to the config"
+        )
+
+
+def notes_on(tasks: Sequence[TaskSource], settings: SandboxSettings) -> Iterator[str]:
+    """Where the settings give tasks less than they were written for."""
+    offline = not (settings.network or settings.test_network)
+    if names := [task.id for task in tasks if offline and _downloads(task)]:
+        yield (
+            f"the tests of {len(names)} tasks, such as {names[0]}, seem to download packages, and "
+            "have no network; set sandbox.test_network: true, or put the packages in the image"
+        )
+    if names := [
+        task.id for task in tasks if (task.environment.memory_mb or 0) > settings.memory_mb
+    ]:
+        yield f"{len(names)} tasks, such as {names[0]}, ask for more than sandbox.memory_mb"
+
+
+def _downloads(task: TaskSource) -> bool:
+    scripts = [read_text(path) for path in task.tests.glob("test.sh")] if task.tests else []
+    scripts += [script.decode(errors="replace") for script in task.test_scripts.values()]
+    return any(map(_DOWNLOADS.search, scripts))
+
+
+def _unlisted(variables: Mapping[str, str], settings: SandboxSettings) -> Iterator[str]:
+    for name, default in filter(None, map(host_variable, variables.values())):
+        if default is None and name not in settings.variables:
+            yield name
+
+
+def _read_dockerfile(dockerfile: Path) -> tuple[bool, str | None]:
+    """Whether it adds nothing to a stock image, and if so its last WORKDIR."""
+    workdir, continued = None, False
+    for line in read_text(dockerfile).split("\n"):
         words = [word for word in line.split() if not word.startswith("--")]
         if not words or words[0].startswith("#"):
             continue
         skip, continued = continued, words[-1].endswith("\\")
-        verb, argument, place = words[0].upper(), "".join(words[1:2]), f"{dockerfile}:{number}"
+        verb, argument = words[0].upper(), "".join(words[1:2])
         if skip or verb in _INERT or (verb == "FROM" and _STOCK_IMAGE.fullmatch(argument)):
             continue
         if verb != "WORKDIR":
-            what = f"starts from {quoted(argument)}" if verb == "FROM" else f"has {quoted(verb)}"
-            raise _own_image(folder, place, f"its Dockerfile {what}")
-        workdir = argument.strip("\"'"), place
-    return workdir
+            return False, None
+        workdir = argument.strip("\"'")
+    return True, workdir
 
 
-def _refuse_other_workdir(folder: Path, instruction: str, workdir: str, place: str) -> None:
+def _names_other_folder(folder: Path, instruction: str, workdir: str) -> bool:
+    """Whether the task counts on a workspace that is not where the host's sandbox puts it."""
     workdir = workdir.rstrip("/")
-    if workdir in ("", WORKSPACE):
-        return
+    if workdir in ("", DEFAULT_WORKDIR):
+        return False
     scripts = [path for kind in ("sh", "py") for path in folder.glob(f"tests/*.{kind}")]
     mention = re.compile(rf"(?<![\w./]){re.escape(workdir)}(?![\w-])")
-    if any(map(mention.search, (instruction, *map(read_text, scripts)))):
-        raise InputError(
-            f"{place}: task {folder.name} names {workdir} in its instruction or tests, but the "
-            f"workspace is at {WORKSPACE}; use that, or relative paths"
-        )
-
-
-def _own_image(folder: Path, place: str, reason: str) -> InputError:
-    return InputError(
-        f"{place}: task {folder.name} needs its own image ({reason}), and massloop runs no "
-        "containers. Leave the task out; or put its files in inputs/, its packages in "
-        "sandbox.python, and remove the image."
-    )
+    return any(map(mention.search, (instruction, *map(read_text, scripts))))

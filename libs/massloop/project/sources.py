@@ -1,12 +1,14 @@
 """A project as read from disk, checked, and ready to be stored."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from massloop.domain.contract import Contract, Name
 from massloop.domain.documents import JsonObject, encodable
+from massloop.domain.environment import EnvironmentSpec, Verifier
 from massloop.domain.scorers.registry import Match
 from massloop.domain.settings import Settings
 from massloop.domain.task import MAX_TASKS, Split, TextInput
@@ -18,6 +20,7 @@ from massloop.project.text import quoted
 MAX_INSTRUCTION_CHARS = 100_000
 
 _NAME = TypeAdapter[str](Name)
+_PLAIN, _SAME = EnvironmentSpec(), Verifier()
 
 
 @dataclass(frozen=True)
@@ -43,20 +46,36 @@ class TaskSource:
     tries_score: bool = False
     """Whether that function is tried on it before a run."""
     row: JsonObject | None = None
+    environment: EnvironmentSpec = _PLAIN
+    verifier: Verifier = _SAME
+    build: Path | None = None
+    """The folder that its image is built from."""
+    never_built: tuple[str, ...] = ()
+    """What is left out of that folder."""
+    test_scripts: Mapping[str, bytes] = field(default_factory=dict)
+    """Laid over `tests`."""
+    tries_image: bool = False
+    """Whether its image is tried as its sealed checks would be, though it may have none."""
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.build or self.environment.image)
 
     @property
     def is_measured(self) -> bool:
-        return bool(self.tests or self.scored or self.answer is not None)
+        return bool(self.tests or self.test_scripts or self.scored or self.answer is not None)
 
     @property
     def is_scripted(self) -> bool:
         """Whether it has code of the user's to try."""
-        return bool(self.tests or self.guards or self.tries_score)
+        return bool(
+            self.tests or self.test_scripts or self.guards or self.tries_score or self.tries_image
+        )
 
     @property
     def is_sealed(self) -> bool:
         """Whether it has sealed checks."""
-        return bool(self.guards or self.protected or self.is_measured)
+        return bool(self.guards or self.protected or self.is_measured or self.tries_image)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
 from massloop.domain.contract import WorkspacePath
 from massloop.domain.documents import Document
+from massloop.domain.environment import EnvironmentSpec, Verifier
 from massloop.domain.scorers.registry import Match
 from massloop.domain.task import Split
 from massloop.errors import InputError
@@ -18,19 +20,19 @@ from massloop.project.nodes import MAX_DEPTH, Node, node_of
 from massloop.project.sources import checked_text
 from massloop.project.text import nearest, no_break_space, quoted, read_text
 
+D = TypeVar("D", bound=Document)
+
 # Harbor ignores keys that it does not know, and adds keys often. So only these, and slips for
 # the ones that are read here, are refused.
 _UNSUPPORTED = {
     "steps": "several steps",
     "environment.gpus": "a GPU",
     "environment.tpu": "a TPU",
-    "environment.mcp_servers": "MCP servers",
+    "environment.mcp_servers": "MCP servers of its own (`tools` can give one to all tasks)",
     "environment.healthcheck": "a running service",
     "environment.skills_dir": "skills from its image",
-    "environment.env": "environment variables",
-    "verifier.env": "environment variables",
     "verifier.collect": "a running service",
-    "verifier.environment.docker_image": "its own image",
+    "verifier.environment.docker_image": "a second image for its tests",
 }
 _TABLES = ("metadata", "agent", "verifier", "environment")
 _LINE = re.compile(r"""\s*(?:\[+([\w.\s"'-]+)\]|([\w.\s"'-]+)=)""")
@@ -45,8 +47,8 @@ class TaskToml:
     match: Match = "auto"
     agent_seconds: float | None = None
     verifier_seconds: float | None = None
-    image: Node | None = None
-    workdir: Node | None = None
+    environment: EnvironmentSpec = field(default_factory=EnvironmentSpec)
+    verifier: Verifier = field(default_factory=Verifier)
 
 
 class _Ours(Document):
@@ -56,8 +58,36 @@ class _Ours(Document):
     match: Match = "auto"
 
 
+_NetworkMode = Literal["no-network", "public", "allowlist"]
+
+
 class _Phase(Document):
     timeout_sec: float | None = Field(None, gt=0)
+    user: str | None = Field(None, pattern=r"^[\w.:-]+$")
+    env: dict[str, str] = Field(default_factory=dict)
+    network_mode: _NetworkMode | None = None
+
+
+class _Environment(Document):
+    docker_image: str | None = Field(None, pattern=r"^(\w[\w./:@-]*)?$")
+    build_timeout_sec: float = Field(600, gt=0)
+    workdir: str | None = Field(None, pattern="^/")
+    env: dict[str, str] = Field(default_factory=dict)
+    cpus: float | None = Field(None, gt=0)
+    memory_mb: int | None = Field(None, ge=16)
+    memory: str | None = Field(None, pattern=r"(?i)^\s*\d+(\.\d+)?\s*[MG]\s*$")
+    allow_internet: bool = True
+    network_mode: _NetworkMode | None = None
+
+    def is_offline(self, phase: _Phase) -> bool:
+        mode = phase.network_mode or self.network_mode
+        return mode == "no-network" if mode else not self.allow_internet
+
+    def megabytes(self) -> int | None:
+        if self.memory_mb or not self.memory:
+            return self.memory_mb
+        size = self.memory.strip().upper()
+        return max(16, int(float(size[:-1]) * (1_024 if size[-1] == "G" else 1)))
 
 
 def read_task_toml(path: Path) -> TaskToml:
@@ -67,19 +97,34 @@ def read_task_toml(path: Path) -> TaskToml:
             raise _unsupported(node, path, need)
     if (system := _at(root, "environment.os")) and str(system.value).lower() != "linux":
         raise _unsupported(system, path, "a system other than Linux")
+    if (mode := _at(root, "verifier.environment_mode")) and mode.value == "separate":
+        raise _unsupported(mode, path, _UNSUPPORTED["verifier.environment.docker_image"])
     _refuse_slips(root)
     table = _at(root, "metadata.massloop") or Node({}, str(path))
     ours = bind(table, _Ours)
     answer, protected = table.get("answer") or table, table.get("protected") or table
+    agent, verifier = _table(root, "agent", _Phase), _table(root, "verifier", _Phase)
+    given = _table(root, "environment", _Environment)
     return TaskToml(
         split=ours.split,
         protected=dict.fromkeys(ours.protected, protected.place),
         answer=None if ours.answer is None else checked_text(ours.answer, "answer", answer.place),
         match=ours.match,
-        agent_seconds=_seconds(root, "agent"),
-        verifier_seconds=_seconds(root, "verifier"),
-        image=_at(root, "environment.docker_image"),
-        workdir=_at(root, "environment.workdir"),
+        agent_seconds=agent.timeout_sec,
+        verifier_seconds=verifier.timeout_sec,
+        environment=EnvironmentSpec(
+            image=given.docker_image or None,
+            build_seconds=given.build_timeout_sec,
+            workdir=given.workdir,
+            user=agent.user,
+            variables=given.env,
+            memory_mb=given.megabytes(),
+            cpus=given.cpus,
+            offline=given.is_offline(agent),
+        ),
+        verifier=Verifier(
+            variables=verifier.env, user=verifier.user, offline=given.is_offline(verifier)
+        ),
     )
 
 
@@ -138,9 +183,11 @@ def _at(node: Node, dotted: str) -> Node | None:
     return _at(child, rest) if child and rest else child
 
 
-def _seconds(root: Node, phase: str) -> float | None:
-    node = _at(root, f"{phase}.timeout_sec")
-    return bind(Node({"timeout_sec": node}, node.place), _Phase).timeout_sec if node else None
+def _table(root: Node, name: str, kind: type[D]) -> D:
+    """The keys of it that `kind` has."""
+    table = root.get(name) or Node({}, root.place)
+    known = {key: node for key in kind.model_fields if (node := table.get(key))}
+    return bind(Node(known, table.place), kind)
 
 
 def _keys(root: Node) -> Iterator[tuple[str, str, Node]]:

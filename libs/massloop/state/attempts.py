@@ -12,7 +12,7 @@ from massloop.state.generation import Generation
 from massloop.state.judge_record import note_ways
 from massloop.state.result_counts import count, shortfall
 from massloop.state.run import Effect, Run, Streak
-from massloop.state.task_state import SHARED
+from massloop.state.task_state import NO_IMAGE, SHARED
 from massloop.state.usage import Used
 from massloop.state.work import ROLE_FOR, SERVICE_FOR, OpenWork, Tokens
 from massloop.v1 import events_pb2 as events
@@ -256,9 +256,29 @@ def _fail(run: Run, held: OpenWork, event: Event) -> None:
         held.needs = Tokens(failed.needs_input, failed.needs_output)
     elif failed.failure == events.FAILURE_CANCELLED:
         cycles.note_cut_off(run, held)
+    elif failed.failure == events.FAILURE_IMAGE and held.kind in ("episode", "inspection", "trial"):
+        _go_without_image(run, held, failed.detail or "its image failed")
+        return
     else:
         _fault(streak, failed.detail, event)
     cycles.interrupt(run, held)
+
+
+def _go_without_image(run: Run, held: OpenWork, detail: str) -> None:
+    """It says nothing of the other tasks, and the work is not tried again."""
+    work = held.work
+    del run.running[work.id]
+    run.reserve(-held.reserved)
+    run.image_errors.setdefault(work.task_id, detail)
+    generation = run.generations[held.generation]
+    if held.kind == "trial":
+        run.tried[work.trial.sealed] = ()
+    elif held.kind == "inspection":
+        _keep(generation, held, results.EpisodeInspected(image_error=detail))
+    else:
+        run.skipped[work.id] = NO_IMAGE
+        skipped = results.EpisodeFinished(outcome=results.OUTCOME_SET_ASIDE, image_error=detail)
+        _keep(generation, held, skipped)
 
 
 def _fault(streak: Streak, detail: str, event: Event) -> None:

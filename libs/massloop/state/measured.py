@@ -38,7 +38,7 @@ def scores_of(tasks: Collection[TaskState]) -> dict[str, list[float]]:
     for task in tasks:
         for name, value in task.scores.items():
             found.setdefault(name, []).append(value)
-    rollouts = (task.measured for task in tasks if task.measured)
+    rollouts = (task.measured for task in tasks if task.measured and not task.measured.image_error)
     zeros = [0.0 for one in rollouts if one.disqualified or one.skipped]
     return {name: values + zeros for name, values in sorted(found.items())}
 
@@ -57,7 +57,8 @@ def promotion_pairs(parent: Generation, candidate: Generation) -> list[Pair]:
     for name, task in candidate.task_states.items():
         if task.measured and task.task.split == split:
             before = task.baseline or baseline_in(earlier.get(name), task)
-            pairs += [Pair(before, task.measured, task.opinion)] if before else []
+            if before and not (before.image_error or task.measured.image_error):
+                pairs.append(Pair(before, task.measured, task.opinion))
     return pairs
 
 

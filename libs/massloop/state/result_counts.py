@@ -81,6 +81,8 @@ def asks_model(proposal: ProposalWork) -> bool:
 
 def shortfall(episode: results.EpisodeFinished) -> str:
     """Why an episode left nothing to compare or learn from, or an empty string."""
+    if episode.image_error:
+        return episode.image_error
     if episode.checks_passed:
         return ""
     if episode.outcome != results.OUTCOME_COMPLETED:

@@ -9,7 +9,7 @@ from massloop.domain.documents import digest_of
 from massloop.state.generation import Generation
 from massloop.state.measured import mean_score, scores_of
 from massloop.state.packing import Packed, pack
-from massloop.state.task_state import SHARED, TaskState
+from massloop.state.task_state import NO_IMAGE, SHARED, TaskState
 
 
 class Score(BaseModel, frozen=True):
@@ -93,12 +93,14 @@ def unpack_generation(generation: Generation) -> None:
 
 def _measurement(tasks: list[TaskState]) -> Measurement:
     inspections = [t.measured.inspection for t in tasks if t.measured and t.measured.inspection]
+    errors = [one.measure_error for one in inspections if one.measure_error]
+    errors += [NO_IMAGE for task in tasks if task.measured and task.measured.image_error]
     return Measurement(
         tasks=len(tasks),
         finished=sum(task.done for task in tasks),
         disqualified=sum(inspection.disqualified for inspection in inspections),
-        errors=sum(bool(inspection.measure_error) for inspection in inspections),
-        error=min(filter(None, (one.measure_error for one in inspections)), default=""),
+        errors=len(errors),
+        error=min(errors, default=""),
         scores={
             name: Score(mean=mean_score(found), count=len(found))
             for name, found in scores_of(tasks).items()

@@ -22,6 +22,7 @@ from massloop.v1.work_pb2 import TRIAL_RESULT_UNSPECIFIED, Chosen, Feedback, Tri
 
 SHARED = "@all"
 """The id of a search that all training tasks share. No task can have it."""
+NO_IMAGE = "its task's image failed"
 
 
 def score_of(inspection: EpisodeInspected) -> float | None:
@@ -46,7 +47,12 @@ class Rollout(NamedTuple):
 
     @property
     def skipped(self) -> bool:
-        return self.episode.outcome == OUTCOME_SET_ASIDE
+        return self.episode.outcome == OUTCOME_SET_ASIDE or bool(self.image_error)
+
+    @property
+    def image_error(self) -> str:
+        """Why its task's image failed. It is then skipped, and in no mean or comparison."""
+        return self.episode.image_error or (self.inspection.image_error if self.inspection else "")
 
     @property
     def scores(self) -> Mapping[str, float]:
@@ -62,7 +68,9 @@ class Rollout(NamedTuple):
         """Whether it may be learnt from."""
         episode = self.episode
         met = episode.checks_passed == episode.checks_total
-        return episode.outcome == OUTCOME_COMPLETED and met and not self.disqualified
+        return (
+            episode.outcome == OUTCOME_COMPLETED and met and not (self.disqualified or self.skipped)
+        )
 
 
 @dataclass

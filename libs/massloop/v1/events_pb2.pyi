@@ -115,6 +115,8 @@ class _FailureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Failure.Value
     """The controller called it off, or its replica was shut down."""
     FAILURE_RESERVATION: _Failure.ValueType  # 50
     """Its next model call might have passed what was reserved. It is handed out again with more."""
+    FAILURE_IMAGE: _Failure.ValueType  # 120
+    """Its task's image could not be pulled, built or started. It is skipped, with no score."""
 
 class Failure(_Failure, metaclass=_FailureEnumTypeWrapper):
     """What kind of failure ended an attempt."""
@@ -130,6 +132,8 @@ FAILURE_CANCELLED: Failure.ValueType  # 4
 """The controller called it off, or its replica was shut down."""
 FAILURE_RESERVATION: Failure.ValueType  # 50
 """Its next model call might have passed what was reserved. It is handed out again with more."""
+FAILURE_IMAGE: Failure.ValueType  # 120
+"""Its task's image could not be pulled, built or started. It is skipped, with no score."""
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 @_typing.final

@@ -31,6 +31,9 @@ class Needs(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     SCORED_FIELD_NUMBER: _builtins.int
     TOOLS_JSON_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    OWN_IMAGES_FIELD_NUMBER: _builtins.int
+    ONLY_IMAGES_FIELD_NUMBER: _builtins.int
     settings_json: _builtins.str
     looping: _builtins.bool
     """The whole loop, as against one episode."""
@@ -42,6 +45,10 @@ class Needs(_message.Message):
     """Whether every task is answered with a reply, and needs no tool."""
     scored: _builtins.bool
     """Whether the training tasks' own scores leave nothing for a judge to decide."""
+    images: _builtins.bool
+    """Whether any task has an image; one that is not a plain distribution; and whether all have one."""
+    own_images: _builtins.bool
+    only_images: _builtins.bool
     @_builtins.property
     def tools_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With any, nothing else is asked: entries of `tools`, as JSON, for an executor to start."""
@@ -56,10 +63,13 @@ class Needs(_message.Message):
         text: _builtins.bool = ...,
         scored: _builtins.bool = ...,
         tools_json: _abc.Iterable[_builtins.str] | None = ...,
+        images: _builtins.bool = ...,
+        own_images: _builtins.bool = ...,
+        only_images: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "deep", b"deep", "looping", b"looping", "scored", b"scored", "settings_json", b"settings_json", "text", b"text", "tools_json", b"tools_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "deep", b"deep", "images", b"images", "looping", b"looping", "only_images", b"only_images", "own_images", b"own_images", "scored", b"scored", "settings_json", b"settings_json", "text", b"text", "tools_json", b"tools_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

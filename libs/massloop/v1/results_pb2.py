@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19massloop/v1/results.proto\x12\x0bmassloop.v1\"M\n\x0b\x43heckResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06passed\x18\x02 \x01(\x08\x12\x10\n\x08verified\x18\x03 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"k\n\x0eHandoffChecked\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06passed\x18\x02 \x01(\x08\x12(\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x18.massloop.v1.CheckResult\x12\x10\n\x08snapshot\x18\x04 \x01(\t\"\xc4\x01\n\x0cRecallIssued\x12\x14\n\x0ctarget_agent\x18\x01 \x01(\t\x12\x15\n\rfailed_checks\x18\x02 \x03(\t\x12\x15\n\rerror_context\x18\x03 \x01(\t\x12\x16\n\x0enarrowed_scope\x18\x04 \x01(\t\x12\x1b\n\x13\x61\x63\x63\x65ptance_criteria\x18\x05 \x03(\t\x12\x17\n\x0f\x63ode_patch_hint\x18\x06 \x01(\t\x12\x13\n\x0bmax_retries\x18\x07 \x01(\r\x12\r\n\x05retry\x18\x08 \x01(\r\"\xf1\x01\n\x0f\x45pisodeFinished\x12%\n\x07outcome\x18\x01 \x01(\x0e\x32\x14.massloop.v1.Outcome\x12\x0f\n\x07\x65pisode\x18\x02 \x01(\t\x12\x12\n\ntrajectory\x18\x03 \x01(\t\x12\x11\n\tworkspace\x18\x04 \x01(\t\x12\x15\n\rchecks_passed\x18\x05 \x01(\r\x12\x14\n\x0c\x63hecks_total\x18\x06 \x01(\r\x12\r\n\x05model\x18\x07 \x01(\t\x12\x11\n\ttruncated\x18\x08 \x01(\r\x12\x0e\n\x06\x61nswer\x18\t \x01(\r\x12\x0f\n\x07refusal\x18P \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18s \x01(\t\"\xd5\x01\n\x10\x45pisodeInspected\x12\x14\n\x0c\x64isqualified\x18\x01 \x01(\x08\x12\x15\n\rfailed_guards\x18\x02 \x03(\t\x12=\n\x08measures\x18\x03 \x03(\x0b\x32+.massloop.v1.EpisodeInspected.MeasuresEntry\x12\x15\n\rmeasure_error\x18\x04 \x01(\t\x12\r\n\x05grade\x18\x05 \x01(\t\x1a/\n\rMeasuresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"=\n\x05Label\x12\x12\n\ntrajectory\x18\x01 \x01(\t\x12\x0e\n\x06length\x18\x02 \x01(\r\x12\x10\n\x08\x63omplete\x18\x03 \x01(\x08\"\x9e\x01\n\x0eLabelsReleased\x12\x10\n\x08\x65xamples\x18\x01 \x01(\t\x12\x37\n\x06labels\x18\x02 \x03(\x0b\x32\'.massloop.v1.LabelsReleased.LabelsEntry\x1a\x41\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.massloop.v1.Label:\x02\x38\x01\"\x82\x03\n\x0eVerdictReached\x12#\n\x06winner\x18\x01 \x01(\x0e\x32\x13.massloop.v1.Winner\x12\x12\n\npreference\x18\x02 \x01(\x01\x12\x0f\n\x07verdict\x18\x03 \x01(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\x12\n\x05\x66irst\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nuntestable\x18\x06 \x01(\x08\x12\x17\n\x0f\x64\x61maged_episode\x18\x07 \x01(\t\x12\x19\n\x11\x64\x61maged_workspace\x18\x08 \x01(\t\x12\x39\n\x07margins\x18\t \x03(\x0b\x32(.massloop.v1.VerdictReached.MarginsEntry\x12\r\n\x05rival\x18\n \x01(\t\x12\x0f\n\x07refused\x18P \x01(\x08\x12\x12\n\nlength_gap\x18U \x01(\x01\x12\x10\n\x08log_odds\x18V \x01(\x01\x1a.\n\x0cMarginsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x08\n\x06_first\"E\n\rChoicesScored\x12\x0f\n\x07\x63hoices\x18\x01 \x01(\r\x12\x0e\n\x06shared\x18\x02 \x01(\x08\x12\x13\n\x0blikelihoods\x18\x03 \x03(\x01\"X\n\x10WorkflowProposed\x12\x10\n\x08workflow\x18\x01 \x01(\t\x12\x10\n\x08proposal\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0f\n\x07refused\x18P \x01(\x08\"\x1c\n\x04Pair\x12\t\n\x01\x61\x18\x01 \x01(\t\x12\t\n\x01\x62\x18\x02 \x01(\t\"?\n\x0bPairsChosen\x12 \n\x05pairs\x18\x01 \x03(\x0b\x32\x11.massloop.v1.Pair\x12\x0e\n\x06method\x18\x02 \x01(\t\"W\n\x08Standing\x12\x0f\n\x07\x65pisode\x18\x01 \x01(\t\x12\x10\n\x08strength\x18\x02 \x01(\x01\x12\x18\n\x0buncertainty\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0e\n\x0c_uncertainty\"\x9b\x01\n\x0e\x45pisodesRanked\x12(\n\tstandings\x18\x01 \x03(\x0b\x32\x15.massloop.v1.Standing\x12\r\n\x05train\x18\x02 \x03(\t\x12\x12\n\nvalidation\x18\x03 \x03(\t\x12\x1a\n\rposition_bias\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06method\x18\x05 \x01(\tB\x10\n\x0e_position_bias\"\x84\x01\n\x0c\x44\x61tasetBuilt\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x15\n\rconversations\x18\x02 \x01(\r\x12\x15\n\rtrain_windows\x18\x03 \x01(\r\x12\x1a\n\x12validation_windows\x18\x04 \x01(\r\x12\x19\n\x11supervised_tokens\x18\x05 \x01(\x04\"\x96\x01\n\x12TrainingProgressed\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\r\n\x05steps\x18\x02 \x01(\r\x12\x0c\n\x04loss\x18\x03 \x01(\x01\x12\x1c\n\x0fvalidation_loss\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\ncheckpoint\x18\x05 \x01(\t\x12\x0f\n\x07waiting\x18\x06 \x01(\tB\x12\n\x10_validation_loss\"\xe2\x01\n\x0e\x41\x64\x61pterTrained\x12\x0f\n\x07\x61\x64\x61pter\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\r\x12\x0c\n\x04loss\x18\x05 \x01(\x01\x12\x1c\n\x0fvalidation_loss\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05shift\x18\x07 \x01(\x01\x12\x0b\n\x03gpu\x18\x08 \x01(\x08\x12\x0e\n\x06merged\x18\t \x01(\t\x12)\n\tretention\x18\n \x01(\x0b\x32\x16.massloop.v1.RetentionB\x12\n\x10_validation_loss\"Y\n\tRetention\x12\x11\n\tquestions\x18\x01 \x01(\r\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\r\x12\r\n\x05right\x18\x03 \x01(\r\x12\x0c\n\x04lost\x18\x04 \x01(\r\x12\x0e\n\x06gained\x18\x05 \x01(\r*\xdd\x02\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n\x11OUTCOME_COMPLETED\x10\x01\x12\x16\n\x12OUTCOME_MAX_TOKENS\x10\x02\x12\x15\n\x11OUTCOME_MAX_TURNS\x10\x03\x12\x13\n\x0fOUTCOME_TIMEOUT\x10\x04\x12\x10\n\x0cOUTCOME_LOOP\x10\x05\x12\x15\n\x11OUTCOME_MALFORMED\x10\x06\x12\x18\n\x14OUTCOME_CONTEXT_FULL\x10\x07\x12\x1a\n\x16OUTCOME_WORKSPACE_FULL\x10\x08\x12\x11\n\rOUTCOME_EMPTY\x10\t\x12\x15\n\x11OUTCOME_SET_ASIDE\x10\n\x12\x13\n\x0fOUTCOME_REFUSED\x10\x0b\x12\x13\n\x0fOUTCOME_CRASHED\x10s\x12\x15\n\x11OUTCOME_NO_ANSWER\x10t\x12\x14\n\x10OUTCOME_NO_CALLS\x10u*`\n\x06Winner\x12\x16\n\x12WINNER_UNSPECIFIED\x10\x00\x12\x0c\n\x08WINNER_A\x10\x01\x12\x0c\n\x08WINNER_B\x10\x02\x12\x0e\n\nWINNER_TIE\x10\x03\x12\x12\n\x0eWINNER_INVALID\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19massloop/v1/results.proto\x12\x0bmassloop.v1\"M\n\x0b\x43heckResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06passed\x18\x02 \x01(\x08\x12\x10\n\x08verified\x18\x03 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"k\n\x0eHandoffChecked\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06passed\x18\x02 \x01(\x08\x12(\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x18.massloop.v1.CheckResult\x12\x10\n\x08snapshot\x18\x04 \x01(\t\"\xc4\x01\n\x0cRecallIssued\x12\x14\n\x0ctarget_agent\x18\x01 \x01(\t\x12\x15\n\rfailed_checks\x18\x02 \x03(\t\x12\x15\n\rerror_context\x18\x03 \x01(\t\x12\x16\n\x0enarrowed_scope\x18\x04 \x01(\t\x12\x1b\n\x13\x61\x63\x63\x65ptance_criteria\x18\x05 \x03(\t\x12\x17\n\x0f\x63ode_patch_hint\x18\x06 \x01(\t\x12\x13\n\x0bmax_retries\x18\x07 \x01(\r\x12\r\n\x05retry\x18\x08 \x01(\r\"\x86\x02\n\x0f\x45pisodeFinished\x12%\n\x07outcome\x18\x01 \x01(\x0e\x32\x14.massloop.v1.Outcome\x12\x0f\n\x07\x65pisode\x18\x02 \x01(\t\x12\x12\n\ntrajectory\x18\x03 \x01(\t\x12\x11\n\tworkspace\x18\x04 \x01(\t\x12\x15\n\rchecks_passed\x18\x05 \x01(\r\x12\x14\n\x0c\x63hecks_total\x18\x06 \x01(\r\x12\r\n\x05model\x18\x07 \x01(\t\x12\x11\n\ttruncated\x18\x08 \x01(\r\x12\x0e\n\x06\x61nswer\x18\t \x01(\r\x12\x0f\n\x07refusal\x18P \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18s \x01(\t\x12\x13\n\x0bimage_error\x18x \x01(\t\"\xea\x01\n\x10\x45pisodeInspected\x12\x14\n\x0c\x64isqualified\x18\x01 \x01(\x08\x12\x15\n\rfailed_guards\x18\x02 \x03(\t\x12=\n\x08measures\x18\x03 \x03(\x0b\x32+.massloop.v1.EpisodeInspected.MeasuresEntry\x12\x15\n\rmeasure_error\x18\x04 \x01(\t\x12\r\n\x05grade\x18\x05 \x01(\t\x12\x13\n\x0bimage_error\x18x \x01(\t\x1a/\n\rMeasuresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"=\n\x05Label\x12\x12\n\ntrajectory\x18\x01 \x01(\t\x12\x0e\n\x06length\x18\x02 \x01(\r\x12\x10\n\x08\x63omplete\x18\x03 \x01(\x08\"\x9e\x01\n\x0eLabelsReleased\x12\x10\n\x08\x65xamples\x18\x01 \x01(\t\x12\x37\n\x06labels\x18\x02 \x03(\x0b\x32\'.massloop.v1.LabelsReleased.LabelsEntry\x1a\x41\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.massloop.v1.Label:\x02\x38\x01\"\x82\x03\n\x0eVerdictReached\x12#\n\x06winner\x18\x01 \x01(\x0e\x32\x13.massloop.v1.Winner\x12\x12\n\npreference\x18\x02 \x01(\x01\x12\x0f\n\x07verdict\x18\x03 \x01(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\x12\n\x05\x66irst\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nuntestable\x18\x06 \x01(\x08\x12\x17\n\x0f\x64\x61maged_episode\x18\x07 \x01(\t\x12\x19\n\x11\x64\x61maged_workspace\x18\x08 \x01(\t\x12\x39\n\x07margins\x18\t \x03(\x0b\x32(.massloop.v1.VerdictReached.MarginsEntry\x12\r\n\x05rival\x18\n \x01(\t\x12\x0f\n\x07refused\x18P \x01(\x08\x12\x12\n\nlength_gap\x18U \x01(\x01\x12\x10\n\x08log_odds\x18V \x01(\x01\x1a.\n\x0cMarginsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x08\n\x06_first\"E\n\rChoicesScored\x12\x0f\n\x07\x63hoices\x18\x01 \x01(\r\x12\x0e\n\x06shared\x18\x02 \x01(\x08\x12\x13\n\x0blikelihoods\x18\x03 \x03(\x01\"X\n\x10WorkflowProposed\x12\x10\n\x08workflow\x18\x01 \x01(\t\x12\x10\n\x08proposal\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0f\n\x07refused\x18P \x01(\x08\"\x1c\n\x04Pair\x12\t\n\x01\x61\x18\x01 \x01(\t\x12\t\n\x01\x62\x18\x02 \x01(\t\"?\n\x0bPairsChosen\x12 \n\x05pairs\x18\x01 \x03(\x0b\x32\x11.massloop.v1.Pair\x12\x0e\n\x06method\x18\x02 \x01(\t\"W\n\x08Standing\x12\x0f\n\x07\x65pisode\x18\x01 \x01(\t\x12\x10\n\x08strength\x18\x02 \x01(\x01\x12\x18\n\x0buncertainty\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0e\n\x0c_uncertainty\"\x9b\x01\n\x0e\x45pisodesRanked\x12(\n\tstandings\x18\x01 \x03(\x0b\x32\x15.massloop.v1.Standing\x12\r\n\x05train\x18\x02 \x03(\t\x12\x12\n\nvalidation\x18\x03 \x03(\t\x12\x1a\n\rposition_bias\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06method\x18\x05 \x01(\tB\x10\n\x0e_position_bias\"\x84\x01\n\x0c\x44\x61tasetBuilt\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x15\n\rconversations\x18\x02 \x01(\r\x12\x15\n\rtrain_windows\x18\x03 \x01(\r\x12\x1a\n\x12validation_windows\x18\x04 \x01(\r\x12\x19\n\x11supervised_tokens\x18\x05 \x01(\x04\"\x96\x01\n\x12TrainingProgressed\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\r\n\x05steps\x18\x02 \x01(\r\x12\x0c\n\x04loss\x18\x03 \x01(\x01\x12\x1c\n\x0fvalidation_loss\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\ncheckpoint\x18\x05 \x01(\t\x12\x0f\n\x07waiting\x18\x06 \x01(\tB\x12\n\x10_validation_loss\"\xe2\x01\n\x0e\x41\x64\x61pterTrained\x12\x0f\n\x07\x61\x64\x61pter\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\r\x12\x0c\n\x04loss\x18\x05 \x01(\x01\x12\x1c\n\x0fvalidation_loss\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05shift\x18\x07 \x01(\x01\x12\x0b\n\x03gpu\x18\x08 \x01(\x08\x12\x0e\n\x06merged\x18\t \x01(\t\x12)\n\tretention\x18\n \x01(\x0b\x32\x16.massloop.v1.RetentionB\x12\n\x10_validation_loss\"Y\n\tRetention\x12\x11\n\tquestions\x18\x01 \x01(\r\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\r\x12\r\n\x05right\x18\x03 \x01(\r\x12\x0c\n\x04lost\x18\x04 \x01(\r\x12\x0e\n\x06gained\x18\x05 \x01(\r*\xdd\x02\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n\x11OUTCOME_COMPLETED\x10\x01\x12\x16\n\x12OUTCOME_MAX_TOKENS\x10\x02\x12\x15\n\x11OUTCOME_MAX_TURNS\x10\x03\x12\x13\n\x0fOUTCOME_TIMEOUT\x10\x04\x12\x10\n\x0cOUTCOME_LOOP\x10\x05\x12\x15\n\x11OUTCOME_MALFORMED\x10\x06\x12\x18\n\x14OUTCOME_CONTEXT_FULL\x10\x07\x12\x1a\n\x16OUTCOME_WORKSPACE_FULL\x10\x08\x12\x11\n\rOUTCOME_EMPTY\x10\t\x12\x15\n\x11OUTCOME_SET_ASIDE\x10\n\x12\x13\n\x0fOUTCOME_REFUSED\x10\x0b\x12\x13\n\x0fOUTCOME_CRASHED\x10s\x12\x15\n\x11OUTCOME_NO_ANSWER\x10t\x12\x14\n\x10OUTCOME_NO_CALLS\x10u*`\n\x06Winner\x12\x16\n\x12WINNER_UNSPECIFIED\x10\x00\x12\x0c\n\x08WINNER_A\x10\x01\x12\x0c\n\x08WINNER_B\x10\x02\x12\x0e\n\nWINNER_TIE\x10\x03\x12\x12\n\x0eWINNER_INVALID\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,10 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LABELSRELEASED_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_VERDICTREACHED_MARGINSENTRY']._loaded_options = None
   _globals['_VERDICTREACHED_MARGINSENTRY']._serialized_options = b'8\001'
-  _globals['_OUTCOME']._serialized_start=2614
-  _globals['_OUTCOME']._serialized_end=2963
-  _globals['_WINNER']._serialized_start=2965
-  _globals['_WINNER']._serialized_end=3061
+  _globals['_OUTCOME']._serialized_start=2656
+  _globals['_OUTCOME']._serialized_end=3005
+  _globals['_WINNER']._serialized_start=3007
+  _globals['_WINNER']._serialized_end=3103
   _globals['_CHECKRESULT']._serialized_start=42
   _globals['_CHECKRESULT']._serialized_end=119
   _globals['_HANDOFFCHECKED']._serialized_start=121
@@ -48,39 +48,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RECALLISSUED']._serialized_start=231
   _globals['_RECALLISSUED']._serialized_end=427
   _globals['_EPISODEFINISHED']._serialized_start=430
-  _globals['_EPISODEFINISHED']._serialized_end=671
-  _globals['_EPISODEINSPECTED']._serialized_start=674
-  _globals['_EPISODEINSPECTED']._serialized_end=887
-  _globals['_EPISODEINSPECTED_MEASURESENTRY']._serialized_start=840
-  _globals['_EPISODEINSPECTED_MEASURESENTRY']._serialized_end=887
-  _globals['_LABEL']._serialized_start=889
-  _globals['_LABEL']._serialized_end=950
-  _globals['_LABELSRELEASED']._serialized_start=953
-  _globals['_LABELSRELEASED']._serialized_end=1111
-  _globals['_LABELSRELEASED_LABELSENTRY']._serialized_start=1046
-  _globals['_LABELSRELEASED_LABELSENTRY']._serialized_end=1111
-  _globals['_VERDICTREACHED']._serialized_start=1114
-  _globals['_VERDICTREACHED']._serialized_end=1500
-  _globals['_VERDICTREACHED_MARGINSENTRY']._serialized_start=1444
-  _globals['_VERDICTREACHED_MARGINSENTRY']._serialized_end=1490
-  _globals['_CHOICESSCORED']._serialized_start=1502
-  _globals['_CHOICESSCORED']._serialized_end=1571
-  _globals['_WORKFLOWPROPOSED']._serialized_start=1573
-  _globals['_WORKFLOWPROPOSED']._serialized_end=1661
-  _globals['_PAIR']._serialized_start=1663
-  _globals['_PAIR']._serialized_end=1691
-  _globals['_PAIRSCHOSEN']._serialized_start=1693
-  _globals['_PAIRSCHOSEN']._serialized_end=1756
-  _globals['_STANDING']._serialized_start=1758
-  _globals['_STANDING']._serialized_end=1845
-  _globals['_EPISODESRANKED']._serialized_start=1848
-  _globals['_EPISODESRANKED']._serialized_end=2003
-  _globals['_DATASETBUILT']._serialized_start=2006
-  _globals['_DATASETBUILT']._serialized_end=2138
-  _globals['_TRAININGPROGRESSED']._serialized_start=2141
-  _globals['_TRAININGPROGRESSED']._serialized_end=2291
-  _globals['_ADAPTERTRAINED']._serialized_start=2294
-  _globals['_ADAPTERTRAINED']._serialized_end=2520
-  _globals['_RETENTION']._serialized_start=2522
-  _globals['_RETENTION']._serialized_end=2611
+  _globals['_EPISODEFINISHED']._serialized_end=692
+  _globals['_EPISODEINSPECTED']._serialized_start=695
+  _globals['_EPISODEINSPECTED']._serialized_end=929
+  _globals['_EPISODEINSPECTED_MEASURESENTRY']._serialized_start=882
+  _globals['_EPISODEINSPECTED_MEASURESENTRY']._serialized_end=929
+  _globals['_LABEL']._serialized_start=931
+  _globals['_LABEL']._serialized_end=992
+  _globals['_LABELSRELEASED']._serialized_start=995
+  _globals['_LABELSRELEASED']._serialized_end=1153
+  _globals['_LABELSRELEASED_LABELSENTRY']._serialized_start=1088
+  _globals['_LABELSRELEASED_LABELSENTRY']._serialized_end=1153
+  _globals['_VERDICTREACHED']._serialized_start=1156
+  _globals['_VERDICTREACHED']._serialized_end=1542
+  _globals['_VERDICTREACHED_MARGINSENTRY']._serialized_start=1486
+  _globals['_VERDICTREACHED_MARGINSENTRY']._serialized_end=1532
+  _globals['_CHOICESSCORED']._serialized_start=1544
+  _globals['_CHOICESSCORED']._serialized_end=1613
+  _globals['_WORKFLOWPROPOSED']._serialized_start=1615
+  _globals['_WORKFLOWPROPOSED']._serialized_end=1703
+  _globals['_PAIR']._serialized_start=1705
+  _globals['_PAIR']._serialized_end=1733
+  _globals['_PAIRSCHOSEN']._serialized_start=1735
+  _globals['_PAIRSCHOSEN']._serialized_end=1798
+  _globals['_STANDING']._serialized_start=1800
+  _globals['_STANDING']._serialized_end=1887
+  _globals['_EPISODESRANKED']._serialized_start=1890
+  _globals['_EPISODESRANKED']._serialized_end=2045
+  _globals['_DATASETBUILT']._serialized_start=2048
+  _globals['_DATASETBUILT']._serialized_end=2180
+  _globals['_TRAININGPROGRESSED']._serialized_start=2183
+  _globals['_TRAININGPROGRESSED']._serialized_end=2333
+  _globals['_ADAPTERTRAINED']._serialized_start=2336
+  _globals['_ADAPTERTRAINED']._serialized_end=2562
+  _globals['_RETENTION']._serialized_start=2564
+  _globals['_RETENTION']._serialized_end=2653
 # @@protoc_insertion_point(module_scope)

@@ -235,6 +235,7 @@ class EpisodeFinished(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    IMAGE_ERROR_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     episode: _builtins.str
     """Digest of its `Episode` document: the final answer, handoffs, recalls and check results."""
@@ -256,6 +257,8 @@ class EpisodeFinished(_message.Message):
     """The server's words, if it refused a prompt or found it too long."""
     failure: _builtins.str
     """Set if an outside agent had no reply from the model: how it ended, with its last words."""
+    image_error: _builtins.str
+    """With OUTCOME_SET_ASIDE, if it is its task's image that failed. That is no score."""
     def __init__(
         self,
         *,
@@ -270,10 +273,11 @@ class EpisodeFinished(_message.Message):
         answer: _builtins.int = ...,
         refusal: _builtins.str = ...,
         failure: _builtins.str = ...,
+        image_error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "failure", b"failure", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "failure", b"failure", "image_error", b"image_error", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -310,12 +314,15 @@ class EpisodeInspected(_message.Message):
     MEASURES_FIELD_NUMBER: _builtins.int
     MEASURE_ERROR_FIELD_NUMBER: _builtins.int
     GRADE_FIELD_NUMBER: _builtins.int
+    IMAGE_ERROR_FIELD_NUMBER: _builtins.int
     disqualified: _builtins.bool
     """A guard failed, or a protected input was changed."""
     measure_error: _builtins.str
     """Set when the measure gave no usable reward. That is not a zero."""
     grade: _builtins.str
     """Digest of a `Grade` document, which says what went wrong. Only for work that is `graded`."""
+    image_error: _builtins.str
+    """The task's image failed, so nothing was checked. The state concludes this."""
     @_builtins.property
     def failed_guards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """No request to a loop service holds the three fields below."""
@@ -330,10 +337,11 @@ class EpisodeInspected(_message.Message):
         measures: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         measure_error: _builtins.str = ...,
         grade: _builtins.str = ...,
+        image_error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disqualified", b"disqualified", "failed_guards", b"failed_guards", "grade", b"grade", "measure_error", b"measure_error", "measures", b"measures"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disqualified", b"disqualified", "failed_guards", b"failed_guards", "grade", b"grade", "image_error", b"image_error", "measure_error", b"measure_error", "measures", b"measures"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

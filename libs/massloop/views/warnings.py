@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from massloop.state.generation import Generation
 from massloop.state.result_counts import ResultCount, Stage
 from massloop.state.run import Run
-from massloop.state.task_state import SHARED
+from massloop.state.task_state import NO_IMAGE, SHARED
 from massloop.views.documents import GenerationStatus, Result, RunWarning
 from massloop.views.result import unmeasured
 
@@ -40,6 +40,7 @@ def warnings_of(
         *_score_changed(run),
         *_skipped(run),
         *_refused(run),
+        *_image_errors(run),
         *_budget(run, kept),
     ]
 
@@ -159,8 +160,8 @@ def _score_changed(run: Run) -> Iterator[RunWarning]:
 
 
 def _skipped(run: Run) -> Iterator[RunWarning]:
-    if run.skipped:
-        first, more = min(run.skipped), len(run.skipped) - 1
+    if skipped := [name for name, cause in run.skipped.items() if cause != NO_IMAGE]:
+        first, more = min(skipped), len(skipped) - 1
         others = f"; so were {more} more" if more else ""
         message = f"{first} was skipped: {run.skipped[first]}{others}"
         yield RunWarning(code="skipped_work", message=message)
@@ -174,6 +175,16 @@ def _refused(run: Run) -> Iterator[RunWarning]:
             message=f"a model server refused prompts of {len(tasks)} task{'s' * (len(tasks) > 1)}, "
             f"whose refused work was skipped and scores as unanswered: {named} "
             f"({run.refused[tasks[0]]})",
+        )
+
+
+def _image_errors(run: Run) -> Iterator[RunWarning]:
+    if tasks := sorted(run.image_errors):
+        named = ", ".join(tasks[:10]) + (", ..." if len(tasks) > 10 else "")
+        yield RunWarning(
+            code="image_errors",
+            message=f"the image of {len(tasks)} task{'s' * (len(tasks) > 1)} failed, and that work "
+            f"was skipped with no score: {named} ({run.image_errors[tasks[0]]})",
         )
 
 

@@ -63,7 +63,7 @@ def clean(
     trust: Principals = None,
     as_json: Json = False,
 ) -> None:
-    """Remove orphans, snapshots and checkpoints of finished work, and caches."""
+    """Remove orphans, snapshots and checkpoints of finished work, caches and built images."""
     cleaned = client().clean(derived=derived, dry_run=dry_run, trust=trust or ())
     if as_json:
         print_json(cleaned)

@@ -6,7 +6,7 @@ A file that did not change between two snapshots is stored once. No link is ever
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -60,13 +60,19 @@ class Tree(Document):
 
 
 def put_tree(
-    store: ArtifactStore, folder: Path, max_bytes: int | None = None, saved: str | None = None
+    store: ArtifactStore,
+    folder: Path,
+    max_bytes: int | None = None,
+    saved: str | None = None,
+    without: Collection[str] = (),
 ) -> str:
     """Store `folder` and return its tree's digest.
 
-    Pipes, sockets, devices, and names that are not UTF-8 are left out.
+    Pipes, sockets, devices, and names that are not UTF-8 are left out, as is what `without` names
+    at its top.
     """
-    entries = sorted(_done(store, _walk(store, folder, max_bytes)), key=lambda entry: entry.path)
+    steps = _walk(store, folder, max_bytes, without)
+    entries = sorted(_done(store, steps), key=lambda entry: entry.path)
     return store.put_document(Tree(entries=tuple(entries), saved=saved))
 
 
@@ -94,12 +100,14 @@ def _done(store: ArtifactStore, steps: Iterable[Callable[[], T]]) -> Iterator[T]
 
 
 def _walk(
-    store: ArtifactStore, folder: Path, max_bytes: int | None
+    store: ArtifactStore, folder: Path, max_bytes: int | None, without: Collection[str]
 ) -> Iterator[Callable[[], Entry]]:
     total = count = 0
     root = folder.resolve()
     for place, folders, files, descriptor in os.fwalk(root, onerror=_raise_if_ours):
         here = Path(place).relative_to(root)
+        for names in () if here.parts else (folders, files):
+            names[:] = [name for name in names if name not in without]
         count += len(folders) + len(files)
         if count > MAX_FILES:
             raise TreeTooLargeError(f"{folder} holds over {MAX_FILES:,} files and folders")

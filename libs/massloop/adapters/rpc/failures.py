@@ -11,6 +11,7 @@ from massloop.errors import (
     OVERLOADS,
     FatalError,
     HostError,
+    ImageError,
     InputError,
     OutageError,
     UpgradeError,
@@ -44,6 +45,8 @@ def failure_of(error: BaseException) -> events.WorkFailed:
     failure, detail = events.FAILURE_FATAL, str(error)
     if isinstance(error, OutageError):
         failure = events.FAILURE_OUTAGE
+    elif isinstance(error, ImageError):
+        failure = events.FAILURE_IMAGE
     elif isinstance(error, HostError):
         failure = events.FAILURE_FAULT
     elif not isinstance(error, _FINAL):

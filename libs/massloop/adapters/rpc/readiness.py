@@ -15,7 +15,7 @@ from massloop.adapters.models.probe import probe
 from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.admission import ADMISSION
 from massloop.adapters.sandbox.host import sandbox_kind
-from massloop.adapters.sandbox.open import try_sandbox
+from massloop.adapters.sandbox.open import try_containers, try_sandbox, uses_containers
 from massloop.adapters.tools.pool import ToolPool, describe_all
 from massloop.domain.settings import ModelSettings, Role, Settings
 from massloop.domain.tools import ToolSettings
@@ -81,10 +81,16 @@ async def readiness(
         found.warnings.extend([size] if needs.deep and size else [])
     if training and not in_a_job:
         found.warnings.extend(await asyncio.to_thread(check_gpus, settings))
-    if "executor" in services or "authority" in services:
+    sandboxed = "executor" in services or "authority" in services
+    if sandboxed and uses_containers(settings.sandbox, images=needs.images, own=needs.own_images):
+        found.sandbox = await try_containers(settings.sandbox, all_have_images=needs.only_images)
+        sandboxed = bool(settings.score or not (needs.only_images or settings.sandbox.image))
+    elif sandboxed and needs.images and settings.sandbox.kind == "auto":
+        found.warnings.append("no container can run, so the host's programs stand in for images")
+    if sandboxed:
         kind = await asyncio.to_thread(sandbox_kind, settings.sandbox)
-        found.sandbox = kind or ""
-        if needs.commands and not found.sandbox:
+        found.sandbox = " and ".join(filter(None, (found.sandbox, kind)))
+        if needs.commands and not kind:
             raise FatalError(
                 "this project runs commands, and this machine has no sandbox for them. Install "
                 "bubblewrap, or leave `run` out of episode.tools and the checks, or set "

@@ -6,6 +6,7 @@ Whoever may start a run writes those settings, and on a server that is not whoev
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError
 
 VARIABLE = "MASSLOOP_SANDBOX_ALLOW"
-_WORDS = ("network", "none")
+_WORDS = ("network", "none", "containers")
+_VARIABLE = "variable:"
 _HOST = "network:"
 
 
@@ -38,6 +40,14 @@ def refuse_excess(settings: SandboxSettings) -> None:
     allowed = _allowed()
     if allowed is None:
         return
+    for name in settings.variables:
+        if f"{_VARIABLE}{name}" not in allowed:
+            raise FatalError(
+                f"this server does not allow {name} in sandbox.variables. Take it out of the "
+                f"config, or have {_VARIABLE}{name} added to {VARIABLE}."
+            )
+    if settings.test_network and "network" not in allowed:
+        raise _refusal("sandbox.test_network", "network", "network")
     if settings.kind == "none" and "none" not in allowed:
         raise _refusal("sandbox.kind: none", "none", "unconfined")
     hosts = tuple(entry.removeprefix(_HOST) for entry in allowed if entry.startswith(_HOST))
@@ -56,6 +66,29 @@ def refuse_excess(settings: SandboxSettings) -> None:
             raise _refusal(f"{settings.python} as sandbox.python", "its folder", "readable")
 
 
+def allows_containers() -> bool:
+    """A task can name any image that the engine has, and a Dockerfile's steps have the network."""
+    allowed = _allowed()
+    return allowed is None or "containers" in allowed
+
+
+def refuse_container(settings: SandboxSettings, hidden: Sequence[Path]) -> None:
+    refuse_excess(settings)
+    if not allows_containers():
+        raise FatalError(
+            f"this server does not allow containers. Have containers added to {VARIABLE}, or on "
+            "Kubernetes set `sandbox.kind: pod`"
+        )
+    for name in settings.readable:
+        path = Path(name).expanduser().resolve()
+        for secret in (*(folder.resolve() for folder in hidden), Path("/proc"), Path("/dev")):
+            if path.is_relative_to(secret) or secret.is_relative_to(path):
+                raise FatalError(
+                    f"sandbox.readable names {name}, which would show {secret} to a container. "
+                    "Name only the folders that commands need."
+                )
+
+
 def _allowed() -> list[str] | None:
     text = os.environ.get(VARIABLE)
     if not text:
@@ -65,13 +98,14 @@ def _allowed() -> list[str] | None:
     except ValueError:
         entries = None
     if isinstance(entries, list) and all(
-        isinstance(entry, str) and (entry in _WORDS or entry.startswith("/") or _is_host(entry))
+        isinstance(entry, str)
+        and (entry in _WORDS or entry.startswith(("/", _VARIABLE)) or _is_host(entry))
         for entry in entries
     ):
         return entries
     raise FatalError(
-        f'{VARIABLE} must be a JSON list of absolute folders, "network", "network:HOST" and '
-        '"none", such as ["/opt/analysis"] or [].'
+        f'{VARIABLE} must be a JSON list of absolute folders, "network", "network:HOST", '
+        '"none", "containers" and "variable:NAME", such as ["/opt/analysis"] or [].'
     )
 
 

@@ -92,9 +92,9 @@ class HostSandbox:
         loop = asyncio.get_running_loop()
         try:
             planning = loop.run_in_executor(None, self._plan, command, private, held)
-            return await _launch(await _uninterrupted(planning), held)
+            return await _launch(await uninterrupted(planning), held)
         except OSError as error:
-            _raise_if_overloaded(str(error))
+            raise_if_overloaded(str(error))
             raise FatalError(
                 f"the sandbox could not be set up: {error}. Check that the workspace and "
                 f"{private.parent} can be written, and that their disks have space."
@@ -228,10 +228,10 @@ async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
         raise
     finally:
         supervisor.stdin.close()
-        status = await _uninterrupted(asyncio.ensure_future(_end(supervisor)))
+        status = await uninterrupted(asyncio.ensure_future(_end(supervisor)))
     if status == 1:
         cause = answer.decode(errors="replace").strip().rpartition("\n")[2]
-        _raise_if_overloaded(cause)
+        raise_if_overloaded(cause)
         raise FatalError(f"the sandbox's supervisor failed: {cause}. Run `massloop check CONFIG`.")
     if status:
         raise OutageError("the sandbox's supervisor was killed before its command ended")
@@ -262,7 +262,7 @@ def _exit(answer: bytes, plan: Plan) -> Exit:
     if not started and limit == "time" and plan.seconds >= _START_SECONDS:
         raise _overloaded(f"a command had not started after {plan.seconds:.0f} s")
     if not started and not limit:
-        _raise_if_overloaded(complaint.decode(errors="replace"))
+        raise_if_overloaded(complaint.decode(errors="replace"))
         raise FatalError(
             f"the sandbox could not start: {complaint.decode(errors='replace').strip()}. "
             "Mend that, or choose another sandbox.kind."
@@ -270,7 +270,7 @@ def _exit(answer: bytes, plan: Plan) -> Exit:
     return Exit(status or (1 if limit else 0), output.decode(errors="replace"), limit, stdout)
 
 
-def _raise_if_overloaded(complaint: str) -> None:
+def raise_if_overloaded(complaint: str) -> None:
     """For what the sandbox itself said, never a command."""
     for words in (*map(os.strerror, OVERLOADS), "can't start new thread", "MemoryError"):
         if words in complaint:
@@ -284,7 +284,7 @@ def _overloaded(cause: str) -> OutageError:
     )
 
 
-async def _uninterrupted(future: "asyncio.Future[T]") -> T:
+async def uninterrupted(future: "asyncio.Future[T]") -> T:
     """Wait to the end. A cancellation that comes meanwhile is raised then."""
     cancelled = None
     while not future.done():

@@ -49,7 +49,7 @@ class ListedEnvironment:
     @asynccontextmanager
     async def open(self, spec: EnvironmentSpec, store: ArtifactStore) -> AsyncIterator[Sandbox]:
         async with self.inner.open(spec, store) as sandbox:
-            yield ListedSandbox(self.settings, sandbox)
+            yield sandbox if spec.offline else ListedSandbox(self.settings, sandbox)
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class ListedSandbox:
         """As the host's own sandbox is its own environment."""
         yield self
 
-    async def load(self, workspace: Path, saved: str | None) -> None:
-        await self.inner.load(workspace, saved)
+    async def load(self, workspace: Path, saved: str | None) -> str | None:
+        return await self.inner.load(workspace, saved)
 
     async def save(self, workspace: Path) -> str | None:
         return await self.inner.save(workspace)

@@ -2,19 +2,28 @@
 
 import asyncio
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.sandbox.allowance import secret_folders
+from massloop.adapters.sandbox.allowance import (
+    allows_containers,
+    refuse_container,
+    refuse_excess,
+    secret_folders,
+)
+from massloop.adapters.sandbox.container.engine import find_engine, required_engine
+from massloop.adapters.sandbox.container.sandbox import ContainerEnvironment
 from massloop.adapters.sandbox.host import HostSandbox
 from massloop.adapters.sandbox.listed_hosts import ListedEnvironment, ListedSandbox, closed
 from massloop.adapters.sandbox.port import Command, Environment, Sandbox
+from massloop.adapters.sandbox.variables import WithVariables, resolved
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
-from massloop.errors import FatalError, InputError
+from massloop.errors import FatalError, ImageError, InputError
 
 
 def environment_for(settings: SandboxSettings, hidden: Sequence[Path] = ()) -> Environment:
@@ -29,12 +38,30 @@ class _ByTask:
     settings: SandboxSettings
     hidden: tuple[Path, ...]
 
-    def open(
-        self, spec: EnvironmentSpec, store: ArtifactStore
-    ) -> AbstractAsyncContextManager[Sandbox]:
-        if self.settings.kind in ("container", "pod"):
-            raise FatalError(f"sandbox.kind: {self.settings.kind} is not available")
-        return open_sandbox(self.settings, self.hidden).open(spec, store)
+    @asynccontextmanager
+    async def open(self, spec: EnvironmentSpec, store: ArtifactStore) -> AsyncIterator[Sandbox]:
+        settings = self.settings
+        if spec.offline:
+            settings = settings.model_copy(update={"network": False})
+        if spec.variables:
+            refuse_excess(settings)
+            spec = spec.model_copy(update={"variables": resolved(spec.variables, settings)})
+        async with self._environment(settings, spec).open(spec, store) as sandbox:
+            yield WithVariables(sandbox, spec.variables, settings) if spec.variables else sandbox
+
+    def _environment(self, settings: SandboxSettings, spec: EnvironmentSpec) -> Environment:
+        if settings.kind == "pod":
+            raise FatalError(f"sandbox.kind: {settings.kind} is not available")
+        if uses_containers(settings, images=spec.has_image, own=spec.has_image and not spec.stock):
+            return ContainerEnvironment(settings, (*self.hidden, *secret_folders()))
+        return open_sandbox(settings, self.hidden)
+
+
+def uses_containers(settings: SandboxSettings, *, images: bool, own: bool) -> bool:
+    """`own` is for an image that is not stock. Where none can run, the host stands in for those."""
+    if settings.kind != "auto":
+        return settings.kind == "container" or (own and settings.kind != "pod")
+    return bool(own or settings.image or (images and allows_containers() and find_engine()))
 
 
 def open_sandbox(
@@ -63,3 +90,19 @@ def try_sandbox(settings: SandboxSettings) -> None:
     if ended.status:
         cause = f"it met the {ended.limit} limit" if ended.limit else ended.output.strip()
         raise InputError(f"the sandbox cannot run `true`: {cause}. Check the `sandbox` settings.")
+
+
+async def try_containers(settings: SandboxSettings, *, all_have_images: bool) -> str:
+    """The engine's name. Raises for what would stop every task that has no image of its own."""
+    refuse_container(settings, secret_folders())
+    engine = required_engine()
+    await engine.require_working()
+    if not all_have_images and (settings.image or settings.kind == "container"):
+        with tempfile.TemporaryDirectory() as workspace:
+            environment = ContainerEnvironment(settings)
+            try:
+                async with environment.open(EnvironmentSpec(), MemoryArtifacts()) as sandbox:
+                    await sandbox.run(Command("true", Path(workspace), settings.timeout_seconds))
+            except ImageError as error:
+                raise InputError(f"sandbox.image: {error}") from None
+    return Path(engine.program).name

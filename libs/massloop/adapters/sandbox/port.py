@@ -65,11 +65,12 @@ class Sandbox(Protocol):
         cannot confine it, stops the run with what to mend.
         """
 
-    async def load(self, workspace: Path, saved: str | None) -> None:
+    async def load(self, workspace: Path, saved: str | None) -> str | None:
         """Start over with a workspace whose files have just been put in place.
 
         `saved` is what `save` gave with those files, here or on another machine. With None the
-        workspace is new, and gains the files of the image's working folder that it lacks.
+        workspace is new, and gains the files of the image's working folder that it lacks. Gives
+        where commands find the workspace, if the image decides that.
         """
 
     async def save(self, workspace: Path) -> str | None:

@@ -17,7 +17,7 @@ _MEASURING = 2.3
 
 
 def mean_size(scored: Scored) -> Size:
-    read, written = zip(*(each.rollout.tokens for each in scored.points), strict=True)
+    read, written = zip(*(each.rollout.tokens for each in scored.counted), strict=True)
     return Size(sum(read) / len(read), sum(written) / len(written))
 
 

@@ -37,7 +37,11 @@ class Margin:
 
 
 def margin(ours: Scored, theirs: Scored) -> Margin:
-    gains = [a.value - b.value for a, b in zip(ours.points, theirs.points, strict=True)]
+    gains = [
+        a.value - b.value
+        for a, b in zip(ours.points, theirs.points, strict=True)
+        if not (a.rollout.image_error or b.rollout.image_error)
+    ] or [0.0]
     count = len(gains)
     gain = math.fsum(gains) / count
     # A little spread is added, so that a few tasks that agree are not taken for certainty.

@@ -136,7 +136,7 @@ def _run_rung(cycle: TaskCycle, standings: Standings, trials: list[Feedback]) ->
     room = min(affordable_episodes(cycle, scored) for scored in scores.values())
     further = min(len(tasks), len(every) - len(tasks))
     last = not further or room < further * (1 + math.ceil(len(standings.running) / 2))
-    telling = math.fsum(1 - each.value for each in scores[champion.workflow].points) >= _MISTAKES
+    telling = math.fsum(1 - each.value for each in scores[champion.workflow].counted) >= _MISTAKES
     if standings.heat:
         decided = yield from _sift(cycle, standings, scores, trials, last=last, telling=telling)
         # A champion with no mistake yet meets more tasks, or the next heat would have none to read.
@@ -269,7 +269,7 @@ def _trial(
     cycle: TaskCycle, candidate: Candidate, scored: Scored, result: work.TrialResult.ValueType
 ) -> Feedback:
     """The optimizer has most to learn from the worst episode."""
-    worst = min(scored.points, key=lambda each: each.value)
+    worst = min(scored.counted, key=lambda each: each.value)
     trial = Feedback()
     trial.MergeFrom(worst.meeting or Feedback())
     trial.iteration, trial.result, trial.score = candidate.number, result, scored.score

@@ -30,22 +30,27 @@ class Scored:
     """In the order of their tasks."""
 
     @property
+    def counted(self) -> list[Point]:
+        """A task whose image failed says nothing of a workflow, unless there is no other."""
+        return [each for each in self.points if not each.rollout.image_error] or self.points
+
+    @property
     def score(self) -> float:
-        return round(math.fsum(each.value for each in self.points) / len(self.points), 6)
+        return round(math.fsum(each.value for each in self.counted) / len(self.counted), 6)
 
     @property
     def episodes(self) -> list[Rollout]:
         """Best first."""
-        return [each.rollout for each in sorted(self.points, key=lambda each: -each.value)]
+        return [each.rollout for each in sorted(self.counted, key=lambda each: -each.value)]
 
     @property
     def sound(self) -> bool:
-        return not any(each.rollout.disqualified or each.rollout.skipped for each in self.points)
+        return not any(each.rollout.disqualified or each.rollout.skipped for each in self.counted)
 
     @property
     def fault(self) -> work.TrialResult.ValueType:
         """The result of its trial, if it is not sound."""
-        lost = any(each.rollout.skipped for each in self.points)
+        lost = any(each.rollout.skipped for each in self.counted)
         return work.TRIAL_RESULT_SET_ASIDE if lost else work.TRIAL_RESULT_DISQUALIFIED
 
 

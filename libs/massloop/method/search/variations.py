@@ -117,7 +117,7 @@ def _seen(cycle: TaskCycle, standings: Standings, candidate: Candidate) -> list[
     tasks, workflow = reversed(heat_tasks(cycle, standings.heat)), candidate.workflow
     played = set(candidate.met)
     found = (exhaust(point(cycle.on(t), workflow, workflow))[1] for t in tasks if t.id in played)
-    return [each for each in found if each]
+    return [each for each in found if each and not each.rollout.image_error]
 
 
 def _failures(cycle: TaskCycle, seen: list[Point]) -> list[Miss]:

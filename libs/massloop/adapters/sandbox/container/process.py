@@ -1,0 +1,96 @@
+"""One script in a container. Its input is a file, and its output and status come by named pipes."""
+
+import asyncio
+import os
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from massloop.adapters.sandbox.container.shell import Pipe
+
+KIT = "/run/massloop"
+"""Where the container sees, and cannot write, the folders of its processes."""
+KILLED = 137
+
+Sink = Callable[[bytes], None]
+
+_START = """
+exec 9> {here}/status; echo $$ >&9
+echo 1000 > /proc/self/oom_score_adj
+shell=$(command -v bash) || shell=/bin/sh
+(. {here}/prelude; exec "$shell" {here}/command) < {here}/stdin > {here}/{out} 2> {here}/err 9>&-
+echo $? >&9
+"""
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    return "".join(
+        f"export {name}={shlex.quote(value)}\n".replace("\0", "")
+        for name, value in variables.items()
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+    )
+
+
+class Process:
+    def __init__(
+        self, folder: Path, script: str, prelude: str, output: Sink, stdout: Sink | None = None
+    ) -> None:
+        """Standard output goes with `output`, unless it has a sink of its own."""
+        self.stdin = folder / "stdin"
+        self.made = time.monotonic()
+        self.ended = asyncio.Event()
+        self._folder, self._here = folder, f"{KIT}/{folder.name}"
+        self._said = bytearray()
+        folder.mkdir()
+        folder.chmod(0o755)
+        start = _START.format(here=self._here, out="out" if stdout else "err")
+        for name, text in {"start": start, "prelude": prelude, "command": script}.items():
+            (folder / name).write_bytes(text.encode(errors="replace"))
+        self.stdin.touch()
+        for path in folder.iterdir():
+            path.chmod(0o644)
+        self._pipes = [self._pipe("err", output, os.O_RDWR)]
+        self._pipes += [self._pipe("out", stdout, os.O_RDWR)] if stdout else []
+        self._status = self._pipe("status", self._hear, os.O_RDONLY)
+
+    @property
+    def launch(self) -> str:
+        """For a shell. The second setsid forks, where `&` would have the script ignore SIGINT."""
+        start = f"/bin/sh {self._here}/start < /dev/null > /dev/null"
+        return f"if command -v setsid; then setsid setsid {start}; else {start} & fi"
+
+    @property
+    def group(self) -> int | None:
+        """None until it has started."""
+        return self._number(0)
+
+    @property
+    def status(self) -> int:
+        return KILLED if (status := self._number(1)) is None else status
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.read()
+            pipe.close()
+        self._status.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _pipe(self, name: str, sink: Sink, mode: int) -> Pipe:
+        os.mkfifo(self._folder / name)
+        (self._folder / name).chmod(0o666)
+        return Pipe(os.open(self._folder / name, mode | os.O_NONBLOCK), sink)
+
+    def _hear(self, data: bytes) -> None:
+        self._said += data[:100]
+        if not data or self._said.count(b"\n") > 1 or len(self._said) > 100:
+            self._status.close()
+            self.ended.set()
+
+    def _number(self, line: int) -> int | None:
+        with suppress(IndexError, ValueError):
+            return int(self._said.split()[line])
+        return None

@@ -1,0 +1,102 @@
+"""A shell that stays in a container and is sent lines, since each `exec` takes a third of a second.
+
+So an image needs no program of ours. Code in the container can interfere with the shell, and its
+answers bear only on that container.
+"""
+
+import asyncio
+import os
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+from massloop.adapters.sandbox.container.engine import text_of
+
+_PATIENCE_SECONDS = 60
+_MOST_BYTES = 1 << 20
+
+
+class ShellGoneError(Exception):
+    """It has ended, or does not answer. The message is what the engine said."""
+
+
+class Shell:
+    def __init__(self, argv: list[str]) -> None:
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`.
+        theirs, self._input = os.pipe()
+        output, printed = os.pipe()
+        self.process = subprocess.Popen(
+            argv, stdin=theirs, stdout=printed, stderr=self._errors, start_new_session=True
+        )
+        os.close(theirs)
+        os.close(printed)
+        os.set_blocking(self._input, False)
+        self._heard = bytearray()
+        self._news = asyncio.Event()
+        self._output = Pipe(output, self._hear)
+        self._turn = asyncio.Lock()
+        self._closed = False
+        self._send("exec 2> /dev/null")
+
+    async def ask(self, script: str) -> str:
+        """What a short script prints. It runs in the shell itself, and must not read its input."""
+        mark = uuid.uuid4().hex
+        async with self._turn:
+            self._send(f"echo {mark}; {script}\necho; echo {mark}")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    while len(parts := self._heard.split(f"{mark}\n".encode())) < 3:
+                        if self._output.ended:
+                            break
+                        await self._news.wait()
+                        self._news.clear()
+                    else:
+                        self._heard.clear()
+                        return parts[1].decode(errors="replace").strip()
+        raise ShellGoneError("" if self._closed else text_of(self._errors))
+
+    def close(self) -> None:
+        """The shell ends when its input does."""
+        if not self._closed:
+            self._closed = True
+            os.close(self._input)
+            self._output.close()
+            self._errors.close()
+            self._news.set()
+
+    def _send(self, script: str) -> None:
+        with suppress(BrokenPipeError, BlockingIOError):
+            if not self._closed:
+                os.write(self._input, script.encode() + b"\n")
+
+    def _hear(self, data: bytes) -> None:
+        self._heard += data
+        del self._heard[:-_MOST_BYTES]
+        self._news.set()
+
+
+class Pipe:
+    """Gives `sink` what comes from a descriptor, which it owns, and then b"" at its end."""
+
+    def __init__(self, descriptor: int, sink: Callable[[bytes], None]) -> None:
+        self.ended = False
+        self._descriptor, self._sink = descriptor, sink
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(descriptor, False)
+        self._loop.add_reader(descriptor, self.read)
+
+    def read(self) -> None:
+        """One read takes all that a pipe can hold."""
+        with suppress(BlockingIOError):
+            if not self.ended:
+                if not (data := os.read(self._descriptor, 1 << 20)):
+                    self.close()
+                self._sink(data)
+
+    def close(self) -> None:
+        if not self.ended:
+            self.ended = True
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)
