@@ -15,7 +15,7 @@ from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.rpc.readiness import ReplicaReadiness
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.sandbox.allowance import is_restricted
-from massloop.adapters.tools.pool import ToolPool
+from massloop.adapters.tools.pool import ToolPool, private_paths
 from massloop.project.tools import installed_tools
 from massloop.v1 import services_pb2_grpc as stubs
 from massloop.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
@@ -44,7 +44,7 @@ def add_workers(
     installed = installed_tools(shared=home.keys is not None or is_restricted())
     tools = ToolPool(installed)
     stack.push_async_callback(tools.close)
-    hidden = (*home.private_folders(), *{Path(entry.folder) for entry in installed or ()})
+    hidden = (*home.private_folders(), *private_paths(installed))
     # Only the authority may open the sealed store.
     scores = ScorePool(home.sealed(), scratch, hidden) if notary else None
     if scores:

@@ -127,7 +127,7 @@ class AgentLoop:
             problem, prose = "Your tool call could not be read. Make a short, valid one.", False
         else:
             problem = replies.problem_with(message, tools) or self.objection(message.tool_calls)
-            prose = replies.is_prose(message) and any(tool.name == FINISH for tool in tools)
+            prose = replies.is_prose(message, tools) and any(tool.name == FINISH for tool in tools)
         # Some servers ignore tool_choice, and their models end in words.
         final = prose and (dialogue.reminded or self.takes_prose)
         message = replies.with_ids(message, dialogue.call_ids, "redo" if problem else "call")

@@ -23,14 +23,12 @@ ECHOED_CHARS = 400
 
 Part = TypeVar("Part", Message, ToolCall)
 
-_NAMES = "|".join((*TOOLS, FINISH, DELEGATE))
 # The marks of the common tool-call formats, and calls written as JSON or as code.
-_STRAY_CALL = re.compile(
+_STRAY_CALL = (
     r"</?(tool_?call|tool_use|function|invoke)|<[|\uff5c](tool|python_tag)|\[TOOL_CALLS\]"
-    rf"|\bfunctions\.({_NAMES})\b|\b({_NAMES})[({{]|<({_NAMES})>"
-    rf"|\b(name|tool|function|action)[\"']?\s?:\s?[\"']({_NAMES})[\"']"
-    r"|[\"'](arguments|tool_calls)[\"']\s?:|\{\s*\"(path|command|agent|report)\"\s?:",
-    re.IGNORECASE,
+    r"|\bfunctions\.(NAMES)\b|\b(NAMES)[({]|<(NAMES)>"
+    r"|\b(name|tool|function|action)[\"']?\s?:\s?[\"'](NAMES)[\"']"
+    r"|[\"'](arguments|tool_calls)[\"']\s?:|\{\s*\"(path|command|agent|report)\"\s?:"
 )
 
 
@@ -73,13 +71,16 @@ def arguments_of(call: ToolCall) -> JsonObject:
     return arguments
 
 
-def is_prose(message: Message) -> bool:
+def is_prose(message: Message, tools: Sequence[Tool] = ()) -> bool:
     """Whether it is ordinary text, with no trace of a tool call."""
-    return bool(message.content.strip()) and not message.tool_calls and not _has_stray_call(message)
+    said = bool(message.content.strip()) and not message.tool_calls
+    return said and not _has_stray_call(message, tools)
 
 
-def _has_stray_call(message: Message) -> bool:
-    return bool(_STRAY_CALL.search(message.content) or _STRAY_CALL.search(message.reasoning))
+def _has_stray_call(message: Message, tools: Sequence[Tool]) -> bool:
+    names = "|".join(sorted({*TOOLS, FINISH, DELEGATE, *(tool.name for tool in tools)}))
+    stray = re.compile(_STRAY_CALL.replace("NAMES", names), re.IGNORECASE)
+    return bool(stray.search(message.content) or stray.search(message.reasoning))
 
 
 def problem_with(message: Message, tools: Sequence[Tool]) -> str:
@@ -87,7 +88,7 @@ def problem_with(message: Message, tools: Sequence[Tool]) -> str:
     offered = {tool.name: tool for tool in tools}
     names = ", ".join(offered)
     if not message.tool_calls:
-        if _has_stray_call(message):
+        if _has_stray_call(message, tools):
             return f"A call in your text or reasoning is not run. Make a real tool call: {names}."
         return f"Reply with a tool call: {names}."
     for call in message.tool_calls:
@@ -101,7 +102,10 @@ def problem_with(message: Message, tools: Sequence[Tool]) -> str:
             # What is in the report is for the gate to judge.
             wrong = "" if set(arguments) == {"report"} else "it takes one argument, report"
         else:
-            wrong = violation(offered[call.name].parameters, arguments)
+            try:
+                wrong = violation(offered[call.name].parameters, arguments)
+            except TimeoutError:
+                wrong = "one of them took too long to match its pattern"
         if wrong:
             return f"Wrong arguments for {call.name}: {clip(wrong, ECHOED_CHARS)}."
     return ""

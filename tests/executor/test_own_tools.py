@@ -95,3 +95,12 @@ def test_a_reply_in_plain_words_is_taken_at_once(tmp_path):
     rollout = play(tmp_path, lambda _: "Lost", task=ROW)
     assert (rollout.episode.answer, len(rollout.requests)) == ("lost", 1)
     assert trained(rollout) == [("finish", {"report": "lost"})]
+
+
+def test_a_call_that_is_only_written_out_is_no_answer(tmp_path):
+    def script(request):
+        return "find(7)" if len(request.messages) == 2 else finish("lost")
+
+    rollout = play(tmp_path, script, task=ROW)
+    assert rollout.episode.answer == "lost"
+    assert "Make a real tool call" in rollout.requests[-1].messages[-1].content

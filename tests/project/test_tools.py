@@ -60,6 +60,7 @@ def test_a_function_is_described_by_its_signature_and_docstring(tmp_path):
         ({"tools": [{"mcp": {"url": "http://a.test/?api_key=hunter2"}}]}, "write ${NAME}"),
         ({"tools": [{"mcp": {"url": "http://me:hunter2@a.test"}}]}, "write ${NAME}"),
         ({"tools": [{"mcp": {"command": ["serve", "--token", "hunter2"]}}]}, "write ${NAME}"),
+        ({"tools": [{"mcp": {"command": ["serve", "-H", "A: Bearer hunter2"]}}]}, "write ${NAME}"),
         ({"tools": [{"mcp": {"command": ["serve", "--api-key=hunter2"]}}]}, "write ${NAME}"),
         (
             {"tools": [{"mcp": {"url": "http://a.test", "headers": {"Authorization": "hunter2"}}}]},

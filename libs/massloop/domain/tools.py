@@ -19,6 +19,7 @@ SECRET_NAME = re.compile(
     r"(key|token|secret|password|passwd|credentials?|authorization|auth|cookie|sig)$", re.IGNORECASE
 )
 CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
+_BEARER = re.compile(r"\bBearer (\S+)")
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -31,6 +32,7 @@ def passwords_in(text: str) -> list[str]:
 def _refuse_written_secrets(named: Sequence[tuple[str, str]]) -> None:
     for name, value in named:
         secrets = [value] if SECRET_NAME.search(name) else passwords_in(value)
+        secrets += _BEARER.findall(value)
         if any(secret and not VARIABLE.search(secret) for secret in secrets):
             raise ValueError(
                 f"{name or 'it'} holds what looks like a secret, and a config is recorded. Put "

@@ -20,6 +20,7 @@ from massloop.domain.documents import clip, encodable
 Message = dict[str, Any]
 BLANK = "[secret]"
 _PROBLEM_CHARS = 600
+_STRUCTURE = ("name", "type", "required", "$ref")
 
 
 class UnfitError(Exception):
@@ -39,7 +40,7 @@ class Channel:
         self.asked = self.calls.get()
 
     def offer(self, tools: Sequence[Message]) -> None:
-        self._send({"tools": self._blanked(json.dumps(tools))})
+        self._send({"tools": json.dumps(self._blanked_in(list(tools)))})
 
     def refuse(self, problem: str) -> None:
         self._send({"problem": clip(self._blanked(problem), _PROBLEM_CHARS)})
@@ -53,6 +54,19 @@ class Channel:
         for secret in self.asked["secrets"]:
             text = text.replace(secret, BLANK)
         return text
+
+    def _blanked_in(self, value: object) -> object:
+        """Not in a schema's own words, which a weak password may be one of."""
+        if isinstance(value, dict):
+            return {
+                key: part
+                if key in _STRUCTURE and not isinstance(part, dict)
+                else self._blanked_in(part)
+                for key, part in value.items()
+            }
+        if isinstance(value, list):
+            return [self._blanked_in(part) for part in value]
+        return self._blanked(value) if isinstance(value, str) else value
 
     def _send(self, message: Message) -> None:
         self._output.write(json.dumps(message).encode() + b"\n")

@@ -6,12 +6,13 @@ operator wrote it down. A run there only chooses among those, and says which cod
 """
 
 import asyncio
+import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from massloop.adapters.tools.credentials import variables_for
+from massloop.adapters.tools.credentials import ENV_FILE, variables_for
 from massloop.adapters.tools.process import Process, StartError
 from massloop.domain.documents import JsonObject, digest_of
 from massloop.domain.tools import OwnTool, ToolSettings
@@ -37,6 +38,13 @@ def local_entry(entry: ToolSettings, installed: Installed) -> ToolSettings:
         )
     chosen = next((each for each in alike if each.only == entry.only), alike[0])
     return chosen.model_copy(update={"source": entry.source})
+
+
+def private_paths(installed: Installed) -> set[Path]:
+    """What no command may read. A folder that holds this Python is needed, and cannot be hidden."""
+    folders = {Path(entry.folder).resolve() for entry in installed or ()}
+    python = Path(sys.prefix).resolve()
+    return {folder / ENV_FILE if python.is_relative_to(folder) else folder for folder in folders}
 
 
 def changed_file(entry: ToolSettings) -> Path | None:

@@ -78,11 +78,11 @@ class Process:
         return self._tools
 
     async def call(self, name: str, arguments: JsonObject, limit: int, seconds: float) -> Reply:
+        if self._input is None:
+            return Reply(text=f"{FAILED}the tool's process has ended", broken=True)
         number = next(self._numbers)
         self._waiting[number] = self._loop.create_future()
         reply = self._waiting[number]
-        if self.running.done():
-            return Reply(text=f"{FAILED}the tool's process has ended", broken=True)
         call = {"name": name, "arguments": arguments, "limit": limit, "seconds": seconds}
         self._send({"id": number, **call})
         try:
@@ -93,7 +93,7 @@ class Process:
             del self._waiting[number]
         if reply.done():
             return reply.result()
-        return Reply(text=f"{FAILED}the tool did not answer within {seconds:.3g} s")
+        return Reply(text=f"{FAILED}the tool did not answer within {round(seconds, 1):g} s")
 
     def _send(self, message: object) -> None:
         assert self._input
@@ -124,7 +124,7 @@ class Process:
         except (OSError, ValueError) as error:
             why = f"could not be started: {error}" if child is None else "gave no usable reply"
         finally:
-            self.retired = True
+            self.retired, self._input = True, None
             words = f"the tool's process {why}"
             for waiting in self._waiting.values():
                 if not waiting.done():
