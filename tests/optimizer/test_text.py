@@ -145,3 +145,20 @@ def test_an_edit_adds_a_pair_from_an_episode_or_makes_one_up(tmp_path):
         ("Ticket t", "bug"),
         ("Refund me.", "billing"),
     ]
+
+
+def test_an_agent_can_be_given_the_users_tool_and_be_held_to_calling_it(tmp_path):
+    tool = {"name": "find", "description": "Find an order.", "parameters": {}}
+    tools = [{"python": "shop:find", "offers": [tool | {"side_effects": False}]}]
+    check = {"name": "guessed", "called": "find", "arguments": '{"required": ["number"]}'}
+    edits = editing(
+        {"edit": "set_tools", "agent": "a", "tools": ["find"]},
+        {"edit": "add_check", "agent": "a", "check": check},
+    )
+    settings = {"tools": tools, "episode": {"tools": ["find"]}, "task": TASK}
+    result = proposed(tmp_path, edits, team(agent("a", tools=[])), **settings)
+    (changed,) = result.workflow.agents
+    assert changed.tools == ("find",)
+    assert changed.contract.checks[0].arguments == {"required": ["number"]}
+    assert "Find an order." in result.requests[0].messages[0].content
+    assert '"called": {"type": "string", "enum": ["find"]' in json.dumps(result.requests[0].schema)

@@ -4,6 +4,7 @@ That is a function from sandbox settings, as keywords, to an `Environment` with 
 """
 
 import asyncio
+import socket
 import socketserver
 import tempfile
 import threading
@@ -23,6 +24,11 @@ with socket.create_connection((host, port)) as line:
     line.sendall(b"a" * 300_000)
     line.shutdown(socket.SHUT_WR)
     print(line.makefile().read().count("A"))'"""
+_TUNNEL = """python3 -S -c 'import os, socket, sys
+for host in sys.argv[1:]:
+    with socket.create_connection(os.environ["https_proxy"][7:].split(":")) as line:
+        line.sendall(f"CONNECT {host} HTTP/1.1\\r\\n\\r\\n".encode())
+        print(line.makefile().readline().split()[1])'"""
 _TICKS = "(setsid sh -c 'while :; do echo >> ticks; sleep 0.02; done' &)\n"
 _TICKS += "until [ -e ticks ]; do sleep 0.02; done\n"
 
@@ -122,6 +128,16 @@ class EnvironmentContract:
                     assert await run(_CALL, **given) == Exit(0, "300000\n")
 
         within(environment(), workspace, use)
+
+    def test_its_proxy_leads_only_to_the_listed_hosts(self, environment, workspace):
+        with (
+            socket.create_server(("127.0.0.1", 0)) as listed,
+            socket.create_server(("127.0.0.1", 0)) as other,
+        ):
+            hosts = [f"127.0.0.1:{each.getsockname()[1]}" for each in (listed, other)]
+            script = f"{_TUNNEL} {' '.join(hosts)}"
+            ended = within(environment(network=hosts[:1]), workspace, lambda run: run(script))
+        assert ended == Exit(0, "200\n403\n")
 
     def test_no_process_outlasts_its_command(self, environment, workspace):
         async def use(run):

@@ -31,7 +31,7 @@ def _read(value: object) -> object:
         hosts = (split_host(each if isinstance(each, str) else "") for each in value)
         return tuple(dict.fromkeys(f"{n}:{port}" if port else n for n, port in hosts)) or False
     try:
-        return TypeAdapter(bool).validate_python(value)
+        return value if isinstance(value, bool) else TypeAdapter(bool).validate_python(value)
     except ValidationError:
         raise ValueError("it is true, false, or a list of hosts, as in [api.example.com]") from None
 
