@@ -123,8 +123,8 @@ def sendable(message: Message) -> Message:
         for call in message.tool_calls
     )
     content = clip(message.content.strip(), ECHOED_CHARS) or ("" if calls else "(no reply)")
-    # A server may need a call's reasoning back. Reasoning that led to none is only long.
-    kept = message if calls else Message(role="assistant")
+    # A server may need its reasoning back. Reasoning that led to nothing is only long.
+    kept = message if calls or message.content.strip() else Message(role="assistant")
     return kept.model_copy(update={"content": content, "tool_calls": calls})
 
 

@@ -45,7 +45,8 @@ def unasked(needs: Needs) -> Readiness:
 
 
 class Estimate(View):
-    """The whole run, or one cycle of an endless one. It can come cheaper, never dearer."""
+    """The whole run, or one cycle of an endless one. It can come cheaper, and dearer only by a
+    served judge's or optimizer's reasoning."""
 
     episodes: int
     calls: int | None
@@ -315,7 +316,8 @@ def _estimate(project: Project) -> Estimate:
     if is_one_call_an_agent(project):
         teams += cycles * (episodes - len(train) * bare)
         calls = counts["episode"] + teams * (settings.search.max_agents - 1)
-        outputs["episode"] = min(outputs["episode"], calls * settings.episode.max_reply_tokens)
+        reply = settings.episode.max_reply_tokens + settings.episode.reasoning_tokens
+        outputs["episode"] = min(outputs["episode"], calls * reply)
     output = sum(outputs.values())
     training, speed = settings.training, settings.speed
     trained = trains * cycles * training.steps * training.windows_per_step * training.window_tokens

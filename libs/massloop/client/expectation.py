@@ -166,7 +166,7 @@ def _sizes(
     example = inputs + bare.output + 2 * _PER_MESSAGE
     count = min(settings.executors.slots, _SAMPLED, len(train))
     tried = train[:: len(train) // count][:count]
-    most = settings.episode.max_reply_tokens
+    most = settings.episode.max_reply_tokens + settings.episode.reasoning_tokens
     requests = [
         Request(
             first_messages(row), most, settings.seed, choices=row.text.choices if row.text else ()

@@ -203,6 +203,15 @@ def test_a_prompt_that_only_looks_cut_is_answered_and_the_doubt_is_paid_for(use)
     assert use(constant, asking("word " * 5_000)).message.content == "ok"
 
 
+def test_a_server_that_gives_no_counts_is_never_taken_to_cut(use):
+    async def lengths(model, *_):
+        counts = [(await model.chat(asking("word " * n))).input_tokens for n in range(360, 390, 3)]
+        assert any(abs(count - 512) < 8 for count in counts)
+        return await model.context_tokens()
+
+    assert use(OpenAIServer(lambda _: {"content": "ok", "usage": None}), lengths) == 32_768
+
+
 def metered(*requests):
     async def scenario(model, *_):
         meter = Meter(Usage())

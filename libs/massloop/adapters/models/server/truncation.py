@@ -12,6 +12,8 @@ from massloop.adapters.models.port import ContextOverflowError, Request
 _SHORTEST_CONTEXT = 256
 _NEAR = 8
 """A server may keep a few tokens for its template or its reply."""
+_WORD = " something"
+"""One token, and long enough that a count which is guessed from characters is no lower."""
 
 Count = Callable[[str], Awaitable[int]]
 """Sends a text, and gives the server's count of its tokens. Raises ContextOverflowError."""
@@ -42,7 +44,7 @@ class Truncation:
     async def _test(self, tokens: int, count: Count) -> None:
         words = 2 * tokens + 8 * _NEAR
         try:
-            counted = await count(" a" * words)
+            counted = await count(_WORD * words)
             if counted >= words - _NEAR:
                 self._sound_below = words
             elif await count("Hi") < counted // 2:
