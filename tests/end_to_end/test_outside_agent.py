@@ -45,6 +45,8 @@ def test_search_improves_its_prompt_and_the_export_calls_it(tmp_path, client):
         assert any("Example answer:\nword" in prompt for prompt in prompts)
         assert client.audit_verify(status.run, trust=tmp_path / ".massloop/keys/principal.pub").ok
         (tmp_path / "agent/main.py").write_text("raise SystemExit('edited since')")
+        with client.predictor(status.run) as answer:
+            assert answer("New <fig>") == "fig"
         client.export(status.run, to=tmp_path / "out")
         assert (tmp_path / "out/prompt.txt").read_text() == f"{RULE}\n"
         with load(tmp_path / "out") as answer:

@@ -7,7 +7,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.conversation import Trajectory
 from massloop.domain.documents import clip
 from massloop.domain.records import Episode
-from massloop.project.sources import Project
+from massloop.project.sources import Project, TaskSource
 from massloop.v1.events_pb2 import Event
 from massloop.views.documents import RunStatus
 
@@ -30,7 +30,7 @@ class Findings:
 
 def one_short_episode(project: Project) -> Project:
     """With nothing sealed, since those checks have a trial of their own."""
-    settings, task = project.settings, next(t for t in project.tasks if t.split == "train")
+    settings, task = project.settings, _first(project)
     seconds = min(task.timeout_seconds or settings.episode.timeout_seconds, _SECONDS)
     task = replace(task, timeout_seconds=seconds, answer=None, scored=False, tries_score=False)
     task = replace(task, tests=None, test_scripts={}, guards=None, known_bad=None)
@@ -40,6 +40,11 @@ def one_short_episode(project: Project) -> Project:
         "score": None,
     }
     return Project(settings.model_copy(update=short), (task,))
+
+
+def _first(project: Project) -> TaskSource:
+    shown = project.listing and project.listing.first
+    return min((t for t in project.tasks if t.split == "train"), key=lambda task: task.id != shown)
 
 
 def findings(

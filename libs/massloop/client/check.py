@@ -1,5 +1,6 @@
 """`check`: whether a project can run, and what it would cost."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -92,6 +93,8 @@ class Checked(View):
     """For a list, what the model is given of its first train row, with no workflow."""
     listing: CheckedList | None
     """If the tasks came from a list."""
+    agent: str | None = None
+    """The outside agent's name or command. It reads `first_row` as one text."""
     sandbox: str | None
     estimate: Estimate
     expected: Expected | None = None
@@ -175,6 +178,7 @@ def check(
         tasks=dict(sorted(Counter(task.split for task in project.tasks).items())),
         first_row=_first_row(project),
         listing=_listing(project),
+        agent=(agent.name or shlex.join(agent.command)) if (agent := settings.agent) else None,
         sandbox=ready.sandbox or None,
         estimate=estimate,
         expected=expected,

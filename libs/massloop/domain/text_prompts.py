@@ -43,6 +43,11 @@ def task_text(task: Task) -> str:
     return "\n\n".join(filter(None, (shared_prompt(task), task.text.input)))
 
 
+def standard_input(task: Task) -> str:
+    """What an outside agent reads."""
+    return "\n\n".join(each.content for each in bare_messages(task))
+
+
 def _bare_instruction(task: Task) -> str:
     return shared_prompt(task) + (f"\n\n{ANSWER_ALONE}" if _answer_form(task) else "")
 

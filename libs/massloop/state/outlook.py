@@ -63,18 +63,18 @@ def work_left(run: Run) -> Counter[Activity]:
     latest = run.generations[-1]
     if not latest.outcome and not latest.measuring:
         for activity in ACTIVITIES:
-            if _is_ahead(latest, activity):
+            if _is_ahead(run, latest, activity):
                 expected = latest.expected.get(activity, 0)
                 left[activity] += max(expected - latest.done[activity], int(expected * _OVERRUN))
     return left
 
 
-def _is_ahead(generation: Generation, activity: Activity) -> bool:
+def _is_ahead(run: Run, generation: Generation, activity: Activity) -> bool:
     if activity.endswith("verdict") and not (generation.heeds_judge or generation.tests_judge):
         return False
     if activity in SEARCHING:
         return is_searching(generation)
-    if activity != "collection":
+    if activity != "collection" or run.settings.agent:
         return True
     labels = generation.labels.labels if generation.labels else {}
     # A list's labels are alike: if one is a whole reply, no labelled row is collected.

@@ -236,7 +236,9 @@ def print_checked(checked: Checked) -> None:
     splits = ", ".join(f"{count} {split}" for split, count in checked.tasks.items())
     say(f"Tasks: {splits}" + (f", of {checked.listing.rows:,} rows" if checked.listing else ""))
     if checked.listing:
-        _print_listing(checked.listing, checked.first_row)
+        _print_listing(checked.listing, checked.first_row, outside=bool(checked.agent))
+    if checked.agent:
+        say(f"Agent: {checked.agent}")
     for tool in checked.tools:
         effect = "CHANGES THE OUTSIDE WORLD" if tool.side_effects else "only reads"
         say(f"Tool: {tool.name}({', '.join(tool.parameters)}), {effect}, from {tool.origin}")
@@ -269,13 +271,14 @@ def _print_bounds(estimate: Estimate) -> None:
     say(f"A budget under {estimate.min_budget_tokens:,} tokens cannot finish one generation")
 
 
-def _print_listing(listing: CheckedList, first_row: tuple[Message, ...]) -> None:
+def _print_listing(listing: CheckedList, first_row: tuple[Message, ...], *, outside: bool) -> None:
     def indented(text: str) -> str:
         return re.sub(r"\n(?=.)", "\n    ", clip(text, 2_000))
 
-    say(f"The first train row, {listing.first_task}, as the model will see it:")
+    reader = "the agent will read" if outside else "the model will see"
+    say(f"The first train row, {listing.first_task}, as {reader} it:")
     for message in first_row:
-        say(f"  [{message.role}] {indented(message.content)}")
+        say(f"  [{'stdin' if outside else message.role}] {indented(message.content)}")
     if listing.first_answer is not None:
         among = f", one of {listing.classes} classes" if listing.classes else ""
         say(f"Its answer{among}: {indented(listing.first_answer)}")

@@ -6,6 +6,8 @@ takes this machine's, whose folders are lent to it.
 
 import functools
 import json
+import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
@@ -48,10 +50,12 @@ def _of_node(program: Path) -> Installation:
 
 @functools.cache
 def _of_python(program: Path) -> Installation:
-    python = program.resolve().with_name("python3")
-    asked = [str(python) if python.exists() else "python3", "-I", "-c", _QUESTION]
+    """Asks the interpreter that the program's first line names, or else the one beside it."""
+    named = re.match(rb"#!(/\S*/python[\d.]*)\s", program.read_bytes())
+    python = os.fsdecode(named[1]) if named else program.resolve().with_name("python3")
     try:
-        answer = subprocess.run(asked, capture_output=True, timeout=60, check=True)
+        asked = [str(python), "-E", "-c", _QUESTION]
+        answer = subprocess.run(asked, capture_output=True, cwd="/", timeout=60, check=True)
         executable, prefix, module = map(Path, json.loads(answer.stdout))
     except (OSError, subprocess.CalledProcessError, ValueError):
         return Installation()

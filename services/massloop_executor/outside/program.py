@@ -11,7 +11,7 @@ from massloop.domain.conversation import Conversation, Message, Turn
 from massloop.domain.documents import clip, encodable
 from massloop.domain.outside_agent import AGENT, FOLDER, AgentSettings, unusable_part
 from massloop.domain.task import ANSWER_FILE
-from massloop.domain.text_prompts import bare_messages
+from massloop.domain.text_prompts import standard_input
 from massloop.errors import FatalError, OutageError
 from massloop_executor.budget import Ended, Outcome
 from massloop_executor.outside.http import serving
@@ -99,13 +99,12 @@ def _command(runtime: Runtime, agent: AgentSettings) -> Command:
         if job.settings.sandbox.kind != "pod":  # Hundreds of megabytes would be copied each time.
             lent = installation(agent.name)
             folders, variables = folders | lent.folders, variables | lent.variables
-    told = (each.content for each in bare_messages(job.task))
     return Command(
         f"exec {' '.join(words)}",
         workspace.root,
         max(runtime.budget.seconds_left(), 1) * _SPARE_TIME,
         workspace.protected,
-        stdin="\n\n".join(told) if job.task.text else job.task.instruction,
+        stdin=standard_input(job.task),
         environment=variables,
         folders=folders,
         separate_stdout=True,
