@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # What `make test` leaves out, since each needs more than Python.
 NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or container or server or harbor or install
 
-.PHONY: agents mini-swe-agent run gpu test test-all lint proto pins seeds conformance replicas parsers bench soak faults surface reference gain unlabelled retention banking77 gsm8k peers
+.PHONY: agents mini-swe-agent run gpu test test-all lint proto pins seeds conformance replicas parsers bench soak faults pods surface reference gain unlabelled retention banking77 gsm8k peers
 
 ## Fine-tune a small real model on 300 tickets, and score it before and after.
 run: $(VENV)/.installed
@@ -127,6 +127,10 @@ replicas: $(VENV)/.installed
 ## TEMPLATES=FOLDER adds those of llama.cpp's models/templates.
 parsers: $(VENV)/.installed
 	MASSLOOP_TEST_VLLM=$(VLLM) MASSLOOP_TEST_TEMPLATES=$(TEMPLATES) $(BIN)/pytest -q tests/adapters/models/test_vllm_parsers.py
+
+## The environments' contract in sandbox pods, with a control plane, Helm and Podman.
+pods: $(VENV)/.installed
+	MASSLOOP_TEST_PODS=1 $(BIN)/pytest -q tests/chart/test_sandbox.py -k TestPod
 
 ## The separate services through 200 seeded faults, with noida-db and seaweedfs: make faults SEED=7
 faults: $(VENV)/.installed

@@ -133,11 +133,37 @@ console:
   resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}
   service: {type: ClusterIP, annotations: {}}
 
-# What a run's `sandbox` settings may ask of the executors and the authority.
 sandbox:
+  # What a run's `sandbox` settings may ask for.
   readable: []  # folders that may hold sandbox.readable and sandbox.python
-  network: false
-  unconfined: false  # `kind: none`, which lets a model's code read the pod's keys
+  network: false  # or true, or a list of hosts
+  variables: []  # names, of those in executor.env and authority.env, that a task may be given
+  unconfined: false  # `kind: none`, which lets a model's code read a service's keys
+  # A pod for each episode and each sealed script. Without it, commands run in the services' pods.
+  pods:
+    enabled: true
+    # By default the chart makes NAME-sandbox, which takes a cluster's admin. One of yours must hold
+    # nothing else, and enforce Pod Security `baseline` or `restricted`.
+    namespace: ""
+    image: ""  # for tasks that have none; by default images.light
+    # Whether a task's own image also runs as user 10001, under `restricted`. Otherwise it runs as
+    # its own user, often root, under `baseline`, and so can install packages.
+    restricted: false
+    # Keeps the services from mounting that namespace's pull secrets, or leaving out the runtime
+    # class. It is not namespaced either.
+    admissionPolicy: false
+    runtimeClassName: ""  # such as gvisor
+    # The limit of memory follows the run's sandbox.memory_mb, and by default so does the request.
+    resources: {requests: {cpu: 250m, ephemeral-storage: 2Gi}, limits: {cpu: "2", ephemeral-storage: 16Gi}}
+    deadlineSeconds: 86400
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    priorityClassName: ""
+    labels: {}
+    annotations: {}
+    volumes: []
+    volumeMounts: []
 
 # The users' own tools that executors may run (docs/tools.md). They run beside its keys.
 tools:
@@ -221,6 +247,13 @@ networkPolicy:
     # The model hub, and model servers that the chart does not start.
     models:
       - ports: [{port: 443}]
+        to:
+          - ipBlock:
+              cidr: 0.0.0.0/0
+              except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+    # What commands may reach, with sandbox.network.
+    sandbox:
+      - ports: [{port: 80}, {port: 443}]
         to:
           - ipBlock:
               cidr: 0.0.0.0/0

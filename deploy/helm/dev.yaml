@@ -6,6 +6,8 @@ s3:
   dev: {enabled: true}
 model:
   server: embedded
+sandbox:
+  pods: {enabled: false}  # each would ask for 5 GB
 
 controller:
   resources: {requests: {cpu: 100m, memory: 256Mi}}

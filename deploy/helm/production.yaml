@@ -20,6 +20,9 @@ executor:
 evaluator:
   replicas: 2
 
+sandbox:
+  pods: {admissionPolicy: true}
+
 model:
   name: Qwen/Qwen3-8B
   contextTokens: 32768

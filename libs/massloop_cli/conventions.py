@@ -37,6 +37,7 @@ VARIABLES = {
     "MASSLOOP_TOOLS": "A file whose `tools:` are the only ones that a server may run.",
     "MASSLOOP_CONTAINER_ENGINE": "`podman` or `docker`. By default the first that is installed.",
     "MASSLOOP_PULL": "`never` keeps Podman to the images that this machine has.",
+    "MASSLOOP_SANDBOX_POD": "The template of the pods that commands run in.",
     "MASSLOOP_TRAINING_JOB MASSLOOP_TRAINING_PROCESSES": (
         "The template of a training Job, and training's processes on each machine."
     ),

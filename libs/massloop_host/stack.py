@@ -14,6 +14,7 @@ from massloop.adapters.log.port import EventLog
 from massloop.adapters.models.published import NAMESPACE, Published
 from massloop.adapters.rpc.dialing import Dialer
 from massloop.adapters.rpc.transport import allow_open_files
+from massloop.adapters.sandbox.pod.choice import configured_fleet
 from massloop.state.events import public_key
 from massloop.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
 from massloop.v1.readiness_pb2_grpc import add_PreflightServiceServicer_to_server
@@ -59,6 +60,10 @@ async def serving(plan: Plan) -> AsyncIterator[str]:
             )
             stack.push_async_callback(notary.settle)
             loops.append(notary.watch)
+        runs_commands = {"executor", "evaluator", "authority"} & set(plan.services)
+        if runs_commands and (pods := await asyncio.to_thread(configured_fleet)):
+            await asyncio.to_thread(pods.check)
+            loops.append(pods.keep_swept)
         if plan.workers:
             add_workers(stack, ports.work.server, plan, log, notary)
         if plan.controls:

@@ -6,7 +6,9 @@ from pathlib import Path
 from massloop.adapters.job import Job
 from massloop.adapters.rpc.replica import Replica
 from massloop.adapters.rpc.transport import Context
-from massloop.adapters.sandbox.open import open_sandbox
+from massloop.adapters.sandbox.open import environment_for, open_sandbox
+from massloop.adapters.sandbox.pod.choice import uses_pods
+from massloop.domain.environment import EnvironmentSpec
 from massloop.v1 import services_pb2 as api
 from massloop.v1.results_pb2 import VerdictReached
 from massloop.v1.services_pb2_grpc import EvaluatorServiceServicer
@@ -35,4 +37,10 @@ class Evaluator(EvaluatorServiceServicer):
     async def _judge(self, job: Job) -> VerdictReached:
         if not job.work.verdict.HasField("panel"):
             return await judge_pair(job)
-        return await ask_panel(job, open_sandbox(job.settings.sandbox, self.hidden))
+        # The judge's own tests are Python, which a task's image may lack.
+        settings = job.settings.sandbox.model_copy(update={"image": None})
+        environment = (environment_for if uses_pods(settings) else open_sandbox)(
+            settings, self.hidden
+        )
+        async with environment.open(EnvironmentSpec(), job.artifacts) as sandbox:
+            return await ask_panel(job, sandbox)

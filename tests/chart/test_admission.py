@@ -6,6 +6,7 @@ import json
 import pytest
 import yaml
 
+from massloop.adapters.sandbox.pod.template import Order, Template
 from tests.support.control_plane import CPU_NODE, GPU_NODE, wait_until
 from tests.support.release import CHART, PROFILES, SERVICES, Release
 
@@ -52,6 +53,8 @@ def test_the_api_server_accepts_each_values_file_and_its_pods_are_restricted(pla
     namespace = plane.namespace()
     plane.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted")
     release = Release(profile, EXTRAS, name="a.long-" + "x" * 46, namespace=namespace)
+    for own in release.all("Namespace").values():  # A dry run would not make it.
+        plane.apply(namespace, own)
     (config,) = (c for c in release.all("ConfigMap").values() if "job.yaml" in c["data"])
     text = f"{release.text}\n---\n{config['data']['job.yaml']}"
     strict = "apply", "--dry-run=server", "--warnings-as-errors", "-f", "-"
@@ -81,7 +84,7 @@ def test_pods_are_admitted_and_only_those_that_need_a_gpu_go_to_the_pool(plane, 
     assert nodes == {CPU_NODE: {*SERVICES, "console", "backup"}, GPU_NODE: {"model", "training"}}
 
 
-def test_only_the_trainer_has_a_token_and_it_can_only_run_jobs(plane, production):
+def test_a_token_can_only_run_training_jobs_or_pods_in_the_sandboxs_namespace(plane, production):
     def rights(account, namespace="lab"):
         user = f"--as=system:serviceaccount:lab:{account}"
         lines = plane.kubectl("auth", "can-i", "--list", "-n", namespace, user).stdout.splitlines()
@@ -94,12 +97,47 @@ def test_only_the_trainer_has_a_token_and_it_can_only_run_jobs(plane, production
         "events [] [] [list]",
     }
     assert rights("massloop-trainer", "default") == anyone
-    (binding,) = production.all("RoleBinding").values()
-    assert [subject["name"] for subject in binding["subjects"]] == ["massloop-trainer"]
+    for service in ("executor", "evaluator", "authority"):
+        assert rights(f"massloop-{service}") == anyone
+        assert rights(f"massloop-{service}", "lab-massloop-sandbox") - anyone == {
+            "pods [] [] [create get list delete]",
+            "events [] [] [list]",
+        }
+    bound = {one["name"] for b in production.all("RoleBinding").values() for one in b["subjects"]}
     pods = production.pods.items()
-    assert [name for name, pod in pods if pod["spec"]["automountServiceAccountToken"]] == [
-        "trainer"
-    ]
+    tokens = {name for name, pod in pods if pod["spec"]["automountServiceAccountToken"]}
+    assert tokens == {"trainer", "executor", "evaluator", "authority"}
+    assert bound == {f"massloop-{name}" for name in tokens}
+
+
+def test_the_executor_cannot_use_a_pod_to_reach_a_secret_or_the_node(plane, production, tmp_path):
+    kubeconfig = plane.kubeconfig_for("lab", "massloop-executor")
+    (tmp_path / "pod").write_text(production.all("ConfigMap")["sandbox"]["data"]["pod.yaml"])
+
+    def refusal(change, image="task:1"):
+        pod = Template(tmp_path / "pod").manifest("trial", Order(image), {}, 0)
+        change(pod, pod["spec"], pod["spec"]["containers"][0])
+        create = "--kubeconfig", kubeconfig, "create", "--dry-run=server", "-f", "-"
+        return plane.kubectl(*create, input=json.dumps(pod), check=False).stderr
+
+    def mounting(**source):
+        return lambda _, spec, c: spec["volumes"].append({"name": "stolen", **source})
+
+    def at_home(pod, *_):
+        pod["metadata"]["namespace"] = "lab"
+
+    secret, whole = mounting(secret={"secretName": "pull"}), [{"secretRef": {"name": "pull"}}]
+    wait_until(lambda: "may mount only" in refusal(secret), "the policy")
+    assert refusal(lambda *_: None) == ""
+    assert "cannot create" in refusal(at_home)
+    assert "PodSecurity" in refusal(mounting(hostPath={"path": "/"}))
+    assert "may read no Secret" in refusal(lambda _, spec, c: c.update(envFrom=whole))
+    assert "may mount only" in refusal(lambda _, s, c: s.update(automountServiceAccountToken=True))
+
+    label = "label", "--overwrite", "namespace", "lab-massloop-sandbox"
+    plane.kubectl(*label, "pod-security.kubernetes.io/warn=restricted")
+    wait_until(lambda: 'would violate PodSecurity "restricted' in refusal(lambda *_: None), "it")
+    assert refusal(lambda *_: None, image=None) == ""
 
 
 def test_the_trainer_cannot_use_a_job_to_reach_other_credentials(plane, production):

@@ -93,6 +93,29 @@ def test_stores_outside_the_chart_are_reached_on_their_own_ports():
     def ports(name):
         return {p["port"] for rule in policies[name]["spec"]["egress"] for p in rule["ports"]}
 
-    assert ports("selector") == ports("authority") == {53, 9094, 9095, 9000}
+    assert ports("selector") == {53, 9094, 9095, 9000}
+    assert ports("authority") - ports("selector") == {443, 6443, 8443, 7430}
     assert ports("training") == {53, 9000, 443}
-    assert ports("trainer") - ports("executor") == {6443, 8443}
+    assert ports("executor") - ports("trainer") == {7430}
+
+
+@pytest.mark.parametrize("network", [False, ["pypi.org"], True])
+def test_a_sandbox_pod_can_call_nothing_unless_the_whole_network_is_allowed(network):
+    release = Release("production", {"sandbox": {"network": network}})
+    policies = release.all("NetworkPolicy").values()
+    there = [one["spec"] for one in policies if one["metadata"]["namespace"] != "lab"]
+
+    def ports(online):
+        labels = {"massloop.io/network": online}
+        binding = [policy for policy in there if selects(policy["podSelector"], labels)]
+        assert any("Egress" in policy["policyTypes"] for policy in binding)
+        return {p["port"] for policy in binding for rule in policy["egress"] for p in rule["ports"]}
+
+    assert (ports("false"), ports("true")) == (set(), {53, 80, 443} if network is True else set())
+    ((peer,),) = (rule["from"] for policy in there for rule in policy.get("ingress", ()))
+    assert peer["namespaceSelector"] == {"matchLabels": {"kubernetes.io/metadata.name": "lab"}}
+    pods = release.pods.items()
+    callers = {
+        name for name, pod in pods if selects(peer["podSelector"], pod["metadata"]["labels"])
+    }
+    assert callers == {"executor", "evaluator", "authority"}

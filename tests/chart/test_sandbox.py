@@ -1,12 +1,31 @@
-"""The sandbox inside the executor's own pod: no root, no user namespaces, a read-only root."""
+"""Where commands run in a cluster: in pods of their own, or else in the executor's."""
 
+import asyncio
+import contextlib
 import json
+import os
+import socket
+import ssl
 
 import pytest
 
+from massloop.adapters.artifacts.memory import MemoryArtifacts
+from massloop.adapters.artifacts.trees import put_tree, restore_tree
+from massloop.adapters.sandbox.open import environment_for
+from massloop.adapters.sandbox.pod import diagnosis
+from massloop.adapters.sandbox.pod.choice import configured_fleet
+from massloop.adapters.sandbox.pod.inside.paths import PORT
+from massloop.adapters.sandbox.pod.template import Order
+from massloop.adapters.sandbox.port import Command, Exit
+from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.settings import SandboxSettings
+from massloop.errors import ImageError, InputError, OutageError
 from tests.support.control_plane import wait_until
+from tests.support.environment_contract import EnvironmentContract, within
+from tests.support.images import BUSYBOX, base_image, podman
 from tests.support.kubelet import kubelet
 from tests.support.release import Release
+from tests.support.sandbox_pods import sandbox_pods
 
 pytestmark = pytest.mark.cluster
 
@@ -54,25 +73,198 @@ SECRETS = {
     "massloop-model": ["OPENAI_API_KEY"],
     "s3-artifacts": ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
 }
+IN_A_POD = """
+import asyncio, json, os, pathlib, sys
+from massloop.adapters.artifacts.memory import MemoryArtifacts
+from massloop.adapters.sandbox.open import environment_for
+from massloop.adapters.sandbox.port import Command
+from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.settings import SandboxSettings
+
+async def main():
+    (workspace := pathlib.Path("/tmp/workspace")).mkdir()
+    environment = environment_for(SandboxSettings(kind="landlock"))
+    async with environment.open(EnvironmentSpec(), MemoryArtifacts()) as sandbox:
+        script = "; ".join([*json.loads(sys.argv[1]), "ls /var/run/secrets", "hostname > made"])
+        ended = await sandbox.run(Command(script, workspace, 120))
+        print(json.dumps([ended.output, (workspace / "made").read_text()]), flush=True)
+        os._exit(0)  # As if killed.
+
+asyncio.run(main())
+"""
+DOCKERFILE = """
+FROM {base}
+ENV GIVEN="by the image"
+WORKDIR /srv/job
+RUN echo image > data && echo hidden > given && touch /etc/old
+"""
+WORK = """
+pwd; cat data given; echo "$GIVEN"; id -un; rm data /etc/old
+echo 'echo installed' > /usr/bin/tool; chmod +x /usr/bin/tool; ln -s /usr/bin/tool link
+"""
 
 
-def test_a_models_code_runs_in_the_pod_and_finds_none_of_its_credentials(plane):
-    namespace = plane.namespace()
-    release = Release("production", namespace=namespace)
-    pod = release.pods["executor"]
+@pytest.fixture(scope="module")
+def site(plane, tmp_path_factory):
+    with sandbox_pods(plane, tmp_path_factory.mktemp("site")) as running:
+        yield running
+
+
+def in_the_executors_pod(plane, release, program):
+    """What it prints, as JSON."""
+    account = release.all("ServiceAccount")["executor"]
+    namespace, pod = account["metadata"]["namespace"], release.pods["executor"]
     pod["metadata"]["name"], pod["spec"]["restartPolicy"] = "executor", "Never"
     (container,) = pod["spec"]["containers"]
-    container.update(command=["python", "-c", PROGRAM], args=[json.dumps(READS)])
+    container.update(command=["python", "-c", program], args=[json.dumps(READS)])
     secrets = [
         {"kind": "Secret", "metadata": {"name": name}, "stringData": dict.fromkeys(keys, "planted")}
         for name, keys in SECRETS.items()
     ]
-    objects = [release.all("ServiceAccount")["executor"], *secrets, {"kind": "Pod", **pod}]
+    objects = [account, *release.all("ConfigMap").values(), *secrets, {"kind": "Pod", **pod}]
     with kubelet(plane, namespace=namespace) as node:
         plane.apply(namespace, *({"apiVersion": "v1", **one} for one in objects))
         wait_until(lambda: plane.pods(namespace, fields="status.phase=Succeeded"), node.logs)
-        found = json.loads(node.logs("executor"))
+        return json.loads(node.logs("executor"))
 
+
+@contextlib.asynccontextmanager
+async def shell(workspace, spec=None, **settings):
+    workspace.mkdir(exist_ok=True)
+    environment = environment_for(SandboxSettings(**settings))
+    async with environment.open(spec or EnvironmentSpec(), MemoryArtifacts()) as sandbox:
+        await sandbox.load(workspace, None)
+        yield lambda script: sandbox.run(Command(script, workspace, 120))
+
+
+def test_the_executor_runs_commands_in_a_pod_that_outlives_it_only_until_a_sweep(plane, site):
+    output, name = in_the_executors_pod(plane, site.release, IN_A_POD)
+    assert "PATH=" in output
+    assert "planted" not in output
+    assert "PRIVATE KEY" not in output
+    assert "/var/run/secrets': No such file" in output
+
+    fleet, phase = configured_fleet(), "status.phase=Succeeded"
+    (pod,) = wait_until(lambda: plane.pods(site.namespace, fields=phase), site.node.logs)
+    assert pod["metadata"]["name"] == name.strip()
+    assert pod["spec"]["containers"][0]["resources"]["requests"]["memory"] == "4864Mi"
+    for waiting, seconds in (("abandoned", -1), ("awaited", 600)):
+        unplaceable = fleet.template.manifest(waiting, Order(memory_mb=1 << 30), {}, seconds)
+        plane.apply(site.namespace, unplaceable)
+    fleet.sweep()
+    assert len(site.pods()) == 3
+    fleet.sweep()
+    assert [pod["metadata"]["name"] for pod in site.pods()] == ["awaited"]
+    fleet.remove("awaited")
+
+
+def test_running_out_of_memory_is_a_commands_result_and_an_eviction_is_not(site, tmp_path):
+    async def struck(run, strike):
+        name = (await run("echo kept >> file; hostname")).output.strip()
+        with socket.create_connection((site.node.pod(name).address, PORT)) as plain:
+            anyone = ssl._create_unverified_context().wrap_socket(plain)
+            anyone.sendall(b'\0\0\0\x0b["run", []]')
+            with anyone, contextlib.suppress(OSError):
+                assert not anyone.recv(9), "it answers only the service that made it"
+        sleeping = asyncio.gather(run("sleep 600"), run("sleep 600"))
+        await asyncio.sleep(0.2)
+        strike(name)
+        return await sleeping
+
+    async def play():
+        async with shell(tmp_path) as run:
+            ended = await struck(run, lambda name: site.node.kill(name, "OOMKilled"))
+            assert [(one.status, one.limit) for one in ended] == [(137, "memory")] * 2
+            assert await run("cat file") == Exit(0, "kept\n")
+            with pytest.raises(OutageError, match="low on resource"):
+                await struck(run, site.node.evict)
+
+    asyncio.run(play())
+    assert site.pods() == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "memory_mb", "error", "words"),
+    [
+        (EnvironmentSpec(), 1 << 30, OutageError, "cannot be scheduled: .*Insufficient memory"),
+        (EnvironmentSpec(image="absent:1"), 64, ImageError, "absent:1 cannot be pulled: Back-off"),
+        (EnvironmentSpec(build="sha256:" + "0" * 64), 64, ImageError, "docker_image"),
+    ],
+)
+def test_a_pod_that_cannot_start_is_no_score(
+    site, tmp_path, monkeypatch, spec, memory_mb, error, words
+):
+    async def play():
+        async with shell(tmp_path, spec, memory_mb=memory_mb) as run:
+            await run("true")
+
+    site.node.unpullable.add("absent")
+    monkeypatch.setattr(diagnosis, "PULL_FAILING_SECONDS", 0)
+    monkeypatch.setattr(diagnosis, "SCHEDULE_SECONDS", 1.5 if error is OutageError else 120)
+    with pytest.raises(error, match=words):
+        asyncio.run(play())
+    assert site.pods() == []
+
+
+@pytest.mark.skipif("MASSLOOP_TEST_PODS" not in os.environ, reason="for `make pods`")
+class TestPod(EnvironmentContract):
+    @pytest.fixture(params=["the default", "a task's own"])
+    def environment(self, site, request):
+        image = base_image() if "own" in request.param else None
+        yield lambda **settings: environment_for(SandboxSettings(image=image, **settings))
+        assert site.pods() == []
+
+
+def test_a_service_does_not_start_where_its_pods_could_reach_the_node(plane, site):
+    def refusal():
+        try:
+            return configured_fleet().check()
+        except InputError as error:
+            return str(error)
+
+    label = "label", "--overwrite", "namespace", site.namespace
+    assert refusal() is None
+    plane.kubectl(*label, "pod-security.kubernetes.io/enforce=privileged")
+    try:
+        assert "could reach its node" in wait_until(refusal, "a refusal")
+    finally:
+        plane.kubectl(*label, "pod-security.kubernetes.io/enforce=baseline")
+
+
+@pytest.mark.container
+def test_a_tasks_image_is_the_starting_state_and_what_changes_is_carried(site, tmp_path):
+    """In Podman, on an image with no Python and no C library."""
+    (context := tmp_path / "context").mkdir()
+    (context / "Dockerfile").write_text(DOCKERFILE.format(base=base_image(BUSYBOX)))
+    (workspace := tmp_path / "space").mkdir()
+    (workspace / "given").write_text("input\n")
+    store, spec = MemoryArtifacts(), EnvironmentSpec(image="localhost/massloop-test-pod:1")
+    environment = environment_for(SandboxSettings(memory_mb=64))
+
+    async def work(run):
+        assert (workspace / "data").read_text() == "image\n"
+        assert await run(WORK) == Exit(0, "/srv/job\nimage\ninput\nby the image\nroot\n")
+        assert await run("sleep 600 & kill -9 1 -1; wait") == Exit(137, "")
+        assert (await run("pidof sleep || tail /dev/zero")).limit == "memory"
+        return put_tree(store, workspace, saved=await run.sandbox.save(workspace))
+
+    async def check(run):
+        return await run(
+            "./link; ls /etc/old data 2>&-; id -un; echo >> given; touch new /etc/new 2>&-"
+        )
+
+    podman("build", "--quiet", "--tag", spec.image, context)
+    tree = restore_tree(store, within(environment, workspace, work, spec, store), tmp_path / "copy")
+    spec = spec.model_copy(update={"user": "worker"})
+    ended = within(environment, tmp_path / "copy", check, spec, store, tree.saved)
+    assert ended == Exit(1, "installed\nworker\n")
+    assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == ["given", "link", "new"]
+
+
+def test_without_pods_a_models_code_finds_none_of_the_executors_credentials(plane):
+    values = {"sandbox": {"pods": {"enabled": False}}}
+    release = Release("production", values, namespace=plane.namespace())
+    found = in_the_executors_pod(plane, release, PROGRAM)
     assert (found["kind"], found["user"], found["root"]) == ("landlock", 10001, False)
     assert found["works"] == "42\n"
     assert ["planted" in output for output in found["outside"]] == [True] * len(READS)

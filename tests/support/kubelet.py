@@ -7,6 +7,7 @@ A container is this machine's programs and Python under bubblewrap, with the pod
 read-only root. It has no user namespaces, as under the default seccomp profile. Pods share the
 host's loopback, each at its own address, so `0.0.0.0` in a command or a variable is replaced with
 that address. Nothing else is rewritten. Resource limits and NetworkPolicies are not enforced.
+A container of an image named `localhost/…` runs in Podman instead, under its limit of memory.
 """
 
 import json

@@ -7,8 +7,13 @@ import urllib.error
 
 from tests.support.container import Container, now
 from tests.support.pod_config import NotYetError, make_volume
+from tests.support.podman_container import PodmanContainer
 
 TICK = 0.1
+
+
+def _container(pod, spec):
+    return (PodmanContainer if spec["image"].startswith("localhost/") else Container)(pod, spec)
 
 
 class Pod:
@@ -18,8 +23,8 @@ class Pod:
         self.address = node.network.new_address()
         self.folder = node.folder / manifest["metadata"]["uid"]
         self.folder.mkdir()
-        self.inits = [Container(self, spec) for spec in self.spec.get("initContainers", [])]
-        self.containers = [Container(self, spec) for spec in self.spec["containers"]]
+        self.inits = [_container(self, spec) for spec in self.spec.get("initContainers", [])]
+        self.containers = [_container(self, spec) for spec in self.spec["containers"]]
         self.volumes = {}
         self.ready = self.gone = self.evicted = False
         self.thread = threading.Thread(target=self._live, daemon=True)

@@ -5,7 +5,7 @@ What each part is given. Its variables, its mounts and its NetworkPolicy all fol
 {{- $needs := dict
   "controller" "keys trust kafka reader artifacts sealed"
   "executor"   "keys kafka artifacts model sandbox"
-  "evaluator"  "keys kafka artifacts model"
+  "evaluator"  "keys kafka artifacts model sandbox"
   "optimizer"  "keys kafka artifacts model"
   "selector"   "keys kafka artifacts"
   "trainer"    "keys kafka artifacts model weights kubernetes"
@@ -17,6 +17,7 @@ What each part is given. Its variables, its mounts and its NetworkPolicy all fol
 }}
 {{- $own := get $needs .name | splitList " " }}
 {{- if and (has "model" $own) (eq .top.Values.model.server "embedded") }}{{ $own = append $own "weights" }}{{ end }}
+{{- if and (has "sandbox" $own) (include "massloop.sandboxNamespace" .top) }}{{ $own = concat $own (list "pods" "kubernetes") }}{{ end }}
 {{- join " " $own }}
 {{- end }}
 
@@ -194,9 +195,17 @@ env:
 {{- if has "sandbox" $needs }}
 {{- $sandbox := $values.sandbox | default dict }}
 {{- $allowed := $sandbox.readable | default list }}
-{{- if $sandbox.network }}{{ $allowed = append $allowed "network" }}{{ end }}
+{{- if kindIs "slice" $sandbox.network }}
+{{- range $sandbox.network }}{{ $allowed = append $allowed (print "network:" .) }}{{ end }}
+{{- else if $sandbox.network }}{{ $allowed = append $allowed "network" }}{{ end }}
+{{- range $sandbox.variables }}{{ $allowed = append $allowed (print "variable:" .) }}{{ end }}
 {{- if $sandbox.unconfined }}{{ $allowed = append $allowed "none" }}{{ end }}
 {{ include "massloop.variable" (list "MASSLOOP_SANDBOX_ALLOW" (toJson $allowed)) }}
+{{- end }}
+
+{{- if has "pods" $needs }}
+{{- $mounts = append $mounts (dict "name" "sandbox" "path" "/etc/massloop/sandbox" "configMap" (dict "name" (print $name "-sandbox"))) }}
+- {name: MASSLOOP_SANDBOX_POD, value: /etc/massloop/sandbox/pod.yaml}
 {{- end }}
 mounts: {{ toJson $mounts }}
 {{- end }}

@@ -83,6 +83,14 @@
 {{- if or (has "model" $needs) (has "weights" $needs) }}
 {{- $out = concat $out ($outside.models | default list) | default list }}
 {{- end }}
+{{- if has "pods" $needs }}
+{{- $there := dict "matchLabels" (dict "kubernetes.io/metadata.name" (include "massloop.sandboxNamespace" $)) }}
+{{- $out = append $out (dict "to" (list (dict "namespaceSelector" $there)) "ports" (list (dict "port" 7430))) }}
+{{- end }}
+{{- /* The proxy for a list of hosts runs in the service. */}}
+{{- if and (has "sandbox" $needs) ($values.sandbox).network }}
+{{- $out = concat $out ($outside.sandbox | default list) | default list }}
+{{- end }}
 {{- if has "kubernetes" $needs }}
 {{- $out = concat $out ($outside.kubernetes | default list) | default list }}
 {{- end }}

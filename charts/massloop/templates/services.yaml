@@ -41,6 +41,9 @@ livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 20, tim
 {{- if has "trust" $needs }}
 {{- $_ := set $pod "annotations" (dict "checksum/trust" (toJson $.Values.trust | sha256sum)) }}
 {{- end }}
+{{- if has "pods" $needs }}
+{{- $_ := set $pod "annotations" (dict "checksum/sandbox" (include "massloop.sandboxPod" $ | sha256sum)) }}
+{{- end }}
 {{- if eq $service "trainer" }}
 {{- $map := dict "name" (print (include "massloop.name" $) "-training") }}
 {{- $_ := set $pod "mounts" (list (dict "name" "training" "path" "/etc/massloop/training" "configMap" $map)) }}

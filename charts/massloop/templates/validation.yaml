@@ -51,6 +51,9 @@
 {{- if and (eq .Values.model.server "vllm") (not .Values.model.name) }}
 {{- $problems = append $problems "model.name is empty. Name the model for vLLM, or set model.server to external or embedded." }}
 {{- end }}
+{{- if eq (include "massloop.sandboxNamespace" .) .Release.Namespace }}
+{{- $problems = append $problems "sandbox.pods.namespace is the release's own, where a pod could mount the services' keys. Name another, or leave it empty." }}
+{{- end }}
 {{- with .Values.training }}
 {{- if and .gpus (gt (int .processes) 1) (ne (int .processes) (int .gpus)) }}
 {{- $problems = append $problems "training.processes must be 1, or the same as training.gpus." }}

@@ -449,6 +449,7 @@ class SandboxSettings(Document):
 
     kind: Literal["auto", "bubblewrap", "landlock", "container", "pod", "none"] = "auto"
     """auto: a container for a task that has an image, and for others bubblewrap, else Landlock.
+    On a cluster that makes pods, all but none mean pod.
     none runs what a model wrote on the host, unconfined."""
     image: str | None = Field(None, min_length=1, exclude_if=lambda image: image is None)
     """The image for tasks that have none of their own."""

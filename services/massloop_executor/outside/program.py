@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from massloop.adapters.artifacts.trees import restore_tree
+from massloop.adapters.sandbox.pod.choice import uses_pods
 from massloop.adapters.sandbox.port import Command, Exit
 from massloop.domain.conversation import Conversation, Message, Turn
 from massloop.domain.documents import clip, encodable
@@ -96,7 +97,7 @@ def _command(runtime: Runtime, agent: AgentSettings) -> Command:
     if agent.name:
         folders[_LAUNCHERS], variables["MASSLOOP_LAUNCHERS"] = LAUNCHERS, _LAUNCHERS
         words = ["sh", f'"$MASSLOOP_LAUNCHERS/{agent.name}.sh"', *words]
-        if job.settings.sandbox.kind != "pod":  # Hundreds of megabytes would be copied each time.
+        if not uses_pods(job.settings.sandbox):  # Hundreds of megabytes would be copied each time.
             lent = installation(agent.name)
             folders, variables = folders | lent.folders, variables | lent.variables
     return Command(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from massloop.adapters.cluster.objects import Event, Object
+from massloop.adapters.cluster.objects import HOPELESS_IMAGE, UNPULLED, UNSTARTED, Event, Object
 from massloop.domain.documents import clip
 from massloop.errors import FatalError, MassloopError
 from massloop_trainer.pod import TERMINATED
@@ -12,9 +12,6 @@ from massloop_trainer.request import Failure
 
 BRIEF_SECONDS = 120.0
 """For what is most likely a mistake, though a registry or a Secret may only be late."""
-_HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
-_UNPULLED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
-_UNSTARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 STARTED = ("Running", "Succeeded")
 _REJECTED = "Pod was rejected"
 _FIX_TEMPLATE = "Correct the training Job's template, and resume."
@@ -66,13 +63,13 @@ def blocker(job: Object, pods: Sequence[Object], event: Event | None) -> Blocker
         return Blocker("the training Job's pod is unschedulable", unplaced.message, advice)
     for container in pod.containers:
         state = container.state.waiting
-        if state and state.reason in _HOPELESS_IMAGE + _UNPULLED:
+        if state and state.reason in HOPELESS_IMAGE + UNPULLED:
             what = f"the training Job's image {container.image} cannot be pulled"
-            seconds = BRIEF_SECONDS if state.reason in _UNPULLED else 0
+            seconds = BRIEF_SECONDS if state.reason in UNPULLED else 0
             # A failure stays in the pod's status all through the next pull, which may be long.
             advice = "" if reason == "Pulling" and seconds else _FIX_IMAGE
             return Blocker(what, state.message or state.reason, advice, seconds)
-        if state and state.reason in _UNSTARTED:
+        if state and state.reason in UNSTARTED:
             what = "the training Job's container cannot be made"
             return Blocker(what, state.message, _FIX_TEMPLATE, BRIEF_SECONDS)
     advice = f"Correct the Job's template, {_WAIT_LONGER}"

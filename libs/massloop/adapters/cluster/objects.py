@@ -3,6 +3,11 @@
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+HOPELESS_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+UNPULLED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
+UNSTARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+"""Reasons for which a container waits."""
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
@@ -11,6 +16,7 @@ class _Part(BaseModel):
 class Metadata(_Part):
     name: str = ""
     uid: str = ""
+    annotations: dict[str, str] = Field(default_factory=dict)
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None

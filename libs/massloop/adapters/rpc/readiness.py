@@ -16,6 +16,7 @@ from massloop.adapters.rpc.transport import Context, errors_as_status
 from massloop.adapters.sandbox.admission import ADMISSION
 from massloop.adapters.sandbox.host import sandbox_kind
 from massloop.adapters.sandbox.open import try_containers, try_sandbox, uses_containers
+from massloop.adapters.sandbox.pod.choice import try_pods, uses_pods
 from massloop.adapters.tools.pool import ToolPool, describe_all
 from massloop.domain.settings import ModelSettings, Role, Settings
 from massloop.domain.tools import ToolSettings
@@ -82,7 +83,11 @@ async def readiness(
     if training and not in_a_job:
         found.warnings.extend(await asyncio.to_thread(check_gpus, settings))
     sandboxed = "executor" in services or "authority" in services
-    if sandboxed and uses_containers(settings.sandbox, images=needs.images, own=needs.own_images):
+    if sandboxed and uses_pods(settings.sandbox):
+        found.sandbox, sandboxed = "pod", bool(settings.score and "authority" in services)
+        tried = needs.commands and "executor" in services
+        found.warnings.extend(await try_pods(settings.sandbox, running=tried))
+    elif sandboxed and uses_containers(settings.sandbox, images=needs.images, own=needs.own_images):
         found.sandbox = await try_containers(settings.sandbox, all_have_images=needs.only_images)
         sandboxed = bool(settings.score or not (needs.only_images or settings.sandbox.image))
     elif sandboxed and needs.images and settings.sandbox.kind == "auto":

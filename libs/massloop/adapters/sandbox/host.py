@@ -8,7 +8,6 @@ import functools
 import importlib.util
 import json
 import os
-import re
 import signal
 import socket
 import sys
@@ -18,24 +17,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.sandbox.admission import ADMISSION, MemoryShortError
 from massloop.adapters.sandbox.allowance import refuse_excess
 from massloop.adapters.sandbox.bubblewrap import OWN_PROCESSES, find_bubblewrap
 from massloop.adapters.sandbox.interpreter import find_interpreter
-from massloop.adapters.sandbox.places import Places
+from massloop.adapters.sandbox.places import Places, corrected
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor import kernel, landlock, ports
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.supervisor.plan import STARTED, Plan
 from massloop.adapters.sandbox.view import View, build_view
+from massloop.adapters.sandbox.waits import uninterrupted
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import OVERLOADS, FatalError, HostError, OutageError
-
-T = TypeVar("T")
 
 _BOOT = (
     "import sys; sys.path += sys.argv[2:]; from supervisor.main import main; main(int(sys.argv[1]))"
@@ -150,7 +147,7 @@ class HostSandbox:
                 held += [channel, theirs]
                 wrapper += [str(python.executable), "-I", "-S", "-c", ports.LISTEN_INSIDE]
                 wrapper += [str(theirs), ",".join(map(str, command.ports))]
-        host.export(_corrected(command.environment, {} if wrapper else folders, moved))
+        host.export(corrected(command.environment, {} if wrapper else folders, moved))
         writable = (host.workspace, host.temporary, host.shared_memory, host.rewards)
         return Plan(
             argv=wrapper + inside.argv(),
@@ -186,21 +183,6 @@ class HostSandbox:
         return hidden
 
 
-def _corrected(
-    variables: Mapping[str, str], folders: Mapping[str, Path], moved: Mapping[int, int]
-) -> dict[str, str]:
-    """With the folders and ports that could not be put where they were asked for."""
-
-    def correct(value: str) -> str:
-        for name, folder in folders.items():
-            if f"{value}/".startswith(f"{name}/"):
-                return f"{folder}{value.removeprefix(name)}"
-        address = r"(?<=127\.0\.0\.1:)[0-9]{1,5}\b"
-        return re.sub(address, lambda port: str(moved.get(int(port[0]), port[0])), value)
-
-    return {name: correct(value) for name, value in variables.items()}
-
-
 async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
     psutil = importlib.util.find_spec("psutil")
     if not psutil or not psutil.origin:
@@ -228,7 +210,7 @@ async def _launch(plan: Plan, descriptors: Sequence[int]) -> Exit:
         raise
     finally:
         supervisor.stdin.close()
-        status = await uninterrupted(asyncio.ensure_future(_end(supervisor)))
+        status = await uninterrupted(_end(supervisor))
     if status == 1:
         cause = answer.decode(errors="replace").strip().rpartition("\n")[2]
         raise_if_overloaded(cause)
@@ -282,17 +264,3 @@ def _overloaded(cause: str) -> OutageError:
         f"the machine is overloaded: {cause}. That is no score. Lower executors.slots, or give it "
         "more memory, processes or open files"
     )
-
-
-async def uninterrupted(future: "asyncio.Future[T]") -> T:
-    """Wait to the end. A cancellation that comes meanwhile is raised then."""
-    cancelled = None
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        future.exception()  # Or asyncio would log it as never retrieved.
-        raise cancelled
-    return future.result()

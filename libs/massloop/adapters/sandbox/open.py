@@ -19,6 +19,7 @@ from massloop.adapters.sandbox.container.engine import find_engine, required_eng
 from massloop.adapters.sandbox.container.sandbox import ContainerEnvironment
 from massloop.adapters.sandbox.host import HostSandbox
 from massloop.adapters.sandbox.listed_hosts import ListedEnvironment, ListedSandbox, closed
+from massloop.adapters.sandbox.pod.choice import pod_environment, uses_pods
 from massloop.adapters.sandbox.port import Command, Environment, Sandbox
 from massloop.adapters.sandbox.variables import WithVariables, resolved
 from massloop.domain.environment import EnvironmentSpec
@@ -50,8 +51,8 @@ class _ByTask:
             yield WithVariables(sandbox, spec.variables, settings) if spec.variables else sandbox
 
     def _environment(self, settings: SandboxSettings, spec: EnvironmentSpec) -> Environment:
-        if settings.kind == "pod":
-            raise FatalError(f"sandbox.kind: {settings.kind} is not available")
+        if uses_pods(settings):
+            return pod_environment(settings)
         if uses_containers(settings, images=spec.has_image, own=spec.has_image and not spec.stock):
             return ContainerEnvironment(settings, (*self.hidden, *secret_folders()))
         return open_sandbox(settings, self.hidden)
@@ -60,7 +61,7 @@ class _ByTask:
 def uses_containers(settings: SandboxSettings, *, images: bool, own: bool) -> bool:
     """`own` is for an image that is not stock. Where none can run, the host stands in for those."""
     if settings.kind != "auto":
-        return settings.kind == "container" or (own and settings.kind != "pod")
+        return settings.kind == "container" or own
     return bool(own or settings.image or (images and allows_containers() and find_engine()))
 
 

@@ -68,3 +68,18 @@ class Places:
             "GIT_CONFIG_NOSYSTEM": "1",
             **{name: str(folder) for name, folder in named.items() if folder},
         }
+
+
+def corrected(
+    variables: Mapping[str, str], folders: Mapping[str, Path], moved: Mapping[int, int]
+) -> dict[str, str]:
+    """With the folders and ports that could not be put where they were asked for."""
+
+    def correct(value: str) -> str:
+        for name, folder in folders.items():
+            if f"{value}/".startswith(f"{name}/"):
+                return f"{folder}{value.removeprefix(name)}"
+        address = r"(?<=127\.0\.0\.1:)[0-9]{1,5}\b"
+        return re.sub(address, lambda port: str(moved.get(int(port[0]), port[0])), value)
+
+    return {name: correct(value) for name, value in variables.items()}

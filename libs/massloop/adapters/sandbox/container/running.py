@@ -23,9 +23,9 @@ from massloop.adapters.sandbox.container.ports import Ports
 from massloop.adapters.sandbox.container.process import KIT, Process, exports
 from massloop.adapters.sandbox.container.saved import join_archives, packing, size_of
 from massloop.adapters.sandbox.container.shell import Shell, ShellGoneError
-from massloop.adapters.sandbox.host import uninterrupted
 from massloop.adapters.sandbox.port import Command, Exit
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.adapters.sandbox.waits import uninterrupted
 from massloop.domain.documents import encodable
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings

@@ -1,0 +1,70 @@
+"""Whether commands run in pods here. Only then is the slow Kubernetes client imported."""
+
+import asyncio
+import os
+import shlex
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from massloop.adapters.artifacts.memory import MemoryArtifacts
+from massloop.adapters.sandbox.allowance import refuse_excess
+from massloop.adapters.sandbox.port import Command, Environment
+from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.settings import SandboxSettings
+from massloop.errors import FatalError, ImageError, InputError
+
+if TYPE_CHECKING:
+    from massloop.adapters.sandbox.pod.fleet import Fleet
+
+VARIABLE = "MASSLOOP_SANDBOX_POD"
+TRIAL_SECONDS = 90
+
+
+def configured_fleet() -> "Fleet | None":
+    if not (template := os.environ.get(VARIABLE)):
+        return None
+    from massloop.adapters.sandbox.pod.fleet import fleet_of
+
+    return fleet_of(template)
+
+
+def uses_pods(settings: SandboxSettings) -> bool:
+    """Where there are pods, a run cannot choose to be beside the service's keys unless allowed."""
+    return settings.kind == "pod" or (settings.kind != "none" and bool(os.environ.get(VARIABLE)))
+
+
+def pod_environment(settings: SandboxSettings) -> Environment:
+    if not (fleet := configured_fleet()):
+        raise FatalError(
+            "sandbox.kind is pod, but these services make no pods. Take it out of the config, or "
+            f"set the Helm chart's sandbox.pods.enabled, which gives them {VARIABLE}"
+        )
+    from massloop.adapters.sandbox.pod.environment import PodEnvironment
+
+    return PodEnvironment(settings, fleet)
+
+
+async def try_pods(settings: SandboxSettings, *, running: bool) -> list[str]:
+    """Gives warnings, and raises for what would stop every command. `running` takes a pod."""
+    refuse_excess(settings)
+    environment = pod_environment(settings.model_copy(update={"network": False}))
+    if not running:
+        return []
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    call = shlex.quote(f": < /dev/tcp/{host}/{port}")
+    script = f"timeout 2 bash -c {call} 2> /dev/null && echo reached" if host else "true"
+    with tempfile.TemporaryDirectory() as workspace:
+        try:
+            async with (
+                asyncio.timeout(TRIAL_SECONDS),
+                environment.open(EnvironmentSpec(), MemoryArtifacts()) as sandbox,
+            ):
+                ended = await sandbox.run(Command(script, Path(workspace), TRIAL_SECONDS))
+        except TimeoutError:
+            return [f"a sandbox pod had not started after {TRIAL_SECONDS} s"]
+        except ImageError as error:
+            raise InputError(f"sandbox.image: {error}") from None
+    if "reached" in ended.output:
+        return ["the cluster does not enforce NetworkPolicies, so commands can reach the network"]
+    return []
