@@ -3,17 +3,18 @@
 import asyncio
 import socket
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from pydantic import ValidationError
 
 from massloop.adapters.sandbox.listed_hosts import PORT, ListedSandbox
+from massloop.adapters.sandbox.pod import choice
 from massloop.adapters.sandbox.port import Command, Exit
 from massloop.domain.network import covers, union
 from massloop.domain.settings import SandboxSettings
-from massloop.errors import FatalError
+from massloop.errors import FatalError, InputError
 
 TRY = """
 import http.client, os, socket, urllib.request
@@ -129,3 +130,17 @@ def test_a_list_is_read_in_one_spelling_and_needs_a_sandbox():
             SandboxSettings(network=wrong)
     with pytest.raises(ValidationError, match="nothing can keep"):
         SandboxSettings(kind="none", network=["a.test"])
+
+
+def test_a_list_is_refused_where_pods_can_get_round_it(monkeypatch):
+    class Leaky:
+        def open(self, spec, store):
+            return nullcontext(self)
+
+        async def run(self, command):
+            return Exit(0, "reached\n")
+
+    monkeypatch.setattr(choice, "pod_environment", lambda _: Leaky())
+    assert asyncio.run(choice.try_pods(SandboxSettings(), running=True))
+    with pytest.raises(InputError, match="nothing would keep commands"):
+        asyncio.run(choice.try_pods(SandboxSettings(network=["a.test"]), running=True))

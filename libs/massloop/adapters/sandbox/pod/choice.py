@@ -65,6 +65,11 @@ async def try_pods(settings: SandboxSettings, *, running: bool) -> list[str]:
             return [f"a sandbox pod had not started after {TRIAL_SECONDS} s"]
         except ImageError as error:
             raise InputError(f"sandbox.image: {error}") from None
+    if "reached" in ended.output and isinstance(settings.network, tuple):
+        raise InputError(
+            "the cluster does not enforce NetworkPolicies, so nothing would keep commands to the "
+            "hosts in sandbox.network. Use a network plugin that does, or set it to true"
+        )
     if "reached" in ended.output:
         return ["the cluster does not enforce NetworkPolicies, so commands can reach the network"]
     return []
