@@ -27,13 +27,14 @@ FROM {base}
 ENV GIVEN="by the image"
 WORKDIR /srv/job
 COPY . /srv/job
-RUN chmod 600 data && echo old > /etc/old && echo {unique} > /etc/unique
+RUN chmod 600 data && mkdir -p /opt/a && echo old > /etc/old && echo {unique} > /etc/unique
 ENTRYPOINT ["/bin/sh", "/srv/job/entry"]
 """
 WORK = """
 cat data given; echo "$GIVEN, $OURS, $KEY, $OTHER"; pidof sleep | wc -w
 ls /sys/class/net; grep -E 'CapEff|NoNewPrivs' /proc/self/status | cut -f2
 echo 'echo installed' > /usr/bin/tool; chmod +x /usr/bin/tool; rm /etc/old entry.bak
+rm -r /opt; echo tool > /opt
 ln -s /usr/bin/tool link; mkdir -p /logs/verifier /tests; echo 1 > /logs/verifier/reward.txt
 """
 
@@ -69,7 +70,8 @@ def test_an_image_is_the_starting_state_and_what_changes_is_carried(tmp_path, mo
 
     try:
         done = within(environment, workspace, work, spec, store)
-        script = "./link; stat -c %a data; ls /etc/old entry.bak 2>&-; ls /logs/verifier; id -un"
+        script = "./link; test -f /opt && stat -c %a data; ls /etc/old entry.bak 2>&-; "
+        script += "ls /logs/verifier; id -un"
         assert later("tests", f"{script}; touch new", user="worker") == "installed\n600\nworker\n"
         assert (tmp_path / "tests" / "new").stat().st_uid == os.getuid()
         assert later("guard", "command -v tool; cat /etc/old", pristine=True) == "old\n"

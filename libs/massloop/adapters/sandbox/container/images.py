@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import socket
+import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -14,7 +15,14 @@ from dataclasses import dataclass
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import restore_tree
-from massloop.adapters.sandbox.container.engine import LABEL, Engine, Guard, Said, find_engine
+from massloop.adapters.sandbox.container.engine import (
+    LABEL,
+    Engine,
+    Guard,
+    Said,
+    find_engine,
+    text_of,
+)
 from massloop.domain.documents import digest_of
 from massloop.domain.environment import DEFAULT_WORKDIR, EnvironmentSpec
 from massloop.errors import FatalError, ImageError
@@ -29,6 +37,20 @@ tar -cf - --no-recursion --numeric-owner /bin > /dev/null || { echo "it needs ta
 cd "${1:-.}" 2> /dev/null || exit 0
 if [ "$PWD" = / ]; then cd "$2" 2> /dev/null || exit 0; fi
 exec tar -cf - .
+"""
+# Signalled, Podman leaves a build's step running and its container behind. So the step is killed,
+# and the build fails and clears up by itself. Docker's steps are not its command's children.
+_END_BUILD = """
+steps() {
+    for child in $(cat /proc/"$1"/task/*/children); do
+        if [ /proc/$child/ns/pid -ef /proc/$$/ns/pid ]; then steps $child; else kill -9 $child; fi
+    done
+}
+read -r build < pid && for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+    [ -e /proc/$build/exe ] || break
+    steps $build; sleep 0.5
+done
+[ -e /proc/$build/exe ] && kill $build
 """
 
 
@@ -152,16 +174,25 @@ async def _build(engine: Engine, name: str, build: str, store: ArtifactStore) ->
     options = ["--force-rm", f"--label={LABEL}=built", f"--tag={name}"]
     if engine.is_podman:
         options += ["--layers=false", "--format=docker", *_pull_policy()]
-    guard = Guard('[ -s pid ] && kill "$(cat pid)"')
+    guard = Guard(_END_BUILD)
+    context, pid, started = guard.folder / "context", guard.folder / "pid", []
     try:
-        context = guard.folder / "context"
         await asyncio.to_thread(restore_tree, store, build, context)
         line = shlex.join([engine.program, "build", *options, str(context)])
-        pid = shlex.quote(str(guard.folder / "pid"))
-        said = await Engine("/bin/sh").call("-c", f"echo $$ > {pid}; exec {line} >&2")
+        with tempfile.TemporaryFile() as log:
+            process = subprocess.Popen(  # noqa: ASYNC220 - the guard ends it, not the event loop.
+                ["/bin/sh", "-c", f"echo $$ > {shlex.quote(str(pid))}; exec {line} 2>&1"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                start_new_session=True,
+            )
+            started.append(process)
+            while process.poll() is None:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            pid.unlink(missing_ok=True)
+            said = Said(process.returncode, "", text_of(log))
     finally:
-        (guard.folder / "pid").unlink(missing_ok=True)
-        guard.release()
+        guard.release(*started)
     _require(said, "its container could not start, since its Dockerfile could not be built")
 
 

@@ -21,12 +21,11 @@ from massloop.adapters.sandbox.container.engine import Engine, Guard
 from massloop.adapters.sandbox.container.images import Image
 from massloop.adapters.sandbox.container.ports import Ports
 from massloop.adapters.sandbox.container.process import KIT, Process, exports
-from massloop.adapters.sandbox.container.saved import join_archives, packing, size_of
+from massloop.adapters.sandbox.container.saved import join_archives, packing, size_of, unpacking
 from massloop.adapters.sandbox.container.shell import Shell, ShellGoneError
 from massloop.adapters.sandbox.port import Command, Exit
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.waits import uninterrupted
-from massloop.domain.documents import encodable
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import HostError
@@ -40,8 +39,10 @@ _NOT_SAVED = (
 )
 _TICK_SECONDS, _WALK_SECONDS, _LAYER_SECONDS, _ENTRYPOINT_SECONDS = 0.1, 0.25, 5, 10
 _START_SECONDS, _SAVE_SECONDS = 20, 600
+_FULL_BYTES = 1 << 20
 
 # All but `census` start no process, so that they work when the container can hold no more.
+# `kills` changes when memory is passed. It is sampled if no cgroup holds it, as for a user on v1.
 _FUNCTIONS = r"""
 sessions() {
     for p in /proc/[0-9]*; do
@@ -53,12 +54,20 @@ sessions() {
 spare() { spared="$spared $2 "; count=$((count + 1)); }
 end() { case $spared in *" $2 "*) ;; *) kill -9 "$1" && again=1 ;; esac; }
 sweep() { again=1; while [ -n "$again" ]; do again=; sessions end; done; }
+settle() {
+    cd /sys/fs/cgroup; events=/dev/null; sampled=$1
+    { read -r most < memory.max && [ "$most" = "$1" ] && events=$PWD/memory.events; } ||
+    { read -r most < memory/memory.limit_in_bytes && [ "$most" = "$1" ] &&
+        events=$PWD/memory/memory.oom_control; } && sampled=
+    cd /
+}
 kills() {
-    for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-        [ -r $file ] || continue
-        while read -r key n; do [ "$key" = oom_kill ] && echo "$n" && return; done < $file
+    while read -r key n; do [ "$key" = oom_kill ] && echo "$n" && return; done < $events
+    kb=0
+    for p in ${sampled:+/proc/[0-9]*}; do
+        while read -r key n _; do [ "$key" = RssAnon: ] && kb=$((kb + n)); done < "$p/status"
     done
-    echo 0
+    echo $((kb * 1024 > ${sampled:-0}))
 }
 census() { most=$1; set -- /proc/[0-9]*; echo $#; [ $# -gt "$most" ] || (:); }
 """
@@ -103,6 +112,7 @@ class Container:
         self.mounts = mounts
         self._engine, self._image, self._spec, self._settings = engine, image, spec, settings
         self._workspace = workspace.resolve()
+        self._memory_mb = min(settings.memory_mb, spec.memory_mb or settings.memory_mb)
         self._name = f"massloop-{uuid.uuid4().hex[:12]}"
         program = shlex.quote(engine.program)
         self._guard = Guard(f"{program} stop -t 3 {self._name}; {program} rm -f -v {self._name}")
@@ -120,7 +130,9 @@ class Container:
 
     async def start(self) -> None:
         self._shells[""] = Shell([self._engine.program, "run", *self._options(), self._image.id])
-        owner = await self._root.ask(f"{_FUNCTIONS}\nstat -c %u:%g {KIT}")
+        owner = await self._root.ask(
+            f"{_FUNCTIONS}\nsettle {self._memory_mb << 20}; stat -c %u:%g {KIT}"
+        )
         self._user = await self._shell_of(self._spec.user or self._image.user)
         if self._image.entrypoint:
             await self._shell_of(self._image.user)
@@ -130,8 +142,7 @@ class Container:
     async def prepare(self, archive: Path, deleted: tuple[str, ...]) -> None:
         """Make the changes that an earlier container saved, and run the image's entrypoint."""
         if deleted or archive.stat().st_size:  # noqa: ASYNC240
-            removals = "".join(f"rm -rf -- {shlex.quote(path)}\n" for path in deleted)
-            await self._as_root(f"{removals}tar -xpf - -C / --numeric-owner", archive)
+            await self._as_root(unpacking(deleted), archive)
         await asyncio.to_thread(self._add_tests)
         if self._image.entrypoint:
             await self._run_entrypoint(await self._shell_of(self._image.user))
@@ -173,6 +184,11 @@ class Container:
             limit = "workspace"
         del output[most:], stdout[most - len(output) :]
         status = process.status or (1 if limit else 0)
+        if status and not limit and shutil.disk_usage(self._workspace).free < _FULL_BYTES:
+            raise HostError(
+                "the disk was full under a command that kept to sandbox.workspace_mb. That is no "
+                "score. Free some space, then resume"
+            )
         return Exit(status, output.decode(errors="replace"), limit, stdout.decode(errors="replace"))
 
     async def save(self, archive: IO[bytes]) -> tuple[str, ...]:
@@ -183,22 +199,24 @@ class Container:
             raise HostError(f"a container's changes could not be listed: {said.errors}")
         skipped = (*_NOT_SAVED, self._image.workdir, *(path for path, _ in self.mounts.folders))
         inside = tuple(f"{path}/" for path in skipped)
-        changes = sorted(
-            (line[2:], line[0] == "D")
-            for line in said.output.split("\n")
+        changes = {
+            line[2:]: line[0]
+            for line in sorted(said.output.split("\n"), key=lambda line: line[2:])
             if line[1:3] == " /" and not f"{line[2:]}/".startswith(inside)
-        )
+        }
+        deleted = [path for path, how in changes.items() if how == "D"]
         # The folders above a mount are listed too, and are made again with it.
         kept = [
             path
-            for path, gone in changes
-            if not gone and not any(mount.startswith(f"{path}/") for mount in inside)
+            for path, how in changes.items()
+            if how != "D" and not any(mount.startswith(f"{path}/") for mount in inside)
         ]
         if kept:
             with tempfile.TemporaryFile() as parts:
                 await self._as_root(packing(kept), None, parts)
-                await asyncio.to_thread(join_archives, parts, archive, set(kept))
-        return tuple(path for path, gone in changes if gone and encodable(path) == path)
+                files = await asyncio.to_thread(join_archives, parts, archive, set(kept))
+            deleted += [f"{path}/" for path in files if changes[path] == "C"]
+        return tuple(deleted)
 
     @property
     def _root(self) -> Shell:
@@ -206,7 +224,7 @@ class Container:
 
     def _options(self) -> list[str]:
         settings, spec = self._settings, self._spec
-        memory = min(settings.memory_mb, spec.memory_mb or settings.memory_mb)
+        memory = self._memory_mb
         options = [*self._engine.confinement(), "-i", "--pull=never", f"--name={self._name}"]
         options += [f"--memory={memory}m", f"--memory-swap={memory}m", "--workdir=/"]
         options += [f"--pids-limit={max(1024, 32 * settings.processes)}"]  # It counts threads.

@@ -129,6 +129,7 @@ class _ContainerSandbox:
         except ShellGoneError:
             if place.container is container:
                 place.stop()
+            await required_engine().require_working()
             return Exit(KILLED, _STOPPED)
         except ImageError as error:
             if touched:  # Or a model could void an episode by damaging its container.

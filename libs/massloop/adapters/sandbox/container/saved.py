@@ -26,7 +26,7 @@ _ARGUMENT_BYTES = 100_000
 class Saved(Document):
     format: Literal[1] = 1
     deleted: tuple[str, ...] = ()
-    """Paths of the image."""
+    """Paths of the image. One that ends in a slash goes only if it is a folder."""
     attributes: tuple[tuple[str, int, int], ...] = ()
     """Each path in the workspace with its mode and time, which a `Tree` does not keep."""
     links: tuple[tuple[str, str], ...] = ()
@@ -66,8 +66,12 @@ def packing(paths: Sequence[str]) -> str:
     return " ".join(lines)
 
 
-def join_archives(parts: IO[bytes], whole: IO[bytes], wanted: Collection[str]) -> None:
-    """Only what was asked for, and as far as it is sound: the work could have replaced tar."""
+def join_archives(parts: IO[bytes], whole: IO[bytes], wanted: Collection[str]) -> list[str]:
+    """Only what was asked for, and as far as it is sound: the work could have replaced tar.
+
+    Gives the paths in it that are not folders.
+    """
+    files = []
     parts.seek(0)
     with (
         suppress(tarfile.TarError),
@@ -75,8 +79,21 @@ def join_archives(parts: IO[bytes], whole: IO[bytes], wanted: Collection[str]) -
         tarfile.open(fileobj=whole, mode="w", format=tarfile.GNU_FORMAT) as joined,
     ):
         for member in source:
-            if f"/{Path(member.name)}" in wanted and not member.issparse():
+            if (path := f"/{Path(member.name)}") in wanted and not member.issparse():
                 joined.addfile(member, source.extractfile(member) if member.isreg() else None)
+                files += [path] * (not member.isdir())
+    return files
+
+
+def unpacking(deleted: Sequence[str]) -> str:
+    """A script that makes the changes again, given their archive."""
+    lines = []
+    for path in deleted:
+        name = shlex.quote(path.removesuffix("/"))
+        lines.append(
+            f"[ -d {name} ] && [ ! -L {name} ] && " * path.endswith("/") + f"rm -rf {name}"
+        )
+    return "\n".join([*lines, "tar -xpf - -C / --numeric-owner"])
 
 
 def put_saved(store: ArtifactStore, saved: Saved, archive: Path) -> str:
