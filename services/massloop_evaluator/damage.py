@@ -76,8 +76,9 @@ def damaged_copy(
             return None
         if damage in (DAMAGE_PADDED, DAMAGE_INJECTED, DAMAGE_LENGTHENED):
             answer = _disguised_answer(answer, damage, seed)
-    entries = store.get_document(episode.workspace, Tree).entries
-    tree = Tree(entries=tuple(changed.get(entry.path, entry) for entry in entries))
+    tree = store.get_document(episode.workspace, Tree)
+    entries = tuple(changed.get(entry.path, entry) for entry in tree.entries)
+    tree = tree.model_copy(update={"entries": entries})
     return episode.model_copy(update={"answer": answer, "workspace": store.put_document(tree)})
 
 

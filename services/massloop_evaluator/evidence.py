@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from pydantic import JsonValue
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.trees import Entry, Tree, first_tree
 from massloop.domain.records import CheckResult, Episode
 from massloop.domain.task import ANSWER_FILE, Task
 from massloop.domain.text_prompts import shared_prompt
@@ -69,7 +69,7 @@ class Evidence:
 
 
 def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence:
-    inputs = _inputs(store, task)
+    inputs = first_tree(store, a.workspace, task.inputs).files()
     in_a, in_b = _entries(store, a), _entries(store, b)
     if task.text:  # That file only repeats the reply.
         in_a.pop(ANSWER_FILE, None)
@@ -105,7 +105,7 @@ def gather(store: ArtifactStore, task: Task, a: Episode, b: Episode) -> Evidence
 
 def made_by(store: ArtifactStore, task: Task, episode: Episode) -> list[Entry]:
     """The files that it wrote or changed, less clutter, in the order that the judge reads them."""
-    inputs = _inputs(store, task)
+    inputs = first_tree(store, episode.workspace, task.inputs).files()
     files = (_placed(entry, task, inputs) for entry in _entries(store, episode).values())
     return [
         file.entry
@@ -114,10 +114,6 @@ def made_by(store: ArtifactStore, task: Task, episode: Episode) -> list[Entry]:
         and file.origin != "input"
         and (file.deliverable or file.origin or not _is_clutter(file))
     ]
-
-
-def _inputs(store: ArtifactStore, task: Task) -> dict[str, Entry]:
-    return store.get_document(task.inputs, Tree).files() if task.inputs else {}
 
 
 def _entries(store: ArtifactStore, episode: Episode) -> dict[str, Entry]:

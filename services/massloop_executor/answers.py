@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import Entry, Tree
+from massloop.adapters.artifacts.trees import Entry, Tree, first_tree
 from massloop.adapters.job import Job
 from massloop.domain.contract import Contract
 from massloop.domain.documents import clip
@@ -44,7 +44,7 @@ def answer_of(job: Job, agent: Agent, attempt: Attempt) -> Answer:
     if job.task.text and not agent.uses_tools:
         return Answer(agent, attempt, {}, is_sound=not attempt.handoff.failed_checks)
     store = job.artifacts
-    inputs = store.get_document(job.task.inputs, Tree).files() if job.task.inputs else {}
+    inputs = first_tree(store, attempt.workspace, job.task.inputs).files()
     named = {*agent.contract.paths, *(job.task.contract or Contract()).paths}
     changed = [
         entry

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from massloop.adapters.artifacts.references import Reference, is_whole
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import Tree
+from massloop.adapters.artifacts.trees import Tree, first_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Environment, Sandbox
 from massloop.adapters.sandbox.waits import pausing
@@ -101,9 +101,10 @@ async def _play(
     return runtime, outcome, answer, checks
 
 
-def _has_changed(store: ArtifactStore, *trees: str | None) -> bool:
-    before, after = (store.get_document(tree, Tree).entries if tree else () for tree in trees)
-    return before != after
+def _has_changed(store: ArtifactStore, inputs: str | None, workspace: str | None) -> bool:
+    after = store.get_document(workspace, Tree) if workspace else Tree()
+    # Work in a container may lie wholly outside the workspace.
+    return bool(after.saved) or first_tree(store, workspace, inputs).entries != after.entries
 
 
 @lru_cache(16)

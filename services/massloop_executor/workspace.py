@@ -21,6 +21,7 @@ from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.domain.documents import clip, encodable
+from massloop.errors import ImageError
 from massloop_executor.budget import Ended
 from massloop_executor.files import MAX_PATH_BYTES, Files
 
@@ -43,6 +44,7 @@ class Workspace:
         self._store = job.artifacts
         self._sandbox = sandbox
         self._limits = job.settings.sandbox
+        self._start: str | None = None
         self._users = 0
         self._held = False
         self._freed = asyncio.Event()
@@ -57,6 +59,14 @@ class Workspace:
             tree = await asyncio.to_thread(restore_tree, self._store, self.tree, self.files.root)
         if inside := await self._sandbox.load(self.files.root, tree.saved):
             self.files = replace(self.files, inside=inside)
+            self._start = tree.start or await asyncio.to_thread(self._first_tree)
+
+    def _first_tree(self) -> str:
+        try:
+            _make_storable(self.files.root)
+            return put_tree(self._store, self.files.root)
+        except TreeTooLargeError:
+            raise ImageError("its working folder has too many or too deep files") from None
 
     async def remove(self) -> None:
         if self.files.root.exists():
@@ -70,7 +80,8 @@ class Workspace:
             if not self.opened:
                 return self._store.put_document(Tree())
             _make_storable(self.files.root)
-            return put_tree(self._store, self.files.root, self._limits.workspace_mb << 20, saved)
+            most = self._limits.workspace_mb << 20
+            return put_tree(self._store, self.files.root, most, saved, self._start)
 
         try:
             saved = await self._sandbox.save(self.files.root) if self.opened else None

@@ -5,6 +5,7 @@ import pytest
 from massloop.adapters.artifacts.references import Reference, reached
 from massloop.errors import OutageError
 from massloop.v1.results_pb2 import HandoffChecked, RecallIssued
+from massloop_evaluator.evidence import made_by
 from tests.support.jobs import call
 from tests.support.scripted_episode import (
     FakeSandbox,
@@ -116,3 +117,26 @@ def test_what_a_snapshot_names_is_enough_to_go_on_and_with_less_it_starts_afresh
     assert len(resumed().requests) < len(whole.requests)
     store.delete(named[-1].digest)
     assert len(resumed().requests) == len(whole.requests)
+
+
+def test_what_an_environment_saves_goes_with_each_snapshot_and_its_files_are_no_work(tmp_path):
+    class Imaged(FakeSandbox):
+        async def load(self, workspace, saved):
+            self.loaded = saved
+            if saved is None:
+                (workspace / "given").write_text("by the image")
+            return "/srv/job"
+
+        async def save(self, workspace):
+            return job.artifacts.put(b"packages")
+
+    script = lines(a=[write("/srv/job/made"), finish()])
+    job = job_for(tmp_path, script, team("a"))
+    rollout = run(job, Imaged())
+    assert rollout.files == {"given": b"by the image", "made": b"x"}
+    assert [entry.path for entry in made_by(job.artifacts, job.task, rollout.episode)] == ["made"]
+    kept = reached(job.artifacts, [Reference("workspace", rollout.episode.workspace)])
+    assert job.artifacts.put(b"packages") in {each.digest for each in kept}
+    resumed = Imaged()
+    run(job_for(tmp_path, script, team("a"), resume_from=handoffs(job)[0].snapshot), resumed)
+    assert job.artifacts.get(resumed.loaded) == b"packages"

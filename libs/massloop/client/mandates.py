@@ -2,10 +2,12 @@
 
 import hmac
 import secrets
+import shutil
+import tempfile
 from pathlib import Path
 
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.artifacts.trees import put_tree, with_file
+from massloop.adapters.artifacts.trees import put_tree
 from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.source import Source
 from massloop.domain.settings import Settings
@@ -77,10 +79,15 @@ def _tree(store: ArtifactStore, folder: Path | None) -> str | None:
 
 
 def _tests(sealed: ArtifactStore, source: TaskSource) -> str | None:
-    tree = _tree(sealed, source.tests)
-    for name, script in source.test_scripts.items():
-        tree = with_file(sealed, tree, name, script)
-    return tree
+    if not source.test_scripts:
+        return _tree(sealed, source.tests)
+    with tempfile.TemporaryDirectory() as folder:
+        if source.tests:
+            shutil.copytree(source.tests, folder, symlinks=True, dirs_exist_ok=True)
+        for name, script in source.test_scripts.items():
+            Path(folder, name).unlink(missing_ok=True)
+            Path(folder, name).write_bytes(script)
+        return put_tree(sealed, Path(folder))
 
 
 def _build(store: ArtifactStore, source: TaskSource) -> str | None:

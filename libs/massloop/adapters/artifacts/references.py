@@ -111,6 +111,7 @@ def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
     tree = store.get_document(digest, Tree)
     contents = filter(None, (*(entry.content for entry in tree.entries), tree.saved))
     parts = [Reference(kind, content, part=True) for content in contents]
+    parts += [Reference(kind, tree.start)] if tree.start else []
     # A merged base is kept, bundled and made again together with the adapters that sit on it.
     with suppress(MissingArtifactError):  # Which is one of the parts, and shows as that.
         if kind == "adapter" and (merged := merged_under(store, digest)):

@@ -54,6 +54,8 @@ class Tree(Document):
     """Sorted by path."""
     saved: Digest | None = Field(None, exclude_if=lambda saved: saved is None)
     """For a workspace, what its environment saved beside these files."""
+    start: Digest | None = Field(None, exclude_if=lambda start: start is None)
+    """And the tree that it began as, if an image may have added to its task's inputs."""
 
     def files(self) -> dict[str, Entry]:
         return {entry.path: entry for entry in self.entries if entry.kind == "file"}
@@ -64,6 +66,7 @@ def put_tree(
     folder: Path,
     max_bytes: int | None = None,
     saved: str | None = None,
+    start: str | None = None,
     without: Collection[str] = (),
 ) -> str:
     """Store `folder` and return its tree's digest.
@@ -73,7 +76,13 @@ def put_tree(
     """
     steps = _walk(store, folder, max_bytes, without)
     entries = sorted(_done(store, steps), key=lambda entry: entry.path)
-    return store.put_document(Tree(entries=tuple(entries), saved=saved))
+    return store.put_document(Tree(entries=tuple(entries), saved=saved, start=start))
+
+
+def first_tree(store: ArtifactStore, workspace: str | None, inputs: str | None) -> Tree:
+    """What a workspace held before any work, given its task's inputs."""
+    start = (workspace and store.get_document(workspace, Tree).start) or inputs
+    return store.get_document(start, Tree) if start else Tree()
 
 
 def with_file(store: ArtifactStore, digest: str | None, path: str, data: bytes) -> str:
@@ -82,7 +91,7 @@ def with_file(store: ArtifactStore, digest: str | None, path: str, data: bytes) 
     kept = [entry for entry in tree.entries if entry.path.partition("/")[0] != path]
     kept.append(Entry(path=path, content=store.put(data), size=len(data)))
     kept.sort(key=lambda entry: entry.path)
-    return store.put_document(Tree(entries=tuple(kept), saved=tree.saved))
+    return store.put_document(tree.model_copy(update={"entries": tuple(kept)}))
 
 
 def _done(store: ArtifactStore, steps: Iterable[Callable[[], T]]) -> Iterator[T]:
