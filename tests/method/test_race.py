@@ -136,7 +136,15 @@ def test_a_disqualified_or_rejected_leader_is_not_adopted():
 
 
 def scored(values, tokens):
-    return Scored([Point(None, Rollout("", None, None, (tokens, 0)), value) for value in values])
+    rollout = Rollout("", results.EpisodeFinished(), None, (tokens, 0))
+    return Scored([Point(None, rollout, value) for value in values])
+
+
+def test_a_task_whose_image_failed_counts_for_no_workflow():
+    failed = results.EpisodeFinished(outcome=results.OUTCOME_SET_ASIDE, image_error="no such image")
+    right = Point(None, Rollout("", results.EpisodeFinished(), None), 1.0)
+    ours = Scored([right, Point(None, Rollout("", failed, None), 0.0)])
+    assert (ours.score, ours.sound, margin(ours, Scored([right, right])).gain) == (1, True, 0)
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,7 @@ def test_a_terminal_bench_1_task_is_built_without_its_tests_or_solution(project)
     assert not store.has(sealed.put(b"SECRET"))
     names = ["run-tests.sh", "test.sh", "test_outputs.py"]
     assert list(sealed.get_document(tests, Tree).files()) == names
+    assert "Windows line ends" in project.write({"tasks/b/run-tests.sh": "pytest\r\n"}).refusal()
     project.write({"tasks/b/docker-compose.yaml": "services: {client: {}, db: {}}"})
     assert "task b needs several containers" in project.refusal()
 

@@ -51,7 +51,9 @@ def _read(folder: Path, settings: Settings) -> TaskSource:
         found = {path.name: path for path in visible(folder)}
         toml = read_task_toml(found["task.toml"]) if "task.toml" in found else TaskToml()
         if is_terminal_bench(folder):
-            return read_terminal_bench(folder, toml, settings)
+            task = read_terminal_bench(folder, toml, settings)
+            _check_scripts(folder, "run-tests.sh")
+            return task
         for path in found.values():
             _refuse_slip(path)
         if "instruction.md" not in found:

@@ -41,7 +41,8 @@ def result_of(run: Run) -> Result | None:
 
 def _tests(generation: Generation) -> dict[GrantedTask, Rollout]:
     tasks = () if "test" in generation.outdated else generation.task_states.values()
-    return {t.task: t.measured for t in tasks if t.measured and t.task.split == "test"}
+    found = {t.task: t.measured for t in tasks if t.measured and t.task.split == "test"}
+    return {task: rollout for task, rollout in found.items() if not rollout.image_error}
 
 
 def _cost_of_call(

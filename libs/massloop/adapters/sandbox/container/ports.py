@@ -65,7 +65,7 @@ while (1) {
 class Ports:
     def __init__(self, kit: Path) -> None:
         self._kit = kit
-        self._targets: dict[int, Path] = {}
+        self._targets: dict[int, list[Path]] = {}
         self._servers: list[asyncio.Server] = []
         self._relays: set[asyncio.Task[None]] = set()
 
@@ -75,11 +75,18 @@ class Ports:
         return len(self._targets) + 2 * len(self._relays)
 
     async def open(self, ports: Mapping[int, Path], shell: Shell) -> None:
-        """They stay open for every command in the container, until `close`."""
+        """They are open to every command in the container."""
         for port, target in ports.items():
-            known, self._targets[port] = port in self._targets, target
+            known = port in self._targets
+            self._targets.setdefault(port, []).append(target)
             if not known:
                 await self._listen(port, shell)
+
+    def release(self, ports: Mapping[int, Path]) -> None:
+        """When their command has ended. A port leads to the oldest socket that is left."""
+        for port, target in ports.items():
+            with suppress(KeyError, ValueError):
+                self._targets[port].remove(target)
 
     def close(self) -> None:
         """Once the container's processes have been ended."""
@@ -113,10 +120,10 @@ class Ports:
     def _accept(
         self, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        if port not in self._targets or len(self._relays) >= _MOST_CONNECTIONS:
+        if not self._targets.get(port) or len(self._relays) >= _MOST_CONNECTIONS:
             writer.close()
             return
-        relay = asyncio.create_task(_relay(reader, writer, self._targets[port]))
+        relay = asyncio.create_task(_relay(reader, writer, self._targets[port][0]))
         self._relays.add(relay)
         relay.add_done_callback(self._relays.discard)
         relay.add_done_callback(lambda _: writer.close())

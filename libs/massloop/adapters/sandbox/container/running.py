@@ -175,6 +175,7 @@ class Container:
                 process, command.timeout_seconds, kills, lambda: len(output) + len(stdout) > most
             )
         finally:
+            self._ports.release(command.ports)
             killed = await uninterrupted(asyncio.ensure_future(self._end(process)))
         if killed != kills:
             limit = limit or "memory"
