@@ -85,3 +85,15 @@ def test_weights_and_inputs_of_zero_give_the_bias():
     plain = layer(zeros := torch.zeros(1, 3, 64))
     quantize_linear_layers(torch.nn.Sequential(layer))
     torch.testing.assert_close([layer(zeros), layer(zeros + 1)], [plain, plain])
+
+
+def test_a_channel_that_is_enormous_in_the_first_token_leaves_that_token_its_other_results():
+    random = torch.Generator().manual_seed(0)
+    layer = layer_of(256, 64, random)
+    layer.weight[1:, 3] = 0.001
+    layer.weight[0, 3] = 1
+    rows = torch.randn(1, 60, 256, generator=random)
+    rows[0, 0, 3] = 10_000
+    plain = layer(rows)
+    quantize_linear_layers(torch.nn.Sequential(layer))
+    torch.testing.assert_close(layer(rows), plain, rtol=0, atol=0.2)

@@ -6,7 +6,8 @@ nothing. So both sides are first changed in ways that leave their product the sa
 
 1. Each input channel loses its mean, whose share of the result becomes a bias.
 2. A channel that varies much hands part of its range to the weights, as in SmoothQuant.
-3. A Hadamard rotation spreads what still stands out over a thousand channels, as in QuaRot.
+3. The few channels in which some token is enormous, as the first is, stay in float32.
+4. A Hadamard rotation spreads what still stands out over a thousand channels, as in QuaRot.
 
 The first input that a layer sees gives the means and ranges. Its weights are converted then, so
 only one layer is ever held in floating point.
@@ -37,6 +38,9 @@ _MOST_INPUT = 127
 # Rows of weights in floating point at one time: few enough to stay in the processor's cache.
 _ROWS = 256
 _FEW_TOKENS = 4
+# A channel stays in float32 if it reaches this many times the usual range. Only so many do.
+_ENORMOUS = 50
+_MOST_UNROUNDED = 32
 _X86_KERNEL = "linear_with_input_q_dq_qweight_dq_output_fp32"
 
 
@@ -97,22 +101,28 @@ class _Group:
 class _Quantized:
     def __init__(self, layers: list[tuple[Tensor, Tensor]], sample: Tensor) -> None:
         # The first token is unlike all others: attention parks its spare weight there.
-        spread, mean = torch.std_mean(sample[1:], dim=0)
+        spread, mean = torch.std_mean(sample[1:] if len(sample) > 1 else sample, 0, correction=0)
         blocks = [block for weight, _ in layers for block in torch.split(weight, _ROWS)]
         norms = torch.stack([block.float().square().sum(0) for block in blocks]).sum(0).sqrt()
         # The floors keep a channel usable that is quiet in the sample, or that has no weights.
         balance = (_floored(spread, 0.5) / _floored(norms, 0.01)).sqrt()
+        peaks = ((sample - mean) / balance).abs().amax(0)
+        largest = peaks.topk(min(_MOST_UNROUNDED, len(peaks)))
+        self._unrounded = largest.indices[largest.values > _ENORMOUS * (spread / balance).mean()]
+        columns = torch.cat([weight[:, self._unrounded] for weight, _ in layers])
+        self._columns = columns.float().T.contiguous()
+        self._factor = (1 / balance).index_fill_(0, self._unrounded, 0)
+        self._offset = -mean * self._factor
+        mean[self._unrounded] = balance[self._unrounded] = 0
         integers = torch.empty(sum(map(len, blocks)), len(mean), dtype=torch.int8)
         scales, biases = [], []
-        for block, place in zip(
-            blocks, integers.split_with_sizes([*map(len, blocks)]), strict=True
-        ):
+        places = integers.split_with_sizes([*map(len, blocks)])
+        for block, place in zip(blocks, places, strict=True):
             weights = block.to(torch.float32, copy=True)
             biases.append(weights @ mean)
             weights = _rotated(weights.mul_(balance))
             scales.append(_scale_rows(weights, _MOST_WEIGHT))
             place.copy_(weights.round_())
-        self._factor, self._offset = 1 / balance, -mean / balance
         self._bias = torch.cat(biases) + torch.cat([bias for _, bias in layers])
         kernel = _x86_kernel if has_x86_kernels(_X86_KERNEL) else _portable_kernel
         self._kernel = kernel(integers, torch.cat(scales)[:, 0])
@@ -120,10 +130,13 @@ class _Quantized:
     def __call__(self, rows: Tensor) -> Tensor:
         if not len(rows):
             return rows.new_empty(0, len(self._bias))
-        rows = _rotated(torch.addcmul(self._offset, rows, self._factor))
-        scales = _scale_rows(rows, _MOST_INPUT)
-        outputs = self._kernel(rows)
-        return torch.addcmul(self._bias, outputs, scales, out=outputs)
+        rotated = _rotated(torch.addcmul(self._offset, rows, self._factor))
+        scales = _scale_rows(rotated, _MOST_INPUT)
+        outputs = self._kernel(rotated)
+        torch.addcmul(self._bias, outputs, scales, out=outputs)
+        if len(self._unrounded):
+            outputs.addmm_(rows.index_select(1, self._unrounded), self._columns)
+        return outputs
 
 
 def _bias_of(layer: torch.nn.Linear) -> Tensor:
