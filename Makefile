@@ -128,9 +128,9 @@ replicas: $(VENV)/.installed
 parsers: $(VENV)/.installed
 	MASSLOOP_TEST_VLLM=$(VLLM) MASSLOOP_TEST_TEMPLATES=$(TEMPLATES) $(BIN)/pytest -q tests/adapters/models/test_vllm_parsers.py
 
-## The environments' contract in sandbox pods, with a control plane, Helm and Podman.
+## Every test of sandbox pods, the environments' contract too, with a control plane, Helm and Podman.
 pods: $(VENV)/.installed
-	MASSLOOP_TEST_PODS=1 $(BIN)/pytest -q tests/chart/test_sandbox.py -k TestPod
+	MASSLOOP_TEST_PODS=1 $(BIN)/pytest -q tests/chart/test_sandbox.py
 
 ## The separate services through 200 seeded faults, with noida-db and seaweedfs: make faults SEED=7
 faults: $(VENV)/.installed

@@ -22,6 +22,7 @@ _BEGIN_WITH_FIGURES = frozenset(
     {"invalid_proposals", "invalid_verdicts", "failed_episodes", "truncated_replies"}
     | {"judge_at_chance", "judge_untested", "search_unchanged", "no_workflow"}
     | {"few_tasks_trained", "measure_errors", "disqualified", "refused_tasks", "image_errors"}
+    | {"tool_errors"}
 )
 """Warnings in which a sample comes only after a colon or "such as"."""
 _SAMPLE = re.compile(r": |, such as ")

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from massloop.adapters.models.port import ContextOverflowError, Reply, Request
 from massloop.adapters.tools.port import FAILED
 from massloop.domain.conversation import Message, Tool, ToolCall, Turn
-from massloop.domain.documents import derive_seed, digest_of
+from massloop.domain.documents import clip, derive_seed, digest_of
 from massloop_executor import replies
 from massloop_executor.budget import Ended
 from massloop_executor.context import shortened
 from massloop_executor.runtime import Runtime
-from massloop_executor.state import Dialogue, Ending, MadeCall
+from massloop_executor.state import Dialogue, Ending, MadeCall, ToolUse
 from massloop_executor.tools.control import FINISH
 from massloop_executor.tools.port import Call
 from massloop_executor.tools.registry import use
@@ -24,6 +24,7 @@ from massloop_executor.workspace import Workspace
 MAX_UNUSABLE = 4
 LOOP_REPEATS = 3
 MAX_LOOP_LENGTH = 20
+_ERROR_CHARS = 300
 
 
 class AgentLoop:
@@ -64,6 +65,15 @@ class AgentLoop:
             if runtime.checks_calls_of(call.name) and not result.startswith(FAILED):
                 made = MadeCall(by=self.dialogue.delegated_by, call=call)
                 runtime.progress.calls.append(made)
+            if call.name in runtime.job.settings.own_tools:
+                self._count(call.name, result)
+
+    def _count(self, name: str, result: str) -> None:
+        used = self.runtime.progress.spent.tools.setdefault(name, ToolUse())
+        used.calls += 1
+        if result.startswith(FAILED):
+            used.errors += 1
+            used.last_error = " ".join(clip(result.removeprefix(FAILED), _ERROR_CHARS).split())
 
     def is_looping(self) -> bool:
         steps = self.dialogue.steps

@@ -211,6 +211,10 @@ def _record(
         checks_total=len(checks),
         model=progress.spent.model,
         truncated=progress.spent.truncated,
+        tool_uses=[
+            results_pb2.ToolUse(name=name, **used.model_dump())
+            for name, used in sorted(progress.spent.tools.items())
+        ],
         refusal=episode.refusal,
         failure=failure_of(outcome, episode.stderr) if unanswered else "",
         answer=answer_key(answer, text.choices) if text and isinstance(answer, str) else 0,

@@ -147,6 +147,12 @@ class Delegation(_Live):
         return bool(self.attempts) and self.attempts[-1].handoff.recall is None
 
 
+class ToolUse(_Live):
+    calls: int = 0
+    errors: int = 0
+    last_error: str = ""
+
+
 class Spent(_Live):
     turns: int = 0
     truncated: int = Field(default=0, exclude_if=lambda count: count == 0)
@@ -158,6 +164,8 @@ class Spent(_Live):
     """The model that last gave a reply with anything in it."""
     refusal: str = Field(default="", exclude_if=lambda words: not words)
     """The server's words, when it last refused a prompt or found it too long."""
+    tools: dict[str, ToolUse] = Field(default={}, exclude_if=lambda tools: not tools)
+    """The user's own, by name."""
 
 
 class Position(_Live):

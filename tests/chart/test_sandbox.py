@@ -13,7 +13,7 @@ from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.artifacts.trees import put_tree, restore_tree
 from massloop.adapters.sandbox.open import environment_for
 from massloop.adapters.sandbox.pod import diagnosis
-from massloop.adapters.sandbox.pod.choice import configured_fleet
+from massloop.adapters.sandbox.pod.choice import configured_fleet, try_pods
 from massloop.adapters.sandbox.pod.inside.paths import PORT
 from massloop.adapters.sandbox.pod.template import Order
 from massloop.adapters.sandbox.port import Command, Exit
@@ -28,6 +28,7 @@ from tests.support.release import Release
 from tests.support.sandbox_pods import sandbox_pods
 
 pytestmark = pytest.mark.cluster
+SLOW = pytest.mark.skipif("MASSLOOP_TEST_PODS" not in os.environ, reason="for `make pods`")
 
 PROGRAM = """
 import asyncio, json, os, pathlib, subprocess, sys
@@ -97,6 +98,7 @@ FROM {base}
 ENV GIVEN="by the image"
 WORKDIR /srv/job
 RUN echo image > data && echo hidden > given && touch /etc/old
+ENTRYPOINT ["/bin/sh", "-c", "echo welcome; exec \\"$@\\"", "-"]
 """
 WORK = """
 pwd; cat data given; echo "$GIVEN"; id -un; rm data /etc/old
@@ -206,7 +208,7 @@ def test_a_pod_that_cannot_start_is_no_score(
     assert site.pods() == []
 
 
-@pytest.mark.skipif("MASSLOOP_TEST_PODS" not in os.environ, reason="for `make pods`")
+@SLOW
 class TestPod(EnvironmentContract):
     @pytest.fixture(params=["the default", "a task's own"])
     def environment(self, site, request):
@@ -259,6 +261,40 @@ def test_a_tasks_image_is_the_starting_state_and_what_changes_is_carried(site, t
     ended = within(environment, tmp_path / "copy", check, spec, store, tree.saved)
     assert ended == Exit(1, "installed\nworker\n")
     assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == ["given", "link", "new"]
+
+
+@pytest.mark.container
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ('sleep 600 & sleep 0.2; exec "$@"', "its ENTRYPOINT starts sleep"),
+        pytest.param('echo > /etc/seed; exec "$@"', "changes files in /etc", marks=SLOW),
+        pytest.param("true", "does not run the command", marks=SLOW),
+        pytest.param("echo no such table; false", "ended with: no such table", marks=SLOW),
+    ],
+)
+def test_an_entrypoint_that_a_task_may_need_is_an_error_and_no_score(site, tmp_path, script, words):
+    async def play():
+        async with shell(tmp_path / "space", EnvironmentSpec(image=image), memory_mb=64) as run:
+            await run("true")
+
+    image, entrypoint = "localhost/massloop-test-entry:1", ["/bin/sh", "-c", script, "-"]
+    dockerfile = f"FROM {base_image(BUSYBOX)}\nENTRYPOINT {json.dumps(entrypoint)}"
+    (tmp_path / "Dockerfile").write_text(dockerfile)
+    podman("build", "--quiet", "--tag", image, tmp_path)
+    with pytest.raises(ImageError, match=words):
+        asyncio.run(play())
+    assert site.pods() == []
+
+
+@SLOW
+@pytest.mark.container
+def test_an_open_network_is_found_on_an_image_with_no_bash(plane, site, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    settings = SandboxSettings(image=base_image(BUSYBOX), memory_mb=64)
+    (warning,) = asyncio.run(try_pods(settings, running=True))
+    assert "does not enforce NetworkPolicies" in warning
 
 
 def test_without_pods_a_models_code_finds_none_of_the_executors_credentials(plane):

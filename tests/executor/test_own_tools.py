@@ -63,6 +63,13 @@ def test_a_contract_sends_back_an_agent_that_did_not_make_the_call(tmp_path, fir
     assert not passed.failed_checks
     assert [check.passed for check in rollout.episode.checks] == [True]
     assert ("find", {"number": 7}) in trained(rollout)
+    (used,) = rollout.finished.tool_uses
+    errors = (1, "no such order") if first == [-7] else (0, "")
+    assert (used.name, used.calls, used.errors, used.last_error) == (
+        "find",
+        len(first) + 1,
+        *errors,
+    )
 
 
 def test_another_agents_call_does_not_count_at_a_handoff(tmp_path):

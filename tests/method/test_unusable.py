@@ -1,8 +1,11 @@
 """Cycles in which a stage gave nothing usable, and results that are less than they seem."""
 
+import re
+
 import pytest
 
 from massloop.v1 import results_pb2 as results
+from massloop_console.redaction import status_without_content
 from tests.support.scripted_world import scripted
 from tests.support.world import World, task
 
@@ -80,6 +83,28 @@ def test_a_few_invalid_proposals_after_valid_ones_are_a_warning():
     assert world.status.stop_reason == "completed"
     (warning,) = (one for one in world.status.warnings if one.code == "invalid_proposals")
     assert warning.message.startswith("2 of 4 proposals were invalid, such as g2/a/proposal-1")
+
+
+@pytest.mark.parametrize(
+    ("where", "errors", "warned"), [("", 2, "1, 2"), ("g2/", 2, "2"), ("", 1, "")]
+)
+def test_a_tool_that_gives_only_errors_in_a_cycle_is_a_warning(where, errors, warned):
+    def answer(asked):
+        result = GOOD(asked)
+        if asked.HasField("episode"):
+            failed, cause = errors * (where in asked.id), f"wrong password in {asked.id[:2]}"
+            result.tool_uses.add(name="find", calls=2, errors=failed, last_error=cause)
+        return result
+
+    status = World([task("a")], answer, generations=2, **SEARCH_ONLY).finish().status
+    shown, sent = (
+        [one.message for one in each.warnings if one.code == "tool_errors"]
+        for each in (status, status_without_content(status))
+    )
+    assert len(shown) == bool(warned)
+    for whole, redacted in zip(shown, sent, strict=True):
+        assert re.match(rf"the tool find gave an error on every call in cycles? {warned} ", whole)
+        assert whole == f"{redacted}: wrong password in g2"
 
 
 def test_a_run_in_which_all_went_well_has_no_warning_of_its_stages():

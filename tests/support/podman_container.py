@@ -34,8 +34,10 @@ class PodmanContainer(Container):
             flags.append(
                 f"--volume={volume / mount.get('subPath', '')}:{mount['mountPath']}:{mode}"
             )
-        flags += [f"--entrypoint={json.dumps(command)}", "--rm", "--http-proxy=false"]
-        arguments = ["podman", "run", *flags, spec["image"]]
+        if "command" in spec:
+            flags.append(f"--entrypoint={json.dumps(command)}")
+            command = []
+        arguments = ["podman", "run", *flags, "--rm", "--http-proxy=false", spec["image"], *command]
         environment = os.environ | VARIABLES
         return subprocess.Popen(arguments, env=environment, stdin=subprocess.DEVNULL, **options)
 

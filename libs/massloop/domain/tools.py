@@ -16,7 +16,8 @@ from massloop.domain.documents import Digest, Document, JsonObject, digest_of
 MAX_OWN_TOOLS = 100
 VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|credentials?|authorization|auth|cookie|sig)$", re.IGNORECASE
+    r"(key|token|secret|pass(word|wd|phrase)|_pass|_pwd|credentials?|authorization|auth|cookie|sig)$",
+    re.IGNORECASE,
 )
 CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 _BEARER = re.compile(r"\bBearer (\S+)")

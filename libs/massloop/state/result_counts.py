@@ -1,6 +1,6 @@
 """How many of a generation's results could be used, by stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from massloop.state.events import enum_word
@@ -26,6 +26,21 @@ Stage = Literal[
 
 
 @dataclass
+class ToolCount:
+    calls: int = 0
+    errors: int = 0
+    example: str = ""
+    cause: str = ""
+    """The greatest work id among the episodes that had an error, and that one's last."""
+
+    def add(self, name: str, use: results.ToolUse) -> None:
+        self.calls += use.calls
+        self.errors += use.errors
+        if use.errors and name > self.example:
+            self.example, self.cause = name, use.last_error
+
+
+@dataclass
 class ResultCount:
     """The same in whatever order the results came."""
 
@@ -36,6 +51,8 @@ class ResultCount:
     example: str = ""
     cause: str = ""
     """The least work id among the unusable, and what was wrong with that one."""
+    tools: dict[str, ToolCount] = field(default_factory=dict)
+    """The episodes' calls to the user's own tools, by name."""
 
     @property
     def none_usable(self) -> bool:
@@ -68,7 +85,10 @@ def count(counts: dict[Stage, ResultCount], work: Work, result: Any) -> None:
         return
     counted = counts.setdefault(stage, ResultCount())
     counted.total += 1
-    counted.truncated += isinstance(result, results.EpisodeFinished) and result.truncated > 0
+    if isinstance(result, results.EpisodeFinished):
+        counted.truncated += result.truncated > 0
+        for use in result.tool_uses:
+            counted.tools.setdefault(use.name, ToolCount()).add(work.id, use)
     if cause:
         counted.reject(work.id, cause)
 

@@ -219,6 +219,37 @@ class RecallIssued(_message.Message):
 Global___RecallIssued: _TypeAlias = RecallIssued  # noqa: Y015
 
 @_typing.final
+class ToolUse(_message.Message):
+    """An episode's calls to one of the user's own tools."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    calls: _builtins.int
+    errors: _builtins.int
+    """How many of the calls gave an error, and the last one, cut short."""
+    last_error: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        calls: _builtins.int = ...,
+        errors: _builtins.int = ...,
+        last_error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "errors", b"errors", "last_error", b"last_error", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolUse: _TypeAlias = ToolUse  # noqa: Y015
+
+@_typing.final
 class EpisodeFinished(_message.Message):
     """An episode ended."""
 
@@ -234,6 +265,7 @@ class EpisodeFinished(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    TOOL_USES_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     IMAGE_ERROR_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
@@ -259,6 +291,10 @@ class EpisodeFinished(_message.Message):
     """Set if an outside agent had no reply from the model: how it ended, with its last words."""
     image_error: _builtins.str
     """With OUTCOME_SET_ASIDE, if it is its task's image that failed. That is no score."""
+    @_builtins.property
+    def tool_uses(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolUse]:
+        """One for each of the user's own tools that it called."""
+
     def __init__(
         self,
         *,
@@ -272,12 +308,13 @@ class EpisodeFinished(_message.Message):
         truncated: _builtins.int = ...,
         answer: _builtins.int = ...,
         refusal: _builtins.str = ...,
+        tool_uses: _abc.Iterable[Global___ToolUse] | None = ...,
         failure: _builtins.str = ...,
         image_error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "failure", b"failure", "image_error", b"image_error", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "checks_passed", b"checks_passed", "checks_total", b"checks_total", "episode", b"episode", "failure", b"failure", "image_error", b"image_error", "model", b"model", "outcome", b"outcome", "refusal", b"refusal", "tool_uses", b"tool_uses", "trajectory", b"trajectory", "truncated", b"truncated", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -34,6 +34,7 @@ def warnings_of(
         *_promotions(run, statuses, result),
         *_unusable(kept),
         *_truncated(run, kept),
+        *_failing_tools(kept),
         *_judge(run, kept),
         *_search(kept, statuses),
         *_measurements(statuses),
@@ -86,6 +87,25 @@ def _truncated(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarni
                 f"episode.max_reply_tokens ({episode.max_reply_tokens:,}) or episode.max_tokens "
                 f"({episode.max_tokens:,})",
             )
+
+
+def _failing_tools(generations: Sequence[Generation]) -> Iterator[RunWarning]:
+    """By cycle, since a credential may expire during a run."""
+    failing: dict[str, list[tuple[Generation, int, str]]] = {}
+    for generation in generations:
+        stages = [count.tools for count in generation.counts.values()]
+        for name in {name for tools in stages for name in tools}:
+            counts = [tools[name] for tools in stages if name in tools]
+            if (calls := sum(one.calls for one in counts)) == sum(one.errors for one in counts):
+                last = max(counts, key=lambda one: one.example)
+                failing.setdefault(name, []).append((generation, calls, last.cause))
+    for name, found in sorted(failing.items()):
+        cycles, numbers, causes = zip(*found, strict=True)
+        yield RunWarning(
+            code="tool_errors",
+            message=f"the tool {name} gave an error on every call in {_named(cycles)} "
+            f"({sum(numbers):,} in all), so agents worked without it: {causes[-1]}",
+        )
 
 
 def _judge(run: Run, generations: Sequence[Generation]) -> Iterator[RunWarning]:

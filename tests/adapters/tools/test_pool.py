@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from massloop.adapters.tools.credentials import variables_for
 from massloop.adapters.tools.pool import ToolPool, describe_here
 from massloop.domain.documents import digest_of
 from massloop.domain.tools import OwnTool, ToolSettings
@@ -83,6 +84,13 @@ def results(entry, name, *calls, pool=None, side_effects=False):
             await pool.close()
 
     return asyncio.run(make(pool or ToolPool()))
+
+
+@pytest.mark.parametrize("name", ["DB_PASS", "MYSQL_PWD", "KEY_PASSPHRASE", "PGPASSWORD"])
+def test_a_short_password_is_a_secret_by_its_name(entry, tmp_path, name):
+    (tmp_path / ".env").write_text(f"{name}=hunter22\nREGION=eu-west-1")
+    _, secrets = variables_for(entry(python="store:act"), inherit=False)
+    assert {"hunter22", "eu-west-1"} & {*secrets} == {"hunter22"}
 
 
 def test_whatever_a_function_does_is_a_result_and_the_next_call_works(entry, tmp_path, monkeypatch):

@@ -38,6 +38,7 @@ class State(_Part):
 
 class States(_Part):
     waiting: State | None = None
+    running: State | None = None
     terminated: State | None = None
 
 

@@ -29,6 +29,7 @@ def pod(phase="Pending", name="task", state=None, conditions=(PLACED,), **status
     [
         (pod(name="prepare", state=UNPULLED), "own:1", ImageError, "own:1 .*manifest unknown"),
         (pod("Failed", "prepare", NO_SHELL), "own:1", ImageError, "has no /bin/sh"),
+        (pod(name="entrypoint", state={"running": {}}), "own:1", ImageError, "does not end"),
         (pod(name="kit", state=UNPULLED), "own:1", OutageError, "own image"),
         (pod(name="prepare", state=UNPULLED), None, OutageError, "own image"),
         (pod("Failed", "prepare", KILLED, (PLACED, PREEMPTED)), "own:1", OutageError, "preempted"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.sandbox.allowance import refuse_excess
+from massloop.adapters.sandbox.pod.inside import paths
 from massloop.adapters.sandbox.port import Command, Environment
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
@@ -52,8 +53,9 @@ async def try_pods(settings: SandboxSettings, *, running: bool) -> list[str]:
     if not running:
         return []
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
-    call = shlex.quote(f": < /dev/tcp/{host}/{port}")
-    script = f"timeout 2 bash -c {call} 2> /dev/null && echo reached" if host else "true"
+    # On the kit's Python, since the image may have no program that can connect.
+    call = f"import socket; socket.create_connection({(host, port)!r}, 2); print('reached')"
+    script = f"{shlex.join(paths.python('pod.inside.wire', call))} 2> /dev/null" if host else "true"
     with tempfile.TemporaryDirectory() as workspace:
         try:
             async with (

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from massloop.adapters.cluster.objects import HOPELESS_IMAGE, UNPULLED, UNSTARTED, Object
-from massloop.adapters.sandbox.pod.template import KIT, Order
+from massloop.adapters.sandbox.pod.inside.paths import NO_ENTRYPOINT
+from massloop.adapters.sandbox.pod.template import ENTRYPOINT, KIT, Order
 from massloop.domain.documents import clip
 from massloop.errors import HostError, ImageError, MassloopError, OutageError
 
@@ -12,6 +13,8 @@ SCHEDULE_SECONDS = 300.0
 """Time for a node to be added. Then the work is tried again, until `limits.outage_seconds`."""
 PULL_FAILING_SECONDS = 35.0
 """The kubelet tries three times in this long."""
+ENTRYPOINT_SECONDS = 120.0
+"""For its trial, which lists every file of the image."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,13 @@ def delay(pod: Object | None, order: Order) -> Delay:
         if waiting and waiting.reason in UNSTARTED:
             what = f"cannot be started{_words(waiting.message or waiting.reason)}"
             return Delay("create", PULL_FAILING_SECONDS, _of_image(own, container.image, what))
+        if container.name == ENTRYPOINT and container.state.running:
+            what = f"has an ENTRYPOINT that does not end, and {NO_ENTRYPOINT}"
+            return Delay("entrypoint", ENTRYPOINT_SECONDS, _of_image(own, container.image, what))
+        if container.name == ENTRYPOINT and ended and ended.exit_code:
+            what = f"fails in the trial of its ENTRYPOINT, and {NO_ENTRYPOINT}. It ended with"
+            what += _words(ended.message or ended.reason)
+            return Delay("failed", 0, _of_image(own, container.image, what))
         if ended and ended.exit_code:
             what = f"cannot be started{_words(ended.message or ended.reason)}"
             return Delay("failed", 0, _of_image(own, container.image, what))

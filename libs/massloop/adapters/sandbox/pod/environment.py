@@ -34,7 +34,9 @@ _DEFAULTS = {"LANG": "C.UTF-8", "TMPDIR": "/tmp"}
 _FIXED = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 
 _workdirs: dict[str, str] = {}
-"""Each image's working folder, which a pod's spec needs and only a running pod can tell."""
+"""Each image's working folder, which a pod's spec needs and only a running pod can tell.
+
+So an image that is here has passed the trial of its ENTRYPOINT."""
 
 
 @dataclass(frozen=True)
@@ -222,6 +224,7 @@ class _PodSandbox:
             image=self._image,
             workdir=self._workdir(),
             with_image_files=with_image_files,
+            tries_entrypoint=bool(self._image) and self._image not in _workdirs,
             as_root=bool(self._user),
             memory_mb=self._memory_mb,
             cpus=spec.cpus,

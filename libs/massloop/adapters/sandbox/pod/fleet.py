@@ -46,7 +46,7 @@ class Fleet:
                 f"this service may not {', '.join(missing)} in the namespace "
                 f"{self.api.namespace}; add that to its Role"
             )
-        for order in (Order(), Order(image="example:1")):
+        for order in (Order(), Order(image="example:1", tries_entrypoint=True)):
             manifest = self.template.manifest(self.new_name(), order, {}, 0)
             if (reason := self._refusal(manifest)) and "exceeded quota" not in reason:
                 raise self.template.problem(f"is refused: {reason}")

@@ -15,7 +15,7 @@ from massloop.domain.documents import JsonObject
 from massloop.domain.environment import DEFAULT_WORKDIR
 from massloop.errors import InputError
 
-KIT, PREPARE, TASK = "kit", "prepare", "task"
+KIT, ENTRYPOINT, PREPARE, TASK = "kit", "entrypoint", "prepare", "task"
 """The containers, in the order in which they run."""
 LABEL, NETWORK_LABEL = "massloop.io/sandbox", "massloop.io/network"
 START_BY = "massloop.io/start-by"
@@ -34,6 +34,8 @@ class Order:
     workdir: str = DEFAULT_WORKDIR
     with_image_files: bool = False
     """Whether the workspace begins with what the image has in `workdir`."""
+    tries_entrypoint: bool = False
+    """Whether it fails to start if the image's ENTRYPOINT, which it leaves out, does anything."""
     as_root: bool = False
     """In place of the image's user, so that commands can be run as any."""
     memory_mb: int = 64
@@ -100,11 +102,16 @@ class Template:
         kit["command"] = ["python", "-P", "-m", f"{paths.__package__}.kit", str(paths.KIT)]
         kit |= {"volumeMounts": [_mount("kit", paths.KIT)], "resources": task["resources"]}
         tools = _mount("kit", paths.KIT) | {"readOnly": True}
-        prepare = task | {
+        step = {key: value for key, value in task.items() if key != "command"}
+        step["volumeMounts"] = [tools, _mount("files", paths.VOLUME)]
+        if order.tries_entrypoint:
+            report = paths.python("pod.inside.entrypoint", "report()")
+            spec["initContainers"].append(step | {"name": ENTRYPOINT, "args": report})
+        call = f"prepare(*sys.argv[1:], tried={order.tries_entrypoint})"
+        prepare = step | {
             "name": PREPARE,
-            "command": paths.python("pod.inside.runner", "prepare(*sys.argv[1:])"),
+            "command": paths.python("pod.inside.runner", call),
             "args": [order.workdir.replace("$", "$$")] if order.with_image_files else [],
-            "volumeMounts": [tools, _mount("files", paths.VOLUME)],
         }
         spec["initContainers"].append(prepare)
         # Parts that `prepare` made, so that they are the task's user's, as git insists.

@@ -48,7 +48,7 @@ def load(root: Path, archive: BinaryIO, deleted: list[str]) -> None:
         _remove(root / path.lstrip("/"))
     if not os.fstat(archive.fileno()).st_size:
         return
-    mounts = _mounts(root)
+    mounts = mounts_in(root)
     with tarfile.open(fileobj=archive, errorlevel=0) as tar:
         for member in tar:
             place = root / member.name
@@ -65,7 +65,7 @@ def load(root: Path, archive: BinaryIO, deleted: list[str]) -> None:
 
 
 def _changed(root: Path, since_ns: int) -> Iterator[tuple[Path, list[str]]]:
-    mounts, folders = set(map(str, _mounts(root))), [str(root)]
+    mounts, folders = set(map(str, mounts_in(root))), [str(root)]
     while folders:
         folder = Path(folders.pop())
         try:
@@ -84,7 +84,7 @@ def _changed(root: Path, since_ns: int) -> Iterator[tuple[Path, list[str]]]:
                     yield Path(entry.path), []
 
 
-def _mounts(root: Path) -> list[Path]:
+def mounts_in(root: Path) -> list[Path]:
     def unescape(name: bytes) -> bytes:
         return re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), name)
 

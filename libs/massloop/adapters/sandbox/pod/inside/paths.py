@@ -11,6 +11,10 @@ PARTS = {"private": PRIVATE, "tests": TESTS, "rewards": REWARDS}
 """Beside `workspace`."""
 PORT = 7430
 IDENTITY, AUTHORITY = "MASSLOOP_POD_IDENTITY", "MASSLOOP_POD_AUTHORITY"
+NO_ENTRYPOINT = (
+    "a pod cannot run an ENTRYPOINT. If the task needs it, run the task with Docker or Podman; "
+    "if not, end its Dockerfile with `ENTRYPOINT []`"
+)
 
 
 def python(module: str, call: str) -> list[str]:

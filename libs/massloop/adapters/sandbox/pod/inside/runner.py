@@ -22,7 +22,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import psutil
 
-from massloop.adapters.sandbox.pod.inside import layer, paths
+from massloop.adapters.sandbox.pod.inside import entrypoint, layer, paths
 from massloop.adapters.sandbox.pod.inside.mirror import Mirror, TooLargeError
 from massloop.adapters.sandbox.pod.inside.wire import BrokenWireError, Wire, tls
 from massloop.adapters.sandbox.supervisor import kernel
@@ -42,10 +42,12 @@ class _User(NamedTuple):
     home: str
 
 
-def prepare(workdir: str = "") -> None:
+def prepare(workdir: str = "", *, tried: bool) -> None:
     """The step before: as the task's user, make its folders, and copy the image's own `workdir`."""
     if not shutil.which("/bin/sh"):
         sys.exit("it has no /bin/sh")
+    if tried and (effect := entrypoint.effect()):
+        sys.exit(f"its ENTRYPOINT {effect}, and {paths.NO_ENTRYPOINT}")
     for part in ("workspace", *paths.PARTS):
         (paths.VOLUME / part).mkdir(exist_ok=True)
     if workdir and Path(workdir).is_dir():
