@@ -50,10 +50,11 @@ def test_rows_that_a_filter_refuses_are_named_and_spoil_no_other(tmp_path, clien
     assert any(len(sent["messages"]) > 2 for sent in server.requests)
 
 
-def test_a_server_that_refuses_every_task_stops_the_run_with_its_words(tmp_path, client):
-    with OpenAIServer(lambda _: FILTERED) as server:
-        status = client.run(write_project(tmp_path, server.url))
-    assert status.stop_reason != "completed"
+@pytest.mark.parametrize("refusal", [FILTERED, {"refusal": "It is against the content policy."}])
+def test_a_server_that_refuses_every_task_stops_the_run_with_its_words(tmp_path, client, refusal):
+    with OpenAIServer(lambda _: refusal) as server:
+        status = client.run(write_project(tmp_path, server.url, limits={"failures_in_a_row": 1}))
+    assert "in a row" in status.detail
     assert "content policy" in status.detail
 
 

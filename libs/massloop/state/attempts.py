@@ -295,6 +295,8 @@ def _finish(run: Run, held: OpenWork, event: Event, result: Any) -> None:
     # A proposal that only picks exemplars asks no model.
     if kind in ROLE_FOR and (held.charged.input or held.charged.output):
         _note_usage(run, held)
+        if not _refusal_in(kind, result):
+            run.answered.add(kind)
     if problem := _why_useless(kind, held.work, result):
         if not _is_the_tasks_own(run, held, result):
             _fault(run.streaks[held.service], problem, event)
@@ -329,18 +331,24 @@ def _note_usage(run: Run, held: OpenWork) -> None:
 def _is_the_tasks_own(run: Run, held: OpenWork, result: Any) -> bool:
     """A task that the server will not take says nothing of the others, and cannot stop the run.
 
-    Until a model has answered anything, each such task counts once, unless earlier work is still
-    in hand: a refusal comes sooner than a reply.
+    Until a model has answered work of this kind, each such task counts once, unless earlier work
+    is still in hand: a refusal comes sooner than a reply.
     """
     earlier = (other.cause < held.cause for other in run.running.values())
     if held.kind == "episode" and result.outcome == results.OUTCOME_NO_CALLS:
         return bool(run.input_by_kind["episode"]) or any(earlier)  # It may answer some by rule.
-    words = result.refusal if held.kind == "episode" else result.refused and result.problem
+    words = _refusal_in(held.kind, result)
     if not words or (task := held.work.task_id or held.work.scope) == SHARED:
         return False
     known = task in run.refused
     run.refused.setdefault(task, words)
-    return known or bool(run.used) or any(earlier)
+    return known or held.kind in run.answered or any(earlier)
+
+
+def _refusal_in(kind: str, result: Any) -> str:
+    if kind == "episode":
+        return str(result.refusal)
+    return str(result.problem) if kind in ("verdict", "proposal") and result.refused else ""
 
 
 def _why_useless(kind: str, work: Work, result: Any) -> str:

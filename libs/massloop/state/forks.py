@@ -24,7 +24,7 @@ def fork(state: State, parent: Run, event: Event, settings: Settings) -> Run:
     run = Run(state, event.run, old.goal, settings, time, time, first=state.sequence + 1)
     run.generations, run.serving, run.tried = old.generations, old.serving, old.tried
     run.held_out, run.score_functions = old.held_out, old.score_functions
-    run.image_errors = old.image_errors
+    run.image_errors, run.answered = old.image_errors, old.answered
     run.used, run.by_workflow, run.refused = old.used, old.by_workflow, old.refused
     run.inherits = (*old.inherits, (old.id, event.run_forked.at))
     run.chain, run.skipped, run.barren = old.chain, old.skipped, old.barren

@@ -115,6 +115,8 @@ class Run:
     """Why each piece of work was given up, by its id."""
     refused: dict[str, str] = field(default_factory=dict)
     """The tasks of which a model server would not take a prompt, with its words."""
+    answered: set[str] = field(default_factory=set)
+    """The kinds of work of which a model server has taken any."""
     image_errors: dict[str, str] = field(default_factory=dict)
     """The tasks whose image could not be pulled, built or started, with the engine's words."""
     score_functions: set[str] = field(default_factory=set)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from massloop.adapters.models.port import ContextOverflowError, RefusedInputError
+from massloop.adapters.models.schemas import portable
 from massloop.adapters.models.server.providers.registry import provider_name
 from massloop.adapters.models.structured import choice, record, text
 from massloop.domain.conversation import Message, Tool
@@ -60,7 +61,7 @@ def test_extra_fields_win_and_null_leaves_one_out(use):
 
 
 def test_an_extra_field_that_is_refused_is_named_and_never_dropped(use):
-    server = in_turn(Refusal(400, "Unsupported value: 'verbosity'"))
+    server = OpenAIServer(lambda _: Refusal(400, "Unsupported value: 'verbosity'"))
     with pytest.raises(FatalError, match=r"Change verbosity in model\.extra_body"):
         use(server, extra_body={"verbosity": "none"})
 
@@ -160,6 +161,21 @@ def test_claude_is_asked_for_fewer_tokens_and_its_refusal_is_the_tasks_own(use):
 
     with pytest.raises(RefusedInputError):
         use(in_turn(routes={"/v1/messages": messages}), provider="anthropic")
+
+
+@pytest.mark.parametrize(("limit", "budget"), [(16, None), (4_000, 2_000), (9_000, 8_000)])
+def test_claudes_budget_for_thinking_stays_below_the_limit(use, limit, budget):
+    sent, answer = [], claude({"type": "text", "text": "ok"})
+    server = in_turn(routes={"/v1/messages": recording(sent, answer)})
+    extra = {"thinking": {"type": "enabled", "budget_tokens": 8_000}}
+    use(server, replace(ASK, max_tokens=limit), provider="anthropic", extra_body=extra)
+    assert sent[0].get("thinking", {}).get("budget_tokens") == budget
+
+
+def test_a_schema_with_only_basic_keywords_keeps_what_it_refers_to():
+    schema = {"$ref": "#/definitions/path", "definitions": {"path": text(9)}}
+    path = {"type": "string", "description": "At most 9 characters."}
+    assert portable(schema) == schema | {"definitions": {"path": path}}
 
 
 def test_deepseek_gets_its_schema_in_the_prompt_and_openrouter_cuts_nothing(use):

@@ -57,6 +57,36 @@ def asking(text):
         (200, error("The maximum context length is 4096 tokens", code=400), "overflow"),
         (200, error("Slow down", code="429"), "rate"),
         (200, {"choices": [{"finish_reason": "error", **error("Upstream died")}]}, "busy"),
+        (200, error("Your input was flagged by moderation"), "filter"),
+        (
+            200,
+            {"base_resp": {"status_code": 1008, "status_msg": "insufficient balance"}},
+            "account",
+        ),
+        (200, {"success": False, "msg": "Prompt exceeds max length"}, "overflow"),
+        (200, {"detail": "Rate limit reached"}, "rate"),
+        (200, {"code": 400, "message": "Unknown model"}, "model"),
+        (500, error("Context size has been exceeded."), "rate"),
+        (404, error("No endpoints found that support the provided 'tool_choice' value"), "request"),
+        (404, error("No endpoints available matching your guardrail restrictions"), "model"),
+        (403, "<!DOCTYPE html><html>Blocked.<script>key = 1</script></html>", "request"),
+        (400, error("Your request exceeded model token limit: 8192"), "overflow"),
+        (400, error("Range of input length should be [1, 30720]"), "overflow"),
+        (400, error("too many tokens: the prompt must be under 4081"), "overflow"),
+        (429, error("Too many tokens, please wait before trying again"), "rate"),
+        (400, error("Range of max_tokens should be [1, 8192]"), "output_limit"),
+        (
+            400,
+            error("maxOutputTokens is 17408 but the supported range ends at 8193"),
+            "output_limit",
+        ),
+        (400, error("Requests with max_tokens > 4096 must have stream=true"), "output_limit"),
+        (
+            400,
+            error("context length is 8192 (99 of text input, 9000 in the output)"),
+            "output_limit",
+        ),
+        (400, error("ChatCompletionRequest.stop takes at most 4 items"), "request"),
     ],
 )
 def test_an_error_is_classed_by_its_cause(status, body, cause):
@@ -66,6 +96,17 @@ def test_an_error_is_classed_by_its_cause(status, body, cause):
 def test_a_reply_that_speaks_of_errors_is_none():
     reply = {"error": None, "choices": [{"message": {"content": "rate limit: content_filter"}}]}
     assert refusal_in(200, reply, {}) is None
+    assert refusal_in(200, reply | {"base_resp": {"status_code": 0}, "msg": "ok"}, {}) is None
+
+
+@pytest.mark.parametrize("task", ["insufficient balance", "context window", "content_filter"])
+def test_what_an_error_quotes_of_a_task_or_a_reply_is_not_its_cause(task):
+    fault = {"loc": ["body", "reasoning"], "input": task, "msg": "Extra inputs are not permitted"}
+    for body in ({"detail": [fault]}, {"message": {"detail": [fault]}}, error(str([fault]))):
+        refusal = refusal_in(422, body, {})
+        assert (refusal.cause, task in refusal.reason) == ("request", False)
+        assert "reasoning" in refusal.reason
+    assert refusal_in(500, error(f"error parsing tool call: {task}"), {}).cause == "broken_reply"
 
 
 @pytest.mark.parametrize(
@@ -76,6 +117,8 @@ def test_a_reply_that_speaks_of_errors_is_none():
         ({"retry-after": "Thu, 01 Jan 1970 00:00:00 GMT"}, error("x"), 0),
         ({"retry-after": "inf"}, error("Please try again in 1m2.5s."), 62.5),
         ({}, error("Please try again in 20ms"), 0.02),
+        ({}, error("Please try again in 1h2m3s"), 3_723),
+        ({}, error("Please retry after 2 minutes"), 120),
         ({}, [error("x", details=[{"retryDelay": "37s"}])], 37),
     ],
 )
@@ -157,12 +200,17 @@ def test_an_error_in_a_200_keeps_its_words(use, pauses):
         use(OpenAIServer(lambda _: Raw(error("Upstream died"))))
 
 
+def test_an_error_in_a_200_for_the_list_of_models_is_no_outage(use):
+    lacks = {"/v1/models": lambda _: {"code": 500, "msg": "404 NOT_FOUND", "success": False}}
+    assert use(in_turn("ok", routes=lacks)).message.content == "ok"
+
+
 def test_the_models_own_broken_call_is_a_reply_and_is_not_sent_again(use):
     server = in_turn(Refusal(500, "Failed to parse tool call arguments as JSON"))
     assert "Failed to parse" in use(server).problem
 
 
-@pytest.mark.parametrize("status", [400, 403, 451, 500])
+@pytest.mark.parametrize("status", [400, 403, 451, 500, 502])
 def test_one_prompt_that_always_fails_is_told_from_a_server_that_does(use, pauses, status):
     async def both(model, *_):
         with pytest.raises(RefusedInputError, match="E1027") as caught:
@@ -173,8 +221,51 @@ def test_one_prompt_that_always_fails_is_told_from_a_server_that_does(use, pause
     server = OpenAIServer(lambda sent: Refusal(status, "E1027") if "knives" in str(sent) else "ok")
     use(server, both)
     assert server.requests[-1]["return_token_ids"]
-    with pytest.raises(OutageError if status == 500 else FatalError, match="E1027"):
+    with pytest.raises(OutageError if status >= 500 else FatalError, match="E1027"):
         use(OpenAIServer(lambda _: Refusal(status, "E1027")))
+
+
+def test_one_prompt_that_gets_no_choices_is_told_from_a_server_that_gives_none(use):
+    nothing = Raw({"object": "chat.completion", "choices": []})
+    with pytest.raises(RefusedInputError, match="no reply"):
+        use(OpenAIServer(lambda sent: nothing if "Go." in str(sent) else "ok"))
+    with pytest.raises(OutageError, match="not a chat completion"):
+        use(OpenAIServer(lambda _: nothing))
+    assert use(in_turn(nothing, "Hi", "ok")).message.content == "ok"
+
+
+def test_a_task_is_not_blamed_for_a_limit_that_is_refused_in_unknown_words(use):
+    def limited(sent):
+        return Refusal(400, "E1210") if ASK.max_tokens in sent.values() else "ok"
+
+    with pytest.raises(FatalError, match="E1210"):
+        use(OpenAIServer(limited))
+
+
+def test_an_extra_field_is_not_blamed_for_one_task(use):
+    refusal = Refusal(400, "The provider would not take it")
+    server = OpenAIServer(lambda sent: refusal if "Go." in str(sent) else "ok")
+    with pytest.raises(RefusedInputError):
+        use(server, extra_body={"provider": {"sort": "price"}})
+
+
+def test_a_limit_that_counts_towards_a_minutes_tokens_is_lowered_once(use):
+    def minute(sent):
+        asked = sent["max_tokens"] + 100 * len(sent["messages"][0]["content"])
+        words = f"Request too large on tokens per min (TPM): Limit 600, Requested {asked}."
+        return Refusal(429, words) if asked > 600 else "ok"
+
+    assert use(server := OpenAIServer(minute)).message.content == "ok"
+    assert [sent["max_tokens"] for sent in server.requests] == [500, 300]
+    with pytest.raises(ContextOverflowError):
+        use(OpenAIServer(minute), asking("Too long."))
+
+
+def test_the_shortest_reply_is_never_asked_for_with_no_limit(use):
+    server = OpenAIServer(lambda _: Refusal(400, "The range of max_tokens is [16, 8192]"))
+    with pytest.raises(ContextOverflowError):
+        use(server, replace(ASK, max_tokens=1))
+    assert [sent.get("max_tokens") for sent in server.requests] == [1]
 
 
 def counting(context):

@@ -43,6 +43,13 @@ def text(words):
             "content": f"<|channel|>analysis<|message|>{DRAFT}<|end|><|start|>assistant"
             f"<|channel|>final<|message|>{FINAL}<|return|>"
         },
+        {
+            "content": f"<|channel|>analysis<|message|>{DRAFT}<|end|><|start|>assistant"
+            f"<|channel|>final <|constrain|>json<|message|>{FINAL}"
+        },
+        {"content": f"analysisWe compare. {DRAFT}assistantfinal{FINAL}"},
+        {"content": f"<mm:think>{DRAFT}</mm:think>{FINAL}"},
+        {"content": f"Let me see.\n<think>{DRAFT}</think>\n{FINAL}"},
         {"content": [{"type": "thinking", "thinking": [text(DRAFT)]}, text(FINAL)]},
         {"content": [{"type": "thinking", "thinking": DRAFT}, text(FINAL[:5]), FINAL[5:]]},
         {"content": [{"type": "reasoning", "summary": [text(DRAFT)]}, text(FINAL)]},
@@ -70,10 +77,25 @@ def test_reasoning_that_never_ends_leaves_no_answer():
         "Qwen writes <think>so</think> first.",
         '{"reasons": "it left a stray</think>", "winner": "B"}',
         "<reasoning>As asked.</reasoning><answer>7</answer>",
+        "analysis of the data shows a rise.",
+        "It writes:\n<think>so</think>\nand goes on.",
     ],
 )
 def test_an_answer_that_speaks_of_the_tags_stays_whole(answer):
     assert split_reasoning(answer, structured=False) == ("", answer)
+
+
+def test_an_object_is_never_taken_for_the_words_before_reasoning():
+    assert parse_answer(read({"content": f"{FINAL}\n<think>Done.</think>"})) == {"winner": "B"}
+
+
+def test_words_before_a_tag_are_the_answer_of_a_model_that_has_tools():
+    answer = "Seven.\n<reasoning>As asked.</reasoning>"
+    assert split_reasoning(answer, structured=True) == ("", answer)
+
+
+def test_a_reply_under_the_name_of_a_streams_piece_is_read():
+    assert read(None, delta={"content": "A"}).message.content == "A"
 
 
 def said(content):

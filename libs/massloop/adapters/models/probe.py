@@ -119,9 +119,10 @@ async def _check_name(endpoint: Endpoint, settings: ModelSettings) -> None:
     except (UnknownModelError, RefusedError) as error:
         if not served or (isinstance(error, RefusedError) and error.status not in (400, 422)):
             raise
+        said = f" ({error.reason})" if isinstance(error, RefusedError) else ""
         names = ", ".join(sorted(served)[:20]) + (", ..." if len(served) > 20 else "")
         raise InputError(
-            f"the model server {settings.url} does not serve {settings.name}. "
+            f"the model server {settings.url} does not serve {settings.name}{said}. "
             f"Set model.name to one of: {names}"
         ) from None
 

@@ -8,7 +8,7 @@ from massloop.domain.documents import JsonObject
 
 _COMBINED = {"allOf", "anyOf", "oneOf", "$ref"}
 _PORTABLE = {
-    *("type", "description", "enum", "anyOf", "items", "$ref", "$defs"),
+    *("type", "description", "enum", "anyOf", "items", "$ref", "$defs", "definitions"),
     *("properties", "required", "additionalProperties"),
 }
 _BOUNDS = {
@@ -93,7 +93,7 @@ def _map(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -> Json
 
     result = dict(change(schema))
     for key, value in result.items():
-        if key in ("properties", "$defs") and isinstance(value, dict):
+        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
             result[key] = {name: visit(part) for name, part in value.items()}
         elif key in ("items", "prefixItems", "anyOf", "oneOf"):
             result[key] = visit(value)

@@ -41,8 +41,8 @@ def read_reply(answer: JsonValue, sent: JsonObject, waited_seconds: float) -> Re
     ending = string(choice.get("finish_reason"))
     if not (ending or isinstance(choice.get("message"), dict)):
         raise NoCompletionError
-    said = fields(choice.get("message"))
-    message = _message(said, structured=bool(sent.keys() & _STRUCTURED))
+    said = fields(choice.get("message") or choice.get("delta"))
+    message = _message(said, sent)
     counts = fields(fields(answer).get("usage"))
     usage = _usage(counts, sent, message)
     broken = _BROKEN_CALL.search(f"{ending} {choice.get('native_finish_reason')}")
@@ -78,14 +78,15 @@ def estimated_tokens(sent: JsonValue) -> int:
     return len(json.dumps(sent)) // 4
 
 
-def _message(said: JsonObject, structured: bool) -> Message:
+def _message(said: JsonObject, sent: JsonObject) -> Message:
     content = said.get("content")
     parts = content if isinstance(content, list) else [content]
     thoughts = [part for part in parts if _is_thought(part)]
     text = "".join(_text(part) for part in parts if not _is_thought(part))
     named = (said.get(name) for name in ("reasoning", "reasoning_content", "reasoning_details"))
     reasoning = next(filter(None, map(_text, named)), "") or _text(thoughts)
-    inline, answer = split_reasoning(text, structured=structured)
+    structured, as_object = bool(sent.keys() & _STRUCTURED), "response_format" in sent
+    inline, answer = split_reasoning(text, structured=structured, as_object=as_object)
     calls = objects(said.get("tool_calls")) or objects(said.get("function_call"))
     return Message(
         role="assistant",

@@ -173,7 +173,9 @@ class Connection:
             answer: JsonValue = json.loads(response.text)
         except (ValueError, RecursionError):
             answer = response.text
-        refusal = refusal_in(status, answer, response.headers)
+        # Some give an error in a 200 for a path that they lack, which waiting cannot mend.
+        looked_up = body is None and status < 400
+        refusal = None if looked_up else refusal_in(status, answer, response.headers)
         if is_chat and not refusal:
             answer = provider.decode(path, answer)
             self._pace.accepted()

@@ -32,6 +32,7 @@ from massloop.adapters.models.server.likelihoods import likelihoods
 from massloop.adapters.models.server.loose import count, fields, objects
 from massloop.adapters.models.server.providers.provider import CHAT
 from massloop.adapters.models.server.providers.registry import recognised
+from massloop.adapters.models.server.refusals import excess_tokens
 from massloop.adapters.models.server.truncation import Truncation
 from massloop.adapters.models.structured import UnusableAnswerError, parse_answer
 from massloop.domain.conversation import Message
@@ -120,21 +121,24 @@ class Endpoint:
 
         try:
             reply = await self._negotiate(request, settings, name, wait)
-        except (RefusedError, UnreachableError) as error:
-            crashed = isinstance(error, UnreachableError)
-            if error.status != 500 if isinstance(error, UnreachableError) else not _is_open(error):
+        except (RefusedError, UnreachableError, NoCompletionError) as error:
+            if not _is_open(error):
                 raise
+            # The limit may be what was refused. After a failure it is kept for the second try.
+            tokens = request.max_tokens if isinstance(error, RefusedError) else _SHORTEST_REPLY
             try:
-                await aside(_harmless(request))
+                await aside(_harmless(request, tokens))
             except (RefusedError, UnreachableError):
                 raise error from None
-            if not crashed:
+            if isinstance(error, RefusedError):
                 raise RefusedInputError(error.reason, extra) from None
             try:
                 # The outage may have ended just now.
                 reply = await self._negotiate(request, settings, name, wait, once=True)
+            except NoCompletionError:
+                raise RefusedInputError("its answer held no reply", extra) from None
             except UnreachableError as again:
-                if again.status != 500:
+                if not _is_open(again):
                     raise
                 raise RefusedInputError(again.reason, extra) from None
         if not self.connection.provider.known:
@@ -153,7 +157,7 @@ class Endpoint:
         if not provider.forces_calls and _has_answered_in_prose(request):
             conceded.add(dialect.CALL_AS_JSON)
         named: set[str] = set()
-        last, to_the_end, rerouted = None, False, False
+        last, to_the_end, rerouted, lowered = None, False, False, False
         while True:
             body = dialect.chat_body(request, settings, name, conceded)
             if to_the_end:
@@ -167,9 +171,14 @@ class Endpoint:
                     return _unreadable(error, request, body, name, wait)
                 if not rerouted and (rerouted := provider.reroute(body, error.reason)):
                     continue
-                if error.cause == "output_limit" and not to_the_end:
+                spare = request.max_tokens - _SHORTEST_REPLY
+                if not lowered and 0 < (excess := excess_tokens(error.reason)) <= spare:
+                    request = replace(request, max_tokens=request.max_tokens - excess)
+                    lowered = True
+                    continue
+                if error.cause == "output_limit" and spare > 0 and not to_the_end:
                     # With no limit the server writes what it has room for, which is less.
-                    to_the_end = not provider.needs_limit or request.max_tokens <= _SHORTEST_REPLY
+                    to_the_end = not provider.needs_limit
                     request = replace(request, max_tokens=request.max_tokens // 2)
                     continue
                 if error.cause != "request":
@@ -177,7 +186,8 @@ class Endpoint:
                 last, is_named = dialect.next_concession(request, settings, conceded, error.reason)
                 own = [key for key in settings.extra_body if re.search(_word(key), error.reason)]
                 if own and not is_named:
-                    raise FatalError(f"{error}. Change {own[0]} in model.extra_body.") from None
+                    url, advice = self.connection.url, f"Change {own[0]} in model.extra_body."
+                    raise RefusedError(url, error.status, error.reason, "request", advice) from None
                 if last is None or not (is_named or error.status in (400, 422)):
                     raise
                 conceded.add(last)
@@ -242,9 +252,11 @@ def _word(text: str) -> str:
     return rf"\b{re.escape(text)}\b"
 
 
-def _is_open(error: RefusedError) -> bool:
-    """Whether it leaves open what was objected to."""
-    return error.cause == "request" and error.status != 401
+def _is_open(error: Exception) -> bool:
+    """Whether it leaves open if the fault is the server's or this prompt's."""
+    if isinstance(error, RefusedError):
+        return error.cause == "request" and error.status != 401
+    return not isinstance(error, UnreachableError) or error.status in (500, 502)
 
 
 def _has_answered_in_prose(request: Request) -> bool:
@@ -256,7 +268,7 @@ def _asking(text: str) -> Request:
     return Request((Message(role="user", content=text),), max_tokens=1, seed=0)
 
 
-def _harmless(request: Request) -> Request:
+def _harmless(request: Request, most_tokens: int) -> Request:
     """Of the same form, with nothing in it that a task or a model wrote."""
 
     def blank(message: Message) -> Message:
@@ -265,7 +277,7 @@ def _harmless(request: Request) -> Request:
         return message.model_copy(update={**texts, "tool_calls": calls})
 
     messages = tuple(map(blank, request.messages))
-    return replace(request, messages=messages, max_tokens=min(request.max_tokens, _SHORTEST_REPLY))
+    return replace(request, messages=messages, max_tokens=min(request.max_tokens, most_tokens))
 
 
 def _unreadable(

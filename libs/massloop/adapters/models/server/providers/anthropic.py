@@ -13,6 +13,8 @@ from massloop.adapters.models.server.providers.provider import VLLM_ONLY, Provid
 from massloop.domain.documents import JsonObject
 from massloop.domain.settings import ModelSettings
 
+_LEAST_THINKING = 1_024
+
 
 class Anthropic(Provider):
     # It takes a temperature or top_p, and not both.
@@ -44,6 +46,11 @@ class Anthropic(Provider):
         sent["messages"] = [{"role": role, "content": blocks} for role, blocks in turns]
         if "max_completion_tokens" in sent:
             sent["max_tokens"] = sent.pop("max_completion_tokens")
+        thinking, limit = fields(sent.get("thinking")), count(sent.get("max_tokens"))
+        if count(thinking.get("budget_tokens")) >= limit:  # It refuses that.
+            sent["thinking"] = thinking | {"budget_tokens": limit // 2}
+            if limit // 2 < _LEAST_THINKING:
+                del sent["thinking"]
         output = dict(fields(sent.pop("output_config", None)))
         if effort := sent.pop("reasoning_effort", None):
             output["effort"] = effort
