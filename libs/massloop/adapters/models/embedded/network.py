@@ -21,7 +21,7 @@ from massloop.adapters.models.embedded.lora import Adapters
 from massloop.adapters.models.embedded.packed import pack_linear_layers
 from massloop.adapters.models.embedded.prefixes import Prefixes
 from massloop.adapters.models.embedded.quantized import (
-    CALIBRATION,
+    calibration_tokens,
     quantize_linear_layers,
     tokens_for_the_price_of_one,
 )
@@ -74,7 +74,7 @@ class Network:
         self._prefixes = Prefixes(1)
         if is_quantized:
             quantize_linear_layers(model)
-            self.score([Continuation("", tokenizer(CALIBRATION)["input_ids"], scored=1)])
+            self.score([Continuation("", calibration_tokens(tokenizer), scored=1)])
         else:
             if not on_gpu:
                 pack_linear_layers(model)

@@ -22,13 +22,25 @@ import torch
 from torch import Tensor
 
 from massloop.adapters.models.embedded.packed import Product, drop_weights, has_x86_kernels
+from massloop.adapters.models.template import Tokenizer, encode
+from massloop.domain.conversation import Message
+from massloop.domain.documents import JsonObject
 
-CALIBRATION = (
-    "Question: A shop sold 48 pens on Monday, and half as many on Tuesday. How many in all?\n"
-    'Answer: First we add the two days, since both count.\n\n{"name": "finish", "total": 72}\n'
-    "Thank you! I was charged twice for my order, and would like to know why."
+# In the model's own template: with plain text, log-probabilities were twice as far off.
+_CALIBRATION = (
+    Message(
+        role="user",
+        content="A shop sold 48 pens on Monday, and half as many on Tuesday. How many in all?",
+    ),
+    Message(
+        role="assistant",
+        content='First we add the two days, since both count.\n\n{"name": "finish", "total": 72}',
+    ),
+    Message(
+        role="user",
+        content="Thank you! I was charged twice for my order, and would like to know why.",
+    ),
 )
-"""The first input. Changing it changes every quantised model's rounding."""
 
 # Layers that read the same input become one, which prepares that input once.
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -42,6 +54,12 @@ _FEW_TOKENS = 4
 _ENORMOUS = 50
 _MOST_UNROUNDED = 32
 _X86_KERNEL = "linear_with_input_q_dq_qweight_dq_output_fp32"
+
+
+def calibration_tokens(tokenizer: Tokenizer) -> list[int]:
+    """The first input. It decides the rounding, so a template may not write today's date in it."""
+    fixed: JsonObject = {"date_string": "1 Jan 2025"}
+    return encode(tokenizer, _CALIBRATION, (), generation_prompt=True, options=fixed)
 
 
 def tokens_for_the_price_of_one() -> int:
