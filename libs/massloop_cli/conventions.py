@@ -38,6 +38,7 @@ VARIABLES = {
     "MASSLOOP_CONTAINER_ENGINE": "`podman` or `docker`. By default the first that is installed.",
     "MASSLOOP_PULL": "`never` keeps Podman to the images that this machine has.",
     "MASSLOOP_SANDBOX_POD": "The template of the pods that commands run in.",
+    "MASSLOOP_PROMPT MASSLOOP_CONTEXT_TOKENS": "Set for an outside agent: see `agent`.",
     "MASSLOOP_TRAINING_JOB MASSLOOP_TRAINING_PROCESSES": (
         "The template of a training Job, and training's processes on each machine."
     ),

@@ -9,6 +9,7 @@ PRIVATE = {"MASSLOOP_FETCHER", "MASSLOOP_GPUS", "MASSLOOP_REPLY_FORMS"} | {
     f"MASSLOOP_TRAINING_{name}" for name in ("ADDRESS", "GPUS", "NODES")
 }
 """What one of massloop's processes hands to another."""
+PRIVATE |= {f"MASSLOOP_{name}" for name in ("FOLDER", "LAUNCHERS", "PACKAGES", "RUNTIME")}
 
 
 @pytest.fixture(scope="module")
