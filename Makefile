@@ -159,6 +159,7 @@ $(BIN)/pip:
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing massloop and PyTorch in $(VENV). The first time, this takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	@$(BIN)/python -m compileall -q libs services  # pip leaves an editable package uncompiled.
 	@touch $@
 
 $(VENV)/.peers: $(VENV)/.installed
