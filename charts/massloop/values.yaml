@@ -165,7 +165,7 @@ sandbox:
     volumes: []
     volumeMounts: []
 
-# The users' own tools that executors may run (docs/tools.md). They run beside its keys.
+# The users' own tools that executors may run (docs/tasks.md#your-own-tools). They run beside its keys.
 tools:
   configMap: ""  # with a massloop.yaml that lists them, and their code
   secret: ""  # with their .env

@@ -5,7 +5,8 @@ import pytest
 from massloop_cli.conventions import VARIABLES
 from tests.compatibility import surface
 
-PRIVATE = {"MASSLOOP_FETCHER", "MASSLOOP_GPUS", "MASSLOOP_REPLY_FORMS"} | {
+PRIVATE = {"MASSLOOP_FETCHER", "MASSLOOP_GPUS", "MASSLOOP_REPLY_FORMS"}
+PRIVATE |= {"MASSLOOP_POD_IDENTITY", "MASSLOOP_POD_AUTHORITY"} | {
     f"MASSLOOP_TRAINING_{name}" for name in ("ADDRESS", "GPUS", "NODES")
 }
 """What one of massloop's processes hands to another."""

@@ -37,6 +37,7 @@ from massloop.adapters.models.server.truncation import Truncation
 from massloop.adapters.models.structured import UnusableAnswerError, parse_answer
 from massloop.domain.conversation import Message
 from massloop.domain.documents import JsonObject
+from massloop.domain.scorers.forms import label
 from massloop.domain.settings import ModelSettings
 from massloop.errors import FatalError, OutageError
 
@@ -207,7 +208,12 @@ class Endpoint:
     def _ignored(self, reply: Reply, request: Request, conceded: Set[str]) -> str:
         """The concession for a field that the server took, and then did not hold the reply to."""
         said = reply.message.content.strip()
-        if reply.token_ids or request.tools or not said or said in request.choices:
+        if (
+            reply.token_ids
+            or request.tools
+            or not said
+            or label(said) in map(label, request.choices)
+        ):
             return ""
         if request.choices and dialect.CHOICE_FIELD not in conceded:
             begun = reply.finish == "length" and any(c.startswith(said) for c in request.choices)
