@@ -128,7 +128,7 @@ class ModelSettings(Document):
     @classmethod
     def _holds_only_options(cls, body: JsonObject) -> JsonObject:
         if own := next((key for key in body if key in _OWN_FIELDS), None):
-            raise ValueError(f"massloop sets {own} itself; {_OWN_FIELDS[own]}")
+            raise ValueError(f"{own} is set for each request; {_OWN_FIELDS[own]}")
         if secret := _SECRET.search(json.dumps(body)):
             raise ValueError(f"it is logged, so it cannot hold {secret[1]}; use api_key_env")
         return body

@@ -68,7 +68,7 @@ def test_an_extra_field_that_is_refused_is_named_and_never_dropped(use):
 
 @pytest.mark.parametrize("body", [{"model": "x"}, {"max_tokens": 9}, {"a": [{"API-Key": "x"}]}])
 def test_extra_fields_cannot_pass_the_mandate_or_the_budget_or_log_a_key(body):
-    with pytest.raises(ValueError, match=r"massloop sets|it is logged"):
+    with pytest.raises(ValueError, match=r"set for each request|it is logged"):
         ModelSettings(name="m", url="http://127.0.0.1:1/v1", extra_body=body)
 
 
