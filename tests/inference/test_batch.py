@@ -35,7 +35,7 @@ def test_a_failed_row_is_named_and_alone_is_asked_again(tmp_path, predictor, mod
     assert "403" in read(target)[1]["error"]
     model.script = shouting
     assert answer_file(predictor, source, target).answered == 4
-    assert asked(model) == ["a", "bad", "bad", "é"]
+    assert asked(model) == ["Hi", "a", "bad", "bad", "é"]
     assert {path.name for path in tmp_path.iterdir()} == {"export", "rows.csv", "answers.csv"}
     with pytest.raises(InputError, match="exists"):
         answer_file(predictor, source, target)

@@ -131,6 +131,10 @@ class ModelSettings(Document):
             raise ValueError(f"{own} is set for each request; {_OWN_FIELDS[own]}")
         if secret := _SECRET.search(json.dumps(body)):
             raise ValueError(f"it is logged, so it cannot hold {secret[1]}; use api_key_env")
+        options = body.get("chat_template_kwargs")
+        for key, value in options.items() if isinstance(options, dict) else ():
+            if isinstance(value, str) and value.lower() in ("no", "off", "false"):
+                raise ValueError(f"a template takes any text for true, so write {key}: false")
         return body
 
     @model_validator(mode="after")

@@ -72,6 +72,12 @@ def test_extra_fields_cannot_pass_the_mandate_or_the_budget_or_log_a_key(body):
         ModelSettings(name="m", url="http://127.0.0.1:1/v1", extra_body=body)
 
 
+def test_a_template_option_that_would_read_as_its_opposite_is_refused():
+    body = {"chat_template_kwargs": {"enable_thinking": "no"}}
+    with pytest.raises(ValueError, match="write enable_thinking: false"):
+        ModelSettings(name="m", url="http://127.0.0.1:1/v1", extra_body=body)
+
+
 def test_strict_is_sent_where_the_schema_allows_it_and_never_into_a_template(use):
     loose = replace(ASK, schema={"type": "object", "properties": {"a": {"type": "string"}}})
 

@@ -132,7 +132,7 @@ class Endpoint:
             except (RefusedError, UnreachableError):
                 raise error from None
             if isinstance(error, RefusedError):
-                raise RefusedInputError(error.reason, extra) from None
+                raise RefusedInputError(f"{error.status} {error.reason}", extra) from None
             try:
                 # The outage may have ended just now.
                 reply = await self._negotiate(request, settings, name, wait, once=True)
