@@ -99,7 +99,7 @@ def test_stores_outside_the_chart_are_reached_on_their_own_ports():
     assert ports("executor") - ports("trainer") == {7430}
 
 
-@pytest.mark.parametrize("network", [False, ["pypi.org"], True])
+@pytest.mark.parametrize("network", [False, ["packages.example.com"], True])
 def test_a_sandbox_pod_can_call_nothing_unless_the_whole_network_is_allowed(network):
     release = Release("production", {"sandbox": {"network": network}})
     policies = release.all("NetworkPolicy").values()
