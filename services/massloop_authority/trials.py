@@ -16,6 +16,7 @@ from massloop.adapters.artifacts.trees import put_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Environment
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.adapters.tools.task_servers import TaskServers
 from massloop.domain.task import SealedChecks
 from massloop.v1.governance_pb2 import ChecksTried
 from massloop_authority.broken_scripts import BrokenScriptError
@@ -36,7 +37,7 @@ async def try_checks(
     untouched = Inspection(job, sealed, environment, checks, job.artifacts, task.inputs)
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     try:
-        if task.environment.has_image:
+        if task.environment.has_image or task.environment.has_servers:
             await _try_image(job, environment, folder / "image")
         result = await _try(await asyncio.to_thread(_known_bad, untouched, folder), untouched)
     finally:
@@ -51,6 +52,11 @@ async def _try_image(job: Job, environment: Environment, workspace: Path) -> Non
     async with environment.open(job.task.environment, job.artifacts) as sandbox:
         if await sandbox.load(workspace, None):
             await sandbox.run(Command("true", workspace, job.settings.sandbox.timeout_seconds))
+        servers = TaskServers(job, sandbox, workspace)
+        try:
+            await servers.start()
+        finally:
+            await servers.close()
 
 
 async def _try(bad: Inspection, untouched: Inspection) -> ChecksTried:

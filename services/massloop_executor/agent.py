@@ -10,6 +10,7 @@ from massloop.adapters.models.port import ContextOverflowError, Reply, Request
 from massloop.adapters.tools.port import FAILED
 from massloop.domain.conversation import Message, Tool, ToolCall, Turn
 from massloop.domain.documents import clip, derive_seed, digest_of
+from massloop.domain.workflow import TOOLS
 from massloop_executor import replies
 from massloop_executor.budget import Ended
 from massloop_executor.context import shortened
@@ -65,7 +66,7 @@ class AgentLoop:
             if runtime.checks_calls_of(call.name) and not result.startswith(FAILED):
                 made = MadeCall(by=self.dialogue.delegated_by, call=call)
                 runtime.progress.calls.append(made)
-            if call.name in runtime.job.settings.own_tools:
+            if call.name not in TOOLS:
                 self._count(call.name, result)
 
     def _count(self, name: str, result: str) -> None:

@@ -76,7 +76,7 @@ async def _carry_out(runtime: Runtime, delegation: Delegation) -> None:
             dialogue, ending = await take_turn(runtime, agent, delegation, workspace)
         else:
             dialogue = delegation.dialogue = delegation.dialogue or dialogues.for_worker(
-                runtime.job.settings, task, runtime.workflow, delegation
+                runtime.job.settings, task, runtime.workflow, delegation, runtime.task_tools
             )
             ending = await AgentLoop(runtime, dialogue, workspace).run()
         # Events are reported inside too, so that the last one names the latest snapshot.

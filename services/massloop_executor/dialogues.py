@@ -22,9 +22,13 @@ from massloop_executor.tools.registry import offered_tools
 
 
 def for_orchestrator(
-    run: Settings, task: Task, workflow: Workflow | None, single: bool = False
+    run: Settings,
+    task: Task,
+    workflow: Workflow | None,
+    single: bool = False,
+    served: tuple[Tool, ...] = (),
 ) -> Dialogue:
-    settings, own = run.episode, offered_tools(run)
+    settings, own = run.episode, (*offered_tools(run), *served)
     delegating = () if single else (delegate_tool(settings),)
     tools = bare = (*own, *delegating, finish_tool(any_report(settings)))
     if workflow:
@@ -41,11 +45,15 @@ def for_orchestrator(
 
 
 def for_worker(
-    run: Settings, task: Task, workflow: Workflow | None, delegation: Delegation
+    run: Settings,
+    task: Task,
+    workflow: Workflow | None,
+    delegation: Delegation,
+    served: tuple[Tool, ...] = (),
 ) -> Dialogue:
-    """The delegation's next attempt."""
+    """The delegation's next attempt. A workflow cannot name `served`, the task's own tools."""
     settings, agent = run.episode, workflow.agent(delegation.agent) if workflow else None
-    tools = bare = (*offered_tools(run), finish_tool(any_report(settings)))
+    tools = bare = (*offered_tools(run), *served, finish_tool(any_report(settings)))
     if workflow and agent:
         report = _report_schema(settings, agent.contract, needs_fields(workflow, agent))
         if delegation.choices:
@@ -53,7 +61,8 @@ def for_worker(
         elif task.text:
             form = reply_form(task, workflow, agent)
             report = {"enum": [*form.choices]} if form.choices else form.schema or report
-        tools = (*offered_tools(run, agent.tools), finish_tool(report))
+        served = () if agent.tools == () else served
+        tools = (*offered_tools(run, agent.tools), *served, finish_tool(report))
     last = delegation.attempts[-1] if delegation.attempts else None
     turns = prompts.worker_opening(
         delegation.assignment,

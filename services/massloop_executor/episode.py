@@ -13,9 +13,11 @@ from massloop.adapters.artifacts.trees import Tree, first_tree
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Environment, Sandbox
 from massloop.adapters.sandbox.waits import pausing
+from massloop.domain.conversation import Tool
 from massloop.domain.records import CheckResult, Episode
 from massloop.domain.scorers.agreement import answer_key
 from massloop.domain.workflow import Workflow
+from massloop.errors import ImageError
 from massloop.v1 import results_pb2
 from massloop_executor import dialogues, gates, text_team
 from massloop_executor.budget import Budget, Ended, Outcome
@@ -72,15 +74,22 @@ async def _play(
     try:
         if job.settings.agent or text_team.needs_workspace(job.task, workflow):
             await workspace.restore()
+        served = await _served_tools(job, workspace)
+        if served:
+            progress.orchestrator = dialogues.for_orchestrator(
+                job.settings, job.task, workflow, job.work.episode.single, served
+            )
         settings = job.settings.episode
         seconds = job.task.timeout_seconds or settings.timeout_seconds
         budget = Budget(settings, seconds, progress.spent)
+        model = job.model("executor")
         runtime = Runtime(
-            job, workflow, job.model("executor"), workspace, branches, budget, progress, recorded
+            job, workflow, model, workspace, branches, budget, progress, recorded, served
         )
         with pausing(budget.clock_stopped):
             outcome, answer = await _outcome(runtime)
         progress.spent.seconds = budget.seconds_used()
+        await workspace.servers.finish()
         try:
             await workspace.store()
         except Ended as ended:
@@ -101,6 +110,12 @@ async def _play(
     return runtime, outcome, answer, checks
 
 
+async def _served_tools(job: Job, workspace: Workspace) -> tuple[Tool, ...]:
+    if job.settings.agent and job.task.environment.mcp_servers:
+        raise ImageError("it has MCP servers, which an outside agent is not given")
+    return await workspace.servers.start()
+
+
 def _has_changed(store: ArtifactStore, inputs: str | None, workspace: str | None) -> bool:
     after = store.get_document(workspace, Tree) if workspace else Tree()
     # Work in a container may lie wholly outside the workspace.
@@ -117,7 +132,7 @@ def _starting_point(job: Job) -> tuple[Workflow | None, str | None, Progress]:
     digest = job.work.episode.workflow
     workflow = _workflow(job.artifacts, digest) if digest else None
     # A fork may inherit a snapshot that has since been cleaned up, and then starts afresh.
-    saved = job.assignment.resume_from
+    saved = "" if job.task.environment.has_servers else job.assignment.resume_from
     if saved and is_whole(job.artifacts, Reference("snapshot", saved)):
         snapshot = job.artifacts.get_document(saved, Snapshot)
         return workflow, snapshot.workspace, snapshot.progress

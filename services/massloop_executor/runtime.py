@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from massloop.adapters.job import Job
 from massloop.adapters.models.port import Model
-from massloop.domain.conversation import Conversation
+from massloop.domain.conversation import Conversation, Tool
 from massloop.domain.documents import digest_of
 from massloop.domain.settings import EpisodeSettings
 from massloop.domain.workflow import Workflow
@@ -27,6 +27,8 @@ class Runtime:
     progress: Progress
     recorded: bool = True
     """False if nobody will read the episode, or resume it."""
+    task_tools: tuple[Tool, ...] = ()
+    """Those of the task's own MCP servers."""
 
     @property
     def settings(self) -> EpisodeSettings:

@@ -165,7 +165,7 @@ class Spent(_Live):
     refusal: str = Field(default="", exclude_if=lambda words: not words)
     """The server's words, when it last refused a prompt or found it too long."""
     tools: dict[str, ToolUse] = Field(default={}, exclude_if=lambda tools: not tools)
-    """The user's own, by name."""
+    """The user's own and the task's, by name."""
 
 
 class Position(_Live):

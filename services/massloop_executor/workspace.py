@@ -20,6 +20,7 @@ from massloop.adapters.artifacts.trees import (
 from massloop.adapters.job import Job
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.supervisor.main import remove
+from massloop.adapters.tools.task_servers import TaskServers
 from massloop.domain.documents import clip, encodable
 from massloop.errors import ImageError
 from massloop_executor.budget import Ended
@@ -41,6 +42,7 @@ class Workspace:
         """Whether it may have changed since then."""
         self.file_tool = asyncio.Lock()
         """Held by a file tool, so that two workers' edits of one file both stand."""
+        self.servers = TaskServers(job, sandbox, self.files.root)
         self._store = job.artifacts
         self._sandbox = sandbox
         self._limits = job.settings.sandbox
@@ -69,6 +71,7 @@ class Workspace:
             raise ImageError("its working folder has too many or too deep files") from None
 
     async def remove(self) -> None:
+        await self.servers.close()
         if self.files.root.exists():
             await asyncio.to_thread(remove, self.files.root)
 

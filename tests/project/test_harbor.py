@@ -3,7 +3,7 @@ import pytest
 from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.artifacts.trees import Tree
 from massloop.client.mandates import store_task
-from massloop.domain.environment import EnvironmentSpec, Verifier
+from massloop.domain.environment import EnvironmentSpec, TaskServer, Verifier
 from massloop.domain.task import SealedChecks, Task
 from massloop.project.harbor import notes_on
 
@@ -140,7 +140,6 @@ def test_a_terminal_bench_1_task_is_built_without_its_tests_or_solution(project)
         ({"tasks/a/task.yaml": "instruction: Go."}, "write its keys as TOML"),
         ({"tasks/a/task.toml": TOML.replace("gpus = 0", "gpus = 1")}, "task a needs a GPU"),
         ({"tasks/a/task.toml": TOML.replace("linux", "windows")}, "other than Linux"),
-        ({"tasks/a/task.toml": TOML.replace("s = []\n", "s = [{}]\n")}, "needs MCP servers"),
         ({"tasks/a/task.toml": TOML + '[[steps]]\nname = "s"'}, "task a needs several steps"),
         ({"tasks/a/environment/data.csv": ""}, "move the task's files to inputs/"),
         (
@@ -151,6 +150,37 @@ def test_a_terminal_bench_1_task_is_built_without_its_tests_or_solution(project)
 )
 def test_a_task_that_needs_more_is_refused_by_name(harbor, files, message):
     assert message in harbor.write(files).refusal()
+
+
+def with_servers(*tables):
+    return {"tasks/a/task.toml": TOML.replace("servers = []", f"servers = [{', '.join(tables)}]")}
+
+
+def test_mcp_servers_are_read_as_harbor_does_and_need_a_container(harbor):
+    files = with_servers(
+        '{name = "a", transport = "stdio", command = "python3", args = ["s.py", "-v"]}',
+        '{name = "b", url = "http://localhost:9/sse"}',
+        '{name = "c", transport = "http", url = "http://localhost/mcp", headers = {A = "b"}}',
+    )
+    assert "run only in a container" in harbor.write(files).refusal()
+    [task] = harbor.write({DOCKERFILE: "FROM python"}).load().tasks
+    assert task.environment.mcp_servers == (
+        TaskServer(name="a", command=("python3", "s.py", "-v")),
+        TaskServer(name="b", url="http://localhost:9/sse", sse=True),
+        TaskServer(name="c", url="http://localhost/mcp", headers={"A": "b"}),
+    )
+    assert not task.environment.stock
+    assert not task.verifier.over(task.environment, pristine=False).has_servers
+    assert "need Podman or Docker" in harbor.refusal("sandbox.kind=pod")
+    assert "an outside `agent` is not given" in harbor.refusal("agent.command=[a]")
+    for keys, message in {
+        'command = "a"': 'or `transport = "stdio"`',
+        'transport = "stdio"': "needs a `command`",
+        'url = "http://elsewhere.invalid/mcp"': "is not in its containers",
+        'url = "https://localhost/mcp"': "has an http:// url",
+        'url = "http://localhost:x/mcp"': "Port could not be",
+    }.items():
+        assert message in harbor.write(with_servers(f'{{name = "a", {keys}}}')).refusal()
 
 
 def test_a_canary_comment_is_dropped_and_a_heading_about_canaries_is_not(harbor):

@@ -141,7 +141,7 @@ def check(
     scripted = tuple(
         task if task.is_scripted else replace(task, answer=None, tries_image=True)
         for task in project.tasks
-        if task.is_scripted or task.has_image
+        if task.is_scripted or task.has_image or task.environment.has_servers
     )
     if scripted and (try_checks is None or "authority" in ready.absent):
         notes.append("the sealed checks were not tried; a run tries them before its first episode")

@@ -8,7 +8,7 @@ from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.contents import list_contents
-from massloop.project.harbor import environment_of, refuse_unmet, without_canary
+from massloop.project.harbor import environment_of, refuse_servers, refuse_unmet, without_canary
 from massloop.project.nodes import read_yaml
 from massloop.project.sources import TaskSource, checked_id, checked_text
 from massloop.project.task_toml import TaskToml, read_task_toml
@@ -40,6 +40,7 @@ def is_task_folder(folder: Path) -> bool:
 def read_task_folder(folder: Path, settings: Settings) -> TaskSource:
     task = _read(folder, settings)
     with reading(folder):
+        refuse_servers(task, settings, folder)
         refuse_unmet(task, settings.sandbox, folder)
     return task
 

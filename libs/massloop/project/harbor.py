@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from massloop.domain.environment import DEFAULT_WORKDIR, EnvironmentSpec, host_variable
-from massloop.domain.settings import SandboxSettings
+from massloop.domain.environment import DEFAULT_WORKDIR, OWN_HOSTS, EnvironmentSpec, host_variable
+from massloop.domain.settings import SandboxSettings, Settings
 from massloop.errors import InputError
 from massloop.project.sources import TaskSource
 from massloop.project.task_toml import TaskToml
@@ -50,6 +50,7 @@ def environment_of(
                 f"{given} would be ignored; add a Dockerfile, or move the task's files to inputs/"
             )
         roles = {"inputs": given}
+    stock = stock and not spec.has_servers
     stock = stock and not _names_other_folder(folder, instruction, spec.workdir or workdir or "")
     return spec.model_copy(update={"stock": stock}), roles
 
@@ -74,6 +75,33 @@ def refuse_unmet(task: TaskSource, settings: SandboxSettings, place: Path) -> No
             f"{place}: task {task.id} asks for this machine's variable {name}. If code that a "
             f"model wrote may read it, add `sandbox.variables: [{name}]` to the config"
         )
+
+
+def refuse_servers(task: TaskSource, settings: Settings, place: Path) -> None:
+    """Where they could not run, or the task's agents could not have them."""
+    spec, sandbox, its = task.environment, settings.sandbox, f"{place}: task {task.id}"
+    if not spec.has_servers:
+        return
+    if sandbox.kind not in ("auto", "container"):
+        raise InputError(
+            f"{its} has servers, which need Podman or Docker, and sandbox.kind is {sandbox.kind}. "
+            "Remove that setting, or leave the task out"
+        )
+    if not (task.has_image or sandbox.image):
+        raise InputError(
+            f"{its} has servers, which run only in a container; add environment/Dockerfile, or "
+            "set sandbox.image"
+        )
+    if spec.mcp_servers and settings.agent:
+        raise InputError(
+            f"{its} has MCP servers, which an outside `agent` is not given; leave the task out"
+        )
+    for server in spec.mcp_servers:
+        if server.url and server.host not in OWN_HOSTS:
+            raise InputError(
+                f"{its} has an MCP server at {server.host}, which is not in its containers. A "
+                "server outside them goes under `tools` in the config"
+            )
 
 
 def notes_on(tasks: Sequence[TaskSource], settings: SandboxSettings) -> Iterator[str]:

@@ -5,13 +5,14 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from massloop.domain.contract import WorkspacePath
 from massloop.domain.documents import Document
-from massloop.domain.environment import EnvironmentSpec, Verifier
+from massloop.domain.environment import EnvironmentSpec, TaskServer, Verifier
 from massloop.domain.scorers.registry import Match
 from massloop.domain.task import Split
 from massloop.errors import InputError
@@ -28,7 +29,6 @@ _UNSUPPORTED = {
     "steps": "several steps",
     "environment.gpus": "a GPU",
     "environment.tpu": "a TPU",
-    "environment.mcp_servers": "MCP servers of its own (`tools` can give one to all tasks)",
     "environment.healthcheck": "a running service",
     "environment.skills_dir": "skills from its image",
     "verifier.collect": "a running service",
@@ -68,6 +68,36 @@ class _Phase(Document):
     network_mode: _NetworkMode | None = None
 
 
+class _Server(Document):
+    name: str = Field(min_length=1)
+    transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
+    url: str = ""
+    command: str = ""
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_reachable(self) -> Self:
+        if self.transport == "stdio":
+            if not self.command:
+                raise ValueError("a stdio server needs a `command`")
+        elif not self.url:
+            raise ValueError('it needs a `url`, or `transport = "stdio"` and a `command`')
+        elif (url := urlsplit(self.url)).scheme != "http" or not url.hostname or url.port == 0:
+            raise ValueError(
+                "a task's own server has an http:// url. Name any other under `tools` in the config"
+            )
+        if any("${" in value for value in self.headers.values()):
+            raise ValueError("variables are not filled in for `headers`")
+        return self
+
+    def server(self) -> TaskServer:
+        if self.transport == "stdio":
+            return TaskServer(name=self.name, command=(self.command, *self.args))
+        sse = self.transport == "sse"
+        return TaskServer(name=self.name, url=self.url, sse=sse, headers=self.headers)
+
+
 class _Environment(Document):
     docker_image: str | None = Field(None, pattern=r"^(\w[\w./:@-]*)?$")
     build_timeout_sec: float = Field(600, gt=0)
@@ -77,6 +107,7 @@ class _Environment(Document):
     memory_mb: int | None = Field(None, ge=16)
     memory: str | None = Field(None, pattern=r"(?i)^\s*\d+(\.\d+)?\s*[MG]\s*$")
     allow_internet: bool = True
+    mcp_servers: tuple[_Server, ...] = Field((), max_length=20)
     network_mode: _NetworkMode | None = None
 
     def is_offline(self, phase: _Phase) -> bool:
@@ -121,6 +152,8 @@ def read_task_toml(path: Path) -> TaskToml:
             memory_mb=given.megabytes(),
             cpus=given.cpus,
             offline=given.is_offline(agent),
+            # As in Harbor, the last of a name stands.
+            mcp_servers=tuple({one.name: one.server() for one in given.mcp_servers}.values()),
         ),
         verifier=Verifier(
             variables=verifier.env, user=verifier.user, offline=given.is_offline(verifier)

@@ -31,9 +31,15 @@ def _named(job: Job, name: str) -> WorkspaceTool:
     return UserTool(entry, tool, job.tools)
 
 
+async def _served(name: str, call: Call) -> str:
+    call.workspace.used = True
+    return await call.workspace.servers.call(name, dict(call.arguments), call.seconds_left)
+
+
 async def use(job: Job, name: str, call: Call) -> str:
+    served = name not in _BY_NAME and name not in job.settings.own_tools
     try:
-        result = await _named(job, name)(call)
+        result = await (_served(name, call) if served else _named(job, name)(call))
     except FileError as error:
         result = f"{FAILED}{error}"
     return clip(encodable(result), call.limit) or "(empty)"

@@ -52,8 +52,11 @@ class _ByTask:
 
     def _environment(self, settings: SandboxSettings, spec: EnvironmentSpec) -> Environment:
         if uses_pods(settings):
+            if spec.has_servers:
+                raise ImageError("its servers need Podman or Docker, and commands here run in pods")
             return pod_environment(settings)
-        if uses_containers(settings, images=spec.has_image, own=spec.has_image and not spec.stock):
+        own = spec.has_servers or (spec.has_image and not spec.stock)
+        if uses_containers(settings, images=spec.has_image, own=own):
             return ContainerEnvironment(settings, (*self.hidden, *secret_folders()))
         return open_sandbox(settings, self.hidden)
 

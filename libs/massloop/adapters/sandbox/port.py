@@ -1,6 +1,7 @@
 """What an environment is: where an episode's commands and a task's sealed checks run."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,17 @@ from typing import Literal, Protocol
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.domain.environment import EnvironmentSpec
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Talks with a command while it runs."""
+
+    stdin: asyncio.StreamReader
+    stdout: Callable[[bytes], None]
+    stays: bool = False
+    """Whether it is a server, which has no time limit and is killed soon after `stdin` ends. It
+    can count on the workspace and on `ports` only while another command runs."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,8 @@ class Command:
     loopback takes a free port, and corrects that."""
     separate_stdout: bool = False
     """Whether standard output is kept apart, in `Exit.stdout`."""
+    peer: Peer | None = None
+    """In place of `stdin` and `separate_stdout`. Only for a task that `has_servers`."""
 
 
 @dataclass(frozen=True)

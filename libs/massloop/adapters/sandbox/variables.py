@@ -29,6 +29,13 @@ def resolved(variables: Mapping[str, str], settings: SandboxSettings) -> dict[st
     return values
 
 
+def blanked(text: str, settings: SandboxSettings) -> str:
+    for name in settings.variables:
+        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
+            text = text.replace(value, f"${name}")
+    return text
+
+
 @dataclass(frozen=True)
 class WithVariables:
     """Gives them to each command. What it prints of the host's values is blanked."""
@@ -40,16 +47,11 @@ class WithVariables:
     async def run(self, command: Command) -> Exit:
         environment = {**self.variables, **command.environment}
         ended = await self.inner.run(replace(command, environment=environment))
-        return replace(ended, output=self._blank(ended.output), stdout=self._blank(ended.stdout))
+        output, stdout = (blanked(text, self.settings) for text in (ended.output, ended.stdout))
+        return replace(ended, output=output, stdout=stdout)
 
     async def load(self, workspace: Path, saved: str | None) -> str | None:
         return await self.inner.load(workspace, saved)
 
     async def save(self, workspace: Path) -> str | None:
         return await self.inner.save(workspace)
-
-    def _blank(self, text: str) -> str:
-        for name in self.settings.variables:
-            if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-                text = text.replace(value, f"${name}")
-        return text

@@ -1,4 +1,4 @@
-"""An MCP server's tools. This runs in `worker`, and makes calls side by side."""
+"""An MCP server's tools. `serve` runs in `worker`, and makes calls side by side."""
 
 import asyncio
 import json
@@ -31,9 +31,9 @@ async def _serve(channel: Channel) -> None:
     try:
         async with AsyncExitStack() as stack:
             client = await _connect(stack, channel.asked["mcp"], complaints)
-            tools = await _listed(client)
-            channel.offer([_described(tool) for tool in tools])
-            names = {_portable(tool.name): tool.name for tool in tools}
+            tools = await listed(client)
+            channel.offer([described(tool) for tool in tools])
+            names = {portable(tool.name): tool.name for tool in tools}
             async with asyncio.TaskGroup() as calls:
                 while call := await _next(channel):
                     calls.create_task(_call(client, names[call["name"]], call, channel))
@@ -99,7 +99,7 @@ class _Complaints:
                 whole = line.endswith("\n")
 
 
-async def _listed(client: Client) -> list[Tool]:
+async def listed(client: Client) -> list[Tool]:
     tools, cursor = [], None
     for _ in range(_MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
@@ -109,14 +109,14 @@ async def _listed(client: Client) -> list[Tool]:
     return tools
 
 
-def _portable(name: str) -> str:
+def portable(name: str) -> str:
     """MCP allows dots and longer names, which model servers refuse."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
-def _described(tool: Tool) -> Message:
+def described(tool: Tool) -> Message:
     return {
-        "name": _portable(tool.name),
+        "name": portable(tool.name),
         "description": (tool.description or tool.title or "").strip(),
         "parameters": {"type": "object", "properties": {}, **tool.input_schema},
         "side_effects": not (tool.annotations and tool.annotations.read_only_hint),
@@ -125,13 +125,13 @@ def _described(tool: Tool) -> Message:
 
 async def _call(client: Client, name: str, call: Message, channel: Channel) -> None:
     try:
-        channel.reply(call, _as_text(await client.call_tool(name, call["arguments"])))
+        channel.reply(call, as_text(await client.call_tool(name, call["arguments"])))
     except Exception as error:
         answered = isinstance(error, MCPError) and error.code != CONNECTION_CLOSED
         channel.reply(call, FAILED + in_words(error), broken=not answered)
 
 
-def _as_text(result: CallToolResult) -> str:
+def as_text(result: CallToolResult) -> str:
     parts = []
     for part in result.content:
         if isinstance(part, TextContent):

@@ -149,10 +149,11 @@ def _offered(entry: ToolSettings, reply: Reply) -> tuple[OwnTool, ...]:
         raise ValueError("it offers no tool")
     if len(chosen) > MAX_OWN_TOOLS:
         raise ValueError(f"it has over {MAX_OWN_TOOLS} tools; choose some with `only: [NAME]`")
-    return entry.permitted([_checked(tool) for tool in chosen])
+    return entry.permitted([checked(tool) for tool in chosen])
 
 
-def _checked(tool: JsonObject) -> OwnTool:
+def checked(tool: JsonObject) -> OwnTool:
+    """Raises ValueError."""
     try:
         parameters = _tidied(_SCHEMA.validate_python(tool["parameters"]))
         return OwnTool.model_validate({**tool, "parameters": parameters})

@@ -62,6 +62,11 @@ while (1) {
 """
 
 
+def is_listening(port: int) -> str:
+    """A shell's test of whether anything in the container's network listens there."""
+    return f"grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
+
+
 class Ports:
     def __init__(self, kit: Path) -> None:
         self._kit = kit

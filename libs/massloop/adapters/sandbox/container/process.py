@@ -45,6 +45,7 @@ class Process:
         self.ended = asyncio.Event()
         self._folder, self._here = folder, f"{KIT}/{folder.name}"
         self._said = bytearray()
+        self._feeding: asyncio.Task[None] | None = None
         folder.mkdir()
         folder.chmod(0o755)
         start = _START.format(here=self._here, out="out" if stdout else "err")
@@ -72,7 +73,29 @@ class Process:
     def status(self) -> int:
         return KILLED if (status := self._number(1)) is None else status
 
+    def feed(self, source: asyncio.StreamReader) -> asyncio.Task[None]:
+        """Before its launch: make its input a pipe, with what `source` gives. Gives that work."""
+        self.stdin.unlink()
+        os.mkfifo(self.stdin)
+        self.stdin.chmod(0o644)
+        descriptor = os.open(self.stdin, os.O_RDWR | os.O_NONBLOCK)
+
+        async def copy() -> None:
+            with suppress(OSError):
+                while data := await source.read(1 << 16):
+                    while data:
+                        try:
+                            data = data[os.write(descriptor, data) :]
+                        except BlockingIOError:
+                            await asyncio.sleep(0.01)
+
+        self._feeding = asyncio.create_task(copy())
+        self._feeding.add_done_callback(lambda _: os.close(descriptor))
+        return self._feeding
+
     def close(self) -> None:
+        if self._feeding:
+            self._feeding.cancel()
         for pipe in self._pipes:
             pipe.read()
             pipe.close()

@@ -23,7 +23,7 @@ from massloop.adapters.sandbox.container.ports import Ports
 from massloop.adapters.sandbox.container.process import KIT, Process, exports
 from massloop.adapters.sandbox.container.saved import join_archives, packing, size_of, unpacking
 from massloop.adapters.sandbox.container.shell import Shell, ShellGoneError
-from massloop.adapters.sandbox.port import Command, Exit
+from massloop.adapters.sandbox.port import Command, Exit, Peer
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.waits import uninterrupted
 from massloop.domain.environment import EnvironmentSpec
@@ -40,6 +40,8 @@ _NOT_SAVED = (
 _TICK_SECONDS, _WALK_SECONDS, _LAYER_SECONDS, _ENTRYPOINT_SECONDS = 0.1, 0.25, 5, 10
 _START_SECONDS, _SAVE_SECONDS = 20, 600
 _FULL_BYTES = 1 << 20
+_LAST_SECONDS, _SERVER_BYTES, _SERVER_PROCESSES = 2, 128 << 20, 4
+"""A server's time to end once its input has, all that it may send, and the processes it adds."""
 
 # All but `census` start no process, so that they work when the container can hold no more.
 # `kills` changes when memory is passed. It is sampled if no cgroup holds it, as for a user on v1.
@@ -124,6 +126,7 @@ class Container:
         self._numbers = count()
         self._turn = asyncio.Lock()
         self._running = 0
+        self.servers = 0
         self._own_processes = 0
         self._lend = self._reclaim = ""
         self._variables: dict[str, str] = {}
@@ -154,6 +157,43 @@ class Container:
             shell.close()
         self._guard.release(*(shell.process for shell in self._shells.values()))
 
+    async def serve(self, command: Command, peer: Peer) -> Exit:
+        """Run a command that stays. The sweeps after other commands spare its session."""
+        errors, room, most = bytearray(), _SERVER_BYTES, self._settings.output_kb << 10
+
+        def keep(data: bytes) -> None:
+            errors.extend(data)
+            del errors[:-most]
+
+        def send(data: bytes) -> None:
+            nonlocal room
+            room -= len(data)
+            peer.stdout(data) if room >= 0 else process.ended.set()
+
+        prelude = self._prelude() + exports(command.environment)
+        process = Process(self._kit / str(next(self._numbers)), command.script, prelude, keep, send)
+        loop = asyncio.get_running_loop()
+        process.feed(peer.stdin).add_done_callback(
+            lambda _: loop.call_later(_LAST_SECONDS, process.ended.set)
+        )
+        self.servers += 1
+        try:
+            async with self._turn:
+                await self._user.ask(process.launch)
+                while not process.group and await self._wait(process, time.monotonic() + 0.005):
+                    pass
+                await self._root.ask(f"spare _ {process.group or 1}")
+            await process.ended.wait()
+        finally:
+            self.servers -= 1
+            try:
+                if (process.group or 0) > 1:
+                    with suppress(ShellGoneError):
+                        await uninterrupted(self._root.ask(f"kill -9 -{process.group}"))
+            finally:
+                process.close()
+        return Exit(process.status, errors.decode(errors="replace"))
+
     async def run(self, command: Command) -> Exit:
         output, stdout, most = bytearray(), bytearray(), self._settings.output_kb << 10
 
@@ -161,12 +201,15 @@ class Container:
             kept += data[: most + 1 - len(kept)]
 
         apart = (lambda data: keep(stdout, data)) if command.separate_stdout else None
+        apart = command.peer.stdout if command.peer else apart
         prelude = self._prelude() + exports(command.environment)
         folder = self._kit / str(next(self._numbers))
         process = Process(folder, command.script, prelude, lambda data: keep(output, data), apart)
         self._running += 1
         try:
             process.stdin.write_bytes(command.stdin.encode(errors="replace"))
+            if command.peer:
+                process.feed(command.peer.stdin)
             async with self._turn:
                 kills = await self._root.ask(f"{self._lend}\nkills")
                 await self._ports.open(command.ports, self._root)
@@ -353,7 +396,7 @@ class Container:
                 return "time"
             if overflows():
                 return "output"
-            ours = self._own_processes + self._ports.processes
+            ours = self._own_processes + self._ports.processes + self.servers * _SERVER_PROCESSES
             most = ours + self._running * (self._settings.processes + 1)
             killed, _, found = (await self._root.ask(f"kills; census {most}")).partition("\n")
             if killed != kills:

@@ -122,10 +122,11 @@ class _ContainerSandbox:
             if not (container := place.container):
                 return Exit(KILLED, _STOPPED)
             touched = place.unsaved or place.deleted or place.archive.stat().st_size
-            place.commands += 1
+            server = command.peer if command.peer and command.peer.stays else None
+            place.commands += not server
             place.unsaved = True
         try:
-            return await container.run(command)
+            return await (container.serve(command, server) if server else container.run(command))
         except ShellGoneError:
             if place.container is container:
                 place.stop()
@@ -136,7 +137,7 @@ class _ContainerSandbox:
                 return Exit(126, str(error))
             raise
         finally:
-            place.commands -= 1
+            place.commands -= not server
             async with place.turn:
                 place.turn.notify_all()
 
@@ -196,4 +197,4 @@ class _ContainerSandbox:
             place.stop()
         else:
             fresh.replace(place.archive)
-            place.unsaved = False
+            place.unsaved = bool(place.container and place.container.servers)

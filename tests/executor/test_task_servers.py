@@ -1,0 +1,58 @@
+"""A task's own MCP servers, on real Podman."""
+
+from pathlib import Path
+
+import pytest
+
+from massloop.adapters.sandbox.open import environment_for
+from massloop.errors import ImageError
+from massloop.v1.results_pb2 import HandoffChecked
+from massloop_executor.episode import _starting_point
+from tests.support import counter_server
+from tests.support.images import base_image
+from tests.support.jobs import call
+from tests.support.scripted_episode import agent, finish, job_for, lines, play, run, team
+
+SERVER = Path(counter_server.__file__).read_text()
+
+
+def episode(folder, script, workflow=None, inputs=None, **environment):
+    task = {"environment": {"image": base_image(), **environment}}
+    job = job_for(folder, script, workflow, task=task, inputs=inputs)
+    return run(job, environment_for(job.settings.sandbox))
+
+
+@pytest.mark.container
+def test_a_server_keeps_its_state_between_agents_and_commands_and_its_files_are_kept(tmp_path):
+    script = lines(
+        a=[call("add", n=2), call("run", command="sleep 600 & echo"), finish()],
+        b=[call("add", n=3), call("run", command="pidof sleep"), finish()],
+    )
+    workflow = team("a", agent("b", tools=["run"]), agent("c", tools=[]), hops=["a>b", "b>c"])
+    servers = [{"name": "counter", "command": ["python3", "server.py"]}]
+    done = episode(
+        tmp_path, script, workflow, {"server.py": SERVER}, mcp_servers=servers, user="worker"
+    )
+    assert (done.results(1)[0], done.results(2)) == ("2", ["5", "[exit 1]"])
+    offered = {name: [tool.name for tool in done.requests_of(name)[0].tools] for name in "bc"}
+    assert offered == {"b": ["run", "add", "counter_finish", "finish"], "c": ["finish"]}
+    assert done.files["sum"] == b"5"
+
+
+@pytest.mark.container
+def test_a_server_that_does_not_start_is_the_tasks_error(tmp_path):
+    servers = [{"name": "broken", "command": ["sh", "-c", "echo no $((6 * 7)) >&2"]}]
+    with pytest.raises(ImageError, match=r"its MCP server broken did not start.*no 42"):
+        episode(tmp_path, lines(), mcp_servers=servers)
+
+
+def test_an_episode_with_servers_starts_afresh_and_not_in_a_pod(tmp_path, monkeypatch):
+    reported = play(tmp_path, lines(), team("a")).job.reported
+    [snapshot] = [each.snapshot for each in reported if isinstance(each, HandoffChecked)]
+    served = {"environment": {"mcp_servers": [{"name": "a", "command": ["a"]}]}}
+    for task, delegations in (({}, 1), (served, 0)):
+        job = job_for(tmp_path, lines(), team("a"), task=task, resume_from=snapshot)
+        assert len(_starting_point(job)[2].delegations) == delegations
+    monkeypatch.setenv("MASSLOOP_SANDBOX_POD", "template")
+    with pytest.raises(ImageError, match="commands here run in pods"):
+        run(job, environment_for(job.settings.sandbox))
