@@ -113,6 +113,8 @@ async def _play(
 async def _served_tools(job: Job, workspace: Workspace) -> tuple[Tool, ...]:
     if job.settings.agent and job.task.environment.mcp_servers:
         raise ImageError("it has MCP servers, which an outside agent is not given")
+    if job.task.environment.sidecars:  # So that one that fails does so before the first call.
+        await workspace.run("true", math.inf)
     return await workspace.servers.start()
 
 

@@ -1,5 +1,7 @@
-"""A task's own MCP servers, on real Podman."""
+"""A task's own MCP servers and sidecars, on real Podman."""
 
+import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from massloop.errors import ImageError
 from massloop.v1.results_pb2 import HandoffChecked
 from massloop_executor.episode import _starting_point
 from tests.support import counter_server
-from tests.support.images import base_image
+from tests.support.images import base_image, podman
 from tests.support.jobs import call
 from tests.support.scripted_episode import agent, finish, job_for, lines, play, run, team
 
@@ -44,6 +46,39 @@ def test_a_server_that_does_not_start_is_the_tasks_error(tmp_path):
     servers = [{"name": "broken", "command": ["sh", "-c", "echo no $((6 * 7)) >&2"]}]
     with pytest.raises(ImageError, match=r"its MCP server broken did not start.*no 42"):
         episode(tmp_path, lines(), mcp_servers=servers)
+    sidecar = {"name": "broken", "image": base_image(), "command": servers[0]["command"]}
+    with pytest.raises(ImageError, match=r"its service broken ended with status 0.*no 42"):
+        episode(tmp_path, lines(), sidecars=[sidecar | {"health": {"test": ["false"]}}])
+
+
+@pytest.mark.container
+def test_a_sidecar_is_reached_by_its_name_with_no_network_and_then_removed(tmp_path):
+    sidecar = {
+        "name": "shop",
+        "image": base_image(),
+        "command": ["python3", "-c", SERVER, "8000", mark := uuid.uuid4().hex],
+        "variables": {"UNIT": " pears"},
+    }
+    servers = [
+        {"name": "new", "url": "http://shop:8000/mcp"},
+        {"name": "old", "url": "http://shop:8000/sse", "sse": True},
+    ]
+    look = call("run", command="wget -qO- http://shop:8000/sum; echo; ls /sys/class/net")
+
+    def is_there():
+        return mark in podman("ps", "--all", "--no-trunc", "--format={{.Command}}")
+
+    def end(_):
+        assert is_there()
+        return finish()
+
+    script = lines(orchestrator=[call("add", n=2), call("old_add", n=3), look, end])
+    done = episode(tmp_path, script, mcp_servers=servers, sidecars=[sidecar])
+    assert done.results() == ["2 pears", "5 pears", "5\nlo"]
+    deadline = time.monotonic() + 60
+    while is_there():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def test_an_episode_with_servers_starts_afresh_and_not_in_a_pod(tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
 import pytest
 
 from massloop.adapters.artifacts.memory import MemoryArtifacts
+from massloop.adapters.artifacts.references import Reference, named_in
 from massloop.adapters.artifacts.trees import Tree
 from massloop.client.mandates import store_task
-from massloop.domain.environment import EnvironmentSpec, TaskServer, Verifier
+from massloop.domain.environment import EnvironmentSpec, HealthCheck, Sidecar, TaskServer, Verifier
 from massloop.domain.task import SealedChecks, Task
 from massloop.project.harbor import notes_on
 
@@ -135,7 +136,7 @@ def test_a_terminal_bench_1_task_is_built_without_its_tests_or_solution(project)
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"tasks/a/environment/docker-compose.yaml": ""}, "task a needs Compose"),
+        ({"tasks/a/environment/compose.yml": ""}, "rename it to docker-compose.yaml"),
         ({"tasks/a/task.toml": TOML + 'docker_image = "--privileged"'}, "docker_image"),
         ({"tasks/a/task.yaml": "instruction: Go."}, "write its keys as TOML"),
         ({"tasks/a/task.toml": TOML.replace("gpus = 0", "gpus = 1")}, "task a needs a GPU"),
@@ -181,6 +182,75 @@ def test_mcp_servers_are_read_as_harbor_does_and_need_a_container(harbor):
         'url = "http://localhost:x/mcp"': "Port could not be",
     }.items():
         assert message in harbor.write(with_servers(f'{{name = "a", {keys}}}')).refusal()
+
+
+COMPOSE = "tasks/a/environment/docker-compose.yaml"
+SERVICES = """
+services:
+  main:
+    environment: [SHOP_URL=http://shop:8000]
+    depends_on: {shop: {condition: service_healthy}}
+  shop:
+    build: {context: ./shop, dockerfile: Other}
+    expose: ["8000"]
+    depends_on: [db]
+    healthcheck: {test: "test -e $$READY", interval: 500ms, retries: 4, start_period: 1m2s}
+  db:
+    image: org/db:1
+    command: serve --name "a b"
+    environment: {PORT: 010, MODE: "${MODE:-fast}"}
+"""
+
+
+@pytest.fixture
+def composed(harbor):
+    files = with_servers('{name = "s", url = "http://shop:8000/sse"}')
+    files |= {DOCKERFILE: "FROM python", "tasks/a/environment/shop/Other": "FROM org/shop"}
+    return harbor.write(files | {COMPOSE: SERVICES})
+
+
+def test_composes_services_are_sidecars_in_the_order_that_they_need(composed):
+    [source], store = composed.load().tasks, MemoryArtifacts()
+    granted = store_task(source, store, MemoryArtifacts(), "salt")
+    spec = store.get_document(granted.task, Task).environment
+    db, shop = spec.sidecars
+    variables, command = {"PORT": "010", "MODE": "${MODE:-fast}"}, ("serve", "--name", "a b")
+    assert db == Sidecar(name="db", image="org/db:1", command=command, variables=variables)
+    assert shop.health == HealthCheck(test=("/bin/sh", "-c", "test -e $READY"), seconds=64)
+    built = store.get_document(shop.build, Tree).files()
+    assert store.get(built["Dockerfile"].content) == b"FROM org/shop"
+    assert Reference("inputs", shop.build) in named_in(store, Reference("task", granted.task))
+    assert spec.variables == {"SHOP_URL": "http://shop:8000"}
+    assert not source.verifier.over(spec, pristine=False).has_servers
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("expose", "ports", "docker-compose.yaml:8: massloop does not provide Compose's `ports`"),
+        ("services:", "volumes: {}\nservices:", "Compose's `volumes`"),
+        ("dockerfile:", "target:", "Compose's `target`"),
+        ("environment: [", "command: [", "`command` for main"),
+        ("service_healthy", "service_completed_successfully", "Compose's condition"),
+        ("./shop", "../tests", "`build` leads out of"),
+        ("Other", "Missing", "which is missing"),
+        ("[db]", "[main]", "goes round in a circle"),
+        ("[db]", "[bd]", "which is no service"),
+        ("org/db:1", "--privileged", "image"),
+        ("500ms", "5", "a time with its unit"),
+        ("$$READY", "$READY", "other than as the whole value"),
+        (":-fast", "", "`sandbox.variables: [MODE]`"),
+    ],
+)
+def test_what_a_compose_file_would_not_get_is_refused_by_name(composed, old, new, message):
+    assert message in composed.write({COMPOSE: SERVICES.replace(old, new)}).refusal()
+
+
+def test_a_test_that_asks_a_sidecar_is_refused_and_not_scored_0(composed):
+    test = "tasks/a/tests/test.sh"
+    for line in ("curl shop:8000", "curl $SHOP_URL", "psql -h db", 'HOST = "db"', "(('db', 54))"):
+        assert "has a check that calls its service" in composed.write({test: line}).refusal()
+    assert composed.write({test: "# The shop's db\njq '.[\"shop\"]' db.json"}).load().tasks
 
 
 def test_a_canary_comment_is_dropped_and_a_heading_about_canaries_is_not(harbor):

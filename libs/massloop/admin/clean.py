@@ -95,7 +95,7 @@ def _builds(store: ArtifactStore, ledger: Ledger) -> set[str]:
     """What the images of this home's tasks were built from. They are built again when needed."""
     tasks = {task.task for state in ledger.granted() for task in state.terms.tasks if not task.text}
     found = (store.get_document(task, Task) for task in filter(store.has, tasks))
-    return {task.environment.build for task in found if task.environment.build}
+    return {build for task in found for build in task.environment.builds}
 
 
 def _of_untrusted(store: ArtifactStore, ledger: Ledger, references: References) -> set[str]:

@@ -10,6 +10,7 @@ from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import put_tree
 from massloop.client.seen_rows import refuse_seen_rows
 from massloop.client.source import Source
+from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import Settings
 from massloop.domain.task import SealedChecks, Task
 from massloop.domain.workflow import MAX_AGENTS
@@ -23,7 +24,7 @@ from massloop.governance.mandate import (
     granted_tools,
     with_side_effects,
 )
-from massloop.project.sources import Project, TaskSource
+from massloop.project.sources import Build, Project, TaskSource
 from massloop.project.terms import Terms
 from massloop.views.documents import MandateStatus
 
@@ -45,7 +46,7 @@ def store_task(
         timeout_seconds=source.timeout_seconds,
         text=source.text,
         row_id=source.row_id,
-        environment=source.environment.model_copy(update={"build": _build(artifacts, source)}),
+        environment=_environment(artifacts, source),
     )
     guarded = bool(source.guards or source.protected)
     checks = None
@@ -90,8 +91,26 @@ def _tests(sealed: ArtifactStore, source: TaskSource) -> str | None:
         return put_tree(sealed, Path(folder))
 
 
-def _build(store: ArtifactStore, source: TaskSource) -> str | None:
-    return put_tree(store, source.build, without=source.never_built) if source.build else None
+def _environment(store: ArtifactStore, source: TaskSource) -> EnvironmentSpec:
+    build = put_tree(store, source.build, without=source.never_built) if source.build else None
+    builds = {name: _build(store, each) for name, each in source.sidecar_builds.items()}
+    sidecars = tuple(
+        sidecar.model_copy(update={"build": builds.get(sidecar.name)})
+        for sidecar in source.environment.sidecars
+    )
+    return source.environment.model_copy(update={"build": build, "sidecars": sidecars})
+
+
+def _build(store: ArtifactStore, build: Build) -> str:
+    """With its Dockerfile at the top, under that name."""
+    if build == Build.of(build.context):
+        return put_tree(store, build.context)
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(build.context, folder, symlinks=True, dirs_exist_ok=True)
+        Path(folder).chmod(0o700)
+        Path(folder, "Dockerfile").unlink(missing_ok=True)
+        shutil.copyfile(build.dockerfile, Path(folder, "Dockerfile"))
+        return put_tree(store, Path(folder))
 
 
 def draw_up(

@@ -1,6 +1,8 @@
 """What a task asks of the place where its commands run."""
 
 import re
+from collections.abc import Sequence
+from typing import Self
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -8,7 +10,9 @@ from pydantic import Field
 from massloop.domain.documents import Digest, Document
 
 DEFAULT_WORKDIR = "/app"
-OWN_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+MAIN = "main"
+"""What sidecars call the task's own container."""
+OWN_HOSTS = (MAIN, "localhost", "127.0.0.1", "0.0.0.0", "::1")
 
 
 def host_variable(value: str) -> tuple[str, str | None] | None:
@@ -38,6 +42,40 @@ class TaskServer(Document):
         return urlsplit(self.url).port or 80
 
 
+class HealthCheck(Document):
+    test: tuple[str, ...] = ()
+    """A program that exits with 0 once its container is ready. With none, it is when it runs."""
+    timeout_seconds: float = 30
+    """For one try."""
+    seconds: float = 0
+    """For all of them."""
+
+    @classmethod
+    def of(
+        cls, test: Sequence[str], interval: float, timeout: float, retries: int, start: float
+    ) -> Self:
+        """From the terms of Compose and of images, where 0 stands for the default."""
+        shell = ("/bin/sh", "-c", " ".join(test[1:]))
+        words = {"CMD": tuple(test[1:]), "CMD-SHELL": shell}.get(test[0], ())
+        seconds = start + (retries or 3) * (interval or 30)
+        return cls(test=words, timeout_seconds=timeout or 30, seconds=seconds)
+
+
+class Sidecar(Document):
+    """A container that runs beside the task's, where its name leads to it."""
+
+    name: str
+    image: str | None = None
+    build: Digest | None = None
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    variables: dict[str, str] = Field(default_factory=dict)
+    user: str | None = None
+    workdir: str | None = None
+    health: HealthCheck | None = None
+    """In place of its image's."""
+
+
 class EnvironmentSpec(Document):
     """All is optional. With no image of its own, a task gets `sandbox.image` or the host."""
 
@@ -63,6 +101,8 @@ class EnvironmentSpec(Document):
     pristine: bool = Field(False, exclude_if=lambda pristine: not pristine)
     """Whether `load` leaves out what was changed outside the workspace, as it does for a guard."""
     mcp_servers: tuple[TaskServer, ...] = Field((), exclude_if=lambda servers: not servers)
+    sidecars: tuple[Sidecar, ...] = Field((), exclude_if=lambda sidecars: not sidecars)
+    """In the order that they start."""
 
     @property
     def has_image(self) -> bool:
@@ -71,7 +111,11 @@ class EnvironmentSpec(Document):
     @property
     def has_servers(self) -> bool:
         """They need a container, and what they hold in memory is in no snapshot."""
-        return bool(self.mcp_servers)
+        return bool(self.mcp_servers or self.sidecars)
+
+    @property
+    def builds(self) -> list[str]:
+        return [*filter(None, (self.build, *(sidecar.build for sidecar in self.sidecars)))]
 
 
 class Verifier(Document):
@@ -83,5 +127,5 @@ class Verifier(Document):
 
     def over(self, spec: EnvironmentSpec, *, pristine: bool) -> EnvironmentSpec:
         own: dict[str, object] = {"user": self.user, "offline": self.offline, "pristine": pristine}
-        own |= {"mcp_servers": ()}
+        own |= {"mcp_servers": (), "sidecars": ()}
         return spec.model_copy(update={**own, "variables": spec.variables | self.variables})

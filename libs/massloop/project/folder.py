@@ -8,7 +8,13 @@ from massloop.domain.settings import Settings
 from massloop.errors import InputError
 from massloop.project.binding import bind
 from massloop.project.contents import list_contents
-from massloop.project.harbor import environment_of, refuse_servers, refuse_unmet, without_canary
+from massloop.project.harbor import (
+    compose_of,
+    environment_of,
+    refuse_servers,
+    refuse_unmet,
+    without_canary,
+)
 from massloop.project.nodes import read_yaml
 from massloop.project.sources import TaskSource, checked_id, checked_text
 from massloop.project.task_toml import TaskToml, read_task_toml
@@ -63,7 +69,12 @@ def _read(folder: Path, settings: Settings) -> TaskSource:
                 "folder away or start its name with a dot."
             )
         text = without_canary(read_text(found["instruction.md"]))
-        environment, roles = environment_of(folder, toml, text)
+        compose = compose_of(folder)
+        environment, roles = environment_of(folder, toml, compose, text)
+        builds = compose.builds if compose else {}
+        for build in builds.values():
+            list_contents(build.context, settings.sandbox.workspace_mb)
+            _refuse_sealed_in(build.context, found)
         found.pop("build", None)
         folders = _checked_folders(found | roles, toml, settings.sandbox.workspace_mb)
     workflow, contract = found.get("workflow.yaml"), found.get("contract.yaml")
@@ -85,6 +96,7 @@ def _read(folder: Path, settings: Settings) -> TaskSource:
         environment=environment,
         verifier=toml.verifier,
         build=folders.get("build"),
+        sidecar_builds=builds,
     )
 
 
@@ -119,9 +131,7 @@ def _checked_folders(found: dict[str, Path], toml: TaskToml, max_mb: int) -> dic
         if name in folders and not visible(folders[name]):
             del folders[name]
     for shown in filter(None, map(folders.get, ("inputs", "build"))):
-        for sealed in filter(None, map(found.get, ("tests", "guards", "known_bad", "task.toml"))):
-            if sealed.resolve().is_relative_to(shown.resolve()):
-                raise InputError(f"{sealed} lies inside {shown}, where agents read; move it out")
+        _refuse_sealed_in(shown, found)
     if "tests" in folders:
         _check_scripts(folders["tests"], "test.sh")
     if "guards" in folders:
@@ -132,6 +142,12 @@ def _checked_folders(found: dict[str, Path], toml: TaskToml, max_mb: int) -> dic
                 "that the guards must reject when they are laid over the inputs."
             )
     return folders
+
+
+def _refuse_sealed_in(shown: Path, found: dict[str, Path]) -> None:
+    for sealed in filter(None, map(found.get, ("tests", "guards", "known_bad", "task.toml"))):
+        if sealed.resolve().is_relative_to(shown.resolve()):
+            raise InputError(f"{sealed} lies inside {shown}, where agents read; move it out")
 
 
 def _check_scripts(folder: Path, pattern: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from massloop.domain.environment import DEFAULT_WORKDIR, OWN_HOSTS, EnvironmentSpec, host_variable
 from massloop.domain.settings import SandboxSettings, Settings
 from massloop.errors import InputError
+from massloop.project.compose import FILE, Compose, read_compose
 from massloop.project.sources import TaskSource
 from massloop.project.task_toml import TaskToml
 from massloop.project.text import read_text
@@ -14,6 +15,7 @@ from massloop.project.text import read_text
 _STOCK_IMAGE = re.compile(
     r"(docker\.io/)?(library/)?(ubuntu|debian|alpine|busybox|python)(:[\w.-]+)?(@sha256:\w+)?"
 )
+_SCRIPT_BYTES = 1 << 20
 _INERT = ("LABEL", "MAINTAINER", "CMD")
 _CANARY = re.compile(r"\A(?:(?:#|<!--)[^\n]{0,200}canary[ _-]guid[^\n]*\n)+", re.IGNORECASE)
 _DOWNLOADS = re.compile(
@@ -28,23 +30,32 @@ def without_canary(instruction: str) -> str:
     return _CANARY.sub("", instruction)
 
 
+def compose_of(folder: Path) -> Compose | None:
+    if (path := folder / "environment" / FILE).exists():
+        return read_compose(path)
+    for other in sorted(path.parent.glob("*compose*.y*ml")):
+        raise InputError(f"{other} would be ignored; rename it to {FILE}, or move it away")
+    return None
+
+
 def environment_of(
-    folder: Path, toml: TaskToml, instruction: str
+    folder: Path, toml: TaskToml, compose: Compose | None, instruction: str
 ) -> tuple[EnvironmentSpec, dict[str, Path]]:
     """Also what environment/ is, if anything: the folder to `build`, or the task's `inputs`."""
     spec, given = toml.environment, folder / "environment"
-    for compose in sorted(given.glob("*compose*.y*ml")):
-        raise InputError(
-            f"{compose}: task {folder.name} needs Compose, and massloop runs one container for a "
-            "task; leave the task out, or move the file away"
-        )
+    if compose:
+        variables = {**compose.variables, **spec.variables}
+        spec = spec.model_copy(update={"variables": variables, "sidecars": compose.sidecars})
+        # Where Compose builds, its `image` is only a name for the result.
+        if compose.image and (spec.image or not (given / "Dockerfile").exists()):
+            spec = spec.model_copy(update={"image": compose.image})
     roles, workdir, stock = {}, None, bool(spec.image and _STOCK_IMAGE.fullmatch(spec.image))
     if (dockerfile := given / "Dockerfile").exists():
         if not spec.image:
             roles, (stock, workdir) = {"build": given}, _read_dockerfile(dockerfile)
         elif stock:
             stock = _read_dockerfile(dockerfile)[0]
-    elif given.is_dir() and any(given.glob("[!.]*")):
+    elif not compose and given.is_dir() and any(given.glob("[!.]*")):
         if not spec.image or (folder / "inputs").exists():
             raise InputError(
                 f"{given} would be ignored; add a Dockerfile, or move the task's files to inputs/"
@@ -70,7 +81,8 @@ def refuse_unmet(task: TaskSource, settings: SandboxSettings, place: Path) -> No
             f"{place}: task {task.id} names {spec.workdir} in its instruction or tests, but with "
             f"no image the workspace is at {DEFAULT_WORKDIR}; use that, or relative paths"
         )
-    for name in _unlisted({**spec.variables, **task.verifier.variables}, settings):
+    asked = (spec.variables, task.verifier.variables, *(one.variables for one in spec.sidecars))
+    for name in (name for variables in asked for name in _unlisted(variables, settings)):
         raise InputError(
             f"{place}: task {task.id} asks for this machine's variable {name}. If code that a "
             f"model wrote may read it, add `sandbox.variables: [{name}]` to the config"
@@ -96,12 +108,39 @@ def refuse_servers(task: TaskSource, settings: Settings, place: Path) -> None:
         raise InputError(
             f"{its} has MCP servers, which an outside `agent` is not given; leave the task out"
         )
+    names = [sidecar.name.lower() for sidecar in spec.sidecars]
     for server in spec.mcp_servers:
-        if server.url and server.host not in OWN_HOSTS:
+        if server.url and server.host not in (*OWN_HOSTS, *names):
             raise InputError(
                 f"{its} has an MCP server at {server.host}, which is not in its containers. A "
                 "server outside them goes under `tools` in the config"
             )
+    for name in names:
+        if path := _caller_of(name, task):
+            raise InputError(
+                f"{its} has a check that calls its service {name}, in {path}. Checks run after the "
+                "episode, when the service and its state are gone; leave the task out"
+            )
+
+
+def _caller_of(host: str, task: TaskSource) -> Path | None:
+    """A file of its checks that seems to have that host's address, or a variable for it."""
+    name = re.escape(host)
+    forms = (
+        rf"(?://|@|-h ?|host\w*\W{{1,6}}){name}(?![\w.-])",
+        rf"(?<![\w./-]){name}(?::[\d${{]|[\"'], ?\d| \d{{4,5}}\b)",
+        rf"\A{name}\Z",
+    )
+    calls = re.compile("|".join(forms), re.IGNORECASE)
+    variables = task.environment.variables | task.verifier.variables
+    keys = [key for key, value in variables.items() if calls.search(value)]
+    for folder in filter(None, (task.tests, task.guards)):
+        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+            with path.open("rb") as file:
+                text = file.read(_SCRIPT_BYTES).decode(errors="replace")
+            if calls.search(text) or any(key in text for key in keys):
+                return path
+    return None
 
 
 def notes_on(tasks: Sequence[TaskSource], settings: SandboxSettings) -> Iterator[str]:

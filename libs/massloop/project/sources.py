@@ -24,6 +24,16 @@ _PLAIN, _SAME = EnvironmentSpec(), Verifier()
 
 
 @dataclass(frozen=True)
+class Build:
+    context: Path
+    dockerfile: Path
+
+    @classmethod
+    def of(cls, context: Path) -> "Build":
+        return cls(context, (context / "Dockerfile").resolve())
+
+
+@dataclass(frozen=True)
 class TaskSource:
     id: str
     instruction: str
@@ -52,6 +62,7 @@ class TaskSource:
     """The folder that its image is built from."""
     never_built: tuple[str, ...] = ()
     """What is left out of that folder."""
+    sidecar_builds: Mapping[str, Build] = field(default_factory=dict)
     test_scripts: Mapping[str, bytes] = field(default_factory=dict)
     """Laid over `tests`."""
     tries_image: bool = False

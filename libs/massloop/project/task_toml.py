@@ -22,6 +22,7 @@ from massloop.project.sources import checked_text
 from massloop.project.text import nearest, no_break_space, quoted, read_text
 
 D = TypeVar("D", bound=Document)
+IMAGE, USER = r"^(\w[\w./:@-]*)?$", r"^[\w.:-]+$"
 
 # Harbor ignores keys that it does not know, and adds keys often. So only these, and slips for
 # the ones that are read here, are refused.
@@ -63,7 +64,7 @@ _NetworkMode = Literal["no-network", "public", "allowlist"]
 
 class _Phase(Document):
     timeout_sec: float | None = Field(None, gt=0)
-    user: str | None = Field(None, pattern=r"^[\w.:-]+$")
+    user: str | None = Field(None, pattern=USER)
     env: dict[str, str] = Field(default_factory=dict)
     network_mode: _NetworkMode | None = None
 
@@ -99,7 +100,7 @@ class _Server(Document):
 
 
 class _Environment(Document):
-    docker_image: str | None = Field(None, pattern=r"^(\w[\w./:@-]*)?$")
+    docker_image: str | None = Field(None, pattern=IMAGE)
     build_timeout_sec: float = Field(600, gt=0)
     workdir: str | None = Field(None, pattern="^/")
     env: dict[str, str] = Field(default_factory=dict)

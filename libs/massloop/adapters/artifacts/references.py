@@ -105,7 +105,8 @@ def named_in(store: ArtifactStore, reference: Reference) -> list[Reference]:
         return []
     if kind == "task":
         task = store.get_document(digest, Task)
-        return [Reference("inputs", tree) for tree in (task.inputs, task.environment.build) if tree]
+        trees = (task.inputs, *task.environment.builds)
+        return [Reference("inputs", tree) for tree in trees if tree]
     if kind == "snapshot":
         return _in_snapshot(store, digest)
     tree = store.get_document(digest, Tree)

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.sandbox.allowance import refuse_excess
 from massloop.adapters.sandbox.port import Command, Environment, Exit, Sandbox
-from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.environment import MAIN, EnvironmentSpec
 from massloop.domain.network import lists, split_host
 from massloop.domain.settings import SandboxSettings
 
@@ -49,13 +49,16 @@ class ListedEnvironment:
     @asynccontextmanager
     async def open(self, spec: EnvironmentSpec, store: ArtifactStore) -> AsyncIterator[Sandbox]:
         async with self.inner.open(spec, store) as sandbox:
-            yield sandbox if spec.offline else ListedSandbox(self.settings, sandbox)
+            names = (MAIN, *(one.name for one in spec.sidecars)) if spec.sidecars else ()
+            yield sandbox if spec.offline else ListedSandbox(self.settings, sandbox, names)
 
 
 @dataclass(frozen=True)
 class ListedSandbox:
     settings: SandboxSettings
     inner: Sandbox
+    neighbours: tuple[str, ...] = ()
+    """The names of the task's containers, which need no proxy."""
 
     @asynccontextmanager
     async def open(self, spec: EnvironmentSpec, store: ArtifactStore) -> AsyncIterator[Sandbox]:
@@ -76,7 +79,8 @@ class ListedSandbox:
         # The command's own loopback is not this machine's, unless the list says so.
         shared = any(split_host(host)[0] in _LOOPBACK for host in hosts)
         direct = [f"127.0.0.1:{port}" for port in command.ports] if shared else _LOOPBACK
-        lower = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct)}
+        unproxied = ",".join((*direct, *self.neighbours))
+        lower = {"http_proxy": url, "https_proxy": url, "no_proxy": unproxied}
         upper = {name.upper(): value for name, value in lower.items()}
         variables = {**command.environment, **lower, **upper, "NODE_USE_ENV_PROXY": "1"}
         async with _proxy(hosts, command.ports) as path:

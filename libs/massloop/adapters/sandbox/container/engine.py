@@ -17,6 +17,8 @@ from massloop.errors import FatalError
 VARIABLE = "MASSLOOP_CONTAINER_ENGINE"
 LABEL = "massloop"
 """On every container, and every image that is built."""
+AS_A_SHELL = ("--hostname=sandbox", "--user=0", "--entrypoint=/bin/sh")
+"""Options of `run`, for a container whose first process is ours."""
 
 # What a package manager needs as root, a server on a low port, and our own shell to end commands.
 _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "NET_BIND_SERVICE", "KILL")
@@ -39,11 +41,10 @@ class Engine:
 
     def confinement(self) -> list[str]:
         """Options of `run`, for every container."""
-        options = ["--rm", f"--label={LABEL}=container", "--log-driver=none", "--hostname=sandbox"]
+        options = ["--rm", f"--label={LABEL}=container", "--log-driver=none", "--no-healthcheck"]
         options += ["--cap-drop=ALL", *(f"--cap-add={name}" for name in _CAPABILITIES)]
         # SELinux would refuse the mounts, and relabelling would change the user's own folders.
         options += ["--security-opt=no-new-privileges", "--security-opt=label=disable"]
-        options += ["--user=0", "--entrypoint=/bin/sh", "--no-healthcheck"]
         if self.is_podman:
             options += ["--env-host=false", "--http-proxy=false", "--image-volume=ignore"]
         return options

@@ -12,10 +12,12 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.artifacts.trees import restore_tree
 from massloop.adapters.sandbox.container.engine import (
+    AS_A_SHELL,
     LABEL,
     Engine,
     Guard,
@@ -24,7 +26,7 @@ from massloop.adapters.sandbox.container.engine import (
     text_of,
 )
 from massloop.domain.documents import digest_of
-from massloop.domain.environment import DEFAULT_WORKDIR, EnvironmentSpec
+from massloop.domain.environment import DEFAULT_WORKDIR, EnvironmentSpec, HealthCheck, Sidecar
 from massloop.errors import FatalError, ImageError
 
 PULL_VARIABLE = "MASSLOOP_PULL"
@@ -62,6 +64,7 @@ class Image:
     entrypoint: tuple[str, ...]
     files: str
     """The digest of a tar archive of what is in `workdir`, or of nothing."""
+    health: HealthCheck | None = None
 
 
 _Key = tuple[Engine, str, str | None]
@@ -111,6 +114,19 @@ async def image_for(engine: Engine, spec: EnvironmentSpec, store: ArtifactStore)
         raise ImageError(why)
 
 
+async def sidecar_image(
+    engine: Engine, sidecar: Sidecar, seconds: float, store: ArtifactStore
+) -> Image:
+    """Raises ImageError. No folder of it is a workspace, so none of its files is copied out."""
+    spec = EnvironmentSpec(
+        image=sidecar.image, build=sidecar.build, build_seconds=seconds, workdir=os.devnull
+    )
+    try:
+        return await image_for(engine, spec, store)
+    except ImageError as error:
+        raise ImageError(f"its service {sidecar.name} failed: {error}") from None
+
+
 async def remove_built(builds: Iterable[str], dry_run: bool) -> list[int]:
     """The size of each image that goes, with its base. One that a container uses stays."""
     sizes: list[int] = []
@@ -151,7 +167,7 @@ async def _prepare(engine: Engine, name: str, spec: EnvironmentSpec, store: Arti
     if not spec.image and spec.build and (await engine.call("image", "inspect", name)).status:
         await _build(engine, name, spec.build, store)
     with tempfile.TemporaryFile() as archive:
-        options = [*engine.confinement(), *_pull_policy(), "--network=none"]
+        options = [*engine.confinement(), *AS_A_SHELL, *_pull_policy(), "--network=none"]
         script = ["-c", _LIST_FILES, "sh", spec.workdir or "", DEFAULT_WORKDIR]
         said = await engine.call("run", *options, "--", name, *script, output=archive)
         _require(said, f"a container could not start from {name}")
@@ -167,7 +183,17 @@ async def _prepare(engine: Engine, name: str, spec: EnvironmentSpec, store: Arti
         user=config.get("User") or "",
         entrypoint=tuple(config.get("Entrypoint") or ()),
         files=files,
+        health=_health(config.get("Healthcheck") or found.get("Healthcheck") or {}),
     )
+
+
+def _health(given: dict[str, Any]) -> HealthCheck | None:
+    if not given.get("Test"):
+        return None
+    interval, timeout, start = (
+        given.get(key, 0) / 1e9 for key in ("Interval", "Timeout", "StartPeriod")
+    )
+    return HealthCheck.of(given["Test"], interval, timeout, given.get("Retries", 0), start)
 
 
 async def _build(engine: Engine, name: str, build: str, store: ArtifactStore) -> None:

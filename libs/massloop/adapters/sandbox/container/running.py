@@ -17,16 +17,17 @@ from pathlib import Path
 from typing import IO, Literal
 
 from massloop.adapters.artifacts.trees import TreeTooLargeError
-from massloop.adapters.sandbox.container.engine import Engine, Guard
+from massloop.adapters.sandbox.container.engine import AS_A_SHELL, Engine, Guard
 from massloop.adapters.sandbox.container.images import Image
 from massloop.adapters.sandbox.container.ports import Ports
 from massloop.adapters.sandbox.container.process import KIT, Process, exports
 from massloop.adapters.sandbox.container.saved import join_archives, packing, size_of, unpacking
 from massloop.adapters.sandbox.container.shell import Shell, ShellGoneError
+from massloop.adapters.sandbox.container.sidecars import Sidecars, removal
 from massloop.adapters.sandbox.port import Command, Exit, Peer
 from massloop.adapters.sandbox.supervisor.main import remove
 from massloop.adapters.sandbox.waits import uninterrupted
-from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.environment import MAIN, EnvironmentSpec, Sidecar
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import HostError
 
@@ -117,7 +118,10 @@ class Container:
         self._memory_mb = min(settings.memory_mb, spec.memory_mb or settings.memory_mb)
         self._name = f"massloop-{uuid.uuid4().hex[:12]}"
         program = shlex.quote(engine.program)
-        self._guard = Guard(f"{program} stop -t 3 {self._name}; {program} rm -f -v {self._name}")
+        own = f"{program} stop -t 3 {self._name}; {program} rm -f -v {self._name}"
+        # Podman removes no container whose network another is in.
+        self._guard = Guard(removal(engine) + own)
+        self._sidecars = Sidecars(engine, settings, self._name, self._guard.folder)
         self._kit = self._guard.folder / "kit"
         self._kit.mkdir()
         self._kit.chmod(0o755)
@@ -142,6 +146,11 @@ class Container:
         user = "0:0" if self._user is self._root else await self._user.ask("echo `id -u`:`id -g`")
         await self._arrange_ownership(owner, user)
 
+    async def add(self, sidecar: Sidecar, image: Image) -> None:
+        """Raises ImageError."""
+        ports = [one.port for one in self._spec.mcp_servers if one.host == sidecar.name.lower()]
+        await self._sidecars.start(sidecar, image, ports, self._root)
+
     async def prepare(self, archive: Path, deleted: tuple[str, ...]) -> None:
         """Make the changes that an earlier container saved, and run the image's entrypoint."""
         if deleted or archive.stat().st_size:  # noqa: ASYNC240
@@ -155,7 +164,9 @@ class Container:
         self._ports.close()
         for shell in self._shells.values():
             shell.close()
-        self._guard.release(*(shell.process for shell in self._shells.values()))
+        self._sidecars.close()
+        shells = (shell.process for shell in self._shells.values())
+        self._guard.release(*shells, *self._sidecars.processes)
 
     async def serve(self, command: Command, peer: Peer) -> Exit:
         """Run a command that stays. The sweeps after other commands spare its session."""
@@ -269,7 +280,11 @@ class Container:
     def _options(self) -> list[str]:
         settings, spec = self._settings, self._spec
         memory = self._memory_mb
-        options = [*self._engine.confinement(), "-i", "--pull=never", f"--name={self._name}"]
+        options = [*self._engine.confinement(), *AS_A_SHELL, "-i", "--pull=never"]
+        options.append(f"--name={self._name}")
+        if spec.sidecars:
+            names = (MAIN, *(sidecar.name for sidecar in spec.sidecars))
+            options += [f"--add-host={name}:127.0.0.1" for name in names]
         options += [f"--memory={memory}m", f"--memory-swap={memory}m", "--workdir=/"]
         options += [f"--pids-limit={max(1024, 32 * settings.processes)}"]  # It counts threads.
         if spec.cpus:

@@ -11,7 +11,7 @@ from pathlib import Path
 from massloop.adapters.artifacts.store import ArtifactStore
 from massloop.adapters.sandbox.allowance import refuse_container
 from massloop.adapters.sandbox.container.engine import Guard, required_engine
-from massloop.adapters.sandbox.container.images import Image, forget, image_for
+from massloop.adapters.sandbox.container.images import Image, forget, image_for, sidecar_image
 from massloop.adapters.sandbox.container.process import KILLED
 from massloop.adapters.sandbox.container.running import Container, Mounts
 from massloop.adapters.sandbox.container.saved import (
@@ -25,7 +25,7 @@ from massloop.adapters.sandbox.container.shell import ShellGoneError
 from massloop.adapters.sandbox.host import raise_if_overloaded
 from massloop.adapters.sandbox.port import Command, Exit, Sandbox
 from massloop.adapters.sandbox.waits import paused
-from massloop.domain.environment import EnvironmentSpec
+from massloop.domain.environment import EnvironmentSpec, Sidecar
 from massloop.domain.settings import SandboxSettings
 from massloop.errors import FatalError, ImageError
 
@@ -150,6 +150,11 @@ class _ContainerSandbox:
         with paused():
             return await image_for(required_engine(), self._spec, self._store)
 
+    async def _image_of(self, sidecar: Sidecar) -> Image:
+        seconds = self._spec.build_seconds
+        with paused():
+            return await sidecar_image(required_engine(), sidecar, seconds, self._store)
+
     def _place(self, workspace: Path) -> _Place:
         if workspace not in self._places:
             self._guard = self._guard or Guard()
@@ -163,9 +168,13 @@ class _ContainerSandbox:
         for last in (False, True):
             place.stop()
             engine, image = required_engine(), await self._image()
+            sidecars = [(each, await self._image_of(each)) for each in self._spec.sidecars]
             container = Container(engine, image, self._spec, self._settings, workspace, mounts)
             try:
                 await container.start()
+                for sidecar, its_image in sidecars:
+                    with paused():
+                        await container.add(sidecar, its_image)
             except ShellGoneError as error:
                 container.stop()
                 forget(image)
@@ -174,6 +183,11 @@ class _ContainerSandbox:
                     await engine.require_working()
                     raise ImageError(f"its container could not start: {error}") from None
                 continue
+            except ImageError:
+                container.stop()
+                for _, its_image in sidecars:
+                    forget(its_image)
+                raise
             except BaseException:
                 container.stop()
                 raise
