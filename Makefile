@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # What `make test` leaves out, since each needs more than Python.
-NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or container or server or harbor or install
+NEEDS_MORE := broker or s3 or cluster or promtool or browser or model or sandbox or container or server or harbor or install or long
 
 .PHONY: agents mini-swe-agent run gpu test test-all lint proto pins seeds conformance replicas parsers bench soak faults pods surface reference gain unlabelled retention banking77 gsm8k peers
 
@@ -26,11 +26,11 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 -m "not ($(NEEDS_MORE))"
 	@echo "Left out: tests of Kafka, S3, Kubernetes, alerts, the browser, sandboxes, a real model,"
 	@echo "Harbor's validator and installation (make test-all, which .ci/run sets up), and of real"
-	@echo "model servers (make conformance, make replicas, make parsers)."
+	@echo "model servers (make conformance, make replicas, make parsers), agents and pods (make agents, make pods)."
 
 ## The tests that `make test` leaves out, but for a real model server's.
 test-all: $(VENV)/.installed
-	$(BIN)/pytest -q --durations=10 -n 2 --dist loadfile -m "($(NEEDS_MORE)) and not (model or server)"
+	$(BIN)/pytest -q --durations=10 -n 2 --dist loadfile -m "($(NEEDS_MORE)) and not (model or server or long)"
 	$(BIN)/pytest -q --durations=3 -m "model and not server"
 
 lint: $(VENV)/.installed
@@ -130,7 +130,7 @@ parsers: $(VENV)/.installed
 
 ## Every test of sandbox pods, the environments' contract too, with a control plane, Helm and Podman.
 pods: $(VENV)/.installed
-	MASSLOOP_TEST_PODS=1 $(BIN)/pytest -q tests/chart/test_sandbox.py
+	$(BIN)/pytest -q tests/chart/test_sandbox.py
 
 ## The separate services through 200 seeded faults, with noida-db and seaweedfs: make faults SEED=7
 faults: $(VENV)/.installed

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import socket
 import ssl
 
@@ -28,7 +27,7 @@ from tests.support.release import Release
 from tests.support.sandbox_pods import sandbox_pods
 
 pytestmark = pytest.mark.cluster
-SLOW = pytest.mark.skipif("MASSLOOP_TEST_PODS" not in os.environ, reason="for `make pods`")
+SLOW = pytest.mark.long
 
 PROGRAM = """
 import asyncio, json, os, pathlib, subprocess, sys

@@ -234,7 +234,7 @@ def test_a_missing_agent_stops_the_run_and_is_named(tmp_path, monkeypatch, progr
 
 
 INSTALLED = os.environ.get("MASSLOOP_TEST_AGENTS")
-real = pytest.mark.skipif(not INSTALLED, reason="needs the real agents: make agents")
+real = pytest.mark.long
 
 
 @real

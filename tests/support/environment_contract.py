@@ -32,6 +32,15 @@ for host in sys.argv[1:]:
 _TICKS = "(setsid sh -c 'while :; do echo >> ticks; sleep 0.02; done' &)\n"
 _TICKS += "until [ -e ticks ]; do sleep 0.02; done\n"
 
+HOLDS_ITS_OUTPUT = """
+import os, socket
+ours, idle = socket.socketpair()
+os.write(1, b"begun")
+os.write(2, b".")
+os.sendfile(1, ours.fileno(), None, 100)
+"""
+"""A program that waits inside the kernel with its output pipe's lock."""
+
 
 @contextmanager
 def shouter():

@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from tests.support.environment_contract import HOLDS_ITS_OUTPUT
+
 # A daemon in a session of its own, whose parent is gone. It holds a pipe for as long as it lives.
 DAEMON = "(setsid bash -c 'exec 3> alive; touch ready; exec sleep 600' &)\n"
 DAEMON += "until [ -e ready ]; do sleep 0.02; done\n"
@@ -111,3 +113,10 @@ def test_the_workspace_is_limited_and_can_be_cleared_again(run):
     assert (ended.limit, bool(ended.status)) == ("workspace", True)
     assert all(path.stat().st_size <= 2**20 + 1 for path in run.workspace.iterdir())
     assert run("rm ./*", workspace_mb=1).status == 0
+
+
+def test_a_command_that_holds_its_outputs_lock_still_meets_the_time_limit(run):
+    seconds = 0.5
+    while not (ended := run.python(HOLDS_ITS_OUTPUT, seconds=seconds)).output:
+        seconds *= 2  # A busy machine may not have got that far.
+    assert (ended.limit, ended.output) == ("time", "begun.")

@@ -7,10 +7,11 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from massloop.adapters.sandbox.container.shell import Pipe
+from massloop.adapters.sandbox.container.pipe import Pipe
 
 KIT = "/run/massloop"
 """Where the container sees, and cannot write, the folders of its processes."""
@@ -79,18 +80,20 @@ class Process:
         os.mkfifo(self.stdin)
         self.stdin.chmod(0o644)
         descriptor = os.open(self.stdin, os.O_RDWR | os.O_NONBLOCK)
+        thread = ThreadPoolExecutor(1, "pipe")  # For the reason that a `Pipe` has one.
 
         async def copy() -> None:
             with suppress(OSError):
                 while data := await source.read(1 << 16):
                     while data:
                         try:
-                            data = data[os.write(descriptor, data) :]
+                            writing = thread.submit(os.write, descriptor, data)
+                            data = data[await asyncio.wrap_future(writing) :]
                         except BlockingIOError:
                             await asyncio.sleep(0.01)
 
         self._feeding = asyncio.create_task(copy())
-        self._feeding.add_done_callback(lambda _: os.close(descriptor))
+        self._feeding.add_done_callback(lambda _: thread.submit(os.close, descriptor))
         return self._feeding
 
     def close(self) -> None:

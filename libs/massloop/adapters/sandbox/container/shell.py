@@ -9,10 +9,10 @@ import os
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 
 from massloop.adapters.sandbox.container.engine import text_of
+from massloop.adapters.sandbox.container.pipe import Pipe
 
 _PATIENCE_SECONDS = 60
 _MOST_BYTES = 1 << 20
@@ -75,28 +75,3 @@ class Shell:
         self._heard += data
         del self._heard[:-_MOST_BYTES]
         self._news.set()
-
-
-class Pipe:
-    """Gives `sink` what comes from a descriptor, which it owns, and then b"" at its end."""
-
-    def __init__(self, descriptor: int, sink: Callable[[bytes], None]) -> None:
-        self.ended = False
-        self._descriptor, self._sink = descriptor, sink
-        self._loop = asyncio.get_running_loop()
-        os.set_blocking(descriptor, False)
-        self._loop.add_reader(descriptor, self.read)
-
-    def read(self) -> None:
-        """One read takes all that a pipe can hold."""
-        with suppress(BlockingIOError):
-            if not self.ended:
-                if not (data := os.read(self._descriptor, 1 << 20)):
-                    self.close()
-                self._sink(data)
-
-    def close(self) -> None:
-        if not self.ended:
-            self.ended = True
-            self._loop.remove_reader(self._descriptor)
-            os.close(self._descriptor)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from massloop.adapters.sandbox.container.engine import Engine
 from massloop.adapters.sandbox.container.images import Image
+from massloop.adapters.sandbox.container.pipe import Pipe
 from massloop.adapters.sandbox.container.ports import is_listening
-from massloop.adapters.sandbox.container.shell import Pipe, Shell
+from massloop.adapters.sandbox.container.shell import Shell
 from massloop.adapters.sandbox.variables import blanked, resolved
 from massloop.domain.environment import HealthCheck, Sidecar
 from massloop.domain.settings import SandboxSettings

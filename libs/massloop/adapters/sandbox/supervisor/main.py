@@ -17,6 +17,7 @@ from pathlib import Path
 from .family import Family
 from .limits import Watch, disk_is_over, memory_was_over
 from .machine import Machine
+from .output import Output
 from .plan import Plan
 from .start import start
 
@@ -55,40 +56,39 @@ def _supervise(
         signal.signal(stop, lambda number, _: stops.append(number))
 
     pipes = [os.pipe() for _ in range(1 + plan.separate_stdout)]
-    outputs = {pipe: bytearray() for pipe, _ in pipes}
-    for pipe in outputs:
-        os.set_blocking(pipe, False)
+    outputs = [Output(pipe, plan.output_bytes) for pipe, _ in pipes]
     limit = None
     watch = Watch(plan)
     family = Family(start(plan, stdout=pipes[-1][1], stderr=pipes[0][1]))
     try:
+        for each, (_, theirs) in zip(outputs, pipes, strict=True):
+            os.close(theirs)
+            each.begin()
         while not limit and family.reap() and family.status is None:
-            ready = select.select([0, *outputs, signals], [], [], _TICK_SECONDS)[0]
+            ready = select.select([0, signals], [], [], _TICK_SECONDS)[0]
             # A forked copy of the executor can hold our input open after the executor's death.
             if 0 in ready or stops or os.getppid() != executor:
                 sys.exit(128 + signal.SIGTERM)
             if signals in ready:
                 os.read(signals, 4096)
-            limit = _drain(outputs, plan) or watch.passed(family)
+            limit = _overflow(outputs, plan) or watch.passed(family)
             if machine.is_short_of_memory(family):
                 break
             if machine.has_full_disk():
                 break  # With its files in place, to tell whether it had passed its own limit.
     finally:
         family.kill()
-    overflow = _drain(outputs, plan)
+    for each in outputs:
+        each.finish()
+    overflow = _overflow(outputs, plan)
     limit = limit or overflow or ("workspace" if disk_is_over(plan) else None)
-    output, *apart = map(bytes, outputs.values())
+    output, *apart = (bytes(each.data) for each in outputs)
     output = output[: plan.output_bytes]
     return family.status, limit, b"".join(apart)[: plan.output_bytes - len(output)], output
 
 
-def _drain(outputs: dict[int, bytearray], plan: Plan) -> str | None:
-    for pipe, output in outputs.items():
-        with suppress(BlockingIOError):
-            while len(output) <= plan.output_bytes:
-                output += os.read(pipe, 1 << 16)  # Never at its end: we hold the other side too.
-    return "output" if sum(map(len, outputs.values())) > plan.output_bytes else None
+def _overflow(outputs: list[Output], plan: Plan) -> str | None:
+    return "output" if sum(len(each.data) for each in outputs) > plan.output_bytes else None
 
 
 def remove(folder: Path) -> None:
