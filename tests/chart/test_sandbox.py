@@ -292,8 +292,8 @@ def test_an_open_network_is_found_on_an_image_with_no_bash(plane, site, monkeypa
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
     settings = SandboxSettings(image=base_image(BUSYBOX), memory_mb=64)
-    (warning,) = asyncio.run(try_pods(settings, running=True))
-    assert "does not enforce NetworkPolicies" in warning
+    with pytest.raises(InputError, match="does not enforce NetworkPolicies"):
+        asyncio.run(try_pods(settings, running=True))
 
 
 def test_without_pods_a_models_code_finds_none_of_the_executors_credentials(plane):

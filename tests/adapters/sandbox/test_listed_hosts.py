@@ -132,7 +132,7 @@ def test_a_list_is_read_in_one_spelling_and_needs_a_sandbox():
         SandboxSettings(kind="none", network=["a.test"])
 
 
-def test_a_list_is_refused_where_pods_can_get_round_it(monkeypatch):
+def test_a_closed_network_is_refused_where_pods_can_get_round_it(monkeypatch):
     class Leaky:
         def open(self, spec, store):
             return nullcontext(self)
@@ -141,6 +141,8 @@ def test_a_list_is_refused_where_pods_can_get_round_it(monkeypatch):
             return Exit(0, "reached\n")
 
     monkeypatch.setattr(choice, "pod_environment", lambda _: Leaky())
-    assert asyncio.run(choice.try_pods(SandboxSettings(), running=True))
-    with pytest.raises(InputError, match="nothing would keep commands"):
+    assert asyncio.run(choice.try_pods(SandboxSettings(network=True), running=True)) == []
+    with pytest.raises(InputError, match="does not enforce"):
+        asyncio.run(choice.try_pods(SandboxSettings(), running=True))
+    with pytest.raises(InputError, match="nothing would hold commands"):
         asyncio.run(choice.try_pods(SandboxSettings(network=["a.test"]), running=True))

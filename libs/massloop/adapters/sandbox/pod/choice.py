@@ -13,7 +13,7 @@ from massloop.adapters.sandbox.pod.inside import paths
 from massloop.adapters.sandbox.port import Command, Environment
 from massloop.domain.environment import EnvironmentSpec
 from massloop.domain.settings import SandboxSettings
-from massloop.errors import FatalError, ImageError, InputError
+from massloop.errors import FatalError, ImageError, InputError, OutageError
 
 if TYPE_CHECKING:
     from massloop.adapters.sandbox.pod.fleet import Fleet
@@ -64,14 +64,19 @@ async def try_pods(settings: SandboxSettings, *, running: bool) -> list[str]:
             ):
                 ended = await sandbox.run(Command(script, Path(workspace), TRIAL_SECONDS))
         except TimeoutError:
-            return [f"a sandbox pod had not started after {TRIAL_SECONDS} s"]
+            late = f"a sandbox pod had not started after {TRIAL_SECONDS} s"
+            if settings.network is True:
+                return [late]
+            raise OutageError(
+                f"{late}, so it is not known to be kept off the network. Try again once the "
+                "cluster has a node for it"
+            ) from None
         except ImageError as error:
             raise InputError(f"sandbox.image: {error}") from None
-    if "reached" in ended.output and isinstance(settings.network, tuple):
+    if "reached" in ended.output and settings.network is not True:
         raise InputError(
-            "the cluster does not enforce NetworkPolicies, so nothing would keep commands to the "
-            "hosts in sandbox.network. Use a network plugin that does, or set it to true"
+            "the cluster does not enforce NetworkPolicies, so nothing would hold commands to "
+            "sandbox.network. Use a network plugin that does, or set that to true, or turn off "
+            "the chart's sandbox.pods"
         )
-    if "reached" in ended.output:
-        return ["the cluster does not enforce NetworkPolicies, so commands can reach the network"]
     return []
