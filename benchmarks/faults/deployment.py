@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -134,7 +135,7 @@ class Deployment:
         with patch.dict(os.environ, self._shared):
             return Home.at(self.home.path).key_values("checkpoints", sealed=True)
 
-    def restart_broker(self, seconds):
+    def restart_broker(self, seconds, copy_to=None):
         """noida-db goes on acknowledging writes while it saves on SIGTERM, and loses those.
 
         So its answers are cut off first, which also leaves records that landed unacknowledged.
@@ -142,6 +143,8 @@ class Deployment:
         self.gate.mute = True
         self.wait(0.2)
         self.broker.stop()
+        if copy_to:
+            shutil.copytree(self.broker.data, copy_to)
         self.wait(seconds)
         self.broker.start()
         self.gate.mute = False

@@ -1,5 +1,9 @@
-"""The last fault: SIGKILL, over which noida-db loses writes that it has acknowledged."""
+"""The last fault: a broker that is killed, and comes back without writes that it acknowledged.
 
+noida-db loses those since it last saved, which may be none. So its older files are put back.
+"""
+
+import shutil
 import time
 from contextlib import suppress
 
@@ -14,7 +18,8 @@ PATIENCE_SECONDS = 120
 
 def shortened_log_is_noticed(deployment, operator):
     broker, controller = deployment.broker, deployment.processes["controller"]
-    deployment.restart_broker(0)  # What the trial has written so far stays.
+    earlier = broker.data.with_name("earlier")
+    deployment.restart_broker(0, copy_to=earlier)  # What the trial has written so far stays.
     status = _soon("a run to start", operator.start_run)
     checkpoints = deployment.checkpoints()
 
@@ -24,6 +29,8 @@ def shortened_log_is_noticed(deployment, operator):
     _soon("a checkpoint", signed)
     broker.process.kill()
     broker.process.wait()
+    shutil.rmtree(broker.data)
+    earlier.rename(broker.data)
     broker.start()
 
     def noticed():
