@@ -8,7 +8,7 @@ from pathlib import Path
 
 from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.artifacts.trees import Tree
-from massloop.adapters.job import Job, Progress
+from massloop.adapters.job import Job, unheard
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.models.port import Model, Reply, Request, ServedModel
 from massloop.adapters.models.structured import UnusableAnswerError, parse_answer
@@ -126,7 +126,7 @@ async def _tried(
         models.replies.clear()
         given = work.Work(task_id=task.id, task=store.put_document(task), seed=seed)
         scratch = Path(tempfile.mkdtemp(dir=folder))
-        job = Job(work.Assignment(work=given), settings, store, models, scratch, _unheard)
+        job = Job(work.Assignment(work=given), settings, store, models, scratch, unheard)
         if not (wrong := await attempt(job, models)):
             break
     return wrong
@@ -197,7 +197,3 @@ async def _proposal(job: Job, models: _Watched) -> str:
     except UnusableAnswerError as error:
         return str(error)
     return ""
-
-
-async def _unheard(_: Progress) -> None:
-    """There is no log."""

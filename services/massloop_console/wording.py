@@ -17,7 +17,7 @@ _TONES = {
     "better_than_chance",
     "busy": "running searching collecting training measuring first validation",
     "warn": "waiting paused suspended scope_affecting rolled_back retried diverged max_tokens "
-    "max_turns timeout loop malformed context_full workspace_full refused",
+    "max_turns timeout loop malformed context_full workspace_full",
     "bad": "failed revoked rejected refused disqualified invalid mandate_exceeding empty skipped "
     "set_aside at_chance crashed no_answer no_calls",
 }

@@ -18,6 +18,10 @@ from massloop.v1.work_pb2 import Assignment, Work
 Progress = HandoffChecked | RecallIssued | TrainingProgressed
 
 
+async def unheard(_: Progress) -> None:
+    """A job's `report`, where there is no log."""
+
+
 @dataclass
 class Job:
     """A function takes a job and returns its result's payload, which the caller then appends.

@@ -15,7 +15,7 @@ from typing import Self
 
 from massloop.adapters.artifacts.memory import MemoryArtifacts
 from massloop.adapters.artifacts.store import ArtifactStore
-from massloop.adapters.job import Job, Progress
+from massloop.adapters.job import Job, unheard
 from massloop.adapters.models.patience import Patience, waiting
 from massloop.adapters.models.pool import ModelPool
 from massloop.adapters.sandbox.open import environment_for
@@ -158,7 +158,7 @@ class Predictor:
         assignment, scratch = Assignment(work=self._work), worker.folder / name
         assignment.work.seed = derive_seed(recipe.settings.seed, text)
         store = MemoryArtifacts(under=self._weights if recipe.settings.agent else None)
-        job = Job(assignment, recipe.settings, store, worker.models, scratch, _unheard)
+        job = Job(assignment, recipe.settings, store, worker.models, scratch, unheard)
         job.tools = worker.tools
         # No exemplar is withheld from a task with a new id.
         given = recipe.text.with_input(text)
@@ -183,10 +183,6 @@ class Predictor:
             input_tokens=job.usage.input_tokens,
             output_tokens=job.usage.output_tokens,
         )
-
-
-async def _unheard(_: Progress) -> None:
-    """There is no log."""
 
 
 class _Worker:

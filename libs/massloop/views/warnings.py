@@ -188,24 +188,29 @@ def _skipped(run: Run) -> Iterator[RunWarning]:
 
 
 def _refused(run: Run) -> Iterator[RunWarning]:
-    if tasks := sorted(run.refused):
-        named = ", ".join(tasks[:10]) + (", ..." if len(tasks) > 10 else "")
+    if run.refused:
+        many, which = _tasks_and_cause(run.refused)
         yield RunWarning(
             code="refused_tasks",
-            message=f"a model server refused prompts of {len(tasks)} task{'s' * (len(tasks) > 1)}, "
-            f"whose refused work was skipped and scores as unanswered: {named} "
-            f"({run.refused[tasks[0]]})",
+            message=f"a model server refused prompts of {many}, "
+            f"whose refused work was skipped and scores as unanswered: {which}",
         )
 
 
 def _image_errors(run: Run) -> Iterator[RunWarning]:
-    if tasks := sorted(run.image_errors):
-        named = ", ".join(tasks[:10]) + (", ..." if len(tasks) > 10 else "")
+    if run.image_errors:
+        many, which = _tasks_and_cause(run.image_errors)
         yield RunWarning(
             code="image_errors",
-            message=f"the image of {len(tasks)} task{'s' * (len(tasks) > 1)} failed, and that work "
-            f"was skipped with no score: {named} ({run.image_errors[tasks[0]]})",
+            message=f"the image of {many} failed, and that work was skipped with no score: {which}",
         )
+
+
+def _tasks_and_cause(causes: dict[str, str]) -> tuple[str, str]:
+    """How many they are; and the first few by name, with the cause of the first."""
+    tasks = sorted(causes)
+    named = ", ".join(tasks[:10]) + (", ..." if len(tasks) > 10 else "")
+    return f"{len(tasks)} task{'s' * (len(tasks) > 1)}", f"{named} ({causes[tasks[0]]})"
 
 
 def _counts(generations: Sequence[Generation], stage: Stage) -> list[ResultCount]:

@@ -1,13 +1,11 @@
 """What passes in and out of a command: input, variables, folders, ports and standard output."""
 
 import socket
-import socketserver
-import tempfile
-import threading
 
 import pytest
 
 from massloop.adapters.sandbox.port import Exit
+from tests.support import environment_contract
 
 CALL = """
 import asyncio, os, socket
@@ -28,17 +26,8 @@ asyncio.run(call())
 
 @pytest.fixture
 def shouter():
-    class Shout(socketserver.StreamRequestHandler):
-        def handle(self):
-            self.wfile.write(self.rfile.read().upper())
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socketserver.UnixStreamServer(f"{folder}/s", Shout) as server,
-    ):
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server.server_address
-        server.shutdown()
+    with environment_contract.shouter() as path:
+        yield str(path)
 
 
 def test_input_variables_and_a_folder_go_in_and_standard_output_comes_apart(run, tmp_path):
