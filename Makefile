@@ -23,7 +23,7 @@ gpu: $(BIN)/pip
 
 ## The tests that need only Python.
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n 2 -m "not ($(NEEDS_MORE))"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not ($(NEEDS_MORE))"
 	@echo "Left out: tests of Kafka, S3, Kubernetes, alerts, traces, the browser, sandboxes, a real model,"
 	@echo "Harbor's validator and installation (make test-all, which .ci/run sets up), and of real"
 	@echo "model servers (make conformance, make replicas, make parsers), agents, pods and images (make agents, make pods, make images)."

@@ -88,7 +88,8 @@ def test_a_byte_added_or_taken_away_is_caught(path, change):
 def test_an_altered_event_is_named_before_the_broken_seal(world, path):
     last = len(world.log)
     data = bytearray(path.read_bytes())
-    data[data.index(b'{"sequence":%d,' % last) + 60] ^= 1
+    place = data.index(b'{"sequence":%d,' % last) + 60
+    data[place] = ord("B" if data[place] == ord("A") else "A")  # Still base64.
     path.write_bytes(data)
     problems = verify_bundle(path, TRUST).problems
     assert [problem.sequence for problem in problems] == [last, None]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -72,7 +73,7 @@ def capable_model(request):
     if "response_format" in request:
         return json.dumps(fitting(request["response_format"]["json_schema"]["schema"], seed))
     if "tools" not in request:
-        chance = 0.1 + sum(request["model"].encode()) % 997 / 2000
+        chance = random.Random(request["model"]).uniform(0.1, 0.6)
         return {"content": "x", "logprobs": logprobs({"x": chance, "y": 0.05})}
     tools = {tool["function"]["name"]: tool["function"] for tool in request["tools"]}
     messages = request["messages"]
