@@ -27,7 +27,8 @@ from massloop_host.embedded import embedded_services
 Watcher = Callable[[RunStatus], None]
 """Called with a run's status as it moves."""
 
-_WATCH_SECONDS = 0.25
+_WATCH_SECONDS, _LONGEST_WATCH_SECONDS = 0.25, 5
+_TASKS_A_SECOND = 2_000
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class Session:
     def _follow(self, connection: Connection, run: str, watch: Watcher) -> None:
         status, heard = None, time.monotonic()
         while status is None or status.status == "running":
-            time.sleep(_WATCH_SECONDS if status else 0)
+            time.sleep(_pause_after(status) if status else 0)
             try:
                 status, heard = connection.watch(run), time.monotonic()
             except OutageError as error:
@@ -122,3 +123,12 @@ class Session:
                     raise
                 status = status.model_copy(update={"detail": str(error)})
             watch(status)
+
+
+def _pause_after(status: RunStatus) -> float:
+    """To give a status, the controller goes through each task of the generations still in use."""
+    tasks = sum(
+        generation.tasks + sum(split.tasks for split in generation.measurements.values())
+        for generation in status.generations[-2:]
+    )
+    return min(max(tasks / _TASKS_A_SECOND, _WATCH_SECONDS), _LONGEST_WATCH_SECONDS)
