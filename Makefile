@@ -30,8 +30,8 @@ test: $(VENV)/.installed
 
 ## The tests that `make test` leaves out, but for a real model server's.
 test-all: $(VENV)/.installed
-	$(BIN)/pytest -q --durations=10 -n 2 --dist loadfile -m "($(NEEDS_MORE)) and not (model or server or long)"
-	$(BIN)/pytest -q --durations=3 -m "model and not server"
+	@# By default the files with fewest tests go last, and those are the longest.
+	$(BIN)/pytest -q --durations=10 -n 2 --dist loadfile --no-loadscope-reorder -m "($(NEEDS_MORE)) and not (server or long)"
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check
