@@ -30,7 +30,9 @@ def model_server(script):
     """
 
     async def chat(request):
-        message, tokens, seconds = script(await request.json())
+        body = await request.json()
+        # After 30 s of silence a service asks for a sign of life, with no seed.
+        message, tokens, seconds = script(body) if "seed" in body else ({"content": "Hi"}, 1, 0)
         await asyncio.sleep(seconds)
         choice = {"message": {"role": "assistant", **message}, "finish_reason": "stop"}
         usage = {"prompt_tokens": 1, "completion_tokens": tokens}

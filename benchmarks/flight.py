@@ -70,6 +70,7 @@ def write_project(folder, url, tasks, slots):
         "tasks": "tasks.jsonl",
         "contract": "contract.yaml",
         "generations": 1,
+        "draw_holdout": False,
         "model": {"name": MODEL, "url": url},
         "episode": {"tools": ["write_file"]},
         "executors": {"slots": slots},

@@ -76,7 +76,8 @@ def encoder(tokenizer):
         return tokenizer.encode(TURN + text, add_special_tokens=False, verbose=False)
 
     def encode(request, reply):
-        tools = [Tool(**tool["function"]) for tool in request.get("tools", ())]
+        functions = [tool["function"] for tool in request.get("tools", ())]
+        tools = [Tool.model_validate(function, extra="ignore") for function in functions]
         messages = [*map(_message, [*request["messages"], reply])]
         *history, last = render(tokenizer, messages, tools, generation_prompt=False).split(TURN)[1:]
         before = [token for text in history for token in turn(text)]

@@ -44,8 +44,6 @@ class Model:
         self.at_first = lambda: None
 
     def __call__(self, request):
-        if "seed" not in request:  # After 30 s of silence the executor asks for a sign of life.
-            return {"content": "Hi"}, 1, 0
         if not self.requests:
             self.at_first()
         self.requests.append(request)
