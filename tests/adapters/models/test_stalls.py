@@ -8,6 +8,7 @@ import pytest
 
 from massloop.adapters.models import patience
 from massloop.adapters.models.patience import Patience, waiting, within
+from massloop.adapters.models.server import stalls
 from massloop.adapters.models.server.connection import Connection, Wait
 from massloop.adapters.models.server.providers.provider import CHAT
 from massloop.adapters.models.server.stalls import StalledError
@@ -109,6 +110,20 @@ def one_slot(seconds):
         return "ok"
 
     return script
+
+
+def test_a_long_reply_is_seldom_looked_at_while_the_server_answers_others(monkeypatch):
+    monkeypatch.setattr(stalls, "QUIET_SECONDS", 0.4)
+    watch, looks = stalls.StallWatch("url", None), []
+    monkeypatch.setattr(watch, "_writing_seconds", lambda chat: looks.append(chat) or (0, 0))
+
+    async def others_are_answered():
+        for _ in range(100):
+            await asyncio.sleep(0.02)
+            watch.heard(time.monotonic(), {})
+
+    asyncio.run(watch.over(others_are_answered(), None))
+    assert 1 < len(looks) < 20
 
 
 def test_a_queue_that_moves_is_waited_for(talk):

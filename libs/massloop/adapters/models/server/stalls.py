@@ -115,6 +115,9 @@ class StallWatch:
                     f"the model server {self._url} has stalled: it has answered nothing for over "
                     f"{silence:.0f} s. Check that it is working"
                 )
+            if overtaken_at <= now:
+                # Nothing above can be due sooner, and a thousand long calls may be waiting here.
+                pause = max(pause, min(since + quiet, overtaken_at + allowed) - now)
 
     def _writing_seconds(self, chat: JsonObject | None) -> tuple[float, float]:
         """How long a request may take on its own, and how long at the very most, as of late."""
